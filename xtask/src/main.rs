@@ -1,0 +1,80 @@
+//! `cargo xtask`: everything that plain cargo cannot do for this repository.
+
+mod ebpf;
+mod nodes;
+mod shell;
+mod tools;
+
+use anyhow::{Result, bail};
+use shell::{cargo, fixtures, run};
+use std::process::Command;
+
+const USAGE: &str = "usage: cargo xtask COMMAND
+  build-ebpf [--check]   rebuild tracer/bpf/tracer.bpf.o, or fail if it is stale
+  setup                  install what the tests need
+  lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
+  test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
+  bench [NAME...]        the benchmarks of docs/performance.md";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments.as_slice() {
+        ["build-ebpf"] => ebpf::build(),
+        ["build-ebpf", "--check"] => ebpf::check(),
+        ["setup"] => setup(),
+        ["lint"] => setup().and_then(|()| lint()),
+        ["test", filter @ ..] => test(filter),
+        ["bench", names @ ..] => bench(names),
+        _ => bail!(USAGE),
+    }
+}
+
+fn setup() -> Result<()> {
+    tools::require_programs(&[("tmux", "tmux"), ("zstd", "zstd"), ("ip", "iproute2")])?;
+    nodes::install_packages()?;
+    nodes::install_builds()
+}
+
+fn lint() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--locked", "--all-targets", "--", "-D", "warnings"]))?;
+    ebpf::lint()?;
+    ebpf::check()?;
+    let programs = fixtures().join("node_modules/.bin");
+    let script = |name: &str| {
+        let mut command = Command::new(nodes::newest());
+        command.arg(programs.join(name)).current_dir(shell::root());
+        command
+    };
+    run(script("eslint").args([
+        "--config",
+        "tests/fixtures/eslint.config.js",
+        "--max-warnings=0",
+    ]))?;
+    run(script("tsc").args(["--project", "tests/fixtures/tsconfig.json"]))
+}
+
+fn test(filter: &[&str]) -> Result<()> {
+    setup()?;
+    if filter.is_empty() {
+        lint()?;
+    }
+    // The end-to-end tests run this binary.
+    run(cargo().args(["build", "--locked"]))?;
+    run(as_root(cargo().args(["test", "--locked", "--no-fail-fast"])).args(filter))
+}
+
+fn bench(names: &[&str]) -> Result<()> {
+    setup()?;
+    run(cargo().args(["build", "--locked", "--release"]))?;
+    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench"])).args(names))
+}
+
+/// Has cargo build as the caller and run what it built as root, since tracing needs privileges.
+fn as_root(cargo: &mut Command) -> &mut Command {
+    if !shell::is_root() {
+        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
+    }
+    cargo
+}

@@ -1,0 +1,81 @@
+//! System packages and the BPF toolchain, installed when they are missing.
+
+use crate::shell::{self, cached, cargo, exists, output, run};
+use anyhow::{Result, ensure};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// The checked-in object is byte-identical only when it is built with these.
+pub const RUST: &str = "1.95.0";
+const BPF_LINKER: &str = "0.13.0";
+
+/// Takes pairs of a program and the Debian package that has it.
+pub fn require_programs(wanted: &[(&str, &str)]) -> Result<()> {
+    let missing: Vec<&str> =
+        wanted.iter().filter(|(program, _)| !exists(program)).map(|pair| pair.1).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    ensure!(exists("apt-get"), "install these with your package manager: {}", missing.join(" "));
+    let apt = || {
+        let mut command = Command::new(if shell::is_root() { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        command
+    };
+    // One unreachable source fails the update, and may not be one that these packages need.
+    if let Err(error) = run(apt().arg("update")) {
+        eprintln!("warning: {error}");
+    }
+    run(apt().args(["install", "-y", "--no-install-recommends"]).args(missing))
+}
+
+pub fn bpf_linker() -> Result<PathBuf> {
+    require_programs(&[("llvm-objcopy-22", "llvm-22")])?;
+    let folder = cached(&format!("bpf-linker-{BPF_LINKER}"), |folder| {
+        let prefix = output(Command::new("llvm-config-22").arg("--prefix"))?;
+        if !Path::new(&prefix).join("include/llvm-c").exists() {
+            require_programs(&[("the headers of LLVM", "llvm-22-dev")])?;
+        }
+        run(cargo()
+            .env("LLVM_PREFIX", prefix)
+            .args(["install", "bpf-linker", "--locked", "--version", BPF_LINKER])
+            .args(["--no-default-features", "--features", "llvm-22", "--root"])
+            .arg(folder))
+    })?;
+    Ok(folder.join("bin/bpf-linker"))
+}
+
+/// The source of `core`, which has no prebuilt form for the BPF target.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let version = output(Command::new("rustc").arg("--version"))?;
+    ensure!(
+        version.contains(RUST),
+        "the BPF object is built with Rust {RUST}, and this is {version}: run `cargo +{RUST} xtask`"
+    );
+    let own = Path::new(&output(Command::new("rustc").args(["--print", "sysroot"]))?).join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    if !exists("micromamba") {
+        run(Command::new("rustup").args(["component", "add", "rust-src"]))?;
+        return Ok(own);
+    }
+    let folder = cached(&format!("rust-src-{RUST}"), |folder| {
+        run(Command::new("micromamba")
+            .args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--no-deps",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
+            .arg(folder.join("prefix"))
+            .arg(format!("rust-src={RUST}")))
+    })?;
+    Ok(folder.join("prefix").join(LIBRARY))
+}
