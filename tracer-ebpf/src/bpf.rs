@@ -1,0 +1,111 @@
+//! Safe faces for the BPF helpers.
+
+use crate::{abi::slot, output};
+use aya_ebpf::{
+    bindings::pt_regs, cty::c_void, helpers::generated as helper, programs::ProbeContext,
+};
+use core::cell::UnsafeCell;
+
+/// Zero-initialized memory that belongs to the target's main thread.
+#[repr(transparent)]
+pub struct Global<T>(UnsafeCell<T>);
+
+// SAFETY: programs return at once in other threads, and never nest in the main one.
+unsafe impl<T> Sync for Global<T> {}
+
+impl<T: Copy> Global<T> {
+    /// # Safety
+    /// All zeroes must be a valid `T`.
+    pub const unsafe fn zeroed() -> Self {
+        // SAFETY: the caller's promise.
+        Self(UnsafeCell::new(unsafe { core::mem::zeroed() }))
+    }
+
+    /// # Safety
+    /// Call it in the main thread only, while no earlier result is in use.
+    #[allow(clippy::mut_from_ref, reason = "see the contract")]
+    #[inline(always)]
+    pub unsafe fn get(&self) -> &mut T {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.0.get() }
+    }
+}
+
+/// A probe hit in the target's main thread.
+pub struct Hit<'a> {
+    pub point: u64,
+    pub regs: &'a pt_regs,
+}
+
+impl<'a> Hit<'a> {
+    #[inline(always)]
+    pub fn in_main_thread(context: &'a ProbeContext) -> Option<Self> {
+        // Comparing the two halves works in any PID namespace. The link filters by process.
+        let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+        if ids >> 32 != ids & 0xffff_ffff {
+            output::count(slot::OTHER_THREAD_HITS);
+            return None;
+        }
+        // SAFETY: a uprobe's context is the saved registers, valid for the whole run.
+        unsafe {
+            Some(Self {
+                point: helper::bpf_get_attach_cookie(context.regs.cast()),
+                regs: &*context.regs,
+            })
+        }
+    }
+}
+
+/// Loads a register by itself. The verifier refuses the computed offsets into a context that the
+/// compiler would make of `if a { regs.x } else { regs.y }`.
+#[inline(always)]
+pub fn register(saved: &u64) -> u64 {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(saved) }
+}
+
+/// Hides a value from the optimizer, so that a bounds check on it stays where the verifier sees it.
+#[inline(always)]
+pub fn opaque(value: usize) -> usize {
+    core::hint::black_box(value)
+}
+
+/// Runs `step(0..times)` until it returns false. The verifier checks the body once, not each turn.
+#[inline(always)]
+pub fn repeat<F: FnMut(u64) -> bool>(times: u64, mut step: F) {
+    extern "C" fn turn<F: FnMut(u64) -> bool>(index: u64, step: *mut F) -> i64 {
+        // SAFETY: `step` is the closure below, which outlives the loop.
+        i64::from(!unsafe { (*step)(index & 0xffff_ffff) })
+    }
+    // SAFETY: the callback has the signature that `bpf_loop` expects.
+    unsafe {
+        helper::bpf_loop(times as u32, turn::<F> as *mut c_void, (&raw mut step).cast(), 0);
+    }
+}
+
+/// Calls `visit` with each key and value of a hash map.
+///
+/// # Safety
+/// `map` must be a hash map from `K` to `V`.
+#[inline(always)]
+pub unsafe fn for_each<M, K, V, F: FnMut(&K, &V)>(map: &M, mut visit: F) {
+    extern "C" fn entry<K, V, F: FnMut(&K, &V)>(
+        _map: *mut c_void,
+        key: *const K,
+        value: *const V,
+        visit: *mut F,
+    ) -> i64 {
+        // SAFETY: the kernel passes a live entry, and the closure below.
+        unsafe { (*visit)(&*key, &*value) };
+        0
+    }
+    // SAFETY: the caller's promise, and the callback has the expected signature.
+    unsafe {
+        helper::bpf_for_each_map_elem(
+            core::ptr::from_ref(map).cast_mut().cast(),
+            entry::<K, V, F> as *mut c_void,
+            (&raw mut visit).cast(),
+            0,
+        );
+    }
+}

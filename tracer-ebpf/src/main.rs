@@ -1,0 +1,28 @@
+//! The kernel side of skillspy: one program for each probe group.
+//!
+//! Every program first checks that it runs in the target's main thread. One thread runs one program
+//! at a time (samples interrupt user mode only), which is why the state needs no locks.
+#![no_std]
+#![no_main]
+
+#[allow(dead_code, reason = "userspace uses the rest")]
+#[path = "../../tracer/src/probe/abi.rs"]
+mod abi;
+mod bpf;
+mod gc;
+mod output;
+mod owners;
+mod parse;
+mod stacks;
+mod target;
+mod wire;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

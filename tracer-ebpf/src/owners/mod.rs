@@ -1,0 +1,286 @@
+//! Which owner the main thread works for, at any instant. `docs/owners.md` explains the method.
+//!
+//! The probes cut the thread's life into stretches. Each hit closes one: whatever was registered in
+//! it (async ids, microtasks, a promise reaction) is booked to the owner that ran it. Then the hit
+//! works out who runs next from those books.
+
+mod async_ids;
+mod microtasks;
+mod reactions;
+mod switches;
+
+use crate::{
+    abi::{
+        owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE},
+        point, slot,
+    },
+    bpf::{Global, Hit, register},
+    output, parse,
+    target::{self, build, word},
+};
+use async_ids::{AsyncIds, Execution};
+use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use microtasks::Microtasks;
+use reactions::Reactions;
+use switches::Switches;
+
+/// `BaseObject::realm_`.
+const WRAP_REALM: u64 = 16;
+
+/// An owner, and the window of the owner probes in which that was learnt.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Booking {
+    owner: u64,
+    window: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Tracker {
+    window: u64,
+    tokens_issued: u64,
+    /// Who ran at the last hit, and under which execution id.
+    owner: u64,
+    execution_id: u64,
+    /// The one owner that has run since the event loop last called out, or `UNSURE`.
+    sole_owner: u64,
+    in_microtask: bool,
+    microtask_owner: u64,
+    microtask_execution_id: u64,
+    switches: Switches,
+    reactions: Reactions,
+    microtasks: Microtasks,
+    ids: AsyncIds,
+}
+
+// SAFETY: integers and booleans only.
+static TRACKER: Global<Tracker> = unsafe { Global::zeroed() };
+
+/// The tracker, while the owner probes are on. Each entry point below calls this once.
+#[inline(always)]
+fn tracker() -> Option<&'static mut Tracker> {
+    let window = output::shared(slot::OWNER_WINDOW);
+    if window == 0 {
+        return None;
+    }
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let tracker = unsafe { TRACKER.get() };
+    if tracker.window != window {
+        tracker.start_window(window);
+    }
+    Some(tracker)
+}
+
+#[uprobe]
+fn owners(context: ProbeContext) -> u32 {
+    if let Some(hit) = Hit::in_main_thread(&context)
+        && let Some(tracker) = tracker()
+    {
+        tracker.on_hit(&hit);
+    }
+    0
+}
+
+/// The owner now. It books nothing, so a sample may ask in the middle of any operation.
+#[inline(always)]
+pub fn current() -> u64 {
+    let Some(tracker) = tracker() else {
+        return NOBODY;
+    };
+    let owner = tracker.owner_of(tracker.ids.execution());
+    if owner >= FIRST_TOKEN {
+        tracker.switches.announce(owner, true);
+    }
+    owner
+}
+
+/// Bytes that may be a request arrive. They get a new owner, and so do the callbacks of `wrap`.
+#[inline(always)]
+pub fn on_inbound(wrap: u64, http: bool) -> u64 {
+    let Some(tracker) = tracker() else {
+        return NOBODY;
+    };
+    let token = tracker.new_token(if http { FROM_HTTP } else { 0 });
+    tracker.ids.assign(wrap_id(wrap), token);
+    token
+}
+
+/// A socket's reads belong to its last writer, which makes pooled connections come out right.
+#[inline(always)]
+pub fn on_write(wrap: u64) -> u64 {
+    let Some(tracker) = tracker() else {
+        return NOBODY;
+    };
+    let execution = tracker.ids.execution();
+    let owner = tracker.owner_of(execution);
+    let socket = wrap_id(wrap);
+    if socket != execution.id {
+        tracker.ids.assign(socket, owner);
+    }
+    owner
+}
+
+#[inline(always)]
+pub fn on_objects_moved() {
+    if let Some(tracker) = tracker() {
+        tracker.reactions.follow_moves();
+    }
+}
+
+#[inline(always)]
+fn wrap_id(wrap: u64) -> u64 {
+    target::async_id(word(wrap + build!(wrap_async_id)))
+}
+
+impl Tracker {
+    #[inline(always)]
+    fn start_window(&mut self, window: u64) {
+        self.window = window;
+        self.owner = NOBODY;
+        self.sole_owner = UNSURE;
+        self.in_microtask = false;
+        self.switches.reset();
+        self.reactions.reset(window);
+        self.microtasks.reset();
+        self.ids.reset(window);
+    }
+
+    #[inline(always)]
+    fn new_token(&mut self, flags: u64) -> u64 {
+        self.tokens_issued += 1;
+        (FIRST_TOKEN + 2 * self.tokens_issued) | flags
+    }
+
+    #[inline(always)]
+    fn on_hit(&mut self, hit: &Hit) {
+        let opened = self.opened_scope(hit);
+        let mut execution = self.ids.execution();
+        let starts_microtask = hit.point == point::MICROTASK;
+        if starts_microtask {
+            self.microtasks.locate(register(&hit.regs.rax));
+        }
+        self.close_stretch(execution, starts_microtask);
+
+        let from_event_loop = opened.is_some() && execution.id == 0 && !self.in_microtask;
+        if starts_microtask {
+            let task = word(register(&hit.regs.r13) + build!(current_microtask));
+            self.microtask_owner = self.microtasks.owner_of(task, &self.reactions);
+            self.microtask_execution_id = execution.id;
+            self.in_microtask = true;
+        } else if hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE {
+            self.in_microtask = false;
+        } else if let Some(opened) = opened {
+            execution = opened;
+        }
+
+        let between_callbacks = execution.id == 0 && !self.in_microtask;
+        if from_event_loop || hit.point == point::LOOP_IDLE {
+            self.sole_owner = UNSURE;
+        }
+        let mut owner = self.owner_of(execution);
+        if from_event_loop && !between_callbacks {
+            self.sole_owner = owner;
+        }
+
+        if hit.point == point::JSON_PARSE {
+            owner = self.start_parsed_owner(owner, register(&hit.regs.rsi), execution);
+        } else if hit.point == point::PERFORM_THEN {
+            self.reactions.expect(register(&hit.regs.rax), owner);
+        } else if hit.point == point::PROTOTYPE_THEN {
+            self.reactions.expect(word(register(&hit.regs.rsp) + 8), owner);
+        }
+
+        // Remembered for what this callback registers after its last hit, and for when it recurs.
+        let is_new_callback = execution.id != self.execution_id && !self.in_microtask;
+        if execution.id != 0 && (is_new_callback || hit.point == point::JSON_PARSE) {
+            self.ids.assign(execution.id, owner);
+        }
+        if !between_callbacks && owner != self.sole_owner {
+            self.sole_owner = UNSURE;
+        }
+        self.owner = owner;
+        self.execution_id = execution.id;
+
+        let shown = match hit.point {
+            point::LOOP_IDLE => NOBODY,
+            _ if between_callbacks && self.sole_owner == UNSURE => BETWEEN,
+            _ => owner,
+        };
+        self.switches.announce(shown, !starts_microtask && opened.is_none());
+    }
+
+    /// The async context of the callback scope that this hit opens.
+    #[inline(always)]
+    fn opened_scope(&mut self, hit: &Hit) -> Option<Execution> {
+        let second = register(&hit.regs.rsi);
+        let (env, context) = match hit.point {
+            point::SCOPE_RCX => (second, register(&hit.regs.rcx)),
+            point::SCOPE_R8 => (second, register(&hit.regs.r8)),
+            point::SCOPE_WRAP => {
+                let env = word(word(second + WRAP_REALM) + build!(realm_env));
+                (env, second + build!(wrap_async_id))
+            }
+            point::SCOPE_OPAQUE => (second, 0),
+            _ => return None,
+        };
+        self.ids.locate(env);
+        Some(Execution::at(context))
+    }
+
+    #[inline(always)]
+    fn close_stretch(&mut self, execution: Execution, starts_microtask: bool) {
+        let owner = self.stretch_owner(execution);
+        self.ids.book_new(owner);
+        let then = self.reactions.book_expected();
+        self.microtasks.book_new(owner, then, starts_microtask || self.in_microtask);
+    }
+
+    /// Who ran since the last hit. Timers, ticks and immediates start without a hit, so outside
+    /// microtasks that is known only if the callback is still the same, or there was no one else.
+    #[inline(always)]
+    fn stretch_owner(&self, execution: Execution) -> u64 {
+        let same_callback = execution.id != 0 && execution.id == self.execution_id;
+        if same_callback || (self.in_microtask && self.owner == self.microtask_owner) {
+            self.owner
+        } else {
+            self.sole_owner
+        }
+    }
+
+    #[inline(always)]
+    fn owner_of(&self, execution: Execution) -> u64 {
+        let fallback = if self.in_microtask { self.microtask_owner } else { self.sole_owner };
+        if execution.id == 0 || (self.in_microtask && execution.id == self.microtask_execution_id) {
+            return if !self.in_microtask && fallback == UNSURE { NOBODY } else { fallback };
+        }
+        let unbooked = self.stretch_owner(execution);
+        let booked = self.ids.owner(execution.id, unbooked);
+        // With promise hooks each microtask has an id, whose trigger is the promise that it waited
+        // for, which may be someone else's.
+        if self.in_microtask && booked < FIRST_TOKEN && fallback != UNSURE {
+            return fallback;
+        }
+        if booked != UNSURE || execution.trigger == 0 {
+            return booked;
+        }
+        self.ids.owner(execution.trigger, unbooked)
+    }
+
+    /// Gives each parsed message an owner of its own, which splits lines that share one read.
+    #[inline(always)]
+    fn start_parsed_owner(&mut self, parent: u64, arguments: u64, execution: Execution) -> u64 {
+        let from_http = parent >= FIRST_TOKEN && parent & FROM_HTTP != 0;
+        let token = self.new_token(if from_http { FROM_HTTP } else { 0 });
+        parse::report(arguments, token, parent);
+        // An HTTP request and its parsed body are one request, so no one else has run yet.
+        if from_http && self.sole_owner == parent {
+            self.sole_owner = token;
+        }
+        let nested = execution.id != self.microtask_execution_id && parent != self.microtask_owner;
+        if self.in_microtask && !nested {
+            self.microtask_owner = token;
+        }
+        token
+    }
+}

@@ -1,0 +1,164 @@
+//! The owner of each pending promise reaction, by its address. V8 reuses the object as the microtask.
+
+use super::Booking;
+use crate::{
+    abi::{owner::NOBODY, slot},
+    bpf::{for_each, repeat},
+    output,
+    target::{self, build, field},
+};
+use aya_ebpf::{macros::map, maps::HashMap};
+
+const CAPACITY: usize = 1 << 14;
+/// How many instance types a reaction can take on as it becomes a job.
+const JOB_TYPES: u64 = 2;
+
+#[map]
+static REACTIONS: HashMap<u64, Booking> = HashMap::with_max_entries(CAPACITY as u32, 0);
+
+/// What became of the `then` that opened a stretch.
+#[derive(Clone, Copy)]
+pub struct Then {
+    /// Its caller if its job was queued within the stretch. Else nobody: a reaction that is neither
+    /// booked nor explained this way is older than the window, or is V8's own, as in `Promise.all`.
+    pub queued_for: u64,
+    pub was_settled: bool,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Moved {
+    address: u64,
+    owner: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Reactions {
+    window: u64,
+    /// The promise that `then` was last called on, until its new reaction is booked.
+    promise: u64,
+    previous_head: u64,
+    caller: u64,
+    was_settled: bool,
+    overflowed: bool,
+    moved_count: usize,
+    moved: [Moved; CAPACITY],
+}
+
+/// The newest reaction of a promise, and whether it has settled.
+#[inline(always)]
+fn inspect(promise: u64) -> (u64, bool) {
+    let [head, flags] = target::words(promise + 24 - 1);
+    (head, flags >> 32 & 3 != 0)
+}
+
+/// Where an object is now. A moved object's map word is its new address, untagged.
+#[inline(always)]
+fn forwarded(object: u64) -> u64 {
+    if object & 1 == 0 {
+        return object;
+    }
+    match field(object, 0) {
+        address if address != 0 && address & 1 == 0 => address + 1,
+        _ => object,
+    }
+}
+
+impl Reactions {
+    #[inline(always)]
+    pub fn reset(&mut self, window: u64) {
+        self.window = window;
+        self.promise = 0;
+    }
+
+    /// `then` is about to add a reaction, which does not exist yet.
+    #[inline(always)]
+    pub fn expect(&mut self, promise: u64, caller: u64) {
+        self.promise = promise;
+        self.caller = caller;
+        (self.previous_head, self.was_settled) = inspect(promise);
+    }
+
+    #[inline(always)]
+    pub fn book_expected(&mut self) -> Then {
+        let not_queued = Then { queued_for: NOBODY, was_settled: false };
+        if self.promise == 0 {
+            return not_queued;
+        }
+        let (head, settled) = if self.was_settled { (0, true) } else { inspect(self.promise) };
+        if settled {
+            self.promise = 0;
+            return Then { queued_for: self.caller, was_settled: self.was_settled };
+        }
+        if head != self.previous_head {
+            self.promise = 0;
+            self.book(head, self.caller);
+        }
+        not_queued
+    }
+
+    #[inline(always)]
+    pub fn take(&self, task: u64) -> Option<u64> {
+        // SAFETY: the entry is copied at once, and only this thread changes the map.
+        let booking = *unsafe { REACTIONS.get(task) }?;
+        let _ = REACTIONS.remove(task);
+        (booking.window == self.window).then_some(booking.owner)
+    }
+
+    /// Called while a collection's forwarding addresses are still in place.
+    #[inline(always)]
+    pub fn follow_moves(&mut self) {
+        self.promise = forwarded(self.promise);
+        self.previous_head = forwarded(self.previous_head);
+        // A full table is mostly reactions that will never run. Starting over is a loss, once.
+        if self.overflowed {
+            output::count(slot::LOST_OTHER);
+        }
+        self.moved_count = 0;
+        // SAFETY: the key and value types are those of `REACTIONS`.
+        unsafe {
+            for_each(&REACTIONS, |&address: &u64, booking: &Booking| {
+                self.sort_out(address, *booking)
+            });
+        }
+        self.overflowed = false;
+        // Added only now, because a new address may be another entry's old one.
+        repeat(self.moved_count as u64, |index| {
+            let moved = self.moved[index as usize % CAPACITY];
+            self.book(moved.address, moved.owner);
+            true
+        });
+    }
+
+    #[inline(always)]
+    fn sort_out(&mut self, address: u64, booking: Booking) {
+        let map_word = field(address, 0);
+        // V8 pins an object by forwarding it to itself.
+        let pinned = map_word + 1 == address;
+        let now_at = if map_word & 1 == 0 { map_word + 1 } else { address };
+        let alive = pinned || {
+            let found = target::instance_type(now_at);
+            found == build!(promise_reaction_type)
+                || found.wrapping_sub(build!(first_job_type)) < JOB_TYPES
+        };
+        let keep = alive && booking.window == self.window && !self.overflowed;
+        if keep && now_at == address {
+            return;
+        }
+        if keep {
+            self.moved[self.moved_count % CAPACITY] =
+                Moved { address: now_at, owner: booking.owner };
+            self.moved_count += 1;
+        }
+        let _ = REACTIONS.remove(address);
+    }
+
+    #[inline(always)]
+    fn book(&mut self, reaction: u64, owner: u64) {
+        if REACTIONS.insert(reaction, Booking { owner, window: self.window }, 0).is_err() {
+            self.overflowed = true;
+            output::count(slot::LOST_OTHER);
+        }
+    }
+}

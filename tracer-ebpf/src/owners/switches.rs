@@ -1,0 +1,57 @@
+//! Tells userspace when the owner changes, which gives run slices and CPU time.
+
+use crate::{
+    abi::{
+        Switch, kind,
+        owner::{BETWEEN, NOBODY},
+        slot,
+    },
+    output,
+};
+use aya_ebpf::{
+    bindings::bpf_perf_event_value, helpers::generated as helper, macros::map, maps::PerfEventArray,
+};
+
+/// Entry 0 is the main thread's CPU clock. Unlike wall time, it stops while the thread is preempted.
+#[map]
+static CPU_CLOCK: PerfEventArray<u64> = PerfEventArray::new(0);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Switches {
+    announced: u64,
+}
+
+impl Switches {
+    #[inline(always)]
+    pub fn reset(&mut self) {
+        self.announced = NOBODY;
+    }
+
+    #[inline(always)]
+    pub fn announce(&mut self, owner: u64, late: bool) {
+        // Each `BETWEEN` marks where the next callback starts, should that one show itself late.
+        if owner == self.announced && owner != BETWEEN {
+            return;
+        }
+        self.announced = owner;
+        let header = output::header(kind::SWITCH, owner);
+        let switch = Switch { header, cpu_ns: cpu_clock(), late: late.into() };
+        output::send(&switch, size_of::<Switch>(), slot::LOST_OTHER);
+    }
+}
+
+#[inline(always)]
+fn cpu_clock() -> u64 {
+    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
+    // SAFETY: the map is a perf event array, and the size is that of `value`.
+    unsafe {
+        helper::bpf_perf_event_read_value(
+            (&raw const CPU_CLOCK).cast_mut().cast(),
+            0,
+            &raw mut value,
+            size_of::<bpf_perf_event_value>() as u32,
+        );
+    }
+    value.counter
+}

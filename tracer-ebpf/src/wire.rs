@@ -1,0 +1,142 @@
+//! Plaintext in and out of Node's streams, named by the address of their `StreamResource`.
+
+use crate::{
+    abi::{PIECE_BYTES, Wire, kind, owner, point, slot},
+    bpf::{Global, Hit, opaque, register, repeat},
+    output, owners,
+    target::{self, build, word},
+};
+use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+
+/// One write of more than this counts as lost: it would not fit in the ring anyway.
+const MAX_PIECES: u64 = 2048;
+/// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
+const UV_STREAM_FD: u64 = 184;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Piece {
+    wire: Wire,
+    bytes: [u8; PIECE_BYTES],
+}
+
+// SAFETY: integers only.
+static PIECE: Global<Piece> = unsafe { Global::zeroed() };
+
+#[uprobe]
+fn wire(context: ProbeContext) -> u32 {
+    let Some(hit) = Hit::in_main_thread(&context) else {
+        return 0;
+    };
+    // SAFETY: this is the main thread, and the only use in this run.
+    let piece = unsafe { PIECE.get() };
+    let this = register(&hit.regs.rdi);
+    let (second, third) = (register(&hit.regs.rsi), register(&hit.regs.rdx));
+
+    let (kind, stream, mut cursor) = match hit.point {
+        // OnStreamRead(nread, const uv_buf_t&), on a listener that points to its stream.
+        point::HTTP_READ | point::STREAM_READ => {
+            if second as i64 <= 0 {
+                return 0;
+            }
+            let kind = if hit.point == point::HTTP_READ { kind::HTTP_READ } else { kind::READ };
+            (kind, word(this + 8), Cursor::over_bytes(word(third), second))
+        }
+        // DoTryWrite(uv_buf_t**, size_t*)
+        point::STREAM_WRITE => (kind::WRITE, this, Cursor::over_buffers(word(second), word(third))),
+        // DoWrite(WriteWrap*, uv_buf_t*, size_t)
+        point::TLS_WRITE => {
+            let buffers = Cursor::over_buffers(third, register(&hit.regs.rcx));
+            (kind::WRITE, this + build!(tls_stream_part), buffers)
+        }
+        _ => {
+            let gone = Wire { header: output::header(kind::CLOSED, 0), stream: this, fd: -1 };
+            output::send(&gone, size_of::<Wire>(), slot::LOST_WIRE);
+            return 0;
+        }
+    };
+
+    let fd = descriptor(stream);
+    let libuv_wrap = stream - build!(libuv_stream_part);
+    let owner = if kind == kind::WRITE {
+        owners::on_write(if hit.point == point::TLS_WRITE { this } else { libuv_wrap })
+    } else if kind == kind::HTTP_READ || fd == 0 {
+        let http = kind == kind::HTTP_READ;
+        owners::on_inbound(
+            if http { this - build!(parser_listener_part) } else { libuv_wrap },
+            http,
+        )
+    } else {
+        owner::NOBODY
+    };
+    piece.wire = Wire { header: output::header(kind, owner), stream, fd };
+
+    repeat(MAX_PIECES, |_| cursor.send_next(piece));
+    if !cursor.is_done() {
+        output::count(slot::LOST_WIRE);
+    }
+    0
+}
+
+/// A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
+#[inline(always)]
+fn descriptor(stream: u64) -> i64 {
+    let handle = word(stream - 8);
+    if word(handle) != stream - build!(libuv_stream_part) {
+        return -1;
+    }
+    i64::from(word(handle + UV_STREAM_FD) as i32)
+}
+
+/// What is left to send of an array of `uv_buf_t`.
+struct Cursor {
+    address: u64,
+    bytes_left: u64,
+    next_buffer: u64,
+    buffers_left: u64,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn over_bytes(address: u64, bytes_left: u64) -> Self {
+        Self { address, bytes_left, next_buffer: 0, buffers_left: 0 }
+    }
+
+    #[inline(always)]
+    fn over_buffers(next_buffer: u64, buffers_left: u64) -> Self {
+        Self { address: 0, bytes_left: 0, next_buffer, buffers_left }
+    }
+
+    #[inline(always)]
+    fn is_done(&self) -> bool {
+        self.bytes_left == 0 && self.buffers_left == 0
+    }
+
+    /// Returns whether to go on.
+    #[inline(always)]
+    fn send_next(&mut self, piece: &mut Piece) -> bool {
+        if self.bytes_left == 0 {
+            if self.buffers_left == 0 {
+                return false;
+            }
+            [self.address, self.bytes_left] = target::words(self.next_buffer);
+            self.next_buffer += 16;
+            self.buffers_left -= 1;
+        }
+        let length = opaque(self.bytes_left as usize).min(PIECE_BYTES);
+        if length == 0 {
+            return true;
+        }
+        if !target::copy(&mut piece.bytes[..length], self.address) {
+            return false;
+        }
+        if !output::send(piece, size_of::<Wire>() + length, slot::LOST_WIRE) {
+            // Counted already, and the rest is of no use without this piece.
+            *self = Self::over_bytes(0, 0);
+            return false;
+        }
+        self.address += length as u64;
+        self.bytes_left -= length as u64;
+        true
+    }
+}
