@@ -1,0 +1,190 @@
+//! The redacted facts of a trace. Live views and recordings both consist of these, and nothing else.
+//!
+//! Their serialized form is the recording format: `docs/recording.md` says what may change.
+
+pub mod recording;
+
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// Nanoseconds since the trace began.
+pub type Nanos = u64;
+/// Requests are numbered from 1, in the order in which they arrive.
+pub type Seq = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub tracer: String,
+    pub started_unix_ms: u64,
+    pub target: TargetInfo,
+    pub sample_hz: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetInfo {
+    pub pid: u32,
+    pub node: String,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Probes { at_ns: Nanos, group: Group, on: bool },
+    Request(Request),
+    Reply(Reply),
+    /// The main thread worked for a request without a break.
+    Slice { request: Seq, at_ns: Nanos, wall_ns: Nanos, cpu_ns: Nanos },
+    Frame { id: u32, #[serde(flatten)] frame: Frame },
+    /// Frame ids, outermost first.
+    Stack { id: u32, frames: Vec<u32> },
+    /// A call of `Math.random`.
+    Random(Moment),
+    Sample(Moment),
+    Place(Place),
+    Size { place: u32, at_ns: Nanos, kind: Kind, size: u64 },
+    Bytes { place: u32, at_ns: Nanos, bytes: u64 },
+    Memory { at_ns: Nanos, rss_bytes: u64 },
+    /// The kernel dropped records somewhere between the two times.
+    Gap { from_ns: Nanos, at_ns: Nanos, wire: u64, other: u64 },
+    Skipped { reason: Skip, count: u64 },
+    /// A field that does not name users, and has this many different values.
+    UserHint { field: String, values: u64 },
+    BlindSpot { text: String },
+    End { at_ns: Nanos, reason: EndReason },
+    /// Written by a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Probes that go on and off together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Group {
+    Wire,
+    Gc,
+    Owners,
+    Random,
+    Samples,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub seq: Seq,
+    /// Of its first byte.
+    pub at_ns: Nanos,
+    pub rpc_id: String,
+    pub method: Arc<str>,
+    pub tool: Option<Arc<str>>,
+    #[serde(flatten)]
+    pub caller: Caller,
+    pub transport: Transport,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub user: Arc<str>,
+    pub user_source: Arc<str>,
+    /// A fingerprint.
+    pub session: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Http,
+    Stdio,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub request: Seq,
+    pub at_ns: Nanos,
+    pub outcome: Outcome,
+    /// Whether the owner probes could tell this request's work from all other work.
+    pub owned: bool,
+    /// Replaces the request's, when the reply starts a session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    /// A result with `isError`.
+    ToolError,
+    /// A JSON-RPC error, or an HTTP status of 400 or more.
+    Error,
+    Cancelled,
+    /// The connection or the response ended before a reply.
+    Disconnected,
+    /// There may have been a reply, and it could not be read.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Arc<str>,
+    pub file: Arc<str>,
+    pub line: Option<u32>,
+    pub native: bool,
+}
+
+/// An instant of the main thread.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub at_ns: Nanos,
+    pub request: Option<Seq>,
+    /// There is no `request`, though it may have been for one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unsure: bool,
+    pub stack: u32,
+}
+
+/// A piece of state: a variable, or a path from one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub id: u32,
+    pub path: String,
+    pub file: Arc<str>,
+    pub line: Option<u32>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    App,
+    Library,
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Array,
+    Map,
+    Set,
+    Object,
+    Value,
+}
+
+/// Why traffic gave no request or no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    NotMcp,
+    Malformed,
+    TooLarge,
+    Compressed,
+    /// Its start came before the probes, or was lost.
+    Partial,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    Stopped,
+    TargetExited,
+}

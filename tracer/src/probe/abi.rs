@@ -1,0 +1,189 @@
+//! What the kernel side and userspace agree on. `tracer-ebpf` compiles this same file.
+
+/// Declares a `repr(C)` struct that userspace may cast from bytes.
+macro_rules! shared {
+    ($(#[$doc:meta])* pub struct $name:ident $fields:tt) => {
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy)]
+        #[cfg_attr(not(target_arch = "bpf"), derive(Debug, bytemuck::Pod, bytemuck::Zeroable))]
+        pub struct $name $fields
+    };
+}
+
+pub const RING_BYTES: u32 = 32 << 20;
+/// Wire bytes travel in pieces of at most this size.
+pub const PIECE_BYTES: usize = 16 << 10;
+/// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
+pub const PARSE_PREFIX_BYTES: usize = 256;
+pub const MAX_FRAMES: usize = 128;
+
+/// The kernel names owners by tokens that only userspace can tie to requests.
+pub mod owner {
+    /// Work that no request caused, or that was registered before the probes came on.
+    pub const NOBODY: u64 = 0;
+    /// Work of some request, and the probes cannot tell which.
+    pub const UNSURE: u64 = 1;
+    /// Only in `Switch`: callbacks are being dispatched, and none has shown itself yet.
+    pub const BETWEEN: u64 = 2;
+    /// Tokens count up from here in steps of two.
+    pub const FIRST_TOKEN: u64 = 4;
+    /// Set in tokens that descend from a read of the HTTP server.
+    pub const FROM_HTTP: u64 = 1;
+}
+
+/// Attach cookies: which instruction a program was called for.
+pub mod point {
+    pub const HTTP_READ: u64 = 1;
+    pub const STREAM_READ: u64 = 2;
+    pub const STREAM_WRITE: u64 = 3;
+    pub const TLS_WRITE: u64 = 4;
+    pub const STREAM_GONE: u64 = 5;
+
+    pub const MICROTASK: u64 = 10;
+    pub const PERFORM_THEN: u64 = 11;
+    pub const PROTOTYPE_THEN: u64 = 12;
+    /// A callback scope opens, with its async context behind rcx, behind r8, or in an `AsyncWrap`.
+    pub const SCOPE_RCX: u64 = 13;
+    pub const SCOPE_R8: u64 = 14;
+    pub const SCOPE_WRAP: u64 = 15;
+    /// A callback scope opens, and its async context is in registers that BPF cannot read.
+    pub const SCOPE_OPAQUE: u64 = 16;
+    pub const MICROTASKS_DONE: u64 = 17;
+    pub const LOOP_IDLE: u64 = 18;
+    pub const JSON_PARSE: u64 = 19;
+    /// Tells nothing itself, but shortens the stretch between two hits.
+    pub const WAYPOINT: u64 = 20;
+
+    pub const MATH_RANDOM: u64 = 30;
+
+    pub const SCAVENGE: u64 = 40;
+    pub const FULL_GC: u64 = 41;
+}
+
+/// Values of `Header::kind`.
+pub mod kind {
+    pub const HTTP_READ: u32 = 1;
+    pub const READ: u32 = 2;
+    pub const WRITE: u32 = 3;
+    pub const CLOSED: u32 = 4;
+    pub const SWITCH: u32 = 5;
+    pub const PARSE: u32 = 6;
+    pub const DRAW: u32 = 7;
+    pub const SAMPLE: u32 = 8;
+    pub const FULL_GC: u32 = 9;
+}
+
+/// Indexes into the `SHARED` array, the only map that both sides use.
+pub mod slot {
+    /// Written by userspace: 0 while the owner probes are off, and a new number each time they come on.
+    pub const OWNER_WINDOW: u32 = 0;
+    pub const LOST_WIRE: u32 = 1;
+    pub const LOST_OTHER: u32 = 2;
+    /// Hits in threads other than the main one, which are not followed.
+    pub const OTHER_THREAD_HITS: u32 = 3;
+    pub const COUNT: u32 = 4;
+}
+
+shared! {
+    /// Facts about the target's build, fixed at load time. Offsets are in bytes.
+    pub struct Build {
+        /// `JSFunction::shared`.
+        pub function_shared: u64,
+        /// `Isolate::current_microtask`, from r13.
+        pub current_microtask: u64,
+        /// The native context's `math_random_index`; the state and the cache follow it.
+        pub random_index: u64,
+        /// Instance types.
+        pub promise_reaction_type: u64,
+        pub first_job_type: u64,
+        /// The `Environment`'s pointer to its execution id, trigger id and id counter.
+        pub env_async_ids: u64,
+        /// The `Realm`'s pointer to its `Environment`.
+        pub realm_env: u64,
+        /// `AsyncWrap::async_id_`; the trigger id follows it.
+        pub wrap_async_id: u64,
+        /// Where the stream or listener part starts in these classes.
+        pub libuv_stream_part: u64,
+        pub tls_stream_part: u64,
+        pub parser_listener_part: u64,
+    }
+}
+
+shared! {
+    /// Starts every record.
+    pub struct Header {
+        pub kind: u32,
+        /// Low bits of the loss counters, so that a gap is noticed exactly where it is.
+        pub lost_wire: u16,
+        pub lost_other: u16,
+        pub at_ns: u64,
+        pub owner: u64,
+    }
+}
+
+shared! {
+    /// A read, a write or the end of a stream. The bytes follow.
+    pub struct Wire {
+        pub header: Header,
+        pub stream: u64,
+        /// The descriptor, or -1 where it is not known.
+        pub fd: i64,
+    }
+}
+
+shared! {
+    /// The main thread starts to work for `header.owner`.
+    pub struct Switch {
+        pub header: Header,
+        /// The thread's CPU clock.
+        pub cpu_ns: u64,
+        /// Not 0 if the owner was found at work, so that it began some time before.
+        pub late: u64,
+    }
+}
+
+shared! {
+    /// `JSON.parse` starts the new owner `header.owner`. The start of its argument follows.
+    pub struct Parse {
+        pub header: Header,
+        pub parent: u64,
+        /// Of the whole argument, in UTF-16 units.
+        pub length: u32,
+        pub two_byte: u32,
+    }
+}
+
+shared! {
+    /// A `Math.random` call or a CPU sample. Its frames follow, innermost first.
+    pub struct Stack {
+        pub header: Header,
+        /// The return address, if the innermost function has no frame of its own.
+        pub top_of_stack: u64,
+        /// The interpreter's registers, which are newer than its frame.
+        pub bytecode_array: u64,
+        pub bytecode_offset: u64,
+        pub generator: Generator,
+    }
+}
+
+shared! {
+    /// `Math.random`'s state as the call finds it.
+    pub struct Generator {
+        /// Numbers left in the cache.
+        pub index: u64,
+        /// The bits of the next of them.
+        pub cached: u64,
+        pub state: [u64; 2],
+    }
+}
+
+shared! {
+    pub struct Frame {
+        pub pc: u64,
+        /// The `SharedFunctionInfo`, or 0. In native frames this and the rest are noise.
+        pub shared: u64,
+        pub bytecode_array: u64,
+        pub bytecode_offset: u64,
+    }
+}

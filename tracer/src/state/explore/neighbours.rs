@@ -1,0 +1,187 @@
+//! One step of the walk: what some objects hold in fields, entries and closures.
+
+use crate::{
+    event::Origin,
+    state::{
+        route::{Step, object_of},
+        sources::Sources,
+    },
+    v8::{Class, Heap, Key, Object, ScopeKind},
+};
+use hashlink::LinkedHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::ControlFlow;
+
+/// How many of a collection's entries are explored, to learn their shape.
+const SAMPLE: usize = 16;
+/// An object with more properties is a store, whatever their names.
+const MAX_FIELDS: usize = 256;
+const MAX_CLOSURE_LEVELS: u32 = 4;
+/// An emitter's listeners are the application's, though the class is Node's.
+const LISTENERS: &str = "_events";
+
+/// Who wrote an object's class, or a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Maker {
+    /// No class: an object literal, or a plain array, Map or Set.
+    Literal,
+    Script(Origin),
+    Native,
+}
+
+pub(super) struct Edge {
+    pub step: Step,
+    /// What the step adds to a path.
+    pub label: String,
+    pub objects: Vec<Object>,
+}
+
+type Edges = LinkedHashMap<Step, Edge>;
+
+pub(super) struct Neighbours<'a> {
+    heap: &'a Heap,
+    sources: &'a mut Sources,
+    internals: bool,
+    /// Contexts whose variables have their paths.
+    entered: FxHashSet<u64>,
+    makers_by_map: FxHashMap<u64, Maker>,
+}
+
+/// A key as part of a path.
+pub(super) fn label(sources: &Sources, key: &Key) -> String {
+    match key {
+        Key::Name(name) | Key::Symbol(name) if sources.is_field_name(key) => format!(".{name}"),
+        Key::Symbol(name) if sources.is_field_name(&Key::Name(name.clone())) => format!("[Symbol({name})]"),
+        Key::Symbol(_) => "[Symbol()]".to_owned(),
+        Key::Name(_) => "[*]".to_owned(),
+    }
+}
+
+impl<'a> Neighbours<'a> {
+    pub fn new(heap: &'a Heap, sources: &'a mut Sources, internals: bool, entered: FxHashSet<u64>) -> Self {
+        Self { heap, sources, internals, entered, makers_by_map: FxHashMap::default() }
+    }
+
+    pub fn has_entered(&self, context: u64) -> bool {
+        self.entered.contains(&context)
+    }
+
+    pub fn mark_entered(&mut self, context: u64) {
+        self.entered.insert(context);
+    }
+
+    pub fn of(&mut self, objects: &[Object], may_fan_out: bool) -> impl Iterator<Item = Edge> + use<> {
+        let mut edges = Edges::new();
+        for &object in objects {
+            let class = self.heap.class(object);
+            let is_hidden = match self.maker(object) {
+                Maker::Script(Origin::Node) => !self.internals,
+                maker => maker == Maker::Native,
+            };
+            let (fields, is_store) = match class {
+                Class::Ordinary | Class::Function | Class::Map | Class::Set => self.fields(object),
+                _ => (Vec::new(), false),
+            };
+            for (key, value) in fields {
+                if !is_hidden || matches!(&key, Key::Name(name) if name == LISTENERS) {
+                    let label = label(self.sources, &key);
+                    self.add(&mut edges, Step::Property(key), label, value);
+                }
+            }
+            let is_collection = matches!(class, Class::Array | Class::Map | Class::Set | Class::WeakMap);
+            if may_fan_out && (is_collection || (is_store && !is_hidden)) {
+                let mut values = Vec::new();
+                Step::Each.follow(self.heap, object, SAMPLE, &mut values);
+                values.into_iter().for_each(|value| self.add(&mut edges, Step::Each, "[*]".into(), value));
+            }
+            if class == Class::Function && !is_hidden {
+                self.add_captured(&mut edges, object);
+            }
+        }
+        edges.into_iter().map(|(_, edge)| edge)
+    }
+
+    /// Whether an object is empty, or has keys that are data.
+    pub fn may_be_store(&self, object: Object) -> bool {
+        self.fields(object).1 || self.heap.size(object) == Some(0)
+    }
+
+    pub fn maker(&mut self, object: Object) -> Maker {
+        if self.heap.class(object) == Class::Function {
+            return self.author(object).map_or(Maker::Native, Maker::Script);
+        }
+        if let Some(&known) = self.makers_by_map.get(&object.map) {
+            return known;
+        }
+        let heap = self.heap;
+        // A map names the base class's constructor, so ask the prototype.
+        let constructor = heap.prototype(object).and_then(|prototype| {
+            heap.object(heap.property(prototype, &Key::Name("constructor".into()))?.value)
+        });
+        let name = constructor.and_then(|constructor| heap.function_name(heap.shared_of(constructor)?));
+        let maker = match constructor.and_then(|constructor| self.author(constructor)) {
+            Some(origin) => Maker::Script(origin),
+            None if heap.class(object) != Class::Ordinary => Maker::Literal,
+            None if constructor.is_none() || name.as_deref() == Some("Object") => Maker::Literal,
+            None => Maker::Native,
+        };
+        self.makers_by_map.insert(object.map, maker);
+        maker
+    }
+
+    fn author(&mut self, function: Object) -> Option<Origin> {
+        let script = self.heap.script_of(self.heap.shared_of(function)?)?;
+        Some(self.sources.get(self.heap, script)?.origin)
+    }
+
+    /// The properties that are part of the program, and whether others are data.
+    fn fields(&self, object: Object) -> (Vec<(Key, u64)>, bool) {
+        let mut fields = Vec::new();
+        let mut dynamic = usize::from(self.heap.indexed_count(object).is_some_and(|count| count > 0));
+        self.heap.visit_properties(object, |property| {
+            match self.heap.key(property.key) {
+                Some(key @ Key::Symbol(_)) => fields.push((key, property.value)),
+                Some(key) if self.sources.is_field_name(&key) => fields.push((key, property.value)),
+                Some(_) => dynamic += 1,
+                None => {}
+            }
+            if fields.len() + dynamic > MAX_FIELDS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        // Among keys that are data, one that is also a word of the source is data too.
+        if dynamic >= fields.len().max(1) {
+            fields.clear();
+        }
+        (fields, dynamic > 0 && self.heap.class(object) == Class::Ordinary)
+    }
+
+    fn add_captured(&mut self, edges: &mut Edges, function: Object) -> Option<()> {
+        let heap = self.heap;
+        let mut context = heap.context_of(function)?;
+        for levels in 0..MAX_CLOSURE_LEVELS {
+            if heap.scope_kind(context)? == ScopeKind::Native || !self.entered.insert(context.address) {
+                break;
+            }
+            for (name, index) in heap.variables(&heap.scope_of(context)?)? {
+                let value = heap.word(heap.variable_slot(context, index)?)?;
+                self.add(edges, Step::Captured { levels, index }, format!(".{name}"), value);
+            }
+            context = heap.outer_context(context)?;
+        }
+        Some(())
+    }
+
+    fn add(&self, edges: &mut Edges, step: Step, label: String, value: u64) {
+        use Class::{Array, Function, Map, Ordinary, Set, WeakMap, WeakSet};
+        let may_hold_state = |object: &Object| {
+            matches!(self.heap.class(*object), Array | Map | Set | WeakMap | WeakSet | Ordinary | Function)
+        };
+        if let Some(object) = object_of(self.heap, value).filter(may_hold_state) {
+            if !edges.contains_key(&step) {
+                edges.insert(step.clone(), Edge { step: step.clone(), label, objects: Vec::new() });
+            }
+            if let Some(edge) = edges.get_mut(&step).filter(|edge| edge.objects.len() < SAMPLE) {
+                edge.objects.push(object);
+            }
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Module state: which variables and collections outlive requests, and how large they are.
+//!
+//! A *survey* scans the heap for scopes and explores from their variables. It yields *routes*: ways
+//! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
+
+mod explore;
+mod outline;
+mod roots;
+mod route;
+mod sources;
+mod weigh;
+
+use crate::{
+    event::{Event, Kind, Nanos, Origin, Place},
+    v8::{Heap, check_invariants, scan},
+};
+use anyhow::Result;
+use explore::Discovery;
+use route::{Measure, Route};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sources::Sources;
+use std::sync::Arc;
+use weigh::Scale;
+
+const MAX_PLACES: usize = 50_000;
+/// Deep inside libraries, smaller collections are listed only once they change.
+const NOTABLE_SIZE: u64 = 32;
+/// Routes that are followed on one view of the heap, which a collection may outdate.
+const ROUTES_PER_VIEW: usize = 64;
+
+struct Tracked {
+    place: Place,
+    route: Route,
+    always_listed: bool,
+    listed: bool,
+    changed: bool,
+    /// The first measure, kept until the place is listed.
+    first: Option<(Nanos, Measure)>,
+    last: Option<Measure>,
+    bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The application's own state, and whatever has changed before.
+    Likely,
+    All,
+}
+
+pub struct StateReader {
+    heap: Heap,
+    internals: bool,
+    sources: Sources,
+    places: Vec<Tracked>,
+    /// By file, path and which of several alike.
+    index: FxHashMap<(Arc<str>, String, u32), usize>,
+    page_bytes: u64,
+    truncated: bool,
+}
+
+impl StateReader {
+    /// Makes the first survey, and fails if the heap is not laid out as expected.
+    pub fn open(heap: Heap, internals: bool) -> Result<Self> {
+        let mut found = scan::scan(&heap);
+        if check_invariants(&heap, &found.captures).is_err() {
+            // A compaction during the scan can cause this, and rarely does twice.
+            heap.refresh();
+            found = scan::scan(&heap);
+            check_invariants(&heap, &found.captures)?;
+        }
+        let mut reader = Self {
+            heap,
+            internals,
+            sources: Sources::default(),
+            places: Vec::new(),
+            index: FxHashMap::default(),
+            page_bytes: 0,
+            truncated: false,
+        };
+        reader.explore(&found);
+        Ok(reader)
+    }
+
+    /// Finds new state, and the new addresses of scopes that have moved.
+    pub fn survey(&mut self) {
+        self.heap.refresh();
+        self.explore(&scan::scan(&self.heap));
+    }
+
+    /// Whether there was more state than is kept track of.
+    pub fn is_truncated(&self) -> bool {
+        self.truncated
+    }
+
+    fn explore(&mut self, found: &scan::Scan) {
+        self.page_bytes = found.page_bytes;
+        let scopes = roots::find(&self.heap, &found.captures, &mut self.sources);
+        let (discoveries, complete) = explore::explore(&self.heap, &scopes, &mut self.sources, self.internals);
+        self.truncated |= !complete;
+
+        let mut alike: FxHashMap<(Arc<str>, String), u32> = FxHashMap::default();
+        for Discovery { mut place, route, always_listed } in discoveries {
+            let ordinal = alike.entry((place.file.clone(), place.path.clone())).or_default();
+            let key = (place.file.clone(), place.path.clone(), *ordinal);
+            *ordinal += 1;
+            if let Some(&known) = self.index.get(&key) {
+                self.places[known].route = route;
+            } else if self.places.len() < MAX_PLACES {
+                place.id = self.places.len() as u32;
+                self.index.insert(key, self.places.len());
+                let (first, last, bytes) = (None, None, None);
+                self.places.push(Tracked { place, route, always_listed, listed: false, changed: false, first, last, bytes });
+            } else {
+                self.truncated = true;
+            }
+        }
+    }
+
+    /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
+    pub fn poll(&mut self, depth: Depth, at_ns: Nanos, emit: &mut impl FnMut(Event)) -> bool {
+        let heap = &self.heap;
+        let is_due = |tracked: &&mut Tracked| {
+            depth == Depth::All || tracked.changed || tracked.place.origin == Origin::App
+        };
+        let mut all_found = true;
+        for (count, tracked) in self.places.iter_mut().filter(is_due).enumerate() {
+            if count % ROUTES_PER_VIEW == 0 {
+                heap.refresh();
+            }
+            let mut measure = tracked.route.measure(heap);
+            if measure != tracked.last && tracked.last.is_some() {
+                // A read that spanned a collection may be wrong. One this short does not span two.
+                heap.refresh();
+                measure = tracked.route.measure(heap);
+            }
+            match measure {
+                Some(measure) => tracked.record(at_ns, measure, emit),
+                None => all_found &= tracked.route.is_anchored(heap),
+            }
+        }
+        all_found
+    }
+
+    /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
+    pub fn weigh(&mut self, at_ns: Nanos, go_on: &impl Fn() -> bool, emit: &mut impl FnMut(Event)) {
+        let heap = &self.heap;
+        heap.refresh();
+        let mut listed: Vec<&mut Tracked> = self.places.iter_mut().filter(|tracked| tracked.listed).collect();
+        // What is listed by itself is left out of its holders. `a[*].b` is only a view into `a`.
+        let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
+        let fences: FxHashSet<u64> = singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
+        listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
+
+        let mut scale = Scale::new(heap, fences, self.page_bytes);
+        for tracked in listed {
+            if tracked.changed {
+                heap.refresh();
+            }
+            let Some(values) = tracked.route.values(heap) else { continue };
+            let Some(bytes) = scale.weigh(&values, go_on) else { return };
+            if tracked.bytes.replace(bytes) != Some(bytes) {
+                emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn record(&mut self, at_ns: Nanos, measure: Measure, emit: &mut impl FnMut(Event)) {
+        let previous = self.last.replace(measure);
+        if previous == Some(measure) {
+            return;
+        }
+        self.changed |= previous.is_some();
+        let (first_ns, first) = *self.first.get_or_insert((at_ns, measure));
+        let place = self.place.id;
+        let size = |at_ns, measure: Measure| Event::Size { place, at_ns, kind: measure.kind, size: measure.size };
+        if !self.listed {
+            let notable = self.changed || (measure.kind != Kind::Value && measure.size >= NOTABLE_SIZE);
+            if !self.always_listed && !notable {
+                return;
+            }
+            self.listed = true;
+            emit(Event::Place(self.place.clone()));
+            if previous.is_some() {
+                emit(size(first_ns, first));
+            }
+        }
+        emit(size(at_ns, measure));
+    }
+}

@@ -1,0 +1,261 @@
+//! What only the source can tell: where variables are declared, which are imports, and which
+//! functions run at startup.
+
+use oxc_allocator::Allocator;
+use oxc_ast::ast::{
+    Argument, ArrowFunctionExpression, AssignmentExpression, BindingIdentifier, CallExpression,
+    ExportDefaultDeclaration, Expression, Function, VariableDeclarator,
+};
+use oxc_ast_visit::{Visit, walk};
+use oxc_parser::{ParseOptions, Parser};
+use oxc_span::{GetSpan, SourceType, Span};
+use oxc_syntax::scope::{ScopeFlags, ScopeId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{cell::Cell, ops::Range, thread};
+
+/// The parser recurses, on sources that V8 has accepted with a stack of about 1 MB.
+const PARSER_STACK_BYTES: usize = 512 << 20;
+const MAX_SOURCE_BYTES: usize = 32 << 20;
+/// Startup calls are followed this many functions deep.
+const MAX_STARTUP_DEPTH: usize = 8;
+const GLOBAL: &str = "globalThis";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Import {
+    /// `require` of a relative path.
+    Local,
+    Package,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Declaration {
+    pub position: u32,
+    pub import: Option<Import>,
+    depth: u32,
+}
+
+#[derive(Default)]
+pub struct Outline {
+    declarations: FxHashMap<Box<str>, Vec<Declaration>>,
+    /// The first assignment to each `exports.name` and `globalThis.name`.
+    assignments: FxHashMap<String, u32>,
+    /// The end of each function that the top level runs, directly or through others of them.
+    startup_ends: FxHashSet<u32>,
+}
+
+impl Outline {
+    /// Empty for a source that is too large or does not parse.
+    pub fn of(source: &str) -> Self {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Self::default();
+        }
+        let parsed = thread::scope(|scope| {
+            let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            parser.spawn_scoped(scope, || parse(source)).ok()?.join().ok()
+        });
+        parsed.unwrap_or_default()
+    }
+
+    /// The outermost declaration of `name` within a scope's range.
+    pub fn declaration(&self, name: &str, scope: &Range<u32>) -> Option<Declaration> {
+        let all = self.declarations.get(name)?.iter();
+        all.filter(|found| scope.contains(&found.position)).min_by_key(|found| found.depth).copied()
+    }
+
+    pub fn assignment(&self, path: &str) -> Option<u32> {
+        self.assignments.get(path).copied()
+    }
+
+    pub fn runs_at_startup(&self, function_end: u32) -> bool {
+        self.startup_ends.contains(&function_end)
+    }
+}
+
+fn parse(source: &str) -> Outline {
+    let allocator = Allocator::default();
+    let options = ParseOptions { allow_return_outside_function: true, preserve_parens: false, ..ParseOptions::default() };
+    let parsed = Parser::new(&allocator, source, SourceType::unambiguous()).with_options(options).parse();
+    let mut collector = Collector { functions: vec![Routine::default()], ..Collector::default() };
+    collector.visit_program(&parsed.program);
+    collector.finish()
+}
+
+#[derive(Default)]
+struct Routine<'a> {
+    end: u32,
+    name: Option<&'a str>,
+    called_names: Vec<&'a str>,
+    /// The ends of the function expressions that it calls on the spot, or passes to `then`.
+    called_ends: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Collector<'a> {
+    outline: Outline,
+    depth: u32,
+    import: Option<Import>,
+    /// The first is the top level.
+    functions: Vec<Routine<'a>>,
+    current: usize,
+    /// The variable that a function expression with this span initializes.
+    initializer: Option<(Span, &'a str)>,
+}
+
+impl<'a> Collector<'a> {
+    fn finish(mut self) -> Outline {
+        let mut running = vec![&self.functions[0]];
+        for _ in 0..MAX_STARTUP_DEPTH {
+            let names: FxHashSet<&str> = running.iter().flat_map(|caller| &caller.called_names).copied().collect();
+            let ends: FxHashSet<u32> = running.iter().flat_map(|caller| &caller.called_ends).copied().collect();
+            let called = self.functions.iter().filter(|function| {
+                ends.contains(&function.end) || function.name.is_some_and(|name| names.contains(name))
+            });
+            running = called.filter(|function| self.outline.startup_ends.insert(function.end)).collect();
+        }
+        self.outline
+    }
+
+    fn declare(&mut self, name: &str, position: u32) {
+        let declaration = Declaration { position, import: self.import, depth: self.depth };
+        self.outline.declarations.entry(name.into()).or_default().push(declaration);
+    }
+
+    fn in_function(&mut self, span: Span, name: Option<&'a str>, walk: impl FnOnce(&mut Self)) {
+        let assigned = self.initializer.filter(|found| found.0 == span).map(|found| found.1);
+        self.functions.push(Routine { end: span.end, name: assigned.or(name), ..Routine::default() });
+        let outer = std::mem::replace(&mut self.current, self.functions.len() - 1);
+        walk(self);
+        self.current = outer;
+    }
+}
+
+impl<'a> Visit<'a> for Collector<'a> {
+    fn enter_scope(&mut self, _: ScopeFlags, _: &Cell<Option<ScopeId>>) {
+        self.depth += 1;
+    }
+
+    fn leave_scope(&mut self) {
+        self.depth -= 1;
+    }
+
+    fn visit_binding_identifier(&mut self, binding: &BindingIdentifier<'a>) {
+        self.declare(&binding.name, binding.span.start);
+    }
+
+    fn visit_export_default_declaration(&mut self, export: &ExportDefaultDeclaration<'a>) {
+        self.declare("default", export.span.start);
+        walk::walk_export_default_declaration(self, export);
+    }
+
+    fn visit_variable_declarator(&mut self, declarator: &VariableDeclarator<'a>) {
+        self.import = declarator.init.as_ref().and_then(import_in);
+        self.visit_binding_pattern(&declarator.id);
+        self.import = None;
+        if let Some(init) = &declarator.init {
+            let name = declarator.id.get_identifier_name();
+            self.initializer = name.map(|name| (init.span(), name.as_str()));
+            self.visit_expression(init);
+        }
+    }
+
+    fn visit_assignment_expression(&mut self, assignment: &AssignmentExpression<'a>) {
+        if let Some(member) = assignment.left.as_member_expression()
+            && let Some(name) = member.static_property_name()
+            && let Some(holder) = namespace(member.object())
+            // TypeScript first sets all exports to `void 0`.
+            && !is_void(&assignment.right)
+        {
+            self.outline.assignments.entry(format!("{holder}.{name}")).or_insert(assignment.span.start);
+        }
+        walk::walk_assignment_expression(self, assignment);
+    }
+
+    fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
+        let name = function.id.as_ref().map(|id| id.name.as_str());
+        self.in_function(function.span, name, |collector| walk::walk_function(collector, function, flags));
+    }
+
+    fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
+        self.in_function(arrow.span, None, |collector| walk::walk_arrow_function_expression(collector, arrow));
+    }
+
+    fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
+        let callee = match &call.callee {
+            Expression::StaticMemberExpression(member) if member.property.name == "then" => {
+                call.arguments.first().and_then(Argument::as_expression)
+            }
+            Expression::StaticMemberExpression(member) if member.property.name == "call" => Some(&member.object),
+            callee => Some(callee),
+        };
+        let caller = &mut self.functions[self.current];
+        match callee {
+            Some(Expression::Identifier(callee)) => caller.called_names.push(callee.name.as_str()),
+            Some(callee) if callee.is_function() => caller.called_ends.push(callee.span().end),
+            _ => {}
+        }
+        walk::walk_call_expression(self, call);
+    }
+}
+
+fn namespace(holder: &Expression) -> Option<&'static str> {
+    match holder {
+        _ if holder.is_specific_id(GLOBAL) || holder.is_specific_id("global") => Some(GLOBAL),
+        _ if holder.is_specific_id("exports") || holder.is_specific_member_access("module", "exports") => Some("exports"),
+        _ => None,
+    }
+}
+
+fn is_void(value: &Expression) -> bool {
+    match value {
+        Expression::AssignmentExpression(chained) => is_void(&chained.right),
+        _ => value.is_void(),
+    }
+}
+
+/// Recognizes `require("x")`, a member of it, and either inside a compiler's helper.
+fn import_in(init: &Expression) -> Option<Import> {
+    match init {
+        Expression::StaticMemberExpression(member) => import_in(&member.object),
+        Expression::CallExpression(call) => {
+            let argument = call.arguments.first()?.as_expression()?;
+            match (&call.callee, argument) {
+                (callee, Expression::StringLiteral(path)) if callee.is_specific_id("require") => {
+                    Some(if path.value.starts_with(['.', '/']) { Import::Local } else { Import::Package })
+                }
+                (Expression::Identifier(helper), _) if helper.name.starts_with('_') => import_in(argument),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn declared(source: &str, name: &str) -> Declaration {
+        Outline::of(source).declaration(name, &(0..source.len() as u32)).unwrap()
+    }
+
+    #[test]
+    fn finds_the_outermost_declaration_and_not_a_lookalike() {
+        let source = "// let cache\nfunction f() { let cache; }\nconst s = 'let cache', { a: cache } = {};";
+        assert_eq!(declared(source, "cache").position as usize, source.rfind("cache").unwrap());
+    }
+
+    #[test]
+    fn tells_imports_from_state() {
+        let source = "const a = require('./a').b, z = __importStar(require('zod')), m = wrap(require('x'));";
+        let imports = ["a", "z", "m"].map(|name| declared(source, name).import);
+        assert_eq!(imports, [Some(Import::Local), Some(Import::Package), None]);
+    }
+
+    #[test]
+    fn follows_calls_from_the_top_level_only() {
+        let source = "function perRequest() {}; const main = async () => { serve(() => perRequest()) }; main().catch(log);";
+        let outline = Outline::of(source);
+        assert!(outline.runs_at_startup(source.find("; main()").unwrap() as u32));
+        assert!(!outline.runs_at_startup(source.find("; const").unwrap() as u32));
+    }
+}

@@ -1,0 +1,81 @@
+//! What is known of each script's source, read once.
+
+use super::outline::Outline;
+use crate::{
+    event::Origin,
+    v8::{
+        Heap, Key, Object,
+        scripts::{Lines, ScriptKey, origin_of},
+    },
+};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use std::{hash::BuildHasher, sync::Arc, sync::OnceLock};
+
+const MAX_SCRIPTS: usize = 50_000;
+const MAX_WORDS: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 48;
+
+pub struct Source {
+    pub key: ScriptKey,
+    pub file: Arc<str>,
+    pub origin: Origin,
+    outline: OnceLock<(Outline, Lines)>,
+}
+
+impl Source {
+    /// Parsed on first use: most scripts have no state.
+    pub fn outline(&self, heap: &Heap, script: Object) -> Option<&(Outline, Lines)> {
+        if self.outline.get().is_none() {
+            let text = heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
+            self.outline.get_or_init(|| (Outline::of(&text), Lines::of(&text)));
+        }
+        self.outline.get()
+    }
+}
+
+#[derive(Default)]
+pub struct Sources {
+    scripts: FxHashMap<ScriptKey, Arc<Source>>,
+    /// Hashes of the words that some source uses as a property's name.
+    field_names: FxHashSet<u64>,
+}
+
+impl Sources {
+    pub fn get(&mut self, heap: &Heap, script: Object) -> Option<Arc<Source>> {
+        let key = heap.script_key(script)?;
+        if !self.scripts.contains_key(&key) && self.scripts.len() < MAX_SCRIPTS {
+            let file = heap.script_file(script);
+            self.learn_field_names(&heap.script_source(script).unwrap_or_default());
+            let source = Source { key, origin: origin_of(&file), file, outline: OnceLock::new() };
+            self.scripts.insert(key, Arc::new(source));
+        }
+        self.scripts.get(&key).cloned()
+    }
+
+    /// Whether a key is part of the program. Any other is data, such as a session id, and is never shown.
+    pub fn is_field_name(&self, key: &Key) -> bool {
+        let known = |word: &str| self.field_names.contains(&FxBuildHasher.hash_one(word.as_bytes()));
+        match key {
+            Key::Name(name) => known(name),
+            Key::Symbol(description) => description.strip_prefix('#').is_some_and(known),
+        }
+    }
+
+    fn learn_field_names(&mut self, source: &str) {
+        let bytes = source.as_bytes();
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$');
+        let mut start = 0;
+        for word in bytes.split(|byte| !is_word(byte)) {
+            let (before, after) = (&bytes[..start], &bytes[start + word.len()..]);
+            start += word.len() + 1;
+            if word.first().is_none_or(u8::is_ascii_digit) || word.len() > MAX_NAME_BYTES {
+                continue;
+            }
+            let is_field = matches!(before.last(), Some(b'.' | b'#'))
+                || matches!(after.trim_ascii_start().first(), Some(b':' | b',' | b'}' | b'=' | b';' | b'('));
+            if is_field && self.field_names.len() < MAX_WORDS {
+                self.field_names.insert(FxBuildHasher.hash_one(word));
+            }
+        }
+    }
+}

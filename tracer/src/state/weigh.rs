@@ -1,0 +1,81 @@
+//! Adds up the bytes that a piece of state keeps alive.
+
+use crate::v8::{Heap, Object};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+
+const CHUNK_BYTES: u64 = 32 << 10;
+/// A list deeper than this is counted this far.
+const MAX_DEPTH: usize = 1 << 21;
+const WORDS_BETWEEN_CHECKS: u64 = 1 << 14;
+/// After this many times the heap's size, what several places share counts for the first alone.
+const MAX_PASSES: u64 = 4;
+
+/// One bit for each word of the parts of the heap that were touched.
+#[derive(Default)]
+struct Marks(FxHashMap<u64, Box<[u64; CHUNK_BYTES as usize / 8 / 64]>>);
+
+impl Marks {
+    fn insert(&mut self, address: u64) -> bool {
+        let bits = self.0.entry(address / CHUNK_BYTES).or_insert_with(|| Box::new([0; _]));
+        let word = address % CHUNK_BYTES / 8;
+        let (bits, bit) = (&mut bits[word as usize / 64], 1 << (word % 64));
+        let is_new = *bits & bit == 0;
+        *bits |= bit;
+        is_new
+    }
+}
+
+pub struct Scale<'a> {
+    heap: &'a Heap,
+    /// Objects that are counted only where a walk starts at them.
+    fences: FxHashSet<u64>,
+    marks: Marks,
+    words_read: u64,
+    word_budget: u64,
+}
+
+impl<'a> Scale<'a> {
+    pub fn new(heap: &'a Heap, fences: FxHashSet<u64>, heap_bytes: u64) -> Self {
+        Self { heap, fences, marks: Marks::default(), words_read: 0, word_budget: MAX_PASSES * heap_bytes / 8 }
+    }
+
+    /// `None` if `go_on` ended it.
+    pub fn weigh(&mut self, values: &[u64], go_on: &impl Fn() -> bool) -> Option<u64> {
+        if self.words_read < self.word_budget {
+            self.marks = Marks::default();
+        }
+        let mut total = 0u64;
+        // Ranges of words still to read, so that a wide array takes one entry.
+        let mut pending: Vec<Range<u64>> = Vec::new();
+        for start in values.iter().filter_map(|&value| self.heap.object(value)) {
+            total = total.saturating_add(self.enter(self.heap.unwrap_proxy(start), &mut pending));
+            while let Some(words) = pending.last_mut() {
+                let value = self.heap.word(words.start);
+                words.start += 8;
+                if words.is_empty() || value.is_none() {
+                    pending.pop();
+                }
+                self.words_read += 1;
+                if self.words_read.is_multiple_of(WORDS_BETWEEN_CHECKS) && !go_on() {
+                    return None;
+                }
+                let object = value.and_then(|value| self.heap.object(value));
+                if let Some(object) = object.filter(|object| !self.fences.contains(&object.address)) {
+                    total = total.saturating_add(self.enter(object, &mut pending));
+                }
+            }
+        }
+        Some(total)
+    }
+
+    fn enter(&mut self, object: Object, pending: &mut Vec<Range<u64>>) -> u64 {
+        let Some(footprint) = self.heap.footprint(object).filter(|_| self.marks.insert(object.address)) else {
+            return 0;
+        };
+        if !footprint.references.is_empty() && pending.len() < MAX_DEPTH {
+            pending.push(footprint.references);
+        }
+        footprint.bytes
+    }
+}

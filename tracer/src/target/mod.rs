@@ -1,0 +1,130 @@
+//! The process to trace: who it is, which Node it runs, and where to probe it.
+
+mod code_mappings;
+mod command_line;
+pub mod elf;
+pub mod points;
+pub mod privileges;
+mod process;
+pub mod symbolizer;
+mod x86;
+
+pub use code_mappings::Blindness;
+pub use process::{Mapping, Process};
+
+use crate::v8::{Constants, Layout, Memory};
+use anyhow::{Context, Result, bail};
+use elf::{Elf, Symbols};
+use std::{path::PathBuf, sync::Arc};
+
+const NODE_METADATA: &str = "_ZN4node11per_process8metadataE";
+const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
+
+/// A running Node.js whose heap layout is known. Opening one changes nothing in it.
+pub struct Target {
+    pub process: Arc<Process>,
+    pub binary: Binary,
+    pub node_version: String,
+    pub layout: Arc<Layout>,
+}
+
+/// The file that holds Node and V8: the executable, or libnode.
+pub struct Binary {
+    /// A path that opens it from here, also when the target is in a container.
+    pub path: PathBuf,
+    /// Its first mapping.
+    pub mapping: Mapping,
+    pub elf: Elf,
+    pub symbols: Symbols,
+    /// What the loader added to its addresses.
+    pub bias: u64,
+}
+
+impl Target {
+    pub fn open(pid: u32) -> Result<Self> {
+        let process = Process::open(pid)?;
+        let binary = Binary::of(&process)?;
+        process.check_readable(binary.mapping.start)?;
+
+        let node_version = node_version(&process, &binary);
+        let layout = read_layout(&binary).with_context(|| {
+            let version = node_version.as_deref().unwrap_or("of an unknown version");
+            format!("process {pid} runs Node {version}, which skillspy cannot read")
+        })?;
+        let node_version = node_version.unwrap_or_else(|| format!("{}.x", layout.node_major));
+        Ok(Self { process: Arc::new(process), binary, node_version, layout: Arc::new(layout) })
+    }
+
+    /// The command line, without its values.
+    pub fn command(&self) -> String {
+        command_line::redact(&self.process.arguments(), |path| self.process.has_file(path))
+    }
+
+    /// Why some probes would never fire, or would be dangerous.
+    pub fn blindness(&self) -> Result<Option<Blindness>> {
+        code_mappings::check(&self.process, &self.binary)
+    }
+}
+
+impl Binary {
+    fn of(process: &Process) -> Result<Self> {
+        let pid = process.pid();
+        let mappings = process.mappings()?;
+        let executable = process.executable()?;
+        let is_libnode = |mapping: &&Mapping| mapping.file_name().starts_with("libnode.so");
+        let (mapping, path) = match mappings.iter().find(is_libnode) {
+            Some(library) => (Some(library), process.path_of(library)),
+            None => (
+                mappings.iter().find(|mapping| mapping.path.as_ref() == Some(&executable)),
+                process.proc_path("exe"),
+            ),
+        };
+        let not_node = || {
+            format!(
+                "process {pid} is not Node.js: it runs {}. Give the PID of the node process \
+                 itself, not that of a shell, npm or npx in front of it",
+                executable.display()
+            )
+        };
+        let mapping = mapping.with_context(not_node)?.clone();
+        let file = std::fs::File::open(&path).map_err(|error| process.explain(error))?;
+        let Ok((elf, symbols)) = Elf::read(file) else { bail!(not_node()) };
+        if symbols.starting_with("_ZN4node").next().is_none() {
+            bail!(not_node());
+        }
+        let bias = mapping.start.wrapping_sub(elf.address_at(mapping.offset).unwrap_or(0));
+        Ok(Self { path, mapping, elf, symbols, bias })
+    }
+}
+
+/// Node's metadata starts with its version, a `std::string` that starts with its data pointer.
+fn node_version(process: &Process, binary: &Binary) -> Option<String> {
+    let metadata = binary.symbols.named(NODE_METADATA)?.address.wrapping_add(binary.bias);
+    let mut pointer = [0; 8];
+    let mut text = [0; 16];
+    let read = process.read(metadata, &mut pointer)
+        && process.read(u64::from_le_bytes(pointer), &mut text);
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'.');
+    let version: String = digits.map(|&byte| char::from(byte)).collect();
+    (read && version.split('.').count() == 3).then_some(version)
+}
+
+fn read_layout(binary: &Binary) -> Result<Layout> {
+    let integer = |address| {
+        // A constant that is zero lives in .bss, which has no bytes in the file.
+        let bytes = binary.elf.bytes(address, 4).and_then(|bytes| bytes.try_into().ok());
+        bytes.map_or(0, i32::from_le_bytes)
+    };
+    let version = |part: &str| {
+        let symbol = binary.symbols.named(&format!("_ZN2v88internal7Version6{part}_E"));
+        symbol.map(|symbol| integer(symbol.address)).context(
+            "its binary is stripped of V8's symbols. Use an official or Alpine build of Node",
+        )
+    };
+    let metadata = binary.symbols.starting_with("v8dbg_");
+    let constants: Constants =
+        metadata.map(|(name, symbol)| (name.to_owned(), integer(symbol.address))).collect();
+    let sizes = binary.symbols.named(BYTECODE_SIZES);
+    let sizes = sizes.and_then(|sizes| binary.elf.bytes(sizes.address, sizes.size));
+    Layout::new((version("major")?, version("minor")?), &constants, sizes.unwrap_or_default())
+}

@@ -1,0 +1,205 @@
+//! Derives the probe points and the kernel side's offsets from the binary.
+//!
+//! All of them are plain uprobes. A return probe on a V8 builtin kills the target, because V8 walks
+//! its own return addresses, so nothing here or in `probe` can express one.
+
+use super::{
+    Binary,
+    elf::Symbol,
+    x86::{Code, Needs},
+};
+use crate::{
+    event::Group,
+    probe::abi::{Build, point},
+    v8::Layout,
+};
+use anyhow::{Context, Result, ensure};
+
+/// How much to decode of a function whose symbol has no size.
+const UNSIZED_BYTES: u64 = 512;
+const SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_11Environment";
+const WRAP_SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_9AsyncWrap";
+const PUBLIC_SCOPE: &str = "_ZN4node13CallbackScopeC2EPNS_11Environment";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub group: Group,
+    pub file_offset: u64,
+    pub cookie: u64,
+}
+
+pub struct Plan {
+    pub points: Vec<Point>,
+    pub build: Build,
+}
+
+pub fn derive(binary: &Binary, layout: &Layout) -> Result<Plan> {
+    let build = Build {
+        function_shared: layout.function_shared,
+        promise_reaction_type: layout.types.promise_reaction.into(),
+        first_job_type: layout.types.first_job.into(),
+        ..bytemuck::Zeroable::zeroed()
+    };
+    let mut planner = Planner { binary, plan: Plan { points: Vec::new(), build } };
+    planner.wire()?;
+    planner.promises()?;
+    planner.callbacks()?;
+    planner.random(layout)?;
+    planner.collections(layout)?;
+    Ok(planner.plan)
+}
+
+struct Planner<'a> {
+    binary: &'a Binary,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    /// Vtables point to the thunks, and gcc copies whole bodies into them.
+    fn wire(&mut self) -> Result<()> {
+        let (part, read) = self.thunk("6Parser12OnStreamReadE")?;
+        self.plan.build.parser_listener_part = part;
+        self.add_entry(Group::Wire, read, point::HTTP_READ, Needs::Arguments)?;
+        let (part, write) = self.thunk("15LibuvStreamWrap10DoTryWriteE")?;
+        self.plan.build.libuv_stream_part = part;
+        self.add_entry(Group::Wire, write, point::STREAM_WRITE, Needs::Arguments)?;
+        for (prefix, cookie) in [
+            ("_ZN4node22EmitToJSStreamListener12OnStreamReadE", point::STREAM_READ),
+            ("_ZN4node14StreamResourceD2Ev", point::STREAM_GONE),
+        ] {
+            self.add_entry(Group::Wire, self.function(prefix)?.1, cookie, Needs::Arguments)?;
+        }
+        // This thunk jumps to the plain symbol. A build without OpenSSL has neither.
+        if let Ok((part, _)) = self.thunk("7TLSWrap7DoWriteE") {
+            self.plan.build.tls_stream_part = part;
+            let (_, write) = self.function("_ZN4node6crypto7TLSWrap7DoWriteE")?;
+            self.add_entry(Group::Wire, write, point::TLS_WRITE, Needs::Arguments)?;
+        }
+        Ok(())
+    }
+
+    fn promises(&mut self) -> Result<()> {
+        let run = self.code(self.builtin("RunMicrotasks")?)?;
+        let (start, current) = run.microtask_start().context("RunMicrotasks has changed")?;
+        self.plan.build.current_microtask = current;
+        self.add(Group::Owners, start, point::MICROTASK)?;
+        for (name, cookie, needs) in [
+            ("PerformPromiseThen", point::PERFORM_THEN, Needs::StubArgument),
+            ("PromisePrototypeThen", point::PROTOTYPE_THEN, Needs::CallerFrame),
+            // These add reactions without a hit, which would hide the one that `then` just added.
+            ("PromiseAll", point::WAYPOINT, Needs::Nothing),
+            ("PromiseAllSettled", point::WAYPOINT, Needs::Nothing),
+            ("PromiseAny", point::WAYPOINT, Needs::Nothing),
+            ("PromiseRace", point::WAYPOINT, Needs::Nothing),
+        ] {
+            self.add_entry(Group::Owners, self.builtin(name)?, cookie, needs)?;
+        }
+
+        // A checkpoint's last act is to clear kept objects. The callee is too short to probe cheaply.
+        let symbols = &self.binary.symbols;
+        let clearers = symbols.functions("_ZN2v8").filter(|(name, _)| name.ends_with("16ClearKeptObjectsEv"));
+        let clearers: Vec<u64> = clearers.map(|(_, symbol)| symbol.address).collect();
+        let mut ends = Vec::new();
+        for (_, checkpoint) in symbols.functions("_ZN2v8").filter(|found| found.0.contains("PerformCheckpoint")) {
+            ends.extend(self.code(checkpoint)?.calls_to(&clearers));
+        }
+        ensure!(!ends.is_empty(), "PerformCheckpoint has changed");
+        ends.into_iter().try_for_each(|end| self.add(Group::Owners, end, point::MICROTASKS_DONE))
+    }
+
+    fn callbacks(&mut self) -> Result<()> {
+        let getter = self.function("_ZN4node29AsyncHooksGetExecutionAsyncIdEPN2v87IsolateE")?.1;
+        let ids = self.code(getter)?.async_ids_pointer();
+        self.plan.build.env_async_ids = ids.context("AsyncHooksGetExecutionAsyncId has changed")?;
+
+        // A variant before the async context takes two registers.
+        let (signature, scope) = self.function(SCOPE)?;
+        let cookie = if signature.contains("variant") { point::SCOPE_R8 } else { point::SCOPE_RCX };
+        self.add_entry(Group::Owners, scope, cookie, Needs::Arguments)?;
+
+        let wrap_scope = self.code(self.function(WRAP_SCOPE)?.1)?;
+        let changed = "InternalCallbackScope has changed";
+        self.plan.build.wrap_async_id = wrap_scope.wrap_async_id().context(changed)?;
+        self.plan.build.realm_env = wrap_scope.realm_env().context(changed)?;
+        // Some compilers copy the constructor into these two.
+        for (prefix, cookie) in [(WRAP_SCOPE, point::SCOPE_WRAP), (PUBLIC_SCOPE, point::SCOPE_OPAQUE)] {
+            let (_, constructor) = self.function(prefix)?;
+            if self.code(constructor)?.calls_to(&[scope.address]).is_empty() {
+                self.add_entry(Group::Owners, constructor, cookie, Needs::Arguments)?;
+            }
+        }
+
+        for (prefix, cookie, needs) in [
+            ("_ZN2v88internal17Builtin_JsonParseE", point::JSON_PARSE, Needs::Arguments),
+            ("uv__io_poll", point::LOOP_IDLE, Needs::Nothing),
+            // A timer or a native request is made: the callback that makes it gets to be seen.
+            ("_ZN4node11Environment12GetNowUint64Ev", point::WAYPOINT, Needs::Nothing),
+            ("_ZN4node9AsyncWrap10AsyncResetEN2v85Local", point::WAYPOINT, Needs::Nothing),
+        ] {
+            self.add_entry(Group::Owners, self.function(prefix)?.1, cookie, needs)?;
+        }
+        Ok(())
+    }
+
+    fn random(&mut self, layout: &Layout) -> Result<()> {
+        let random = self.builtin("MathRandom")?;
+        let index = self.code(random)?.random_index();
+        ensure!(index == Some(layout.random_index), "Math.random keeps its state elsewhere");
+        self.plan.build.random_index = layout.random_index;
+        self.add_entry(Group::Random, random, point::MATH_RANDOM, Needs::CallerFrame)
+    }
+
+    fn collections(&mut self, layout: &Layout) -> Result<()> {
+        // From Node 24, pages with pinned objects are swept before the heap's own epilogue.
+        let scavenge = if layout.node_major >= 24 {
+            "_ZN2v88internal17SemiSpaceNewSpace25GarbageCollectionEpilogueE"
+        } else {
+            "_ZN2v88internal4Heap36GarbageCollectionEpilogueInSafepointE"
+        };
+        let full = "_ZN2v88internal20MarkCompactCollector29UpdatePointersAfterEvacuationE";
+        for (prefix, cookie) in [(scavenge, point::SCAVENGE), (full, point::FULL_GC)] {
+            self.add_entry(Group::Gc, self.function(prefix)?.1, cookie, Needs::Nothing)?;
+        }
+        Ok(())
+    }
+
+    fn function(&self, prefix: &'a str) -> Result<(&'a str, Symbol)> {
+        let found = self.binary.symbols.functions(prefix).min_by_key(|(name, _)| name.len());
+        found.with_context(|| format!("it has no symbol {prefix}"))
+    }
+
+    fn builtin(&self, name: &str) -> Result<Symbol> {
+        let name = format!("Builtins_{name}");
+        self.binary.symbols.named(&name).with_context(|| format!("it has no symbol {name}"))
+    }
+
+    /// The non-virtual thunk of a method of Node's, and how far it moves `this`.
+    fn thunk(&self, method: &str) -> Result<(u64, Symbol)> {
+        let mut thunks = self.binary.symbols.functions("_ZThn");
+        let found = thunks.find_map(|(name, symbol)| {
+            let (distance, rest) = name.strip_prefix("_ZThn")?.split_once('_')?;
+            (rest.starts_with("N4node") && rest.contains(method))
+                .then_some((distance.parse().ok()?, symbol))
+        });
+        found.with_context(|| format!("it has no thunk for {method}"))
+    }
+
+    fn code(&self, symbol: Symbol) -> Result<Code> {
+        let length = if symbol.size == 0 { UNSIZED_BYTES } else { symbol.size };
+        let bytes = self.binary.elf.bytes(symbol.address, length).context("its code is cut short")?;
+        Ok(Code::decode(symbol.address, &bytes))
+    }
+
+    fn add_entry(&mut self, group: Group, function: Symbol, cookie: u64, needs: Needs) -> Result<()> {
+        self.add(group, self.code(function)?.cheap_entry(needs), cookie)
+    }
+
+    fn add(&mut self, group: Group, address: u64, cookie: u64) -> Result<()> {
+        let file_offset = self.binary.elf.offset_of(address).context("its code is cut short")?;
+        // Identical functions are folded into one.
+        if !self.plan.points.iter().any(|known| known.file_offset == file_offset) {
+            self.plan.points.push(Point { group, file_offset, cookie });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! A process, as /proc and `process_vm_readv` show it. Nothing here can stop or change it.
+
+use super::privileges;
+use crate::v8::Memory;
+use anyhow::{Result, anyhow, bail};
+use procfs::{
+    FromRead,
+    process::{MMPermissions, MMapPath, MemoryMaps, StatM, Status},
+};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use std::{
+    fs, io,
+    num::NonZeroU32,
+    ops::Range,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+pub struct Process {
+    /// Never 0, which to the kernel's probes would mean every process.
+    pid: NonZeroU32,
+    /// Tells of this process's exit even if another one takes its number.
+    pidfd: OwnedFd,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub inode: u64,
+    pub writable: bool,
+    pub executable: bool,
+    /// `None` for anonymous memory.
+    pub path: Option<PathBuf>,
+}
+
+impl Mapping {
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.as_deref().and_then(|path| path.file_name()?.to_str()).unwrap_or_default()
+    }
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        let missing = || anyhow!("there is no process {pid}. Find the PID with `pgrep -a node`");
+        let number = NonZeroU32::new(pid).ok_or_else(missing)?;
+        let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or_else(missing)?;
+        if let Ok(status) = Status::from_file(format!("/proc/{pid}/status"))
+            && status.tgid != status.pid
+        {
+            bail!("{pid} is a thread. Give the PID of its process, {}", status.tgid);
+        }
+        let process = match pidfd_open(raw, PidfdFlags::empty()) {
+            Ok(pidfd) => Self { pid: number, pidfd },
+            Err(Errno::SRCH | Errno::INVAL) => return Err(missing()),
+            Err(error) => bail!(
+                "this kernel refuses pidfd_open ({error}). skillspy needs Linux 5.17 or later, \
+                 and no seccomp filter against that call"
+            ),
+        };
+        if process.has_exited() {
+            bail!("process {pid} has already exited. Find a live one with `pgrep -a node`");
+        }
+        Ok(process)
+    }
+
+    pub fn pid(&self) -> NonZeroU32 {
+        self.pid
+    }
+
+    pub fn has_exited(&self) -> bool {
+        let mut watched = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    pub fn proc_path(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.pid).into()
+    }
+
+    /// Where an absolute path of the target is, seen from here.
+    pub fn in_root(&self, path: &Path) -> PathBuf {
+        self.proc_path("root").join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// A path that opens the file behind a mapping.
+    pub fn path_of(&self, mapping: &Mapping) -> PathBuf {
+        // Exact, also for a deleted file, but it takes CAP_SYS_ADMIN.
+        let exact = self.proc_path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end));
+        match &mapping.path {
+            Some(path) if fs::metadata(&exact).is_err() => self.in_root(path),
+            _ => exact,
+        }
+    }
+
+    pub fn has_file(&self, path: &str) -> bool {
+        let path = Path::new(path);
+        let found = if path.is_absolute() { self.in_root(path) } else { self.proc_path("cwd").join(path) };
+        found.is_file()
+    }
+
+    pub fn executable(&self) -> Result<PathBuf> {
+        fs::read_link(self.proc_path("exe")).map_err(|error| self.explain(error))
+    }
+
+    pub fn arguments(&self) -> Vec<String> {
+        let bytes = fs::read(self.proc_path("cmdline")).unwrap_or_default();
+        let arguments = bytes.split(|&byte| byte == 0).filter(|argument| !argument.is_empty());
+        arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect()
+    }
+
+    pub fn rss_bytes(&self) -> Option<u64> {
+        let pages = StatM::from_file(self.proc_path("statm")).ok()?.resident;
+        (pages > 0).then(|| pages * procfs::page_size())
+    }
+
+    pub fn mappings(&self) -> Result<Vec<Mapping>> {
+        let text = fs::read(self.proc_path("maps")).map_err(|error| self.explain(error))?;
+        let maps = MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes())?;
+        let mappings = maps.into_iter().map(|map| Mapping {
+            start: map.address.0,
+            end: map.address.1,
+            offset: map.offset,
+            inode: map.inode,
+            writable: map.perms.contains(MMPermissions::WRITE),
+            executable: map.perms.contains(MMPermissions::EXECUTE),
+            path: match map.pathname {
+                MMapPath::Path(path) => Some(path),
+                MMapPath::Vdso => Some("[vdso]".into()),
+                _ => None,
+            },
+        });
+        Ok(mappings.collect())
+    }
+
+    pub fn check_readable(&self, address: u64) -> Result<()> {
+        self.read_exactly(address, &mut [0]).map_err(|error| self.explain(error))
+    }
+
+    /// Turns a failure to look at the process into its cause and fix.
+    pub fn explain(&self, error: io::Error) -> anyhow::Error {
+        let pid = self.pid;
+        match error.kind() {
+            _ if self.has_exited() => anyhow!("process {pid} has exited"),
+            io::ErrorKind::PermissionDenied => privileges::cannot_read(pid.get()),
+            io::ErrorKind::NotFound => {
+                anyhow!("process {pid} is not Node.js: it has no executable. Check the PID")
+            }
+            _ => anyhow!("cannot read process {pid}: {error}"),
+        }
+    }
+
+    fn read_exactly(&self, address: u64, into: &mut [u8]) -> io::Result<()> {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+        // SAFETY: `local` is a buffer that we may write, and the kernel checks `remote`.
+        let read = unsafe { libc::process_vm_readv(self.pid.get() as i32, &local, 1, &remote, 1, 0) };
+        match usize::try_from(read) {
+            Ok(read) if read == into.len() => Ok(()),
+            Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(_) => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl Memory for Process {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.read_exactly(address, into).is_ok()
+    }
+
+    fn data_regions(&self) -> Vec<Range<u64>> {
+        let mappings = self.mappings().unwrap_or_default().into_iter();
+        let data = mappings.filter(|map| map.path.is_none() && map.writable && !map.executable);
+        data.map(|map| map.start..map.end).collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! Names the native code at an address of the target.
+
+use super::{Mapping, Process, elf::Elf};
+use cpp_demangle::DemangleOptions;
+use rustc_hash::FxHashMap;
+use std::{
+    fs::File,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+const MAX_FILES: usize = 256;
+/// An unknown address may be in a library that was just loaded, or just be noise.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+
+pub enum Location {
+    /// The function, if it has a symbol, and the file's name.
+    File { function: Option<String>, file: String },
+    /// Code that V8 generated.
+    Generated,
+    Unmapped,
+}
+
+pub struct Symbolizer {
+    process: Arc<Process>,
+    code: Vec<Mapping>,
+    refreshed: Option<Instant>,
+    /// By inode.
+    files: FxHashMap<u64, Option<Elf>>,
+}
+
+impl Symbolizer {
+    pub fn new(process: Arc<Process>, node_inode: u64, node: Elf) -> Self {
+        let files = FxHashMap::from_iter([(node_inode, Some(node))]);
+        let mut symbolizer = Self { process, code: Vec::new(), refreshed: None, files };
+        symbolizer.refresh();
+        symbolizer
+    }
+
+    pub fn locate(&mut self, address: u64) -> Location {
+        let find = |code: &[Mapping]| code.iter().position(|mapping| mapping.contains(address));
+        let Some(index) = find(&self.code).or_else(|| self.refresh().then(|| find(&self.code))?) else {
+            return Location::Unmapped;
+        };
+        let mapping = &self.code[index];
+        if mapping.path.is_none() {
+            return Location::Generated;
+        }
+        if self.files.len() < MAX_FILES {
+            self.files.entry(mapping.inode).or_insert_with(|| {
+                let path = self.process.path_of(mapping);
+                // Opening a device or a pipe could block or have effects.
+                let file = path.is_file().then(|| File::open(path).ok())??;
+                Elf::read(file).ok().map(|(elf, _)| elf)
+            });
+        }
+        let elf = self.files.get(&mapping.inode).and_then(Option::as_ref);
+        let offset = address - mapping.start + mapping.offset;
+        let symbol = elf.and_then(|elf| elf.function_at(elf.address_at(offset)?));
+        Location::File { function: symbol.map(demangle), file: mapping.file_name().to_owned() }
+    }
+
+    fn refresh(&mut self) -> bool {
+        if self.refreshed.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
+            return false;
+        }
+        self.refreshed = Some(Instant::now());
+        // After the target's exit the last known mappings still serve its last records.
+        let mappings = self.process.mappings().unwrap_or_default();
+        if !mappings.is_empty() {
+            self.code = mappings.into_iter().filter(|mapping| mapping.executable).collect();
+        }
+        true
+    }
+}
+
+fn demangle(symbol: String) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let whole = symbol.split('.').next().unwrap_or_default();
+    let parsed = whole.starts_with("_Z").then(|| cpp_demangle::Symbol::new(whole).ok()).flatten();
+    parsed.and_then(|parsed| parsed.demangle(&options).ok()).unwrap_or(symbol)
+}

@@ -1,0 +1,162 @@
+//! What must be read from x86-64 machine code, because it changes from build to build.
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
+};
+
+/// The registers that a probe reads, which must hold at the probe what they held at the entry.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    /// Those of the C calling convention.
+    Arguments,
+    /// The first argument of a V8 stub.
+    StubArgument,
+    /// The stack pointer, the frame pointer and V8's context.
+    CallerFrame,
+}
+
+impl Needs {
+    fn registers(self) -> &'static [Register] {
+        use Register::{R8, RAX, RBP, RCX, RDI, RDX, RSI, RSP};
+        match self {
+            Self::Nothing => &[],
+            Self::Arguments => &[RDI, RSI, RDX, RCX, R8],
+            Self::StubArgument => &[RAX],
+            Self::CallerFrame => &[RSP, RBP, RSI],
+        }
+    }
+}
+
+/// The start of a function, decoded in a straight line.
+pub struct Code {
+    address: u64,
+    instructions: Vec<Instruction>,
+}
+
+impl Code {
+    pub fn decode(address: u64, bytes: &[u8]) -> Self {
+        let decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
+        let instructions = decoder.into_iter().take_while(|found| !found.is_invalid()).collect();
+        Self { address, instructions }
+    }
+
+    /// The first instruction that the kernel emulates, where a hit costs 0.7 µs and not the 12 µs of
+    /// a single step. Failing that, the entry itself, which is slow but right.
+    pub fn cheap_entry(&self, needs: Needs) -> u64 {
+        first_emulated(&self.instructions, needs).unwrap_or(self.address)
+    }
+
+    /// The direct calls and tail calls to any of `targets`.
+    pub fn calls_to(&self, targets: &[u64]) -> Vec<u64> {
+        let calls = self.instructions.iter().filter(|found| {
+            matches!(found.mnemonic(), Mnemonic::Call | Mnemonic::Jmp)
+                && targets.contains(&found.near_branch_target())
+        });
+        calls.map(Instruction::ip).collect()
+    }
+
+    /// In `RunMicrotasks`: a place to probe just after the task is stored in the isolate, with the
+    /// queue still in rax, and the offset of that store.
+    pub fn microtask_start(&self) -> Option<(u64, u64)> {
+        let store = self.instructions.iter().position(|found| {
+            found.mnemonic() == Mnemonic::Mov
+                && found.op0_kind() == OpKind::Memory
+                && found.memory_base() == Register::R13
+        })?;
+        let probe = first_emulated(&self.instructions[store..], Needs::StubArgument)?;
+        Some((probe, self.instructions[store].memory_displacement64()))
+    }
+
+    /// In `MathRandom`: the offset of its index, the first field it loads past a context's header.
+    pub fn random_index(&self) -> Option<u64> {
+        let load = self.instructions.iter().find(|found| {
+            is_load(found)
+                && found.memory_base() != Register::R13
+                && (0x100..0x2000).contains(&found.memory_displacement64())
+        })?;
+        Some(load.memory_displacement64() + 1)
+    }
+
+    /// In `AsyncHooksGetExecutionAsyncId`: the offset of the pointer that it reads the id through.
+    pub fn async_ids_pointer(&self) -> Option<u64> {
+        let id = self.instructions.iter().position(|found| {
+            is_double_load(found) && found.memory_displacement64() == 0
+        })?;
+        let base = self.instructions[id].memory_base();
+        let mut earlier = self.instructions[..id].iter().rev();
+        let pointer = earlier.find(|found| is_load(found) && found.op0_register() == base)?;
+        Some(pointer.memory_displacement64())
+    }
+
+    /// In a function that takes an `AsyncWrap`: the offset of its async id, its first double.
+    pub fn wrap_async_id(&self) -> Option<u64> {
+        let load = self.instructions.iter().find(|found| is_double_load(found))?;
+        Some(load.memory_displacement64()).filter(|offset| (0x18..0x80).contains(offset))
+    }
+
+    /// In the same function: the offset at which it goes on from the wrap's realm to the environment.
+    pub fn realm_env(&self) -> Option<u64> {
+        let mut loads = self.instructions.iter().filter(|found| is_load(found));
+        let realm = loads.find(|found| found.memory_displacement64() == 16)?.op0_register();
+        loads.find(|found| found.memory_base() == realm).map(Instruction::memory_displacement64)
+    }
+}
+
+fn first_emulated(instructions: &[Instruction], needs: Needs) -> Option<u64> {
+    let mut factory = InstructionInfoFactory::new();
+    for instruction in instructions {
+        let is_push = instruction.mnemonic() == Mnemonic::Push
+            && instruction.op0_kind() == OpKind::Register;
+        if is_push || instruction.op0_kind() == OpKind::NearBranch64 {
+            return Some(instruction.ip());
+        }
+        let clobbers = factory.info(instruction).used_registers().iter().any(|used| {
+            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+                && needs.registers().contains(&used.register().full_register())
+        });
+        if clobbers || instruction.flow_control() != FlowControl::Next {
+            return None;
+        }
+    }
+    None
+}
+
+fn reads_object(instruction: &Instruction) -> bool {
+    instruction.op1_kind() == OpKind::Memory
+        && !matches!(
+            instruction.memory_base(),
+            Register::None | Register::RIP | Register::RBP | Register::RSP
+        )
+}
+
+fn is_load(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Movsxd) && reads_object(instruction)
+}
+
+fn is_double_load(instruction: &Instruction) -> bool {
+    instruction.op0_register().is_xmm() && reads_object(instruction)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    const MOV_RDI_RAX: [u8; 3] = [0x48, 0x89, 0xc7];
+    const PUSH_RBP: [u8; 1] = [0x55];
+
+    #[test]
+    fn moves_on_to_an_instruction_that_the_kernel_emulates() {
+        let code = Code::decode(0x1000, &[&ENDBR64[..], &PUSH_RBP].concat());
+        assert_eq!(code.cheap_entry(Needs::Arguments), 0x1004);
+    }
+
+    #[test]
+    fn stays_at_the_entry_when_an_argument_would_be_lost() {
+        let code = Code::decode(0x1000, &[&MOV_RDI_RAX[..], &PUSH_RBP].concat());
+        assert_eq!(code.cheap_entry(Needs::Arguments), 0x1000);
+        assert_eq!(code.cheap_entry(Needs::StubArgument), 0x1003);
+    }
+}

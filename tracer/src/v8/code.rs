@@ -1,0 +1,95 @@
+//! From an address in generated code, or an offset in bytecode, to places in the source.
+
+use super::{
+    Heap, Object,
+    heap::is_pointer,
+    positions::{self, Position},
+};
+
+const CODE_STREAM: u64 = 32;
+const CODE_START: u64 = 40;
+/// How far before an address the header of its code may be.
+const MAX_CODE_BYTES: u64 = 1 << 20;
+const MAX_TABLE_BYTES: u64 = 1 << 20;
+const MAX_INLINING_DEPTH: usize = 32;
+/// An inlining entry is the call's position and the callee's index among the literals.
+const INLINING_ENTRY_BYTES: usize = 16;
+const WEAK_BIT: u64 = 2;
+
+/// A function, and how far into its source it has come.
+pub(super) type Site = (Object, Option<u32>);
+
+impl Heap {
+    /// `offset` counts from the tagged pointer to the array, as the interpreter's does.
+    pub(super) fn interpreted_position(&self, bytecodes: Object, offset: u64) -> Option<u32> {
+        self.bytecode_position(bytecodes, offset.checked_sub(self.layout.bytecode_data - 1)?)
+    }
+
+    /// The sites at `pc` in the code of `shared`: what was inlined there, and last itself.
+    pub(super) fn compiled_sites(&self, pc: u64, shared: Object, bytecodes: Option<Object>) -> Option<Vec<Site>> {
+        let layout = &self.layout;
+        let code = self.code_at(pc)?;
+        let offset = pc.checked_sub(self.field(code, CODE_START)?)?;
+        let table = self.byte_table(self.child(code, layout.code_positions)?)?;
+        if self.u32_field(code, layout.code_flags)? & 15 == layout.baseline_kind {
+            let bytecodes = bytecodes?;
+            let length = self.length(bytecodes)?.min(MAX_TABLE_BYTES) as usize;
+            let stream = self.bytes(bytecodes.address - 1 + layout.bytecode_data, length)?;
+            let at = positions::baseline_bytecode_at(&table, offset, &stream, &layout.bytecode_sizes)?;
+            return Some(vec![(shared, self.bytecode_position(bytecodes, at))]);
+        }
+
+        // A return address is one past the call that it belongs to.
+        let mut position = positions::position_at(&table, offset.saturating_sub(1), layout.position_flag_bits)?;
+        let mut sites = Vec::new();
+        while let Some(inlining) = position.inlining().filter(|_| sites.len() < MAX_INLINING_DEPTH) {
+            let (callee, call) = self.inlined_call(code, inlining)?;
+            sites.push((callee.unwrap_or(shared), position.source_offset()));
+            position = call;
+        }
+        sites.push((shared, position.source_offset()));
+        Some(sites)
+    }
+
+    /// The callee, unless the function inlined itself, and the position of the call.
+    fn inlined_call(&self, code: Object, inlining: u64) -> Option<(Option<Object>, Position)> {
+        let layout = &self.layout;
+        let data = self.child(code, layout.code_deoptimization)?;
+        let entries = self.byte_table(self.object(self.element(data, layout.inlining_index)?)?)?;
+        let entry = entries.get(inlining as usize * INLINING_ENTRY_BYTES..)?;
+        let call = Position(u64::from_le_bytes(*entry.first_chunk()?));
+        let Ok(literal) = u64::try_from(i32::from_le_bytes(*entry.get(8..)?.first_chunk()?)) else {
+            return Some((None, call));
+        };
+        let literals = self.object(self.element(data, layout.literals_index)?)?;
+        let callee = self.object(self.element(literals, literal)? & !WEAK_BIT)?;
+        (callee.instance_type == layout.types.shared).then_some((Some(callee), call))
+    }
+
+    fn bytecode_position(&self, bytecodes: Object, offset: u64) -> Option<u32> {
+        let table = self.byte_table(self.child(bytecodes, self.layout.bytecode_positions)?)?;
+        positions::position_at(&table, offset, self.layout.position_flag_bits)?.source_offset()
+    }
+
+    /// Looks back from `pc` for the header of its instruction stream, which points to its `Code`.
+    fn code_at(&self, pc: u64) -> Option<Object> {
+        let types = &self.layout.types;
+        for address in (pc.saturating_sub(MAX_CODE_BYTES) / 8..pc / 8).rev().map(|word| word * 8) {
+            let map = self.word(address)?;
+            if !is_pointer(map) || self.type_described_by(map) != Some(types.instruction_stream) {
+                continue;
+            }
+            let stream = self.object(address + 1)?;
+            let mut codes = [8, 16].into_iter().filter_map(|offset| self.typed_child(stream, offset, types.code));
+            return codes.find(|&code| self.field(code, CODE_STREAM) == Some(stream.address));
+        }
+        None
+    }
+
+    fn byte_table(&self, array: Object) -> Option<Vec<u8>> {
+        let types = &self.layout.types;
+        let is_bytes = array.instance_type == types.byte_array || Some(array.instance_type) == types.trusted_byte_array;
+        let length = self.length(array).filter(|&length| is_bytes && length <= MAX_TABLE_BYTES)?;
+        self.bytes(array.address - 1 + 16, length as usize)
+    }
+}

@@ -1,0 +1,171 @@
+//! Sizes and entries of arrays, Maps, Sets, their weak kin, and objects used as stores.
+
+use super::{
+    Class, Heap, Object,
+    heap::as_smi,
+    objects::ELEMENTS,
+};
+use std::ops::ControlFlow;
+
+/// `JSArray::length`, and the `table` of the four collection classes.
+pub const LENGTH_OR_TABLE: u64 = 24;
+/// Both kinds of hash table start with three counters, of which the first is the live entries.
+const TABLE_COUNTERS: u64 = 3;
+/// A number dictionary has one more word before its entries.
+const NUMBER_DICTIONARY_START: u64 = 4;
+const DOUBLE_HOLE: u64 = 0xfff7_ffff_fff7_ffff;
+/// Slots that are looked at, full or empty.
+const MAX_SLOTS: u64 = 1 << 25;
+
+impl Heap {
+    /// How many elements, entries or own properties an object has.
+    pub fn size(&self, object: Object) -> Option<u64> {
+        match self.class(object) {
+            Class::Array => self.array_length(object),
+            Class::Map | Class::Set => Some(self.ordered_table(object)?.live),
+            Class::WeakMap | Class::WeakSet => {
+                self.hash_table_count(self.child(object, LENGTH_OR_TABLE)?)
+            }
+            Class::Ordinary => Some(self.named_count(object)? + self.indexed_count(object)?),
+            _ => None,
+        }
+    }
+
+    /// Visits each key and value, in V8's order. Indexes are not given, and a Set has only values.
+    pub fn visit_entries(
+        &self,
+        object: Object,
+        mut visit: impl FnMut(Option<u64>, u64) -> ControlFlow<()>,
+    ) -> Option<()> {
+        match self.class(object) {
+            Class::Array => self.visit_indexed(object, self.array_length(object)?, &mut visit),
+            Class::Map | Class::Set => {
+                let found = self.ordered_table(object)?;
+                for entry in 0..found.used.min(MAX_SLOTS) {
+                    let at = found.first + entry * found.stride;
+                    let key = self.element(found.table, at)?;
+                    let flow = match found.stride {
+                        _ if self.is_hole(key) => continue,
+                        2 => visit(None, key),
+                        _ => visit(Some(key), self.element(found.table, at + 1)?),
+                    };
+                    if flow.is_break() {
+                        break;
+                    }
+                }
+                Some(())
+            }
+            Class::WeakMap => {
+                let table = self.child(object, LENGTH_OR_TABLE)?;
+                self.visit_hash_table(table, TABLE_COUNTERS, 2, &mut visit)
+            }
+            Class::Ordinary => {
+                let mut flow = ControlFlow::Continue(());
+                self.visit_properties(object, |property| {
+                    flow = visit(Some(property.key.address), property.value);
+                    flow
+                })?;
+                if flow.is_break() { Some(()) } else { self.visit_indexed(object, MAX_SLOTS, &mut visit) }
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn hash_table_count(&self, table: Object) -> Option<u64> {
+        let length = self.length(table).filter(|_| self.class(table) == Class::Table)?;
+        self.count(table, 16).filter(|&count| count < length)
+    }
+
+    /// Properties with integer keys.
+    pub fn indexed_count(&self, object: Object) -> Option<u64> {
+        let elements = self.child(object, ELEMENTS)?;
+        if self.is_number_dictionary(elements) {
+            return self.hash_table_count(elements);
+        }
+        let mut count = 0;
+        self.visit_indexed(object, MAX_SLOTS, &mut |_, _| {
+            count += 1;
+            ControlFlow::Continue(())
+        })?;
+        Some(count)
+    }
+
+    fn array_length(&self, array: Object) -> Option<u64> {
+        let length = self.field(array, LENGTH_OR_TABLE)?;
+        match as_smi(length) {
+            Some(length) => length.try_into().ok(),
+            None => {
+                let number = self.object(length).filter(|&boxed| self.class(boxed) == Class::Number)?;
+                Some(f64::from_bits(self.field(number, 8)?) as u64)
+            }
+        }
+    }
+
+    fn is_number_dictionary(&self, elements: Object) -> bool {
+        self.class(elements) == Class::Table && elements.instance_type != self.layout.types.fixed_array
+    }
+
+    fn visit_indexed(
+        &self,
+        object: Object,
+        limit: u64,
+        visit: &mut impl FnMut(Option<u64>, u64) -> ControlFlow<()>,
+    ) -> Option<()> {
+        let elements = self.child(object, ELEMENTS)?;
+        if self.is_number_dictionary(elements) {
+            return self.visit_hash_table(elements, NUMBER_DICTIONARY_START, 3, visit);
+        }
+        let doubles = elements.instance_type == self.layout.types.double_array;
+        if !doubles && self.class(elements) != Class::Table {
+            return None;
+        }
+        for index in 0..self.length(elements)?.min(limit).min(MAX_SLOTS) {
+            let value = self.element(elements, index)?;
+            let empty = if doubles { value == DOUBLE_HOLE } else { self.is_hole(value) };
+            // An unboxed double could pass for a pointer.
+            if !empty && visit(None, if doubles { 0 } else { value }).is_break() {
+                break;
+            }
+        }
+        Some(())
+    }
+
+    fn visit_hash_table(
+        &self,
+        table: Object,
+        start: u64,
+        stride: usize,
+        visit: &mut impl FnMut(Option<u64>, u64) -> ControlFlow<()>,
+    ) -> Option<()> {
+        let length = self.length(table).filter(|_| self.class(table) == Class::Table)?;
+        for index in (start..length.min(MAX_SLOTS).saturating_sub(1)).step_by(stride) {
+            let key = self.element(table, index)?;
+            let unused = self.object(key).is_some_and(|key| self.class(key) == Class::Oddball);
+            if !unused && !self.is_hole(key) && visit(Some(key), self.element(table, index + 1)?).is_break() {
+                break;
+            }
+        }
+        Some(())
+    }
+
+    /// Fails for a table that was replaced as it grew, and under a wrong layout.
+    fn ordered_table(&self, collection: Object) -> Option<OrderedTable> {
+        let table = self.child(collection, LENGTH_OR_TABLE)?;
+        let [live, deleted, buckets] = [16, 24, 32].map(|offset| self.count(table, offset));
+        let (live, deleted, buckets) = (live?, deleted?, buckets?);
+        let stride = if self.class(collection) == Class::Map { 3 } else { 2 };
+        let first = TABLE_COUNTERS + buckets;
+        let consistent = self.class(table) == Class::Table
+            && self.length(table)? == first + 2 * buckets * stride
+            && live + deleted <= 2 * buckets;
+        consistent.then_some(OrderedTable { table, live, used: live + deleted, first, stride })
+    }
+}
+
+struct OrderedTable {
+    table: Object,
+    live: u64,
+    used: u64,
+    first: u64,
+    stride: u64,
+}

@@ -1,0 +1,195 @@
+//! Words, tagged values and object types: what every other reader builds on.
+
+use super::{
+    Layout,
+    memory::{Cache, Memory},
+};
+use std::{cell::RefCell, sync::Arc};
+
+const MAP_INSTANCE_TYPE: u64 = 12;
+const FIRST_NON_STRING_TYPE: u16 = 0x80;
+const CONTEXT_TYPES: u16 = 10;
+const ODDBALL_KIND: u64 = 40;
+/// On Node 20, where the hole is an oddball. Later majors leave this kind unused.
+const ODDBALL_HOLE: i64 = 2;
+/// Where the elements of a `FixedArray` or a context start.
+pub(super) const ARRAY_HEADER: u64 = 16;
+
+/// A heap object whose map was valid when it was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Object {
+    /// Tagged.
+    pub address: u64,
+    pub map: u64,
+    pub instance_type: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    String,
+    Symbol,
+    Number,
+    /// `undefined`, `null` or a boolean.
+    Oddball,
+    Array,
+    Map,
+    Set,
+    WeakMap,
+    WeakSet,
+    Function,
+    Proxy,
+    ArrayBuffer,
+    /// A Buffer, another typed array or a DataView.
+    View,
+    Global,
+    /// An object literal, or an instance of a class written in JavaScript.
+    Ordinary,
+    /// Dates, promises, errors, wrappers of native objects and the like.
+    Exotic,
+    /// V8's arrays of tagged values, hash tables among them.
+    Table,
+    Context,
+    Internal,
+}
+
+pub struct Heap {
+    pub layout: Arc<Layout>,
+    pub(super) memory: Arc<dyn Memory>,
+    cache: RefCell<Cache>,
+}
+
+pub(super) fn is_pointer(value: u64) -> bool {
+    value & 7 == 1 && value >> 47 == 0 && value > 0x1_0000
+}
+
+pub(super) fn as_smi(value: u64) -> Option<i64> {
+    (value as u32 == 0).then_some(value as i64 >> 32)
+}
+
+impl Heap {
+    pub fn new(memory: Arc<dyn Memory>, layout: Arc<Layout>) -> Self {
+        Self { layout, cache: RefCell::new(Cache::new(memory.clone())), memory }
+    }
+
+    /// Makes the next reads see the target as it is now.
+    pub fn refresh(&self) {
+        self.cache.borrow_mut().forget();
+    }
+
+    #[inline]
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut cache = self.cache.borrow_mut();
+        Some(u64::from_le_bytes(*cache.block_from(address)?.first_chunk()?))
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.cache.borrow_mut().read(address, &mut bytes).then_some(bytes)
+    }
+
+    #[inline]
+    pub fn field(&self, object: Object, offset: u64) -> Option<u64> {
+        self.word(object.address.wrapping_add(offset).wrapping_sub(1))
+    }
+
+    /// A 32-bit field, which may be either half of a word.
+    #[inline]
+    pub fn u32_field(&self, object: Object, offset: u64) -> Option<u32> {
+        Some((self.field(object, offset & !7)? >> (8 * (offset & 4))) as u32)
+    }
+
+    /// A small integer that is not negative.
+    pub fn count(&self, object: Object, offset: u64) -> Option<u64> {
+        as_smi(self.field(object, offset)?)?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn child(&self, object: Object, offset: u64) -> Option<Object> {
+        self.object(self.field(object, offset)?)
+    }
+
+    pub fn typed_child(&self, object: Object, offset: u64, instance_type: u16) -> Option<Object> {
+        self.child(object, offset).filter(|child| child.instance_type == instance_type)
+    }
+
+    /// The length of one of V8's own arrays.
+    pub fn length(&self, array: Object) -> Option<u64> {
+        self.count(array, 8)
+    }
+
+    #[inline]
+    pub fn element(&self, array: Object, index: u64) -> Option<u64> {
+        self.field(array, ARRAY_HEADER.wrapping_add(index.wrapping_mul(8)))
+    }
+
+    /// The object that `value` points to. If a collection has just moved it, the new copy.
+    #[inline]
+    pub fn object(&self, value: u64) -> Option<Object> {
+        if !is_pointer(value) {
+            return None;
+        }
+        let mut address = value;
+        let mut map = self.word(address - 1)?;
+        if is_pointer(map.wrapping_add(1)) {
+            address = map + 1;
+            map = self.word(map)?;
+        }
+        Some(Object { address, map, instance_type: self.type_described_by(map)? })
+    }
+
+    /// The instance type in `map`, if that is a map.
+    #[inline]
+    pub(super) fn type_described_by(&self, map: u64) -> Option<u16> {
+        let type_in = |map: u64| {
+            let word = is_pointer(map).then(|| self.word(map - 1 + (MAP_INSTANCE_TYPE & !7)))??;
+            Some((word >> 32) as u16)
+        };
+        let instance_type = type_in(map)?;
+        (type_in(self.word(map - 1)?)? == self.layout.types.map).then_some(instance_type)
+    }
+
+    pub(super) fn map_of(&self, object: Object) -> Object {
+        Object { address: object.map, map: 0, instance_type: self.layout.types.map }
+    }
+
+    /// Whether `value` marks an empty slot. Newer V8s point holes at memory that cannot be read.
+    pub(super) fn is_hole(&self, value: u64) -> bool {
+        let types = &self.layout.types;
+        match self.object(value) {
+            None => as_smi(value).is_none(),
+            Some(object) if object.instance_type == types.oddball => {
+                types.hole.is_none()
+                    && self.field(object, ODDBALL_KIND).and_then(as_smi) == Some(ODDBALL_HOLE)
+            }
+            Some(object) => Some(object.instance_type) == types.hole,
+        }
+    }
+
+    #[inline]
+    pub fn class(&self, object: Object) -> Class {
+        let types = &self.layout.types;
+        match object.instance_type {
+            found if found < FIRST_NON_STRING_TYPE => Class::String,
+            found if found == types.object => Class::Ordinary,
+            found if found == types.array => Class::Array,
+            found if found == types.oddball => Class::Oddball,
+            found if found == types.heap_number => Class::Number,
+            found if found == types.symbol => Class::Symbol,
+            found if (types.fixed_array..types.byte_array).contains(&found) => Class::Table,
+            found if found.wrapping_sub(types.first_context) < CONTEXT_TYPES => Class::Context,
+            found if found < types.proxy => Class::Internal,
+            found if found == types.js_map => Class::Map,
+            found if found == types.js_set => Class::Set,
+            found if found == types.weak_map => Class::WeakMap,
+            found if found == types.weak_set => Class::WeakSet,
+            found if types.functions().contains(&found) || found == types.bound_function => {
+                Class::Function
+            }
+            found if found == types.proxy => Class::Proxy,
+            found if found == types.array_buffer => Class::ArrayBuffer,
+            found if found == types.typed_array || found == types.data_view => Class::View,
+            found if found == types.global_object || found == types.global_proxy => Class::Global,
+            _ => Class::Exotic,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Reads a V8 heap from outside, while it runs.
+//!
+//! Any word may be stale or garbage, so every read returns an `Option`, every pointer is checked
+//! through its map, and every loop has a bound.
+
+mod code;
+mod collections;
+pub mod frames;
+mod functions;
+mod heap;
+mod invariants;
+mod layout;
+mod memory;
+mod objects;
+mod positions;
+pub mod random;
+pub mod scan;
+mod scopes;
+pub mod scripts;
+mod sizes;
+mod strings;
+#[cfg(test)]
+mod tests;
+
+pub use heap::{Class, Heap, Object};
+pub use invariants::check_invariants;
+pub use layout::{Constants, Layout};
+pub use memory::Memory;
+pub use objects::{Key, Property};
+pub use scopes::{Scope, ScopeKind};

@@ -1,0 +1,186 @@
+//! Named properties of JavaScript objects, in fast and in dictionary mode.
+
+use super::{Class, Heap, Object, heap::as_smi};
+use std::ops::ControlFlow;
+
+pub(super) const PROPERTIES: u64 = 8;
+pub(super) const ELEMENTS: u64 = 16;
+const PROXY_TARGET: u64 = 16;
+const SYMBOL_DESCRIPTION: u64 = 16;
+
+const MAP_SIZES: u64 = 8;
+const MAP_BIT_FIELD3: u64 = 16;
+const MAP_PROTOTYPE: u64 = 24;
+const MAP_DESCRIPTORS: u64 = 40;
+const IS_DICTIONARY: u32 = 1 << 21;
+
+const IS_ACCESSOR: i64 = 1;
+const NOT_ENUMERABLE: i64 = 2 << 2;
+const IN_DESCRIPTOR: i64 = 1 << 5;
+
+/// A name dictionary's entries follow three counters and a prefix of three.
+const DICTIONARY_START: u64 = 6;
+/// A global dictionary's entries are cells: name, details, value.
+const CELL_NAME: u64 = 8;
+const CELL_DETAILS: u64 = 16;
+const CELL_VALUE: u64 = 24;
+
+const MAX_KEY_UNITS: usize = 128;
+/// Slots of a dictionary that are looked at, full or empty.
+const MAX_SLOTS: u64 = 1 << 24;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    Name(String),
+    /// By its description. Private fields are symbols whose description starts with `#`.
+    Symbol(String),
+}
+
+/// A data property.
+#[derive(Clone, Copy)]
+pub struct Property {
+    pub key: Object,
+    pub value: u64,
+    /// The address of the word that holds the value.
+    pub slot: u64,
+    pub enumerable: bool,
+}
+
+impl Heap {
+    pub fn key(&self, key: Object) -> Option<Key> {
+        match self.class(key) {
+            Class::Symbol => {
+                Some(Key::Symbol(self.string_at(key, SYMBOL_DESCRIPTION, MAX_KEY_UNITS)?))
+            }
+            _ => Some(Key::Name(self.string(key, MAX_KEY_UNITS)?)),
+        }
+    }
+
+    pub fn property(&self, object: Object, wanted: &Key) -> Option<Property> {
+        let mut found = None;
+        self.visit_properties(object, |property| {
+            // Lengths rule out most names without reading them.
+            let may_match = match wanted {
+                Key::Name(name) => {
+                    self.string_length(property.key) == Some(name.encode_utf16().count() as u64)
+                }
+                Key::Symbol(_) => self.class(property.key) == Class::Symbol,
+            };
+            if may_match && self.key(property.key).as_ref() == Some(wanted) {
+                found = Some(property);
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
+        found
+    }
+
+    pub fn prototype(&self, object: Object) -> Option<Object> {
+        self.child(self.map_of(object), MAP_PROTOTYPE)
+    }
+
+    /// What a proxy stands for; any other object is itself.
+    pub fn unwrap_proxy(&self, object: Object) -> Object {
+        let target = (self.class(object) == Class::Proxy).then(|| self.child(object, PROXY_TARGET));
+        target.flatten().unwrap_or(object)
+    }
+
+    /// The words of an object, and the first of them that is a property.
+    pub(super) fn instance_words(&self, object: Object) -> Option<(u64, u64)> {
+        let sizes = self.field(self.map_of(object), MAP_SIZES)?;
+        Some((sizes & 0xff, sizes >> 8 & 0xff))
+    }
+
+    pub(super) fn named_count(&self, object: Object) -> Option<u64> {
+        let bits = self.u32_field(self.map_of(object), MAP_BIT_FIELD3)?;
+        if bits & IS_DICTIONARY == 0 {
+            return Some(own_descriptors(bits));
+        }
+        self.hash_table_count(self.child(object, PROPERTIES)?)
+    }
+
+    /// `None` if they could not all be read.
+    pub fn visit_properties(
+        &self,
+        object: Object,
+        mut visit: impl FnMut(Property) -> ControlFlow<()>,
+    ) -> Option<()> {
+        if object.instance_type <= self.layout.types.proxy {
+            return None;
+        }
+        let bits = self.u32_field(self.map_of(object), MAP_BIT_FIELD3)?;
+        let mut offer = |key: u64, details: i64, slot: u64| {
+            let key = self.object(key).filter(|&key| matches!(self.class(key), Class::String | Class::Symbol));
+            match (key, self.word(slot)) {
+                (Some(key), Some(value)) if details & IS_ACCESSOR == 0 => {
+                    visit(Property { key, value, slot, enumerable: details & NOT_ENUMERABLE == 0 })
+                }
+                _ => ControlFlow::Continue(()),
+            }
+        };
+        if bits & IS_DICTIONARY == 0 {
+            self.visit_descriptors(object, own_descriptors(bits), &mut offer)
+        } else {
+            self.visit_dictionary(object, &mut offer)
+        }
+    }
+
+    fn visit_descriptors(
+        &self,
+        object: Object,
+        count: u64,
+        offer: &mut impl FnMut(u64, i64, u64) -> ControlFlow<()>,
+    ) -> Option<()> {
+        let descriptors = self.child(self.map_of(object), MAP_DESCRIPTORS)?;
+        let (words, first_inside) = self.instance_words(object)?;
+        let inside = words.checked_sub(first_inside)?;
+        for index in 0..count {
+            let entry = self.layout.descriptors_header + 24 * index;
+            let details = as_smi(self.field(descriptors, entry + 8)?)?;
+            let field = (details >> 19 & 0x3ff) as u64;
+            let (holder, offset) = match field.checked_sub(inside) {
+                _ if details & IN_DESCRIPTOR != 0 => (descriptors, entry + 16),
+                None => (object, 8 * (first_inside + field)),
+                Some(outside) => {
+                    let array = self.typed_child(object, PROPERTIES, self.layout.types.property_array)?;
+                    (array, 16 + 8 * outside)
+                }
+            };
+            if offer(self.field(descriptors, entry)?, details, holder.address - 1 + offset).is_break() {
+                break;
+            }
+        }
+        Some(())
+    }
+
+    fn visit_dictionary(
+        &self,
+        object: Object,
+        offer: &mut impl FnMut(u64, i64, u64) -> ControlFlow<()>,
+    ) -> Option<()> {
+        let table = self.child(object, PROPERTIES).filter(|&table| self.class(table) == Class::Table)?;
+        let length = self.length(table)?.min(MAX_SLOTS);
+        if object.instance_type == self.layout.types.global_object {
+            let cells = (0..length).filter_map(|index| self.object(self.element(table, index)?));
+            for cell in cells.filter(|cell| cell.instance_type == self.layout.types.property_cell) {
+                let details = as_smi(self.field(cell, CELL_DETAILS)?)?;
+                if offer(self.field(cell, CELL_NAME)?, details, cell.address - 1 + CELL_VALUE).is_break() {
+                    break;
+                }
+            }
+            return Some(());
+        }
+        for index in (DICTIONARY_START..length.saturating_sub(2)).step_by(3) {
+            let Some(details) = as_smi(self.element(table, index + 2)?) else { continue };
+            let slot = table.address - 1 + 16 + 8 * (index + 1);
+            if offer(self.element(table, index)?, details, slot).is_break() {
+                break;
+            }
+        }
+        Some(())
+    }
+}
+
+fn own_descriptors(bit_field3: u32) -> u64 {
+    u64::from(bit_field3 >> 10 & 0x3ff)
+}

@@ -1,0 +1,102 @@
+//! Strings, in each of the forms that V8 keeps them in.
+
+use super::{Class, Heap, Object};
+
+const LENGTH: u64 = 12;
+/// The characters of a sequential string, and the first part of a cons, sliced or thin one.
+pub(super) const CONTENT: u64 = 16;
+/// A cons string's second part, a slice's offset, or an external string's characters.
+pub(super) const EXTRA: u64 = 24;
+const ONE_BYTE: u16 = 8;
+const UNCACHED_EXTERNAL: u16 = 16;
+/// A string built by `+=` has two nodes for each piece.
+const MAX_NODES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Sequential,
+    Cons,
+    External,
+    Sliced,
+    Thin,
+}
+
+pub(super) fn form(string: Object) -> Option<Form> {
+    Some(match string.instance_type & 7 {
+        0 => Form::Sequential,
+        1 => Form::Cons,
+        2 => Form::External,
+        3 => Form::Sliced,
+        5 => Form::Thin,
+        _ => return None,
+    })
+}
+
+pub(super) fn unit_bytes(string: Object) -> u64 {
+    if string.instance_type & ONE_BYTE == 0 { 2 } else { 1 }
+}
+
+impl Heap {
+    /// In UTF-16 units.
+    pub fn string_length(&self, string: Object) -> Option<u64> {
+        (self.class(string) == Class::String).then(|| self.u32_field(string, LENGTH))?.map(u64::from)
+    }
+
+    /// Up to `limit` UTF-16 units from the start.
+    pub fn string(&self, string: Object, limit: usize) -> Option<String> {
+        let mut units = Vec::new();
+        self.visit_units(string, limit, |unit| units.push(unit))?;
+        Some(String::from_utf16_lossy(&units))
+    }
+
+    pub(super) fn string_at(&self, object: Object, offset: u64, limit: usize) -> Option<String> {
+        self.string(self.child(object, offset)?, limit)
+    }
+
+    pub(super) fn visit_units(&self, string: Object, limit: usize, mut visit: impl FnMut(u16)) -> Option<()> {
+        let wanted = self.string_length(string)?.min(limit as u64);
+        // Pieces still to read, the next one last: a string, a start in it and a count.
+        let mut pending = vec![(string, 0, wanted)];
+        for _ in 0..MAX_NODES {
+            let Some((string, start, count)) = pending.pop() else { return Some(()) };
+            if start + count > self.string_length(string)? {
+                return None;
+            }
+            let characters = match form(string)? {
+                Form::Sequential => string.address - 1 + CONTENT,
+                Form::External if string.instance_type & UNCACHED_EXTERNAL != 0 => return None,
+                Form::External => self.field(string, EXTRA)?,
+                Form::Thin => {
+                    pending.push((self.child(string, CONTENT)?, start, count));
+                    continue;
+                }
+                Form::Sliced => {
+                    let offset = self.count(string, EXTRA)?;
+                    pending.push((self.child(string, CONTENT)?, start + offset, count));
+                    continue;
+                }
+                Form::Cons => {
+                    let first = self.child(string, CONTENT)?;
+                    let split = self.string_length(first)?;
+                    let in_first = split.saturating_sub(start).min(count);
+                    if in_first < count {
+                        let second = self.child(string, EXTRA)?;
+                        pending.push((second, start.saturating_sub(split), count - in_first));
+                    }
+                    if in_first > 0 {
+                        pending.push((first, start, in_first));
+                    }
+                    continue;
+                }
+            };
+            let width = unit_bytes(string);
+            let bytes = self.bytes(characters.wrapping_add(start * width), (count * width) as usize)?;
+            if width == 1 {
+                bytes.iter().for_each(|&byte| visit(byte.into()));
+            } else {
+                bytes.as_chunks().0.iter().for_each(|&pair| visit(u16::from_le_bytes(pair)));
+            }
+        }
+        None
+    }
+}
