@@ -1,1 +1,18 @@
+//! skillspy's internals, public for its own binary only. `docs/architecture.md` is the guide.
+#![doc(hidden)]
 
+mod capture;
+pub mod cli;
+mod event;
+mod fingerprint;
+mod model;
+mod probe;
+mod report;
+mod state;
+mod target;
+#[cfg(test)]
+mod testing;
+mod trace;
+mod tui;
+mod v8;
+mod wire;

@@ -30,31 +30,94 @@ pub struct TargetInfo {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    Probes { at_ns: Nanos, group: Group, on: bool },
+    Probes {
+        at_ns: Nanos,
+        group: Group,
+        on: bool,
+    },
     Request(Request),
     Reply(Reply),
     /// The main thread worked for a request without a break.
-    Slice { request: Seq, at_ns: Nanos, wall_ns: Nanos, cpu_ns: Nanos },
-    Frame { id: u32, #[serde(flatten)] frame: Frame },
+    Slice {
+        request: Seq,
+        at_ns: Nanos,
+        wall_ns: Nanos,
+        cpu_ns: Nanos,
+    },
+    Frame {
+        id: u32,
+        #[serde(flatten)]
+        frame: Frame,
+    },
     /// Frame ids, outermost first.
-    Stack { id: u32, frames: Vec<u32> },
+    Stack {
+        id: u32,
+        frames: Vec<u32>,
+    },
     /// A call of `Math.random`.
     Random(Moment),
     Sample(Moment),
     Place(Place),
-    Size { place: u32, at_ns: Nanos, kind: Kind, size: u64 },
-    Bytes { place: u32, at_ns: Nanos, bytes: u64 },
-    Memory { at_ns: Nanos, rss_bytes: u64 },
+    Size {
+        place: u32,
+        at_ns: Nanos,
+        kind: Kind,
+        size: u64,
+    },
+    Bytes {
+        place: u32,
+        at_ns: Nanos,
+        bytes: u64,
+    },
+    Memory {
+        at_ns: Nanos,
+        rss_bytes: u64,
+    },
     /// The kernel dropped records somewhere between the two times.
-    Gap { from_ns: Nanos, at_ns: Nanos, wire: u64, other: u64 },
-    Skipped { reason: Skip, count: u64 },
+    Gap {
+        from_ns: Nanos,
+        at_ns: Nanos,
+        wire: u64,
+        other: u64,
+    },
+    Skipped {
+        reason: Skip,
+        count: u64,
+    },
     /// A field that does not name users, and has this many different values.
-    UserHint { field: String, values: u64 },
-    BlindSpot { text: String },
-    End { at_ns: Nanos, reason: EndReason },
+    UserHint {
+        field: String,
+        values: u64,
+    },
+    BlindSpot {
+        text: String,
+    },
+    End {
+        at_ns: Nanos,
+        reason: EndReason,
+    },
     /// Written by a later version.
     #[serde(other)]
     Unknown,
+}
+
+impl Event {
+    pub fn at_ns(&self) -> Option<Nanos> {
+        match self {
+            Self::Probes { at_ns, .. }
+            | Self::Request(Request { at_ns, .. })
+            | Self::Reply(Reply { at_ns, .. })
+            | Self::Slice { at_ns, .. }
+            | Self::Random(Moment { at_ns, .. })
+            | Self::Sample(Moment { at_ns, .. })
+            | Self::Size { at_ns, .. }
+            | Self::Bytes { at_ns, .. }
+            | Self::Memory { at_ns, .. }
+            | Self::Gap { at_ns, .. }
+            | Self::End { at_ns, .. } => Some(*at_ns),
+            _ => None,
+        }
+    }
 }
 
 /// Probes that go on and off together.

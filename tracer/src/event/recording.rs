@@ -87,7 +87,9 @@ impl<R: Read> Reader<R> {
         let version = serde_json::from_slice::<FirstLine<Anything>>(&reader.line).ok();
         let format = version.filter(|_| has_line).context(NO_RECORDING)?.skillspy_format;
         if format > FORMAT {
-            bail!("it has format {format}, and this skillspy reads up to {FORMAT}. Upgrade skillspy");
+            bail!(
+                "it has format {format}, and this skillspy reads up to {FORMAT}. Upgrade skillspy"
+            );
         }
         let first = serde_json::from_slice::<FirstLine<Header>>(&reader.line).ok();
         Ok((first.context(NO_RECORDING)?.header, reader))
@@ -174,7 +176,8 @@ mod tests {
     fn a_newer_format_is_refused_and_a_newer_event_is_not() {
         let newer = read_all(&compressed("{\"skillspy_format\":2}\n")).unwrap_err();
         assert!(newer.to_string().contains("Upgrade skillspy"));
-        let first = serde_json::to_string(&FirstLine { skillspy_format: 1, header: header() }).unwrap();
+        let first =
+            serde_json::to_string(&FirstLine { skillspy_format: 1, header: header() }).unwrap();
         let text = format!("{first}\n{{\"event\":\"novel\",\"x\":1}}\n");
         assert_eq!(read_all(&compressed(&text)).unwrap(), [Event::Unknown]);
     }

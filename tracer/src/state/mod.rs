@@ -95,7 +95,8 @@ impl StateReader {
     fn explore(&mut self, found: &scan::Scan) {
         self.page_bytes = found.page_bytes;
         let scopes = roots::find(&self.heap, &found.captures, &mut self.sources);
-        let (discoveries, complete) = explore::explore(&self.heap, &scopes, &mut self.sources, self.internals);
+        let (discoveries, complete) =
+            explore::explore(&self.heap, &scopes, &mut self.sources, self.internals);
         self.truncated |= !complete;
 
         let mut alike: FxHashMap<(Arc<str>, String), u32> = FxHashMap::default();
@@ -109,7 +110,16 @@ impl StateReader {
                 place.id = self.places.len() as u32;
                 self.index.insert(key, self.places.len());
                 let (first, last, bytes) = (None, None, None);
-                self.places.push(Tracked { place, route, always_listed, listed: false, changed: false, first, last, bytes });
+                self.places.push(Tracked {
+                    place,
+                    route,
+                    always_listed,
+                    listed: false,
+                    changed: false,
+                    first,
+                    last,
+                    bytes,
+                });
             } else {
                 self.truncated = true;
             }
@@ -145,10 +155,12 @@ impl StateReader {
     pub fn weigh(&mut self, at_ns: Nanos, go_on: &impl Fn() -> bool, emit: &mut impl FnMut(Event)) {
         let heap = &self.heap;
         heap.refresh();
-        let mut listed: Vec<&mut Tracked> = self.places.iter_mut().filter(|tracked| tracked.listed).collect();
+        let mut listed: Vec<&mut Tracked> =
+            self.places.iter_mut().filter(|tracked| tracked.listed).collect();
         // What is listed by itself is left out of its holders. `a[*].b` is only a view into `a`.
         let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
-        let fences: FxHashSet<u64> = singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
+        let fences: FxHashSet<u64> =
+            singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
         listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
 
         let mut scale = Scale::new(heap, fences, self.page_bytes);
@@ -174,9 +186,15 @@ impl Tracked {
         self.changed |= previous.is_some();
         let (first_ns, first) = *self.first.get_or_insert((at_ns, measure));
         let place = self.place.id;
-        let size = |at_ns, measure: Measure| Event::Size { place, at_ns, kind: measure.kind, size: measure.size };
+        let size = |at_ns, measure: Measure| Event::Size {
+            place,
+            at_ns,
+            kind: measure.kind,
+            size: measure.size,
+        };
         if !self.listed {
-            let notable = self.changed || (measure.kind != Kind::Value && measure.size >= NOTABLE_SIZE);
+            let notable =
+                self.changed || (measure.kind != Kind::Value && measure.size >= NOTABLE_SIZE);
             if !self.always_listed && !notable {
                 return;
             }

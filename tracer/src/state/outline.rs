@@ -73,8 +73,13 @@ impl Outline {
 
 fn parse(source: &str) -> Outline {
     let allocator = Allocator::default();
-    let options = ParseOptions { allow_return_outside_function: true, preserve_parens: false, ..ParseOptions::default() };
-    let parsed = Parser::new(&allocator, source, SourceType::unambiguous()).with_options(options).parse();
+    let options = ParseOptions {
+        allow_return_outside_function: true,
+        preserve_parens: false,
+        ..ParseOptions::default()
+    };
+    let parsed =
+        Parser::new(&allocator, source, SourceType::unambiguous()).with_options(options).parse();
     let mut collector = Collector { functions: vec![Routine::default()], ..Collector::default() };
     collector.visit_program(&parsed.program);
     collector.finish()
@@ -105,12 +110,16 @@ impl<'a> Collector<'a> {
     fn finish(mut self) -> Outline {
         let mut running = vec![&self.functions[0]];
         for _ in 0..MAX_STARTUP_DEPTH {
-            let names: FxHashSet<&str> = running.iter().flat_map(|caller| &caller.called_names).copied().collect();
-            let ends: FxHashSet<u32> = running.iter().flat_map(|caller| &caller.called_ends).copied().collect();
+            let names: FxHashSet<&str> =
+                running.iter().flat_map(|caller| &caller.called_names).copied().collect();
+            let ends: FxHashSet<u32> =
+                running.iter().flat_map(|caller| &caller.called_ends).copied().collect();
             let called = self.functions.iter().filter(|function| {
-                ends.contains(&function.end) || function.name.is_some_and(|name| names.contains(name))
+                ends.contains(&function.end)
+                    || function.name.is_some_and(|name| names.contains(name))
             });
-            running = called.filter(|function| self.outline.startup_ends.insert(function.end)).collect();
+            running =
+                called.filter(|function| self.outline.startup_ends.insert(function.end)).collect();
         }
         self.outline
     }
@@ -122,7 +131,11 @@ impl<'a> Collector<'a> {
 
     fn in_function(&mut self, span: Span, name: Option<&'a str>, walk: impl FnOnce(&mut Self)) {
         let assigned = self.initializer.filter(|found| found.0 == span).map(|found| found.1);
-        self.functions.push(Routine { end: span.end, name: assigned.or(name), ..Routine::default() });
+        self.functions.push(Routine {
+            end: span.end,
+            name: assigned.or(name),
+            ..Routine::default()
+        });
         let outer = std::mem::replace(&mut self.current, self.functions.len() - 1);
         walk(self);
         self.current = outer;
@@ -165,18 +178,25 @@ impl<'a> Visit<'a> for Collector<'a> {
             // TypeScript first sets all exports to `void 0`.
             && !is_void(&assignment.right)
         {
-            self.outline.assignments.entry(format!("{holder}.{name}")).or_insert(assignment.span.start);
+            self.outline
+                .assignments
+                .entry(format!("{holder}.{name}"))
+                .or_insert(assignment.span.start);
         }
         walk::walk_assignment_expression(self, assignment);
     }
 
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
         let name = function.id.as_ref().map(|id| id.name.as_str());
-        self.in_function(function.span, name, |collector| walk::walk_function(collector, function, flags));
+        self.in_function(function.span, name, |collector| {
+            walk::walk_function(collector, function, flags)
+        });
     }
 
     fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
-        self.in_function(arrow.span, None, |collector| walk::walk_arrow_function_expression(collector, arrow));
+        self.in_function(arrow.span, None, |collector| {
+            walk::walk_arrow_function_expression(collector, arrow)
+        });
     }
 
     fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
@@ -184,7 +204,9 @@ impl<'a> Visit<'a> for Collector<'a> {
             Expression::StaticMemberExpression(member) if member.property.name == "then" => {
                 call.arguments.first().and_then(Argument::as_expression)
             }
-            Expression::StaticMemberExpression(member) if member.property.name == "call" => Some(&member.object),
+            Expression::StaticMemberExpression(member) if member.property.name == "call" => {
+                Some(&member.object)
+            }
             callee => Some(callee),
         };
         let caller = &mut self.functions[self.current];
@@ -200,7 +222,11 @@ impl<'a> Visit<'a> for Collector<'a> {
 fn namespace(holder: &Expression) -> Option<&'static str> {
     match holder {
         _ if holder.is_specific_id(GLOBAL) || holder.is_specific_id("global") => Some(GLOBAL),
-        _ if holder.is_specific_id("exports") || holder.is_specific_member_access("module", "exports") => Some("exports"),
+        _ if holder.is_specific_id("exports")
+            || holder.is_specific_member_access("module", "exports") =>
+        {
+            Some("exports")
+        }
         _ => None,
     }
 }
@@ -220,9 +246,15 @@ fn import_in(init: &Expression) -> Option<Import> {
             let argument = call.arguments.first()?.as_expression()?;
             match (&call.callee, argument) {
                 (callee, Expression::StringLiteral(path)) if callee.is_specific_id("require") => {
-                    Some(if path.value.starts_with(['.', '/']) { Import::Local } else { Import::Package })
+                    Some(if path.value.starts_with(['.', '/']) {
+                        Import::Local
+                    } else {
+                        Import::Package
+                    })
                 }
-                (Expression::Identifier(helper), _) if helper.name.starts_with('_') => import_in(argument),
+                (Expression::Identifier(helper), _) if helper.name.starts_with('_') => {
+                    import_in(argument)
+                }
                 _ => None,
             }
         }
@@ -240,13 +272,15 @@ mod tests {
 
     #[test]
     fn finds_the_outermost_declaration_and_not_a_lookalike() {
-        let source = "// let cache\nfunction f() { let cache; }\nconst s = 'let cache', { a: cache } = {};";
+        let source =
+            "// let cache\nfunction f() { let cache; }\nconst s = 'let cache', { a: cache } = {};";
         assert_eq!(declared(source, "cache").position as usize, source.rfind("cache").unwrap());
     }
 
     #[test]
     fn tells_imports_from_state() {
-        let source = "const a = require('./a').b, z = __importStar(require('zod')), m = wrap(require('x'));";
+        let source =
+            "const a = require('./a').b, z = __importStar(require('zod')), m = wrap(require('x'));";
         let imports = ["a", "z", "m"].map(|name| declared(source, name).import);
         assert_eq!(imports, [Some(Import::Local), Some(Import::Package), None]);
     }

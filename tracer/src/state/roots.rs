@@ -57,13 +57,16 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
             // A stale closure may point into another script, whose length would differ.
             let is_module = level == 0 && own_range.as_ref() == Some(&range);
             if !is_module {
-                let exists_once = instances.get(&scope.info.address).is_some_and(|all| all.len() == 1);
+                let exists_once =
+                    instances.get(&scope.info.address).is_some_and(|all| all.len() == 1);
                 if source.origin != Origin::App || !exists_once {
                     break;
                 }
                 if kind != Some(ScopeKind::Block) {
                     let outline = source.outline(heap, script);
-                    let at_startup = |own: &Range<u32>| outline.is_some_and(|found| found.0.runs_at_startup(own.end));
+                    let at_startup = |own: &Range<u32>| {
+                        outline.is_some_and(|found| found.0.runs_at_startup(own.end))
+                    };
                     let Some(own_range) = own_range.filter(at_startup) else { break };
                     range = own_range;
                     prefix = heap.scope_function_name(&scope).map_or(prefix, |name| name + ".");
@@ -82,7 +85,9 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
 
     let mut scopes: Vec<RootScope> = scopes.into_values().collect();
     // Scripts are numbered as they load, which keeps the order the same from survey to survey.
-    scopes.sort_by_key(|root| (root.source.origin, root.source.key, root.range.start, root.context.address));
+    scopes.sort_by_key(|root| {
+        (root.source.origin, root.source.key, root.range.start, root.context.address)
+    });
     let mut native_contexts: Vec<Object> = native_contexts.into_values().collect();
     native_contexts.sort_by_key(|context| context.address);
     Roots { scopes, native_contexts }

@@ -49,7 +49,10 @@ pub enum Variable {
 pub enum Step {
     Property(Key),
     /// A variable of a closure's scope, or of the scope this many levels further out.
-    Captured { levels: u32, index: u64 },
+    Captured {
+        levels: u32,
+        index: u64,
+    },
     /// Every value of a collection.
     Each,
 }
@@ -99,7 +102,9 @@ impl Route {
         let slot = match &self.variable {
             Variable::Local(index) => heap.variable_slot(context, *index),
             Variable::Export(index) => heap.export_slot(context, *index),
-            Variable::Global(key) => heap.property(heap.global_object(context)?, key).map(|found| found.slot),
+            Variable::Global(key) => {
+                heap.property(heap.global_object(context)?, key).map(|found| found.slot)
+            }
         };
         let mut values = Vec::from_iter(slot.and_then(|slot| heap.word(slot)));
         for step in &self.steps {
@@ -140,7 +145,9 @@ impl Step {
             Self::Captured { levels, index } => {
                 let context = heap.context_of(holder);
                 let context = (0..*levels).fold(context, |context, _| heap.outer_context(context?));
-                into.extend(context.and_then(|context| heap.word(heap.variable_slot(context, *index)?)));
+                into.extend(
+                    context.and_then(|context| heap.word(heap.variable_slot(context, *index)?)),
+                );
             }
             Self::Each => {
                 heap.visit_entries(holder, |_, value| {

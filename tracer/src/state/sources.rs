@@ -26,7 +26,8 @@ impl Source {
     /// Parsed on first use: most scripts have no state.
     pub fn outline(&self, heap: &Heap, script: Object) -> Option<&(Outline, Lines)> {
         if self.outline.get().is_none() {
-            let text = heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
+            let text =
+                heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
             self.outline.get_or_init(|| (Outline::of(&text), Lines::of(&text)));
         }
         self.outline.get()
@@ -54,7 +55,8 @@ impl Sources {
 
     /// Whether a key is part of the program. Any other is data, such as a session id, and is never shown.
     pub fn is_field_name(&self, key: &Key) -> bool {
-        let known = |word: &str| self.field_names.contains(&FxBuildHasher.hash_one(word.as_bytes()));
+        let known =
+            |word: &str| self.field_names.contains(&FxBuildHasher.hash_one(word.as_bytes()));
         match key {
             Key::Name(name) => known(name),
             Key::Symbol(description) => description.strip_prefix('#').is_some_and(known),
@@ -72,7 +74,10 @@ impl Sources {
                 continue;
             }
             let is_field = matches!(before.last(), Some(b'.' | b'#'))
-                || matches!(after.trim_ascii_start().first(), Some(b':' | b',' | b'}' | b'=' | b';' | b'('));
+                || matches!(
+                    after.trim_ascii_start().first(),
+                    Some(b':' | b',' | b'}' | b'=' | b';' | b'(')
+                );
             if is_field && self.field_names.len() < MAX_WORDS {
                 self.field_names.insert(FxBuildHasher.hash_one(word));
             }

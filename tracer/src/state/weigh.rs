@@ -37,7 +37,13 @@ pub struct Scale<'a> {
 
 impl<'a> Scale<'a> {
     pub fn new(heap: &'a Heap, fences: FxHashSet<u64>, heap_bytes: u64) -> Self {
-        Self { heap, fences, marks: Marks::default(), words_read: 0, word_budget: MAX_PASSES * heap_bytes / 8 }
+        Self {
+            heap,
+            fences,
+            marks: Marks::default(),
+            words_read: 0,
+            word_budget: MAX_PASSES * heap_bytes / 8,
+        }
     }
 
     /// `None` if `go_on` ended it.
@@ -61,7 +67,8 @@ impl<'a> Scale<'a> {
                     return None;
                 }
                 let object = value.and_then(|value| self.heap.object(value));
-                if let Some(object) = object.filter(|object| !self.fences.contains(&object.address)) {
+                if let Some(object) = object.filter(|object| !self.fences.contains(&object.address))
+                {
                     total = total.saturating_add(self.enter(object, &mut pending));
                 }
             }
@@ -70,7 +77,9 @@ impl<'a> Scale<'a> {
     }
 
     fn enter(&mut self, object: Object, pending: &mut Vec<Range<u64>>) -> u64 {
-        let Some(footprint) = self.heap.footprint(object).filter(|_| self.marks.insert(object.address)) else {
+        let Some(footprint) =
+            self.heap.footprint(object).filter(|_| self.marks.insert(object.address))
+        else {
             return 0;
         };
         if !footprint.references.is_empty() && pending.len() < MAX_DEPTH {

@@ -58,7 +58,10 @@ pub fn check(process: &Process, binary: &Binary) -> Result<Option<Blindness>> {
         let mut found = [0; SIGNATURE_BYTES];
         process.read(mapping.start, &mut found) && found[..] == signature
     };
-    if mappings.iter().any(|mapping| mapping.executable && mapping.path.is_none() && is_copy(mapping)) {
+    if mappings
+        .iter()
+        .any(|mapping| mapping.executable && mapping.path.is_none() && is_copy(mapping))
+    {
         return Ok(Some(Blindness::BuiltinsCopied));
     }
     Ok(None)

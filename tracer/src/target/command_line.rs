@@ -47,7 +47,16 @@ mod tests {
     #[test]
     fn keeps_the_script_and_the_flags_and_no_value() {
         assert_eq!(
-            redacted(&["node", "--expose-gc", "app.js", "--key=s3", "-t", "s3", "-ps3", "--Xs3cr3t"]),
+            redacted(&[
+                "node",
+                "--expose-gc",
+                "app.js",
+                "--key=s3",
+                "-t",
+                "s3",
+                "-ps3",
+                "--Xs3cr3t"
+            ]),
             "node --expose-gc app.js --key=[redacted] -t [redacted] [redacted] [redacted]"
         );
     }

@@ -76,7 +76,8 @@ impl Elf {
                 is_code: entry.st_type() == elf::STT_FUNC,
             })
             .collect();
-        let mut functions: Vec<Symbol> = all.iter().copied().filter(|entry| entry.is_code).collect();
+        let mut functions: Vec<Symbol> =
+            all.iter().copied().filter(|entry| entry.is_code).collect();
         functions.sort_unstable_by_key(|symbol| (symbol.address, symbol.size));
         Ok((Self { file, segments, names_offset, functions }, Symbols { names, all }))
     }

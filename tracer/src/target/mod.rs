@@ -4,6 +4,7 @@ mod code_mappings;
 mod command_line;
 pub mod elf;
 pub mod points;
+pub mod presence;
 pub mod privileges;
 mod process;
 pub mod symbolizer;
@@ -12,8 +13,11 @@ mod x86;
 pub use code_mappings::Blindness;
 pub use process::{Mapping, Process};
 
-use crate::v8::{Constants, Layout, Memory};
-use anyhow::{Context, Result, bail};
+use crate::{
+    event::TargetInfo,
+    v8::{Constants, Heap, Layout, Memory},
+};
+use anyhow::{Context, Result, anyhow, bail};
 use elf::{Elf, Symbols};
 use std::{path::PathBuf, sync::Arc};
 
@@ -55,9 +59,26 @@ impl Target {
         Ok(Self { process: Arc::new(process), binary, node_version, layout: Arc::new(layout) })
     }
 
-    /// The command line, without its values.
-    pub fn command(&self) -> String {
-        command_line::redact(&self.process.arguments(), |path| self.process.has_file(path))
+    pub fn info(&self) -> TargetInfo {
+        let process = &self.process;
+        let command = command_line::redact(&process.arguments(), |path| process.has_file(path));
+        TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command }
+    }
+
+    pub fn heap(&self) -> Heap {
+        Heap::new(self.process.clone(), self.layout.clone())
+    }
+
+    /// Words the discovery that this build is not laid out as its version says.
+    pub fn unreadable(&self, cause: &anyhow::Error) -> anyhow::Error {
+        let (pid, version) = (self.process.pid(), &self.node_version);
+        if self.process.has_exited() {
+            return anyhow!("process {pid} has exited");
+        }
+        anyhow!(
+            "process {pid} runs a build of Node {version} that skillspy cannot read: {cause:#}. If \
+             it is still starting, try again. Else use an official or Alpine build, or a newer skillspy"
+        )
     }
 
     /// Why some probes would never fire, or would be dangerous.

@@ -97,10 +97,13 @@ impl<'a> Planner<'a> {
 
         // A checkpoint's last act is to clear kept objects. The callee is too short to probe cheaply.
         let symbols = &self.binary.symbols;
-        let clearers = symbols.functions("_ZN2v8").filter(|(name, _)| name.ends_with("16ClearKeptObjectsEv"));
+        let clearers =
+            symbols.functions("_ZN2v8").filter(|(name, _)| name.ends_with("16ClearKeptObjectsEv"));
         let clearers: Vec<u64> = clearers.map(|(_, symbol)| symbol.address).collect();
         let mut ends = Vec::new();
-        for (_, checkpoint) in symbols.functions("_ZN2v8").filter(|found| found.0.contains("PerformCheckpoint")) {
+        for (_, checkpoint) in
+            symbols.functions("_ZN2v8").filter(|found| found.0.contains("PerformCheckpoint"))
+        {
             ends.extend(self.code(checkpoint)?.calls_to(&clearers));
         }
         ensure!(!ends.is_empty(), "PerformCheckpoint has changed");
@@ -122,7 +125,9 @@ impl<'a> Planner<'a> {
         self.plan.build.wrap_async_id = wrap_scope.wrap_async_id().context(changed)?;
         self.plan.build.realm_env = wrap_scope.realm_env().context(changed)?;
         // Some compilers copy the constructor into these two.
-        for (prefix, cookie) in [(WRAP_SCOPE, point::SCOPE_WRAP), (PUBLIC_SCOPE, point::SCOPE_OPAQUE)] {
+        for (prefix, cookie) in
+            [(WRAP_SCOPE, point::SCOPE_WRAP), (PUBLIC_SCOPE, point::SCOPE_OPAQUE)]
+        {
             let (_, constructor) = self.function(prefix)?;
             if self.code(constructor)?.calls_to(&[scope.address]).is_empty() {
                 self.add_entry(Group::Owners, constructor, cookie, Needs::Arguments)?;
@@ -186,11 +191,18 @@ impl<'a> Planner<'a> {
 
     fn code(&self, symbol: Symbol) -> Result<Code> {
         let length = if symbol.size == 0 { UNSIZED_BYTES } else { symbol.size };
-        let bytes = self.binary.elf.bytes(symbol.address, length).context("its code is cut short")?;
+        let bytes =
+            self.binary.elf.bytes(symbol.address, length).context("its code is cut short")?;
         Ok(Code::decode(symbol.address, &bytes))
     }
 
-    fn add_entry(&mut self, group: Group, function: Symbol, cookie: u64, needs: Needs) -> Result<()> {
+    fn add_entry(
+        &mut self,
+        group: Group,
+        function: Symbol,
+        cookie: u64,
+        needs: Needs,
+    ) -> Result<()> {
         self.add(group, self.code(function)?.cheap_entry(needs), cookie)
     }
 

@@ -25,6 +25,12 @@ pub fn require_for_probes() -> Result<()> {
     )
 }
 
+/// Names all that is missing at once, where reading the target has already failed for lack of one.
+pub fn also_for_probes(error: anyhow::Error) -> anyhow::Error {
+    let is_about_privileges = error.to_string().contains("CAP_SYS_PTRACE");
+    require_for_probes().err().filter(|_| is_about_privileges).unwrap_or(error)
+}
+
 pub fn cannot_read(pid: u32) -> anyhow::Error {
     if !has(CapabilitySet::SYS_PTRACE) {
         return anyhow!(

@@ -103,7 +103,8 @@ impl Process {
 
     pub fn has_file(&self, path: &str) -> bool {
         let path = Path::new(path);
-        let found = if path.is_absolute() { self.in_root(path) } else { self.proc_path("cwd").join(path) };
+        let found =
+            if path.is_absolute() { self.in_root(path) } else { self.proc_path("cwd").join(path) };
         found.is_file()
     }
 
@@ -162,7 +163,8 @@ impl Process {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
         // SAFETY: `local` is a buffer that we may write, and the kernel checks `remote`.
-        let read = unsafe { libc::process_vm_readv(self.pid.get() as i32, &local, 1, &remote, 1, 0) };
+        let read =
+            unsafe { libc::process_vm_readv(self.pid.get() as i32, &local, 1, &remote, 1, 0) };
         match usize::try_from(read) {
             Ok(read) if read == into.len() => Ok(()),
             Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),

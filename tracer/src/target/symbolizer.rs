@@ -15,7 +15,10 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub enum Location {
     /// The function, if it has a symbol, and the file's name.
-    File { function: Option<String>, file: String },
+    File {
+        function: Option<String>,
+        file: String,
+    },
     /// Code that V8 generated.
     Generated,
     Unmapped,
@@ -39,7 +42,8 @@ impl Symbolizer {
 
     pub fn locate(&mut self, address: u64) -> Location {
         let find = |code: &[Mapping]| code.iter().position(|mapping| mapping.contains(address));
-        let Some(index) = find(&self.code).or_else(|| self.refresh().then(|| find(&self.code))?) else {
+        let Some(index) = find(&self.code).or_else(|| self.refresh().then(|| find(&self.code))?)
+        else {
             return Location::Unmapped;
         };
         let mapping = &self.code[index];

@@ -81,9 +81,10 @@ impl Code {
 
     /// In `AsyncHooksGetExecutionAsyncId`: the offset of the pointer that it reads the id through.
     pub fn async_ids_pointer(&self) -> Option<u64> {
-        let id = self.instructions.iter().position(|found| {
-            is_double_load(found) && found.memory_displacement64() == 0
-        })?;
+        let id = self
+            .instructions
+            .iter()
+            .position(|found| is_double_load(found) && found.memory_displacement64() == 0)?;
         let base = self.instructions[id].memory_base();
         let mut earlier = self.instructions[..id].iter().rev();
         let pointer = earlier.find(|found| is_load(found) && found.op0_register() == base)?;
@@ -107,8 +108,8 @@ impl Code {
 fn first_emulated(instructions: &[Instruction], needs: Needs) -> Option<u64> {
     let mut factory = InstructionInfoFactory::new();
     for instruction in instructions {
-        let is_push = instruction.mnemonic() == Mnemonic::Push
-            && instruction.op0_kind() == OpKind::Register;
+        let is_push =
+            instruction.mnemonic() == Mnemonic::Push && instruction.op0_kind() == OpKind::Register;
         if is_push || instruction.op0_kind() == OpKind::NearBranch64 {
             return Some(instruction.ip());
         }

@@ -26,7 +26,12 @@ impl Heap {
     }
 
     /// The sites at `pc` in the code of `shared`: what was inlined there, and last itself.
-    pub(super) fn compiled_sites(&self, pc: u64, shared: Object, bytecodes: Option<Object>) -> Option<Vec<Site>> {
+    pub(super) fn compiled_sites(
+        &self,
+        pc: u64,
+        shared: Object,
+        bytecodes: Option<Object>,
+    ) -> Option<Vec<Site>> {
         let layout = &self.layout;
         let code = self.code_at(pc)?;
         let offset = pc.checked_sub(self.field(code, CODE_START)?)?;
@@ -35,14 +40,17 @@ impl Heap {
             let bytecodes = bytecodes?;
             let length = self.length(bytecodes)?.min(MAX_TABLE_BYTES) as usize;
             let stream = self.bytes(bytecodes.address - 1 + layout.bytecode_data, length)?;
-            let at = positions::baseline_bytecode_at(&table, offset, &stream, &layout.bytecode_sizes)?;
+            let at =
+                positions::baseline_bytecode_at(&table, offset, &stream, &layout.bytecode_sizes)?;
             return Some(vec![(shared, self.bytecode_position(bytecodes, at))]);
         }
 
         // A return address is one past the call that it belongs to.
-        let mut position = positions::position_at(&table, offset.saturating_sub(1), layout.position_flag_bits)?;
+        let mut position =
+            positions::position_at(&table, offset.saturating_sub(1), layout.position_flag_bits)?;
         let mut sites = Vec::new();
-        while let Some(inlining) = position.inlining().filter(|_| sites.len() < MAX_INLINING_DEPTH) {
+        while let Some(inlining) = position.inlining().filter(|_| sites.len() < MAX_INLINING_DEPTH)
+        {
             let (callee, call) = self.inlined_call(code, inlining)?;
             sites.push((callee.unwrap_or(shared), position.source_offset()));
             position = call;
@@ -80,7 +88,9 @@ impl Heap {
                 continue;
             }
             let stream = self.object(address + 1)?;
-            let mut codes = [8, 16].into_iter().filter_map(|offset| self.typed_child(stream, offset, types.code));
+            let mut codes = [8, 16]
+                .into_iter()
+                .filter_map(|offset| self.typed_child(stream, offset, types.code));
             return codes.find(|&code| self.field(code, CODE_STREAM) == Some(stream.address));
         }
         None
@@ -88,7 +98,8 @@ impl Heap {
 
     fn byte_table(&self, array: Object) -> Option<Vec<u8>> {
         let types = &self.layout.types;
-        let is_bytes = array.instance_type == types.byte_array || Some(array.instance_type) == types.trusted_byte_array;
+        let is_bytes = array.instance_type == types.byte_array
+            || Some(array.instance_type) == types.trusted_byte_array;
         let length = self.length(array).filter(|&length| is_bytes && length <= MAX_TABLE_BYTES)?;
         self.bytes(array.address - 1 + 16, length as usize)
     }

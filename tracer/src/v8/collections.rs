@@ -1,10 +1,6 @@
 //! Sizes and entries of arrays, Maps, Sets, their weak kin, and objects used as stores.
 
-use super::{
-    Class, Heap, Object,
-    heap::as_smi,
-    objects::ELEMENTS,
-};
+use super::{Class, Heap, Object, heap::as_smi, objects::ELEMENTS};
 use std::ops::ControlFlow;
 
 /// `JSArray::length`, and the `table` of the four collection classes.
@@ -65,7 +61,11 @@ impl Heap {
                     flow = visit(Some(property.key.address), property.value);
                     flow
                 })?;
-                if flow.is_break() { Some(()) } else { self.visit_indexed(object, MAX_SLOTS, &mut visit) }
+                if flow.is_break() {
+                    Some(())
+                } else {
+                    self.visit_indexed(object, MAX_SLOTS, &mut visit)
+                }
             }
             _ => None,
         }
@@ -95,14 +95,16 @@ impl Heap {
         match as_smi(length) {
             Some(length) => length.try_into().ok(),
             None => {
-                let number = self.object(length).filter(|&boxed| self.class(boxed) == Class::Number)?;
+                let number =
+                    self.object(length).filter(|&boxed| self.class(boxed) == Class::Number)?;
                 Some(f64::from_bits(self.field(number, 8)?) as u64)
             }
         }
     }
 
     fn is_number_dictionary(&self, elements: Object) -> bool {
-        self.class(elements) == Class::Table && elements.instance_type != self.layout.types.fixed_array
+        self.class(elements) == Class::Table
+            && elements.instance_type != self.layout.types.fixed_array
     }
 
     fn visit_indexed(
@@ -141,7 +143,10 @@ impl Heap {
         for index in (start..length.min(MAX_SLOTS).saturating_sub(1)).step_by(stride) {
             let key = self.element(table, index)?;
             let unused = self.object(key).is_some_and(|key| self.class(key) == Class::Oddball);
-            if !unused && !self.is_hole(key) && visit(Some(key), self.element(table, index + 1)?).is_break() {
+            if !unused
+                && !self.is_hole(key)
+                && visit(Some(key), self.element(table, index + 1)?).is_break()
+            {
                 break;
             }
         }

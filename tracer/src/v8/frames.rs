@@ -32,17 +32,26 @@ impl FrameReader {
     }
 
     /// Innermost first. Empty for a built-in function, and `None` if `shared` is no function.
-    pub fn read(&mut self, shared: u64, bytecode_array: u64, progress: Progress) -> Option<Vec<Frame>> {
+    pub fn read(
+        &mut self,
+        shared: u64,
+        bytecode_array: u64,
+        progress: Progress,
+    ) -> Option<Vec<Frame>> {
         let heap = &self.heap;
         heap.refresh();
-        let of_type = |value, wanted| heap.object(value).filter(|found: &Object| found.instance_type == wanted);
+        let of_type = |value, wanted| {
+            heap.object(value).filter(|found: &Object| found.instance_type == wanted)
+        };
         let shared = of_type(shared, heap.layout.types.shared)?;
         let bytecodes = of_type(bytecode_array, heap.layout.types.bytecode_array);
         let sites = match progress {
             Progress::Compiled(pc) => heap.compiled_sites(pc, shared, bytecodes),
             Progress::Interpreted(offset) => {
                 let offset = as_smi(offset).and_then(|offset| u64::try_from(offset).ok());
-                let position = bytecodes.zip(offset).and_then(|(array, at)| heap.interpreted_position(array, at));
+                let position = bytecodes
+                    .zip(offset)
+                    .and_then(|(array, at)| heap.interpreted_position(array, at));
                 Some(vec![(shared, position)])
             }
         };

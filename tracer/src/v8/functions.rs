@@ -13,7 +13,11 @@ impl Heap {
 
     /// What all closures of one piece of source have in common.
     pub fn shared_of(&self, function: Object) -> Option<Object> {
-        self.typed_child(self.closure(function)?, self.layout.function_shared, self.layout.types.shared)
+        self.typed_child(
+            self.closure(function)?,
+            self.layout.function_shared,
+            self.layout.types.shared,
+        )
     }
 
     pub fn context_of(&self, function: Object) -> Option<Object> {

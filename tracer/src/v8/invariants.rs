@@ -36,13 +36,17 @@ pub fn check_invariants(heap: &Heap, captures: &[Capture]) -> Result<()> {
             Some(ScopeKind::Native) => Tally::add(&mut generators, has_generator(heap, context)),
             Some(ScopeKind::Function | ScopeKind::Module) if outer == Some(ScopeKind::Native) => {
                 let scope = heap.scope_of(context);
-                let spare = scope.and_then(|scope| heap.length(context)?.checked_sub(scope.slots()));
+                let spare =
+                    scope.and_then(|scope| heap.length(context)?.checked_sub(scope.slots()));
                 // A function that calls itself by name has one more slot.
                 Tally::add(&mut lengths, matches!(spare, Some(0 | 1)));
                 let range = scope.and_then(|scope| heap.scope_range(&scope));
-                let script = heap.script_of(capture.shared).and_then(|script| heap.script_key(script));
+                let script =
+                    heap.script_of(capture.shared).and_then(|script| heap.script_key(script));
                 if let Some(script) = script {
-                    let fits = range.is_some_and(|range| !range.is_empty() && u64::from(range.end) <= script.source_length);
+                    let fits = range.is_some_and(|range| {
+                        !range.is_empty() && u64::from(range.end) <= script.source_length
+                    });
                     Tally::add(&mut ranges, fits);
                 }
                 let variables = scope.and_then(|scope| heap.variables(&scope));
@@ -50,7 +54,9 @@ pub fn check_invariants(heap: &Heap, captures: &[Capture]) -> Result<()> {
                 let values = variables.into_iter().flatten().filter_map(|(_, index)| {
                     heap.object(heap.word(heap.variable_slot(context, index)?)?)
                 });
-                for value in values.filter(|&value| matches!(heap.class(value), Class::Map | Class::Set)) {
+                for value in
+                    values.filter(|&value| matches!(heap.class(value), Class::Map | Class::Set))
+                {
                     Tally::add(&mut tables, heap.size(value).is_some());
                 }
             }
@@ -66,7 +72,11 @@ pub fn check_invariants(heap: &Heap, captures: &[Capture]) -> Result<()> {
     ];
     for (tally, at_least, invariant) in checks {
         if !tally.passes(at_least) {
-            bail!("the invariant \"{invariant}\" held in {} of {} cases", tally.held, tally.checked);
+            bail!(
+                "the invariant \"{invariant}\" held in {} of {} cases",
+                tally.held,
+                tally.checked
+            );
         }
     }
     Ok(())

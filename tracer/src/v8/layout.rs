@@ -18,10 +18,34 @@ struct Major {
 }
 
 const MAJORS: [Major; 4] = [
-    Major { node: 20, v8: (11, 3), module_exports: 64, random_index: 1256, doubles: Doubles::Top52 },
-    Major { node: 22, v8: (12, 4), module_exports: 64, random_index: 1280, doubles: Doubles::Top52 },
-    Major { node: 24, v8: (13, 6), module_exports: 64, random_index: 1360, doubles: Doubles::Top53 },
-    Major { node: 26, v8: (14, 6), module_exports: 72, random_index: 1384, doubles: Doubles::Sum53 },
+    Major {
+        node: 20,
+        v8: (11, 3),
+        module_exports: 64,
+        random_index: 1256,
+        doubles: Doubles::Top52,
+    },
+    Major {
+        node: 22,
+        v8: (12, 4),
+        module_exports: 64,
+        random_index: 1280,
+        doubles: Doubles::Top52,
+    },
+    Major {
+        node: 24,
+        v8: (13, 6),
+        module_exports: 64,
+        random_index: 1360,
+        doubles: Doubles::Top53,
+    },
+    Major {
+        node: 26,
+        v8: (14, 6),
+        module_exports: 72,
+        random_index: 1384,
+        doubles: Doubles::Sum53,
+    },
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -119,7 +143,8 @@ struct Metadata<'a>(&'a Constants);
 
 impl Metadata<'_> {
     fn exact(&self, name: &str) -> Result<u64> {
-        let value = self.0.get(&format!("v8dbg_{name}")).and_then(|&value| u64::try_from(value).ok());
+        let value =
+            self.0.get(&format!("v8dbg_{name}")).and_then(|&value| u64::try_from(value).ok());
         value.with_context(|| missing(name))
     }
 
@@ -132,7 +157,8 @@ impl Metadata<'_> {
 
     fn type_of(&self, name: &str) -> Result<u16> {
         let suffix = format!("__{name}_TYPE");
-        let found = self.0.iter().find(|(key, _)| key.starts_with("v8dbg_type_") && key.ends_with(&suffix));
+        let found =
+            self.0.iter().find(|(key, _)| key.starts_with("v8dbg_type_") && key.ends_with(&suffix));
         found.and_then(|(_, &id)| u16::try_from(id).ok()).with_context(|| missing(name))
     }
 }

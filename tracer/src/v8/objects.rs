@@ -110,7 +110,9 @@ impl Heap {
         }
         let bits = self.u32_field(self.map_of(object), MAP_BIT_FIELD3)?;
         let mut offer = |key: u64, details: i64, slot: u64| {
-            let key = self.object(key).filter(|&key| matches!(self.class(key), Class::String | Class::Symbol));
+            let key = self
+                .object(key)
+                .filter(|&key| matches!(self.class(key), Class::String | Class::Symbol));
             match (key, self.word(slot)) {
                 (Some(key), Some(value)) if details & IS_ACCESSOR == 0 => {
                     visit(Property { key, value, slot, enumerable: details & NOT_ENUMERABLE == 0 })
@@ -142,11 +144,14 @@ impl Heap {
                 _ if details & IN_DESCRIPTOR != 0 => (descriptors, entry + 16),
                 None => (object, 8 * (first_inside + field)),
                 Some(outside) => {
-                    let array = self.typed_child(object, PROPERTIES, self.layout.types.property_array)?;
+                    let array =
+                        self.typed_child(object, PROPERTIES, self.layout.types.property_array)?;
                     (array, 16 + 8 * outside)
                 }
             };
-            if offer(self.field(descriptors, entry)?, details, holder.address - 1 + offset).is_break() {
+            if offer(self.field(descriptors, entry)?, details, holder.address - 1 + offset)
+                .is_break()
+            {
                 break;
             }
         }
@@ -158,13 +163,16 @@ impl Heap {
         object: Object,
         offer: &mut impl FnMut(u64, i64, u64) -> ControlFlow<()>,
     ) -> Option<()> {
-        let table = self.child(object, PROPERTIES).filter(|&table| self.class(table) == Class::Table)?;
+        let table =
+            self.child(object, PROPERTIES).filter(|&table| self.class(table) == Class::Table)?;
         let length = self.length(table)?.min(MAX_SLOTS);
         if object.instance_type == self.layout.types.global_object {
             let cells = (0..length).filter_map(|index| self.object(self.element(table, index)?));
             for cell in cells.filter(|cell| cell.instance_type == self.layout.types.property_cell) {
                 let details = as_smi(self.field(cell, CELL_DETAILS)?)?;
-                if offer(self.field(cell, CELL_NAME)?, details, cell.address - 1 + CELL_VALUE).is_break() {
+                if offer(self.field(cell, CELL_NAME)?, details, cell.address - 1 + CELL_VALUE)
+                    .is_break()
+                {
                     break;
                 }
             }

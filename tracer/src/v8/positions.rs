@@ -37,7 +37,12 @@ pub(super) fn position_at(table: &[u8], offset: u64, flag_bits: bool) -> Option<
 
 /// The bytecode that Sparkplug compiled to the code at `offset`. Its table has the size of the
 /// prologue's code and then that of each bytecode's.
-pub(super) fn baseline_bytecode_at(table: &[u8], offset: u64, bytecodes: &[u8], sizes: &[u8]) -> Option<u64> {
+pub(super) fn baseline_bytecode_at(
+    table: &[u8],
+    offset: u64,
+    bytecodes: &[u8],
+    sizes: &[u8],
+) -> Option<u64> {
     let per_scale = sizes.len() / 3;
     let mut lengths = varints(table);
     let mut code_end = lengths.next()?;

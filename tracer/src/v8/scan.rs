@@ -39,12 +39,14 @@ struct Landmarks {
 }
 
 pub fn scan(heap: &Heap) -> Scan {
-    let mut scanner = Scanner { heap, function_maps: FxHashMap::default(), contexts: FxHashMap::default() };
+    let mut scanner =
+        Scanner { heap, function_maps: FxHashMap::default(), contexts: FxHashMap::default() };
     let mut landmarks = None;
     let mut page_bytes = 0;
     let mut words = vec![0u64; PAGE_WORDS];
     // V8 maps its pages with flags of their own, so they never merge with an unaligned neighbour.
-    let regions = heap.memory.data_regions().into_iter().filter(|region| region.start % PAGE_BYTES == 0);
+    let regions =
+        heap.memory.data_regions().into_iter().filter(|region| region.start % PAGE_BYTES == 0);
     for region in regions {
         for page in region.clone().step_by(PAGE_BYTES as usize) {
             let words = &mut words[..((region.end - page) as usize / 8).min(PAGE_WORDS)];
@@ -60,13 +62,17 @@ pub fn scan(heap: &Heap) -> Scan {
     }
 
     heap.refresh();
-    let pairs = scanner.contexts.into_iter().flat_map(|(shared, contexts)| {
-        contexts.into_iter().map(move |context| (shared, context))
-    });
+    let pairs = scanner
+        .contexts
+        .into_iter()
+        .flat_map(|(shared, contexts)| contexts.into_iter().map(move |context| (shared, context)));
     let mut captures: Vec<Capture> = pairs
         .filter_map(|(shared, context)| {
-            let shared = heap.object(shared).filter(|found| found.instance_type == heap.layout.types.shared)?;
-            let context = heap.object(context).filter(|&found| heap.class(found) == Class::Context)?;
+            let shared = heap
+                .object(shared)
+                .filter(|found| found.instance_type == heap.layout.types.shared)?;
+            let context =
+                heap.object(context).filter(|&found| heap.class(found) == Class::Context)?;
             Some(Capture { shared, context })
         })
         .collect();
@@ -81,21 +87,28 @@ fn is_page(heap: &Heap, page: u64) -> bool {
         heap.memory.read(address, bytemuck::cast_slice_mut(&mut words)).then_some(words)
     };
     let header = read(page);
-    let header = if heap.layout.split_page_header { header.and_then(|header| read(header[1])) } else { header };
-    header.is_some_and(|header| header.iter().any(|&word| word > page && word - page < MAX_HEADER_BYTES))
+    let header = if heap.layout.split_page_header {
+        header.and_then(|header| read(header[1]))
+    } else {
+        header
+    };
+    header.is_some_and(|header| {
+        header.iter().any(|&word| word > page && word - page < MAX_HEADER_BYTES)
+    })
 }
 
 /// Most objects have the empty array as both their properties and their elements.
 fn find_landmarks(heap: &Heap, words: &[u64]) -> Option<Landmarks> {
     let types = &heap.layout.types;
     let twins = words.windows(2).filter(|pair| pair[0] == pair[1]);
-    let empty_array = twins.filter_map(|pair| heap.object(pair[0])).find(|&found| {
-        found.instance_type == types.fixed_array && heap.length(found) == Some(0)
-    })?;
+    let empty_array = twins
+        .filter_map(|pair| heap.object(pair[0]))
+        .find(|&found| found.instance_type == types.fixed_array && heap.length(found) == Some(0))?;
     let page = empty_array.address & !(PAGE_BYTES - 1);
     let meta_map = heap.word(empty_array.map - 1)?;
     let map_for = |instance_type| {
-        let maps = (page..page + PAGE_BYTES).step_by(8).filter(|&at| heap.word(at) == Some(meta_map));
+        let maps =
+            (page..page + PAGE_BYTES).step_by(8).filter(|&at| heap.word(at) == Some(meta_map));
         maps.map(|at| at + 1).find(|&map| heap.type_described_by(map) == Some(instance_type))
     };
     Some(Landmarks {
@@ -115,7 +128,8 @@ struct Scanner<'a> {
 impl Scanner<'_> {
     fn scan_page(&mut self, page: u64, words: &[u64], landmarks: Landmarks) {
         let layout = &self.heap.layout;
-        let (shared_at, context_at) = (layout.function_shared as usize / 8, layout.function_context as usize / 8);
+        let (shared_at, context_at) =
+            (layout.function_shared as usize / 8, layout.function_context as usize / 8);
         let free_space_unit = if layout.free_space_in_words { 1 } else { 8 };
         let mut index = 0;
         while let Some(object) = words.get(index..).and_then(<[u64]>::first_chunk::<4>) {
@@ -124,7 +138,8 @@ impl Scanner<'_> {
                 // A closure has no elements. If the next word is empty too, the object starts later.
                 if fourth != elements
                     && map != elements
-                    && let (Some(&shared), Some(&context)) = (words.get(index + shared_at), words.get(index + context_at))
+                    && let (Some(&shared), Some(&context)) =
+                        (words.get(index + shared_at), words.get(index + context_at))
                     && is_pointer(shared)
                     && is_pointer(context)
                     && self.is_function_map(map)
@@ -134,8 +149,12 @@ impl Scanner<'_> {
             }
             if map == landmarks.free_space_map {
                 // Dead objects stay in free blocks, pointing to whatever has taken their targets' place.
-                let length = as_smi(second).and_then(|size| usize::try_from(size / free_space_unit).ok());
-                index += length.filter(|length| index + length <= words.len()).unwrap_or(0).saturating_sub(1);
+                let length =
+                    as_smi(second).and_then(|size| usize::try_from(size / free_space_unit).ok());
+                index += length
+                    .filter(|length| index + length <= words.len())
+                    .unwrap_or(0)
+                    .saturating_sub(1);
             } else if map == landmarks.module_map {
                 self.add_module(page + 8 * index as u64 + 1);
             }

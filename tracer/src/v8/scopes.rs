@@ -96,10 +96,17 @@ impl Heap {
         if info.instance_type != layout.types.scope_info {
             return None;
         }
-        let flags = self.u32_field(info, SCOPE_FLAGS + if layout.scope_range_first { 0 } else { 4 })?;
-        let count = self.count(info, SCOPE_VARIABLE_COUNT).filter(|&count| count <= MAX_VARIABLES)?;
+        let flags =
+            self.u32_field(info, SCOPE_FLAGS + if layout.scope_range_first { 0 } else { 4 })?;
+        let count =
+            self.count(info, SCOPE_VARIABLE_COUNT).filter(|&count| count <= MAX_VARIABLES)?;
         let has_count = layout.module_scope_has_count && flags & 15 == layout.module_scope_type;
-        Some(Scope { info, flags, count, names_at: layout.scope_first_variable + 8 * u64::from(has_count) })
+        Some(Scope {
+            info,
+            flags,
+            count,
+            names_at: layout.scope_first_variable + 8 * u64::from(has_count),
+        })
     }
 
     /// The source range of a function or module scope, in UTF-16 units.
@@ -111,10 +118,12 @@ impl Heap {
 
     pub fn scope_function_name(&self, scope: &Scope) -> Option<String> {
         let name = |flag, at| {
-            let name = (scope.flags & flag != 0).then(|| self.string_at(scope.info, at, MAX_NAME_UNITS));
+            let name =
+                (scope.flags & flag != 0).then(|| self.string_at(scope.info, at, MAX_NAME_UNITS));
             name.flatten().filter(|name| !name.is_empty())
         };
-        name(HAS_FUNCTION_NAME, scope.tail()).or_else(|| name(HAS_INFERRED_NAME, scope.inferred_name_at()))
+        name(HAS_FUNCTION_NAME, scope.tail())
+            .or_else(|| name(HAS_INFERRED_NAME, scope.inferred_name_at()))
     }
 
     /// Each variable's name and slot index, without V8's own such as `this` and `.generator_object`.
@@ -122,7 +131,8 @@ impl Heap {
         let mut variables = Vec::new();
         if scope.count < MAX_INLINE_NAMES {
             for index in 0..scope.count {
-                let name = self.string_at(scope.info, scope.names_at + 8 * index, MAX_NAME_UNITS)?;
+                let name =
+                    self.string_at(scope.info, scope.names_at + 8 * index, MAX_NAME_UNITS)?;
                 variables.push((name, scope.first_slot() + index));
             }
         } else {
@@ -155,11 +165,13 @@ impl Heap {
     /// An ES module's exported variables, which live in cells: the local name and index of each.
     pub fn exports(&self, scope: &Scope) -> Option<Vec<(String, u64)>> {
         // The range and the outer scope may come first.
-        let mut candidates = (0..4).filter_map(|word| self.child(scope.info, scope.after_names() + 8 * word));
+        let mut candidates =
+            (0..4).filter_map(|word| self.child(scope.info, scope.after_names() + 8 * word));
         let module_info = candidates.find(|&found| self.class(found) == Class::Table)?;
         let entries = self.object(self.element(module_info, REGULAR_EXPORTS)?)?;
         let exports = (0..self.length(entries)?.min(MAX_VARIABLES) / 3).map(|entry| {
-            let name = self.string(self.object(self.element(entries, 3 * entry)?)?, MAX_NAME_UNITS)?;
+            let name =
+                self.string(self.object(self.element(entries, 3 * entry)?)?, MAX_NAME_UNITS)?;
             let index = as_smi(self.element(entries, 3 * entry + 1)?)?.checked_sub(1)?;
             let name = if name.starts_with(['.', '*']) { "default".to_owned() } else { name };
             Some((name, u64::try_from(index).ok()?))
@@ -172,7 +184,8 @@ impl Heap {
         let types = &self.layout.types;
         let module = self.typed_child(module_context, CONTEXT_EXTENSION, types.module)?;
         let cells = self.child(module, self.layout.module_exports)?;
-        let cell = self.object(self.element(cells, index).filter(|_| Some(index) < self.length(cells))?)?;
+        let cell =
+            self.object(self.element(cells, index).filter(|_| Some(index) < self.length(cells))?)?;
         (cell.instance_type == types.cell).then(|| cell.address - 1 + CELL_VALUE)
     }
 }

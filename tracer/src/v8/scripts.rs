@@ -48,7 +48,9 @@ impl Heap {
     /// The source with one ASCII byte for each UTF-16 unit, so that V8's positions index it.
     pub fn script_source(&self, script: Object) -> Option<String> {
         let mut source = String::new();
-        self.visit_units(self.child(script, SOURCE)?, MAX_SOURCE_UNITS, |unit| source.push(to_ascii(unit)))?;
+        self.visit_units(self.child(script, SOURCE)?, MAX_SOURCE_UNITS, |unit| {
+            source.push(to_ascii(unit))
+        })?;
         Some(source)
     }
 }

@@ -39,7 +39,9 @@ pub(super) fn unit_bytes(string: Object) -> u64 {
 impl Heap {
     /// In UTF-16 units.
     pub fn string_length(&self, string: Object) -> Option<u64> {
-        (self.class(string) == Class::String).then(|| self.u32_field(string, LENGTH))?.map(u64::from)
+        (self.class(string) == Class::String)
+            .then(|| self.u32_field(string, LENGTH))?
+            .map(u64::from)
     }
 
     /// Up to `limit` UTF-16 units from the start.
@@ -53,7 +55,12 @@ impl Heap {
         self.string(self.child(object, offset)?, limit)
     }
 
-    pub(super) fn visit_units(&self, string: Object, limit: usize, mut visit: impl FnMut(u16)) -> Option<()> {
+    pub(super) fn visit_units(
+        &self,
+        string: Object,
+        limit: usize,
+        mut visit: impl FnMut(u16),
+    ) -> Option<()> {
         let wanted = self.string_length(string)?.min(limit as u64);
         // Pieces still to read, the next one last: a string, a start in it and a count.
         let mut pending = vec![(string, 0, wanted)];
@@ -90,7 +97,8 @@ impl Heap {
                 }
             };
             let width = unit_bytes(string);
-            let bytes = self.bytes(characters.wrapping_add(start * width), (count * width) as usize)?;
+            let bytes =
+                self.bytes(characters.wrapping_add(start * width), (count * width) as usize)?;
             if width == 1 {
                 bytes.iter().for_each(|&byte| visit(byte.into()));
             } else {

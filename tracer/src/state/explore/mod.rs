@@ -63,12 +63,22 @@ struct Explorer<'a> {
 }
 
 /// Also says whether the walk came to its end.
-pub fn explore(heap: &Heap, roots: &Roots, sources: &mut Sources, internals: bool) -> (Vec<Discovery>, bool) {
+pub fn explore(
+    heap: &Heap,
+    roots: &Roots,
+    sources: &mut Sources,
+    internals: bool,
+) -> (Vec<Discovery>, bool) {
     let variables = variables::all(heap, roots, sources, internals);
     let modules = roots.scopes.iter().filter(|scope| scope.prefix.is_none());
     let mut explorer = Explorer {
         heap,
-        neighbours: Neighbours::new(heap, sources, internals, modules.map(|scope| scope.context.address).collect()),
+        neighbours: Neighbours::new(
+            heap,
+            sources,
+            internals,
+            modules.map(|scope| scope.context.address).collect(),
+        ),
         claimed: FxHashSet::default(),
         queue: BTreeMap::new(),
         found: Vec::new(),
@@ -76,14 +86,25 @@ pub fn explore(heap: &Heap, roots: &Roots, sources: &mut Sources, internals: boo
     };
 
     // A module's own variable is the best name for its object, whoever else holds it.
-    let (declared, others): (Vec<Root>, Vec<Root>) =
-        variables.into_iter().partition(|root| matches!(root.tier, Tier::App | Tier::Library | Tier::Node));
+    let (declared, others): (Vec<Root>, Vec<Root>) = variables
+        .into_iter()
+        .partition(|root| matches!(root.tier, Tier::App | Tier::Library | Tier::Node));
     declared.into_iter().for_each(|root| explorer.add_root(root));
     let mut others = others.into_iter().peekable();
-    for tier in [Tier::App, Tier::Startup, Tier::AppImport, Tier::HeldByApp, Tier::Library, Tier::LibraryImport, Tier::Node] {
+    for tier in [
+        Tier::App,
+        Tier::Startup,
+        Tier::AppImport,
+        Tier::HeldByApp,
+        Tier::Library,
+        Tier::LibraryImport,
+        Tier::Node,
+    ] {
         // Startup scopes that a variable led to, such as a factory's, have their names already.
         let due = std::iter::from_fn(|| others.next_if(|root| root.tier == tier));
-        let due: Vec<Root> = due.filter(|root| tier != Tier::Startup || !explorer.neighbours.has_entered(root.context)).collect();
+        let due: Vec<Root> = due
+            .filter(|root| tier != Tier::Startup || !explorer.neighbours.has_entered(root.context))
+            .collect();
         for root in due {
             explorer.neighbours.mark_entered(root.context);
             explorer.add_root(root);
@@ -101,11 +122,16 @@ impl Explorer<'_> {
         let is_import = matches!(root.tier, Tier::AppImport | Tier::LibraryImport);
         let is_collection = matches!(root.route.kind, Kind::Array | Kind::Map | Kind::Set);
         if root.is_data && (!is_import || (is_new.is_some() && is_collection)) {
-            self.found.push(Discovery { place: root.place.clone(), route: root.route.clone(), always_listed: true });
+            self.found.push(Discovery {
+                place: root.place.clone(),
+                route: root.route.clone(),
+                always_listed: true,
+            });
         }
         if let Some(object) = is_new {
             let closure_path = root.place.path.clone();
-            let visit = Visit { place: root.place, route: root.route, objects: vec![object], closure_path };
+            let visit =
+                Visit { place: root.place, route: root.route, objects: vec![object], closure_path };
             self.queue.entry(root.tier).or_default().push_back(visit);
         }
     }
@@ -129,9 +155,15 @@ impl Explorer<'_> {
             let Some(&first) = edge.objects.first() else { continue };
             self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
 
-            let holder = if matches!(edge.step, Step::Captured { .. }) { &visit.closure_path } else { &visit.place.path };
-            let place = Place { path: format!("{holder}{}", edge.label), origin, ..visit.place.clone() };
-            let closure_path = if matches!(edge.step, Step::Property(_)) { holder } else { &place.path }.clone();
+            let holder = if matches!(edge.step, Step::Captured { .. }) {
+                &visit.closure_path
+            } else {
+                &visit.place.path
+            };
+            let place =
+                Place { path: format!("{holder}{}", edge.label), origin, ..visit.place.clone() };
+            let closure_path =
+                if matches!(edge.step, Step::Property(_)) { holder } else { &place.path }.clone();
             let mut route = Route { kind: kind_of(self.heap, first), ..visit.route.clone() };
             route.steps.push(edge.step);
 
@@ -139,13 +171,27 @@ impl Explorer<'_> {
                 Kind::Value => None,
                 Kind::Object if self.neighbours.maker(first) != Maker::Literal => None,
                 // A record with fixed fields may yet turn out to be a store, if it changes.
-                Kind::Object if !self.neighbours.may_be_store(first) => (!route.fans_out()).then_some(false),
-                _ => Some(origin == Origin::App || (route.steps.len() <= SHALLOW_STEPS && !route.fans_out())),
+                Kind::Object if !self.neighbours.may_be_store(first) => {
+                    (!route.fans_out()).then_some(false)
+                }
+                _ => Some(
+                    origin == Origin::App
+                        || (route.steps.len() <= SHALLOW_STEPS && !route.fans_out()),
+                ),
             };
             if let Some(always_listed) = listing {
-                self.found.push(Discovery { place: place.clone(), route: route.clone(), always_listed });
+                self.found.push(Discovery {
+                    place: place.clone(),
+                    route: route.clone(),
+                    always_listed,
+                });
             }
-            self.queue.entry(next_tier).or_default().push_back(Visit { place, route, objects: edge.objects, closure_path });
+            self.queue.entry(next_tier).or_default().push_back(Visit {
+                place,
+                route,
+                objects: edge.objects,
+                closure_path,
+            });
         }
     }
 }

@@ -51,14 +51,21 @@ pub(super) struct Neighbours<'a> {
 pub(super) fn label(sources: &Sources, key: &Key) -> String {
     match key {
         Key::Name(name) | Key::Symbol(name) if sources.is_field_name(key) => format!(".{name}"),
-        Key::Symbol(name) if sources.is_field_name(&Key::Name(name.clone())) => format!("[Symbol({name})]"),
+        Key::Symbol(name) if sources.is_field_name(&Key::Name(name.clone())) => {
+            format!("[Symbol({name})]")
+        }
         Key::Symbol(_) => "[Symbol()]".to_owned(),
         Key::Name(_) => "[*]".to_owned(),
     }
 }
 
 impl<'a> Neighbours<'a> {
-    pub fn new(heap: &'a Heap, sources: &'a mut Sources, internals: bool, entered: FxHashSet<u64>) -> Self {
+    pub fn new(
+        heap: &'a Heap,
+        sources: &'a mut Sources,
+        internals: bool,
+        entered: FxHashSet<u64>,
+    ) -> Self {
         Self { heap, sources, internals, entered, makers_by_map: FxHashMap::default() }
     }
 
@@ -70,7 +77,11 @@ impl<'a> Neighbours<'a> {
         self.entered.insert(context);
     }
 
-    pub fn of(&mut self, objects: &[Object], may_fan_out: bool) -> impl Iterator<Item = Edge> + use<> {
+    pub fn of(
+        &mut self,
+        objects: &[Object],
+        may_fan_out: bool,
+    ) -> impl Iterator<Item = Edge> + use<> {
         let mut edges = Edges::new();
         for &object in objects {
             let class = self.heap.class(object);
@@ -88,11 +99,14 @@ impl<'a> Neighbours<'a> {
                     self.add(&mut edges, Step::Property(key), label, value);
                 }
             }
-            let is_collection = matches!(class, Class::Array | Class::Map | Class::Set | Class::WeakMap);
+            let is_collection =
+                matches!(class, Class::Array | Class::Map | Class::Set | Class::WeakMap);
             if may_fan_out && (is_collection || (is_store && !is_hidden)) {
                 let mut values = Vec::new();
                 Step::Each.follow(self.heap, object, SAMPLE, &mut values);
-                values.into_iter().for_each(|value| self.add(&mut edges, Step::Each, "[*]".into(), value));
+                values
+                    .into_iter()
+                    .for_each(|value| self.add(&mut edges, Step::Each, "[*]".into(), value));
             }
             if class == Class::Function && !is_hidden {
                 self.add_captured(&mut edges, object);
@@ -118,7 +132,8 @@ impl<'a> Neighbours<'a> {
         let constructor = heap.prototype(object).and_then(|prototype| {
             heap.object(heap.property(prototype, &Key::Name("constructor".into()))?.value)
         });
-        let name = constructor.and_then(|constructor| heap.function_name(heap.shared_of(constructor)?));
+        let name =
+            constructor.and_then(|constructor| heap.function_name(heap.shared_of(constructor)?));
         let maker = match constructor.and_then(|constructor| self.author(constructor)) {
             Some(origin) => Maker::Script(origin),
             None if heap.class(object) != Class::Ordinary => Maker::Literal,
@@ -137,7 +152,8 @@ impl<'a> Neighbours<'a> {
     /// The properties that are part of the program, and whether others are data.
     fn fields(&self, object: Object) -> (Vec<(Key, u64)>, bool) {
         let mut fields = Vec::new();
-        let mut dynamic = usize::from(self.heap.indexed_count(object).is_some_and(|count| count > 0));
+        let mut dynamic =
+            usize::from(self.heap.indexed_count(object).is_some_and(|count| count > 0));
         self.heap.visit_properties(object, |property| {
             match self.heap.key(property.key) {
                 Some(key @ Key::Symbol(_)) => fields.push((key, property.value)),
@@ -145,7 +161,11 @@ impl<'a> Neighbours<'a> {
                 Some(_) => dynamic += 1,
                 None => {}
             }
-            if fields.len() + dynamic > MAX_FIELDS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if fields.len() + dynamic > MAX_FIELDS {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
         // Among keys that are data, one that is also a word of the source is data too.
         if dynamic >= fields.len().max(1) {
@@ -158,7 +178,9 @@ impl<'a> Neighbours<'a> {
         let heap = self.heap;
         let mut context = heap.context_of(function)?;
         for levels in 0..MAX_CLOSURE_LEVELS {
-            if heap.scope_kind(context)? == ScopeKind::Native || !self.entered.insert(context.address) {
+            if heap.scope_kind(context)? == ScopeKind::Native
+                || !self.entered.insert(context.address)
+            {
                 break;
             }
             for (name, index) in heap.variables(&heap.scope_of(context)?)? {
@@ -173,7 +195,10 @@ impl<'a> Neighbours<'a> {
     fn add(&self, edges: &mut Edges, step: Step, label: String, value: u64) {
         use Class::{Array, Function, Map, Ordinary, Set, WeakMap, WeakSet};
         let may_hold_state = |object: &Object| {
-            matches!(self.heap.class(*object), Array | Map | Set | WeakMap | WeakSet | Ordinary | Function)
+            matches!(
+                self.heap.class(*object),
+                Array | Map | Set | WeakMap | WeakSet | Ordinary | Function
+            )
         };
         if let Some(object) = object_of(self.heap, value).filter(may_hold_state) {
             if !edges.contains_key(&step) {

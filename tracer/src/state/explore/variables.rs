@@ -30,7 +30,9 @@ pub(super) struct Root {
 /// Sorted by tier.
 pub(super) fn all(heap: &Heap, roots: &Roots, sources: &Sources, internals: bool) -> Vec<Root> {
     let mut found = Vec::new();
-    for scope in roots.scopes.iter().filter(|scope| internals || scope.source.origin != Origin::Node) {
+    for scope in
+        roots.scopes.iter().filter(|scope| internals || scope.source.origin != Origin::Node)
+    {
         add_scope(heap, scope, &mut found);
     }
     for &context in &roots.native_contexts {
@@ -40,24 +42,38 @@ pub(super) fn all(heap: &Heap, roots: &Roots, sources: &Sources, internals: bool
     found
 }
 
-fn root(heap: &Heap, tier: Tier, anchor: &Arc<Anchor>, variable: Variable, place: Place) -> Option<Root> {
-    let mut route = Route { anchor: anchor.clone(), variable, steps: Vec::new(), kind: Kind::Value };
+fn root(
+    heap: &Heap,
+    tier: Tier,
+    anchor: &Arc<Anchor>,
+    variable: Variable,
+    place: Place,
+) -> Option<Root> {
+    let mut route =
+        Route { anchor: anchor.clone(), variable, steps: Vec::new(), kind: Kind::Value };
     let object = object_of(heap, *route.values(heap)?.first()?);
     route.kind = object.map_or(Kind::Value, |object| kind_of(heap, object));
-    let is_data = object.is_none_or(|object| !matches!(heap.class(object), Class::Function | Class::Symbol));
+    let is_data =
+        object.is_none_or(|object| !matches!(heap.class(object), Class::Function | Class::Symbol));
     Some(Root { tier, context: anchor.context(heap)?.address, place, route, object, is_data })
 }
 
 fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()> {
     let anchor = Anchor::new(heap, scope.context)?;
-    let locals = heap.variables(&scope.scope)?.into_iter().map(|(name, index)| (name, Variable::Local(index)));
+    let locals = heap
+        .variables(&scope.scope)?
+        .into_iter()
+        .map(|(name, index)| (name, Variable::Local(index)));
     let is_esm = heap.scope_kind(scope.context) == Some(ScopeKind::Module);
     let exports = is_esm.then(|| heap.exports(&scope.scope)).flatten().into_iter().flatten();
     let (file, origin) = (&scope.source.file, scope.source.origin);
     let (outline, lines) = scope.source.outline(heap, scope.script)?;
 
-    for (name, variable) in locals.chain(exports.map(|(name, index)| (name, Variable::Export(index)))) {
-        let declaration = outline.declaration(&name.encode_utf16().map(to_ascii).collect::<String>(), &scope.range);
+    for (name, variable) in
+        locals.chain(exports.map(|(name, index)| (name, Variable::Export(index))))
+    {
+        let declaration = outline
+            .declaration(&name.encode_utf16().map(to_ascii).collect::<String>(), &scope.range);
         let is_undeclared = declaration.is_none() && !is_esm;
         if is_undeclared && WRAPPER_PARAMETERS.contains(&name.as_str()) {
             continue;
@@ -65,7 +81,9 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
         let (tier, origin) = match (origin, declaration.and_then(|found| found.import)) {
             (Origin::Node, _) => (Tier::Node, origin),
             (Origin::Library, None) => (Tier::Library, origin),
-            (Origin::Library, Some(_)) | (_, Some(Import::Package)) => (Tier::LibraryImport, Origin::Library),
+            (Origin::Library, Some(_)) | (_, Some(Import::Package)) => {
+                (Tier::LibraryImport, Origin::Library)
+            }
             (Origin::App, Some(Import::Local)) => (Tier::AppImport, origin),
             (Origin::App, None) if scope.prefix.is_some() => (Tier::Startup, origin),
             (Origin::App, None) => (Tier::App, origin),
@@ -81,14 +99,21 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
 }
 
 /// V8's own globals are not enumerable, and Node's are functions and accessors.
-fn add_globals(heap: &Heap, context: Object, roots: &Roots, sources: &Sources, found: &mut Vec<Root>) -> Option<()> {
+fn add_globals(
+    heap: &Heap,
+    context: Object,
+    roots: &Roots,
+    sources: &Sources,
+    found: &mut Vec<Root>,
+) -> Option<()> {
     let anchor = Anchor::new(heap, context)?;
     let mut keys = Vec::new();
     heap.visit_properties(heap.global_object(context)?, |property| {
         keys.extend(heap.key(property.key).filter(|_| property.enumerable));
         ControlFlow::Continue(())
     });
-    let mut labelled: Vec<(String, Key)> = keys.into_iter().map(|key| (super::neighbours::label(sources, &key), key)).collect();
+    let mut labelled: Vec<(String, Key)> =
+        keys.into_iter().map(|key| (super::neighbours::label(sources, &key), key)).collect();
     labelled.sort_by(|left, right| left.0.cmp(&right.0));
 
     for (label, key) in labelled {
@@ -104,7 +129,11 @@ fn add_globals(heap: &Heap, context: Object, roots: &Roots, sources: &Sources, f
         let place = Place { id: 0, path, file, line: assigned.map(|(_, line)| line), origin };
         let tier = if origin == Origin::App { Tier::App } else { Tier::Library };
         let root = root(heap, tier, &anchor, Variable::Global(key), place);
-        found.extend(root.filter(|root| root.object.is_none_or(|object| heap.class(object) != Class::Global)));
+        found.extend(
+            root.filter(|root| {
+                root.object.is_none_or(|object| heap.class(object) != Class::Global)
+            }),
+        );
     }
     Some(())
 }

@@ -1,0 +1,217 @@
+//! Names the frames of raw stacks, and numbers frames and stacks so that each is recorded once.
+
+use crate::{
+    event::{Event, Frame},
+    probe::abi,
+    target::symbolizer::{Location, Symbolizer},
+    v8::frames::{FrameReader, Progress},
+};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+const MAX_CACHED: usize = 1 << 16;
+/// Past these, frames and stacks are recorded again under new numbers.
+const MAX_NUMBERED: usize = 1 << 16;
+const BUILTIN: &str = "Builtins_";
+/// V8's ways in and out of JavaScript, which would only add height to a flamegraph.
+const GLUE: [&str; 7] = [
+    "JSEntry",
+    "JSRunMicrotasksEntry",
+    "CEntry",
+    "CallApiCallback",
+    "JSConstructStub",
+    "InterpreterPushArgs",
+    "BaselineOutOfLine",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// At the entry of a function that has no frame yet.
+    CallerScripts,
+    Scripts,
+    WithNative,
+}
+
+#[derive(Clone)]
+enum Code {
+    Generated,
+    Interpreter,
+    Hidden,
+    Native(Frame),
+}
+
+/// A frame's number, and whether it is native.
+type Numbered = (u32, bool);
+
+pub struct Stacks {
+    symbolizer: Symbolizer,
+    reader: FrameReader,
+    code: FxHashMap<u64, Code>,
+    /// By addresses that a full collection may change.
+    resolved: FxHashMap<(u64, Progress), Vec<Numbered>>,
+    frames: Numbering<Frame>,
+    stacks: Numbering<Vec<u32>>,
+}
+
+struct Numbering<T> {
+    known: FxHashMap<T, u32>,
+    next: u32,
+}
+
+impl<T: std::hash::Hash + Eq + Clone> Numbering<T> {
+    fn new() -> Self {
+        Self { known: FxHashMap::default(), next: 0 }
+    }
+
+    fn number(&mut self, item: &T, announce: impl FnOnce(u32, T)) -> u32 {
+        if let Some(&id) = self.known.get(item) {
+            return id;
+        }
+        if self.known.len() == MAX_NUMBERED {
+            self.known.clear();
+        }
+        let id = self.next;
+        self.next = id.wrapping_add(1);
+        self.known.insert(item.clone(), id);
+        announce(id, item.clone());
+        id
+    }
+}
+
+fn native(function: &str, file: &str) -> Frame {
+    Frame { function: function.into(), file: Arc::from(file), line: None, native: true }
+}
+
+impl Stacks {
+    pub fn new(symbolizer: Symbolizer, reader: FrameReader) -> Self {
+        let (code, resolved) = Default::default();
+        Self {
+            symbolizer,
+            reader,
+            code,
+            resolved,
+            frames: Numbering::new(),
+            stacks: Numbering::new(),
+        }
+    }
+
+    pub fn on_full_gc(&mut self) {
+        self.resolved.clear();
+    }
+
+    pub fn number(
+        &mut self,
+        stack: &abi::Stack,
+        raw: &[abi::Frame],
+        detail: Detail,
+        events: &mut Vec<Event>,
+    ) -> u32 {
+        let mut found: Vec<Numbered> = Vec::with_capacity(raw.len());
+        for (depth, frame) in raw.iter().enumerate() {
+            let is_top = depth == 0;
+            let pc = if is_top && detail == Detail::CallerScripts {
+                stack.top_of_stack
+            } else {
+                frame.pc
+            };
+            let code = self.code_at(pc);
+            if let (Code::Native(name), Detail::WithNative) = (&code, detail) {
+                found.push(self.number_frame(name, events));
+            }
+            let saved = Progress::Interpreted(frame.bytecode_offset);
+            let progress = match code {
+                Code::Generated => Progress::Compiled(pc),
+                // A bytecode handler keeps the offset in a register.
+                Code::Interpreter
+                    if is_top && pc == frame.pc && stack.bytecode_array == frame.bytecode_array =>
+                {
+                    Progress::Interpreted(stack.bytecode_offset << 32)
+                }
+                Code::Interpreter => saved,
+                // A builtin without a frame of its own runs in its caller's.
+                _ if is_top && matches!(self.code_at(stack.top_of_stack), Code::Generated) => {
+                    Progress::Compiled(stack.top_of_stack)
+                }
+                _ if is_top => saved,
+                _ => continue,
+            };
+            let before = found.len();
+            self.add_script_frames(frame, progress, &mut found, events);
+            if found.len() == before
+                && is_top
+                && matches!(code, Code::Generated)
+                && detail == Detail::WithNative
+            {
+                found.push(self.number_frame(&native("(generated code)", ""), events));
+            }
+        }
+        // The way from `main` down to the first JavaScript is the same story in every stack.
+        if let Some(outermost) = found.iter().rposition(|&(_, is_native)| !is_native) {
+            found.truncate(outermost + 1);
+        }
+        let frames = found.iter().rev().map(|&(id, _)| id).collect();
+        self.stacks.number(&frames, |id, frames| events.push(Event::Stack { id, frames }))
+    }
+
+    fn add_script_frames(
+        &mut self,
+        frame: &abi::Frame,
+        progress: Progress,
+        found: &mut Vec<Numbered>,
+        events: &mut Vec<Event>,
+    ) {
+        if frame.shared == 0 {
+            return;
+        }
+        if let Some(known) = self.resolved.get(&(frame.shared, progress)) {
+            return found.extend(known);
+        }
+        let Some(frames) = self.reader.read(frame.shared, frame.bytecode_array, progress) else {
+            return;
+        };
+        let numbered: Vec<Numbered> =
+            frames.iter().map(|frame| self.number_frame(frame, events)).collect();
+        found.extend(&numbered);
+        if self.resolved.len() == MAX_CACHED {
+            self.resolved.clear();
+        }
+        self.resolved.insert((frame.shared, progress), numbered);
+    }
+
+    fn number_frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Numbered {
+        (
+            self.frames.number(frame, |id, frame| events.push(Event::Frame { id, frame })),
+            frame.native,
+        )
+    }
+
+    fn code_at(&mut self, pc: u64) -> Code {
+        if let Some(known) = self.code.get(&pc) {
+            return known.clone();
+        }
+        let code = match self.symbolizer.locate(pc) {
+            // V8 maps pages for code as it needs them, sooner than the mappings are read again.
+            Location::Generated | Location::Unmapped if pc >> 47 == 0 && pc & 0xffff_ffff != 0 => {
+                return Code::Generated;
+            }
+            Location::Generated | Location::Unmapped => return Code::Hidden,
+            Location::File { function: None, file } => {
+                Code::Native(native(&format!("[{file}]"), &file))
+            }
+            Location::File { function: Some(function), file } => match function
+                .strip_prefix(BUILTIN)
+            {
+                Some(name) if name.starts_with("InterpreterEnt") || name.ends_with("Handler") => {
+                    Code::Interpreter
+                }
+                Some(name) if GLUE.iter().any(|glue| name.starts_with(glue)) => Code::Hidden,
+                _ => Code::Native(native(&function, &file)),
+            },
+        };
+        if self.code.len() == MAX_CACHED {
+            self.code.clear();
+        }
+        self.code.insert(pc, code.clone());
+        code
+    }
+}

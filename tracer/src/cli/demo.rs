@@ -1,0 +1,101 @@
+//! `skillspy demo`: a faulty skill and its users, as real processes under a real trace.
+
+use super::{
+    output, record, report, say,
+    session::{Session, Tracing},
+    top,
+};
+use crate::{model::Model, report::Format, target::privileges};
+use anyhow::{Context, Result, anyhow, ensure};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitCode, Stdio},
+    time::Duration,
+};
+
+const FILES: [(&str, &str); 3] = [
+    ("skill.mjs", include_str!("../../demo/skill.mjs")),
+    ("mcp.mjs", include_str!("../../demo/mcp.mjs")),
+    ("users.mjs", include_str!("../../demo/users.mjs")),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The Node to run it on
+    #[arg(long, default_value = "node", value_name = "PATH")]
+    node: PathBuf,
+    /// How long to trace when there is no terminal
+    #[arg(short, long, default_value = "15s", value_parser = record::duration)]
+    duration: Duration,
+    /// Also write a recording
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Overwrite it if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    tracing: Tracing,
+}
+
+/// Ends with this process. Should that be killed, the scripts exit as their stdin closes.
+struct Script(Child);
+
+impl Script {
+    fn start(node: &Path, folder: &Path, arguments: &[&str]) -> Result<Self> {
+        let mut command = Command::new(node);
+        command.arg(folder.join(arguments[0])).args(&arguments[1..]);
+        // In a group of its own, it outlives a Ctrl-C for long enough to be read one last time.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        command.spawn().map(Self).map_err(|error| {
+            anyhow!(
+                "cannot start {}: {error}. Install Node 20, 22, 24 or 26. If sudo hides yours, add \
+                 --node \"$(command -v node)\"",
+                node.display()
+            )
+        })
+    }
+}
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    privileges::require_for_probes()?;
+    let folder = tempfile::Builder::new().prefix("skillspy-demo").tempdir();
+    let folder = folder.context("cannot make a temporary folder. Set TMPDIR to a writable one")?;
+    FILES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
+
+    let mut skill = Script::start(&arguments.node, folder.path(), &["skill.mjs"])?;
+    let mut port = String::new();
+    BufReader::new(skill.0.stdout.take().context("no stdout")?).read_line(&mut port)?;
+    ensure!(
+        port.trim().parse::<u16>().is_ok(),
+        "the demo skill did not start. Give --node a Node 20, 22, 24 or 26"
+    );
+    let mut session = Session::start(
+        skill.0.id(),
+        &arguments.tracing,
+        arguments.output.as_deref(),
+        arguments.force,
+    )?;
+    let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
+    if top::has_terminal() {
+        return top::watch(session).map(|()| ExitCode::SUCCESS);
+    }
+
+    say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
+    session.stop_after(arguments.duration);
+    let mut model = Model::new(session.header.clone(), report::KEPT_REQUESTS);
+    while let Some(events) = session.next()? {
+        events.into_iter().for_each(|event| model.apply(event));
+    }
+    output::write(None, false, |out| crate::report::write(&model, Format::Text, out))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,31 @@
+//! `skillspy dump`
+
+use super::output;
+use crate::{
+    model::Model,
+    report::{self, DumpFormat},
+    target::Target,
+    trace,
+};
+use anyhow::Result;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The Node process to read
+    #[arg(short, long)]
+    pid: u32,
+    #[arg(short, long, default_value = "text", ignore_case = true)]
+    format: DumpFormat,
+    /// List the state of Node's own modules too
+    #[arg(long)]
+    internals: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let target = Target::open(arguments.pid)?;
+    let mut model = Model::new(trace::header_for(&target), 0);
+    trace::snapshot(&target, arguments.internals)?.into_iter().for_each(|event| model.apply(event));
+    output::write(None, false, |out| report::write_dump(&model, arguments.format, out))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,182 @@
+//! Requests, and their totals for each user.
+
+use crate::event::{Nanos, Outcome, Reply, Request, Seq};
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, ops::Range, sync::Arc};
+
+const MAX_RETIRED_USERS: usize = 1 << 14;
+const MAX_STACKS_PER_REQUEST: usize = 1 << 14;
+const OTHER_USERS: &str = "(other users)";
+
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub at_ns: Nanos,
+    pub outcome: Outcome,
+    pub owned: bool,
+}
+
+pub struct RequestRow {
+    pub request: Request,
+    pub reply: Option<Ending>,
+    pub cpu_ns: Nanos,
+    pub slices: u64,
+    /// From the start of its first slice to the end of its last.
+    pub ran: Option<Range<Nanos>>,
+    pub draws: u64,
+    /// By stack.
+    pub samples: FxHashMap<u32, u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct UserRow {
+    pub user: Arc<str>,
+    pub source: Arc<str>,
+    pub requests: u64,
+    pub in_flight: u64,
+    pub errors: u64,
+    pub cpu_ns: Nanos,
+    pub draws: u64,
+}
+
+pub struct Requests {
+    retention: usize,
+    /// Sorted by `seq`.
+    rows: VecDeque<RequestRow>,
+    retired_users: FxHashMap<Arc<str>, UserRow>,
+    total: u64,
+    ended: u64,
+}
+
+impl RequestRow {
+    /// The tool, or else the method.
+    pub fn operation(&self) -> &Arc<str> {
+        self.request.tool.as_ref().unwrap_or(&self.request.method)
+    }
+
+    pub fn add_sample(&mut self, stack: u32) {
+        if self.samples.len() < MAX_STACKS_PER_REQUEST || self.samples.contains_key(&stack) {
+            *self.samples.entry(stack).or_default() += 1;
+        }
+    }
+
+    fn add_to(&self, users: &mut FxHashMap<Arc<str>, UserRow>, user: Arc<str>) {
+        let source = self.request.caller.user_source.clone();
+        let totals = users.entry(user.clone()).or_insert_with(|| UserRow {
+            user,
+            source,
+            ..UserRow::default()
+        });
+        totals.requests += 1;
+        totals.errors += u64::from(
+            self.reply
+                .is_some_and(|reply| matches!(reply.outcome, Outcome::Error | Outcome::ToolError)),
+        );
+        totals.cpu_ns = totals.cpu_ns.saturating_add(self.cpu_ns);
+        totals.draws += self.draws;
+    }
+}
+
+impl Requests {
+    pub fn new(retention: usize) -> Self {
+        Self {
+            retention,
+            rows: VecDeque::new(),
+            retired_users: FxHashMap::default(),
+            total: 0,
+            ended: 0,
+        }
+    }
+
+    pub fn rows(&self) -> std::collections::vec_deque::Iter<'_, RequestRow> {
+        self.rows.iter()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub fn ended(&self) -> u64 {
+        self.ended
+    }
+
+    pub fn get(&self, seq: Seq) -> Option<&RequestRow> {
+        self.rows.get(self.index_of(seq)?)
+    }
+
+    pub fn get_mut(&mut self, seq: Seq) -> Option<&mut RequestRow> {
+        self.index_of(seq).and_then(|index| self.rows.get_mut(index))
+    }
+
+    /// Returns the request that had to make room.
+    pub fn add(&mut self, request: Request) -> Option<RequestRow> {
+        if self.rows.back().is_some_and(|last| last.request.seq >= request.seq) {
+            return None;
+        }
+        self.total += 1;
+        let samples = FxHashMap::default();
+        self.rows.push_back(RequestRow {
+            request,
+            reply: None,
+            cpu_ns: 0,
+            slices: 0,
+            ran: None,
+            draws: 0,
+            samples,
+        });
+        let retired = (self.rows.len() > self.retention).then(|| self.rows.pop_front())??;
+        let user = &retired.request.caller.user;
+        let has_room =
+            self.retired_users.len() < MAX_RETIRED_USERS || self.retired_users.contains_key(user);
+        retired.add_to(
+            &mut self.retired_users,
+            if has_room { user.clone() } else { OTHER_USERS.into() },
+        );
+        Some(retired)
+    }
+
+    pub fn answer(&mut self, reply: Reply) {
+        self.ended += 1;
+        if let Some(row) = self.get_mut(reply.request) {
+            row.reply =
+                Some(Ending { at_ns: reply.at_ns, outcome: reply.outcome, owned: reply.owned });
+            if let Some(caller) = reply.caller {
+                row.request.caller = caller;
+            }
+        }
+    }
+
+    pub fn ran(&mut self, seq: Seq, at_ns: Nanos, wall_ns: Nanos, cpu_ns: Nanos) {
+        if let Some(row) = self.get_mut(seq) {
+            row.cpu_ns = row.cpu_ns.saturating_add(cpu_ns);
+            row.slices += 1;
+            row.ran = Some(
+                row.ran.as_ref().map_or(at_ns, |span| span.start)..at_ns.saturating_add(wall_ns),
+            );
+        }
+    }
+
+    /// The busiest first.
+    pub fn users(&self) -> Vec<UserRow> {
+        let mut users = self.retired_users.clone();
+        for row in &self.rows {
+            let user = &row.request.caller.user;
+            row.add_to(&mut users, user.clone());
+            if let Some(totals) = users.get_mut(user).filter(|_| row.reply.is_none()) {
+                totals.in_flight += 1;
+            }
+        }
+        let mut users: Vec<UserRow> = users.into_values().collect();
+        users.sort_by(|left, right| {
+            right.requests.cmp(&left.requests).then_with(|| left.user.cmp(&right.user))
+        });
+        users
+    }
+
+    fn index_of(&self, seq: Seq) -> Option<usize> {
+        let guess = seq.checked_sub(self.rows.front()?.request.seq)? as usize;
+        if self.rows.get(guess).is_some_and(|row| row.request.seq == seq) {
+            return Some(guess);
+        }
+        self.rows.binary_search_by_key(&seq, |row| row.request.seq).ok()
+    }
+}

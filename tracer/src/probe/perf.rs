@@ -1,0 +1,72 @@
+//! Perf events on the target's main thread. aya's cannot leave out time in the kernel.
+
+use aya_obj::generated::{
+    PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_sw_ids::PERF_COUNT_SW_TASK_CLOCK,
+    perf_type_id::PERF_TYPE_SOFTWARE,
+};
+use std::{
+    io,
+    num::NonZeroU32,
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+const IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
+
+fn attributes(kind: u32) -> perf_event_attr {
+    // SAFETY: the struct holds integers only.
+    let zeroed: perf_event_attr = unsafe { std::mem::zeroed() };
+    perf_event_attr { type_: kind, size: size_of::<perf_event_attr>() as u32, ..zeroed }
+}
+
+fn task_clock() -> perf_event_attr {
+    perf_event_attr {
+        config: PERF_COUNT_SW_TASK_CLOCK as u64,
+        ..attributes(PERF_TYPE_SOFTWARE as u32)
+    }
+}
+
+fn open(attributes: &perf_event_attr, thread: NonZeroU32) -> io::Result<OwnedFd> {
+    let (any_cpu, no_group) = (-1i32, -1i32);
+    let flags = u64::from(PERF_FLAG_FD_CLOEXEC);
+    // SAFETY: the attributes state their own size, and no one else has the new descriptor.
+    unsafe {
+        match libc::syscall(
+            libc::SYS_perf_event_open,
+            attributes,
+            thread.get(),
+            any_cpu,
+            no_group,
+            flags,
+        ) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
+        }
+    }
+}
+
+/// Runs `program` when the event fires in user mode: in the kernel it could interrupt a probe.
+fn open_with(
+    mut attributes: perf_event_attr,
+    thread: NonZeroU32,
+    program: BorrowedFd,
+) -> io::Result<OwnedFd> {
+    attributes.set_exclude_kernel(1);
+    attributes.set_exclude_hv(1);
+    let event = open(&attributes, thread)?;
+    // SAFETY: this request takes a descriptor by value.
+    match unsafe { libc::ioctl(event.as_raw_fd(), IOC_SET_BPF, program.as_raw_fd()) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(event),
+    }
+}
+
+/// Counts the nanoseconds for which the thread runs.
+pub fn cpu_clock(thread: NonZeroU32) -> io::Result<OwnedFd> {
+    open(&task_clock(), thread)
+}
+
+pub fn sampler(thread: NonZeroU32, hertz: u64, program: BorrowedFd) -> io::Result<OwnedFd> {
+    let mut clock = task_clock();
+    clock.__bindgen_anon_1.sample_period = 1_000_000_000 / hertz;
+    open_with(clock, thread, program)
+}

@@ -1,0 +1,44 @@
+//! The records of the ring buffer, as typed views of its bytes.
+
+use super::abi::{Frame, Header, Parse, Stack, Switch, Wire, kind};
+use bytemuck::Pod;
+
+pub enum Record<'a> {
+    /// By the HTTP server's parser.
+    HttpRead(Wire, &'a [u8]),
+    Read(Wire, &'a [u8]),
+    Write(Wire, &'a [u8]),
+    Closed(Wire),
+    Switch(Switch),
+    Parse(Parse, &'a [u8]),
+    Draw(Stack, &'a [Frame]),
+    Sample(Stack, &'a [Frame]),
+    FullGc,
+}
+
+fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (fixed, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(fixed), rest))
+}
+
+fn split_stack(bytes: &[u8]) -> Option<(Stack, &[Frame])> {
+    let (stack, frames) = split(bytes)?;
+    Some((stack, bytemuck::try_cast_slice(frames).ok()?))
+}
+
+pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
+    let (header, _) = split::<Header>(bytes)?;
+    let record = match header.kind {
+        kind::HTTP_READ => split(bytes).map(|(wire, bytes)| Record::HttpRead(wire, bytes))?,
+        kind::READ => split(bytes).map(|(wire, bytes)| Record::Read(wire, bytes))?,
+        kind::WRITE => split(bytes).map(|(wire, bytes)| Record::Write(wire, bytes))?,
+        kind::CLOSED => Record::Closed(split(bytes)?.0),
+        kind::SWITCH => Record::Switch(split(bytes)?.0),
+        kind::PARSE => split(bytes).map(|(parse, prefix)| Record::Parse(parse, prefix))?,
+        kind::DRAW => split_stack(bytes).map(|(stack, frames)| Record::Draw(stack, frames))?,
+        kind::SAMPLE => split_stack(bytes).map(|(stack, frames)| Record::Sample(stack, frames))?,
+        kind::FULL_GC => Record::FullGc,
+        _ => return None,
+    };
+    Some((header, record))
+}

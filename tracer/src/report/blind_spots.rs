@@ -1,0 +1,78 @@
+//! Everything that a trace could not see, in sentences.
+
+use super::words::{count, percent};
+use crate::{
+    event::Skip,
+    model::{Model, UserRow},
+};
+
+const NOT_BUILT: [&str; 3] = [
+    "no rules are checked yet: there are no findings, and that does not mean clean",
+    "the cost to the target is neither measured nor limited yet: every probe group stays on, as with --budget 100",
+    "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced",
+];
+/// These tell channels apart, and not people.
+const WEAK_SOURCES: [&str; 2] = ["session", "connection"];
+
+fn skipped(reason: Skip, number: u64) -> String {
+    let what = match reason {
+        Skip::NotMcp => "not MCP",
+        Skip::Malformed => "malformed",
+        Skip::TooLarge => "too large to read",
+        Skip::Compressed => "compressed",
+        Skip::Partial => "seen only in part",
+    };
+    format!("{} skipped: {what}", count(number, "message"))
+}
+
+/// The fields that tell more callers apart than the users' names do.
+pub fn user_hints<'a>(model: &'a Model, users: &[UserRow]) -> Vec<(&'a str, u64)> {
+    let named = users.iter().filter(|user| !WEAK_SOURCES.contains(&&*user.source)).count() as u64;
+    let hints = model.coverage.hints.iter().filter(|(_, values)| **values > named);
+    hints.map(|(field, values)| (field.as_str(), *values)).collect()
+}
+
+pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
+    let coverage = &model.coverage;
+    let mut spots: Vec<String> = coverage.notes.iter().cloned().collect();
+    if coverage.lost_events() > 0 {
+        let (all, wire) = (count(coverage.lost_events(), "event"), coverage.lost_wire);
+        spots.push(format!("{all} lost, {wire} of them on the wire: the tracer fell behind"));
+    }
+    match users.len() {
+        0 => spots.push("no MCP request was seen".into()),
+        1 => spots.push("only one user was seen, so nothing could cross between users".into()),
+        _ if users.iter().all(|user| WEAK_SOURCES.contains(&&*user.source)) => {
+            spots.push(
+                "users are told apart only by session or connection: name them with --user-from"
+                    .into(),
+            );
+        }
+        _ => {}
+    }
+    for (field, values) in user_hints(model, users) {
+        spots.push(format!(
+            "{field} has {values} values and names no user: if it should, use --user-from {field}"
+        ));
+    }
+    let unfollowed = model.requests.ended().saturating_sub(model.followed_count());
+    if unfollowed > 0 {
+        let (requests, share) = (count(unfollowed, "request"), percent(model.attributed_share()));
+        spots.push(format!(
+            "{requests} not followed throughout ({share} were): their Math.random calls are unknown"
+        ));
+    }
+    if coverage.unsure_draws > 0 {
+        spots.push(format!(
+            "{} for a request that could not be told",
+            count(coverage.unsure_draws, "Math.random call")
+        ));
+    }
+    spots.extend(coverage.skipped.iter().map(|(&reason, &number)| skipped(reason, number)));
+    let retired = model.requests.total() - model.requests.rows().len() as u64;
+    if retired > 0 {
+        spots.push(format!("the first {} count only in totals", count(retired, "request")));
+    }
+    spots.extend(NOT_BUILT.map(String::from));
+    spots
+}

@@ -1,0 +1,209 @@
+//! The JSON report. Programs rely on its fields: add to them, and never change one.
+
+use super::{blind_spots, words};
+use crate::{
+    event::{Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport},
+    model::{Model, RequestRow, StateRow, UserRow, interleavings},
+};
+use serde::Serialize;
+use std::{
+    collections::BTreeMap,
+    io::{Result, Write},
+};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Dump<'a> {
+    schema: u32,
+    target: &'a TargetInfo,
+    state: Vec<State<'a>>,
+    memory: Memory,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    dump: Dump<'a>,
+    started_unix_ms: u64,
+    duration_ns: Nanos,
+    users: Vec<User<'a>>,
+    requests: Vec<Request<'a>>,
+    random: Vec<RandomSite<'a>>,
+    coverage: Coverage<'a>,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    rss_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct State<'a> {
+    path: &'a str,
+    file: &'a str,
+    line: Option<u32>,
+    origin: Origin,
+    kind: Kind,
+    size_first: u64,
+    size_last: u64,
+    bytes: Option<u64>,
+    /// Pairs of a time and a size, for state that changed.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    sizes: &'a [(Nanos, u64)],
+}
+
+#[derive(Serialize)]
+struct User<'a> {
+    user: &'a str,
+    user_source: &'a str,
+    requests: u64,
+    errors: u64,
+    cpu_ns: Nanos,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    seq: Seq,
+    rpc_id: &'a str,
+    method: &'a str,
+    tool: Option<&'a str>,
+    user: &'a str,
+    user_source: &'a str,
+    session: Option<&'a str>,
+    transport: Transport,
+    start_ns: Nanos,
+    end_ns: Option<Nanos>,
+    outcome: String,
+    cpu_ns: Nanos,
+    slices: u64,
+    random_calls: Option<u64>,
+    interleaved_with: Vec<Seq>,
+}
+
+#[derive(Serialize)]
+struct RandomSite<'a> {
+    function: &'a str,
+    file: &'a str,
+    line: Option<u32>,
+    calls: u64,
+    users: Vec<&'a str>,
+    /// Of its first call, innermost first.
+    stack: Vec<&'a Frame>,
+}
+
+#[derive(Serialize)]
+struct Coverage<'a> {
+    lost_events: u64,
+    attributed_share: f64,
+    probes_on_ns: BTreeMap<Group, Nanos>,
+    skipped: &'a BTreeMap<Skip, u64>,
+    user_hints: BTreeMap<&'a str, u64>,
+    blind_spots: Vec<String>,
+}
+
+pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
+    write(&dump_of(model), out)
+}
+
+pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let users = model.requests.users();
+    let requests = model.requests.rows().zip(interleavings(model.requests.rows()));
+    let report = Report {
+        dump: dump_of(model),
+        started_unix_ms: model.header.started_unix_ms,
+        duration_ns: model.now_ns,
+        users: users.iter().map(user).collect(),
+        requests: requests.map(|(row, others)| request(model, row, others)).collect(),
+        random: random_sites(model),
+        coverage: Coverage {
+            lost_events: model.coverage.lost_events(),
+            attributed_share: model.attributed_share(),
+            probes_on_ns: model
+                .coverage
+                .groups()
+                .map(|group| (group, model.coverage.on_ns(group, model.now_ns)))
+                .collect(),
+            skipped: &model.coverage.skipped,
+            user_hints: blind_spots::user_hints(model, &users).into_iter().collect(),
+            blind_spots: blind_spots::list(model, &users),
+        },
+    };
+    write(&report, out)
+}
+
+fn write(document: &impl Serialize, out: &mut dyn Write) -> Result<()> {
+    serde_json::to_writer(&mut *out, document)?;
+    writeln!(out)
+}
+
+fn dump_of(model: &Model) -> Dump<'_> {
+    let state = model.state.rows().into_iter().map(state).collect();
+    Dump {
+        schema: SCHEMA,
+        target: &model.header.target,
+        state,
+        memory: Memory { rss_bytes: model.rss_bytes },
+    }
+}
+
+fn state(row: &StateRow) -> State<'_> {
+    State {
+        path: &row.place.path,
+        file: &row.place.file,
+        line: row.place.line,
+        origin: row.place.origin,
+        kind: row.kind,
+        size_first: row.size_first(),
+        size_last: row.size_last(),
+        bytes: row.bytes,
+        sizes: if row.history.len() > 1 { &row.history } else { &[] },
+    }
+}
+
+fn user(row: &UserRow) -> User<'_> {
+    User {
+        user: &row.user,
+        user_source: &row.source,
+        requests: row.requests,
+        errors: row.errors,
+        cpu_ns: row.cpu_ns,
+    }
+}
+
+fn request<'a>(model: &Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -> Request<'a> {
+    let request = &row.request;
+    Request {
+        seq: request.seq,
+        rpc_id: &request.rpc_id,
+        method: &request.method,
+        tool: request.tool.as_deref(),
+        user: &request.caller.user,
+        user_source: &request.caller.user_source,
+        session: request.caller.session.as_deref(),
+        transport: request.transport,
+        start_ns: request.at_ns,
+        end_ns: row.reply.map(|reply| reply.at_ns),
+        outcome: row.reply.map_or("pending".into(), |reply| words::variant(reply.outcome)),
+        cpu_ns: row.cpu_ns,
+        slices: row.slices,
+        random_calls: model.is_followed(row).then_some(row.draws),
+        interleaved_with,
+    }
+}
+
+fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
+    let sites = model.profile.sites().into_iter().map(|(frame, site)| {
+        let mut users: Vec<&str> = site.users.iter().map(|user| &**user).collect();
+        users.sort_unstable();
+        RandomSite {
+            function: frame.map_or("(unknown)", |frame| &frame.function),
+            file: frame.map_or("", |frame| &frame.file),
+            line: frame.and_then(|frame| frame.line),
+            calls: site.calls,
+            users,
+            stack: model.profile.frames(site.stack).rev().collect(),
+        }
+    });
+    sites.collect()
+}

@@ -1,0 +1,121 @@
+//! The report for a terminal or a ticket.
+
+use super::{
+    blind_spots,
+    tables::{self, Align, Table},
+    words::{self, count, plain},
+};
+use crate::{
+    event::{Group, Origin},
+    model::{Model, RequestRow},
+};
+use std::{
+    cmp::Reverse,
+    io::{Result, Write},
+};
+use unicode_width::UnicodeWidthStr;
+
+const MAX_ROWS: usize = 25;
+const BUSIEST_REQUESTS: usize = 5;
+/// Of the libraries' state that does not grow, `dump` shows the heaviest.
+const QUIET_LIBRARY_ROWS: usize = 15;
+const MAX_PADDED_WIDTH: usize = 48;
+
+pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let users = model.requests.users();
+    write_target(model, out)?;
+    let (requests, time) =
+        (count(model.requests.total(), "request"), words::duration(model.now_ns));
+    writeln!(out, "{requests} from {} in {time}", count(users.len() as u64, "user"))?;
+
+    write_table("Users", &tables::users(&users), MAX_ROWS, out)?;
+    let mut busiest: Vec<&RequestRow> = model.requests.rows().collect();
+    busiest.sort_by_key(|row| Reverse(row.cpu_ns));
+    let busiest = tables::requests(model, busiest.into_iter().take(BUSIEST_REQUESTS));
+    write_table("Requests that took the most CPU", &busiest, MAX_ROWS, out)?;
+    write_state(model, MAX_ROWS, 0, out)?;
+    if model.coverage.on_ns(Group::Random, model.now_ns) > 0 {
+        write_table("Math.random", &tables::random(model), MAX_ROWS, out)?;
+    }
+
+    writeln!(out, "\nCoverage")?;
+    let followed = words::percent(model.attributed_share());
+    writeln!(
+        out,
+        "  {followed} of requests followed throughout, {} lost",
+        count(model.coverage.lost_events(), "event")
+    )?;
+    blind_spots::list(model, &users)
+        .iter()
+        .try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
+}
+
+pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
+    write_target(model, out)?;
+    write_state(model, usize::MAX, QUIET_LIBRARY_ROWS, out)?;
+    model.coverage.notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+}
+
+fn write_target(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let target = &model.header.target;
+    let resident = model
+        .rss_bytes
+        .map(|bytes| format!(", {} resident", words::bytes(bytes)))
+        .unwrap_or_default();
+    writeln!(
+        out,
+        "Process {}, Node {}{resident}: {}",
+        target.pid,
+        plain(&target.node),
+        plain(&target.command)
+    )
+}
+
+fn write_state(
+    model: &Model,
+    limit: usize,
+    quiet_library_rows: usize,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut rows = model.state.rows();
+    let mut quiet = 0;
+    rows.retain(|row| {
+        let is_quiet = row.place.origin == Origin::Library && row.growth() == 0;
+        quiet += usize::from(is_quiet);
+        !is_quiet || quiet <= quiet_library_rows
+    });
+    write_table("State", &tables::state(&rows), limit, out)?;
+    match quiet.saturating_sub(quiet_library_rows) {
+        0 => Ok(()),
+        hidden => writeln!(out, "  and {hidden} more in libraries: --format json lists all"),
+    }
+}
+
+fn write_table(title: &str, table: &Table, limit: usize, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "\n{title}")?;
+    if table.rows.is_empty() {
+        return writeln!(out, "  none seen");
+    }
+    let shown = Table {
+        columns: table.columns.clone(),
+        rows: table.rows.iter().take(limit).cloned().collect(),
+    };
+    let widths = shown.widths();
+    let titles: Vec<String> = table.columns.iter().map(|column| column.0.into()).collect();
+    for row in std::iter::once(&titles).chain(&shown.rows) {
+        let mut line = String::new();
+        for ((cell, width), (_, align)) in row.iter().zip(&widths).zip(&table.columns) {
+            let padding = " ".repeat(MAX_PADDED_WIDTH.min(*width).saturating_sub(cell.width()));
+            line += &if *align == Align::Left {
+                format!("  {cell}{padding}")
+            } else {
+                format!("  {padding}{cell}")
+            };
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    match table.rows.len() - shown.rows.len() {
+        0 => Ok(()),
+        hidden => writeln!(out, "  and {hidden} more: --format json lists all"),
+    }
+}

@@ -1,0 +1,77 @@
+//! Names and numbers as people read them.
+
+use crate::event::{Frame, Nanos};
+use serde::Serialize;
+use std::borrow::Cow;
+
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Text from the target, with whatever could steer a terminal or reorder a line spelled out.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let spell = |character: char| match is_unsafe(character) {
+        true => character.escape_default().to_string(),
+        false => character.to_string(),
+    };
+    text.chars().map(spell).collect::<String>().into()
+}
+
+/// A library's file from its package on, Node's own in full, and otherwise the bare name.
+pub fn short_file(file: &str) -> &str {
+    match file.rsplit_once("/node_modules/") {
+        Some((_, inside)) => inside,
+        None if file.starts_with('/') => file.rsplit('/').next().unwrap_or(file),
+        None => file,
+    }
+}
+
+pub fn location(file: &str, line: Option<u32>) -> String {
+    let file = short_file(file);
+    line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
+}
+
+pub fn frame(frame: &Frame) -> String {
+    match frame.native {
+        true => frame.function.to_string(),
+        false => format!("{} ({})", frame.function, location(&frame.file, frame.line)),
+    }
+}
+
+pub fn duration(nanos: Nanos) -> String {
+    match nanos {
+        0..1_000_000 => format!("{} µs", nanos / 1000),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", nanos as f64 / 1e6),
+        _ => format!("{:.1} s", nanos as f64 / 1e9),
+    }
+}
+
+pub fn bytes(bytes: u64) -> String {
+    match bytes {
+        0..1000 => format!("{bytes} B"),
+        1000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.2} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// Rounded down, so that 100% means all.
+pub fn percent(share: f64) -> String {
+    format!("{}%", (share * 1000.0).floor() / 10.0)
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// An enum's variant as the JSON report spells it.
+pub fn variant(value: impl Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|value| value.as_str().map(str::to_owned))
+        .unwrap_or_default()
+}

@@ -1,0 +1,55 @@
+//! Notices when the node binary leaves the disk, from when on a new Worker would copy our breakpoints.
+
+use super::Target;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::inotify,
+};
+use std::{fs, os::fd::OwnedFd, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+
+const READ_BITS: u32 = 0o444;
+
+pub struct Presence {
+    /// Where V8 would look for the binary. In a chroot the kernel shows us the path from our root.
+    paths: [PathBuf; 2],
+    /// Device, inode and who may read it.
+    identity: Option<(u64, u64, u32)>,
+    /// Without it, changes are noticed only as often as they are asked for.
+    changes: Option<OwnedFd>,
+}
+
+fn identify(path: &PathBuf) -> Option<(u64, u64, u32)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino(), file.mode() & READ_BITS))
+}
+
+impl Presence {
+    pub fn of(target: &Target) -> Self {
+        let changes =
+            inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
+        // Unlinking a file that is in use shows as a change of its link count.
+        let flags = inotify::WatchFlags::ATTRIB | inotify::WatchFlags::MOVE_SELF;
+        let changes = changes
+            .filter(|changes| inotify::add_watch(changes, &target.binary.path, flags).is_ok());
+        let path = target.binary.mapping.path.clone().unwrap_or_default();
+        Self {
+            paths: [target.process.in_root(&path), path],
+            identity: identify(&target.binary.path),
+            changes,
+        }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.identity.is_none() || !self.paths.iter().any(|path| identify(path) == self.identity)
+    }
+
+    /// Sleeps until the file may have changed, or for `limit`.
+    pub fn wait(&self, limit: Duration) {
+        let Some(changes) = &self.changes else { return std::thread::sleep(limit) };
+        let limit = Timespec::try_from(limit).unwrap_or_default();
+        if poll(&mut [PollFd::new(changes, PollFlags::IN)], Some(&limit))
+            .is_ok_and(|ready| ready > 0)
+        {
+            let _ = rustix::io::read(changes, &mut [0; 4096]);
+        }
+    }
+}

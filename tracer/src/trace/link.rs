@@ -1,0 +1,114 @@
+//! What the threads of a trace share: a clock, the word to stop, and the way out for events.
+
+use crate::{
+    event::{Event, Nanos},
+    target::Process,
+};
+use rustix::time::{ClockId, clock_gettime};
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+};
+
+/// Past this the ring fills, and what it drops is counted.
+const MAX_QUEUED_BATCHES: usize = 256;
+
+pub struct Shared {
+    pub process: Arc<Process>,
+    origin_ns: u64,
+    stopping: AtomicBool,
+    probes_are_off: AtomicBool,
+}
+
+pub type Handle = Arc<Shared>;
+
+#[derive(Clone)]
+pub struct Link {
+    shared: Handle,
+    events: SyncSender<Vec<Event>>,
+}
+
+/// Ends the trace when one of its threads does, for whatever reason.
+pub struct StopOnDrop(pub Handle);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// The clock that the kernel side stamps records with.
+fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+impl Shared {
+    pub fn origin_ns(&self) -> u64 {
+        self.origin_ns
+    }
+
+    pub fn now(&self) -> Nanos {
+        monotonic_ns() - self.origin_ns
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::Release);
+    }
+
+    pub fn target_has_exited(&self) -> bool {
+        self.process.has_exited()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Acquire) || self.target_has_exited()
+    }
+
+    pub fn report_probes_off(&self) {
+        self.probes_are_off.store(true, Ordering::Release);
+    }
+
+    pub fn probes_are_off(&self) -> bool {
+        self.probes_are_off.load(Ordering::Acquire)
+    }
+}
+
+impl Link {
+    pub fn new(process: Arc<Process>) -> (Self, Receiver<Vec<Event>>) {
+        let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
+        let (stopping, probes_are_off) = Default::default();
+        let shared =
+            Arc::new(Shared { process, origin_ns: monotonic_ns(), stopping, probes_are_off });
+        (Self { shared, events }, receiver)
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.shared.clone()
+    }
+
+    /// Waits for room.
+    pub fn send(&self, events: Vec<Event>) {
+        if !events.is_empty() && self.events.send(events).is_err() {
+            self.stop();
+        }
+    }
+
+    /// Leaves the events where they are if there is no room.
+    pub fn offer(&self, events: &mut Vec<Event>) {
+        if !events.is_empty() && self.events.try_send(events.clone()).is_ok() {
+            events.clear();
+        }
+    }
+}
+
+impl Deref for Link {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}

@@ -1,0 +1,160 @@
+//! A live trace: three threads that turn a running process into a stream of events.
+//!
+//! `control` holds the probes, `drain` reads their records, and `survey` reads the heap. None waits
+//! for another, so a slow disk or a large heap cannot keep probes on when they must come off.
+
+mod control;
+mod drain;
+mod link;
+mod survey;
+
+pub use survey::snapshot;
+
+use crate::{
+    capture::{Capture, stacks::Stacks},
+    event::{EndReason, Event, Header},
+    fingerprint::Fingerprinter,
+    probe::{Probes, Ring, SAMPLE_HZ},
+    state::StateReader,
+    target::{Blindness, Target, points, presence::Presence, privileges, symbolizer::Symbolizer},
+    v8::frames::FrameReader,
+    wire::{
+        Wire,
+        users::{Source, Users},
+    },
+};
+use anyhow::{Context, Result, anyhow, bail};
+use control::Control;
+use link::Link;
+use std::{
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::{Duration, SystemTime},
+};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub user_from: Vec<Source>,
+    /// List the state of Node's own modules too.
+    pub internals: bool,
+}
+
+/// Everything is checked and loaded, and the target is still untouched.
+pub struct Ready {
+    pub header: Header,
+    target: Target,
+    options: Options,
+    probes: Probes,
+    ring: Ring,
+    state: StateReader,
+}
+
+pub struct Trace {
+    link: link::Handle,
+    events: Receiver<Vec<Event>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+pub fn header_for(target: &Target) -> Header {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Header {
+        tracer: env!("CARGO_PKG_VERSION").into(),
+        started_unix_ms: since_epoch.as_millis() as u64,
+        target: target.info(),
+        sample_hz: SAMPLE_HZ,
+    }
+}
+
+impl Ready {
+    pub fn new(pid: u32, options: Options) -> Result<Self> {
+        let target = Target::open(pid).map_err(privileges::also_for_probes)?;
+        privileges::require_for_probes()?;
+        let (heap, internals) = (target.heap(), options.internals);
+        // The verifier and the first survey each take a good part of a second.
+        let (loaded, state) = thread::scope(|scope| {
+            let state = scope.spawn(move || StateReader::open(heap, internals));
+            let plan = points::derive(&target.binary, &target.layout)
+                .map_err(|error| target.unreadable(&error));
+            (
+                plan.and_then(|plan| {
+                    Probes::load(target.process.pid(), target.binary.path.clone(), plan)
+                }),
+                state.join(),
+            )
+        });
+        let state = state
+            .map_err(|_| anyhow!("the heap reader failed"))?
+            .map_err(|error| target.unreadable(&error))?;
+        let (probes, ring) = loaded?;
+        Ok(Self { header: header_for(&target), target, options, probes, ring, state })
+    }
+
+    /// Returns once the probes are live and the first sizes are taken.
+    pub fn start(self) -> Result<Trace> {
+        let Self { target, options, probes, ring, mut state, .. } = self;
+        let presence = Presence::of(&target);
+        let blindness = target.blindness()?.or(presence.is_gone().then_some(Blindness::BinaryGone));
+        let (link, events) = Link::new(target.process.clone());
+        let users = Users::new(options.user_from, Fingerprinter::new()?);
+        let reader = FrameReader::new(target.heap());
+        let symbolizer =
+            Symbolizer::new(target.process, target.binary.mapping.inode, target.binary.elf);
+        let capture =
+            Capture::new(link.origin_ns(), Wire::new(users), Stacks::new(symbolizer, reader));
+
+        survey::first(&mut state, &link);
+        let control = Control::start(probes, presence, blindness, link.clone())?;
+        let mut trace = Trace { link: link.handle(), events, threads: Vec::new() };
+        let (drain_link, survey_link) = (link.clone(), link);
+        trace.spawn("control", move || control.run())?;
+        trace.spawn("drain", move || drain::run(ring, capture, &drain_link))?;
+        trace.spawn("survey", move || survey::run(state, &survey_link))?;
+        Ok(trace)
+    }
+}
+
+impl Trace {
+    /// The probes come off, and the last events follow.
+    pub fn stop(&self) {
+        self.link.stop();
+    }
+
+    /// The next events, or none if `patience` runs out. `None` after the `End` event.
+    pub fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
+        match self.events.recv_timeout(patience) {
+            Ok(events) => Ok(Some(events)),
+            Err(RecvTimeoutError::Timeout) => Ok(Some(Vec::new())),
+            Err(RecvTimeoutError::Disconnected) if self.threads.is_empty() => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => {
+                if self.threads.drain(..).any(|thread| thread.join().is_err()) {
+                    bail!(
+                        "the trace ended early on an internal error. Please report the lines above"
+                    );
+                }
+                let reason = if self.link.target_has_exited() {
+                    EndReason::TargetExited
+                } else {
+                    EndReason::Stopped
+                };
+                Ok(Some(vec![Event::End { at_ns: self.link.now(), reason }]))
+            }
+        }
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let stop_with_it = link::StopOnDrop(self.link.clone());
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            let _stop_with_it = stop_with_it;
+            work();
+        });
+        self.threads.push(thread.context("cannot start a thread")?);
+        Ok(())
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        self.stop();
+        while self.events.recv().is_ok() {}
+    }
+}

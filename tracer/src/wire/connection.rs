@@ -1,0 +1,185 @@
+//! One HTTP/1 connection: pairs each response with its request, and gathers their bodies.
+
+use super::{
+    http::{Framer, Head, Part, Side},
+    streams::{Ending, Outlet, Traffic, Unit},
+    text::{Buffer, Events},
+};
+use crate::event::{Nanos, Skip};
+use std::collections::VecDeque;
+
+/// The SDK's own limit.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+const MAX_PIPELINED: usize = 1024;
+
+/// A request that has not all arrived.
+struct Incoming {
+    unit: Unit,
+    at_ns: Nanos,
+    head: Option<Head>,
+    body: Buffer,
+    /// A server may refuse a request on its head alone.
+    early_response: Option<Head>,
+}
+
+struct Waiting {
+    unit: Unit,
+    wants_body: bool,
+}
+
+enum Body {
+    Whole(Buffer),
+    Events(Events),
+}
+
+struct Outgoing {
+    unit: Unit,
+    body: Body,
+}
+
+pub struct Connection {
+    requests: Framer,
+    responses: Framer,
+    incoming: Option<Incoming>,
+    waiting: VecDeque<Waiting>,
+    outgoing: Option<Outgoing>,
+}
+
+fn buffer_for(head: &Head, limit: usize) -> Buffer {
+    if head.is_compressed() { Buffer::refusing(Skip::Compressed) } else { Buffer::new(limit) }
+}
+
+impl Default for Connection {
+    fn default() -> Self {
+        let (requests, responses) = (Framer::new(Side::Request), Framer::new(Side::Response));
+        Self { requests, responses, incoming: None, waiting: VecDeque::new(), outgoing: None }
+    }
+}
+
+impl Connection {
+    pub fn buffered(&self) -> usize {
+        let outgoing = self.outgoing.as_ref().map_or(0, |outgoing| match &outgoing.body {
+            Body::Whole(buffer) => buffer.buffered(),
+            Body::Events(events) => events.buffered(),
+        });
+        let incoming = self.incoming.as_ref().map_or(0, |incoming| incoming.body.buffered());
+        self.requests.buffered() + self.responses.buffered() + incoming + outgoing
+    }
+
+    pub fn client_sent(&mut self, mut bytes: &[u8], out: &mut Outlet) {
+        if let Some(incoming) = &self.incoming {
+            out.send(Traffic::Arriving(incoming.unit));
+        }
+        while let Some(part) = self.requests.next(&mut bytes) {
+            match (part, &mut self.incoming) {
+                (Part::Start, _) => {
+                    let (unit, at_ns, body) = (out.new_unit(), out.at_ns, Buffer::new(0));
+                    self.incoming =
+                        Some(Incoming { unit, at_ns, head: None, body, early_response: None });
+                }
+                (Part::Head(head), Some(incoming)) => {
+                    incoming.body = buffer_for(&head, MAX_REQUEST_BYTES);
+                    incoming.head = Some(head);
+                }
+                (Part::Body(more), Some(incoming)) => incoming.body.push(more),
+                (Part::End, _) => self.finish_request(out),
+                (Part::Broken(reason), _) => self.drop_request(reason, out),
+                (_, None) => {}
+            }
+        }
+    }
+
+    pub fn server_sent(&mut self, mut bytes: &[u8], out: &mut Outlet) {
+        while let Some(part) = self.responses.next(&mut bytes) {
+            match (part, &mut self.outgoing) {
+                (Part::Head(head), _) if head.status >= 200 => self.start_response(head, out),
+                (Part::Body(more), Some(Outgoing { body: Body::Whole(buffer), .. })) => {
+                    buffer.push(more)
+                }
+                (Part::Body(more), Some(Outgoing { unit, body: Body::Events(events) })) => {
+                    events.feed(more, |text| out.send(Traffic::Sent { unit: Some(*unit), text }));
+                }
+                (Part::End, _) => self.finish_response(out),
+                // Which of the waiting requests the next response is for can no longer be told.
+                (Part::Broken(_), Some(_)) => self.end_responses(Ending::Unreadable, out),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn close(mut self, ending: Ending, out: &mut Outlet) {
+        if ending == Ending::Closed && self.responses.reads_until_close() {
+            self.finish_response(out);
+        }
+        self.end_responses(ending, out);
+        if let Some(incoming) = &self.incoming {
+            let length =
+                incoming.head.as_ref().and_then(|head| head.header("content-length")?.parse().ok());
+            let too_large =
+                length > Some(MAX_REQUEST_BYTES) || incoming.body.text() == Err(Skip::TooLarge);
+            self.drop_request(if too_large { Skip::TooLarge } else { Skip::Partial }, out);
+        }
+    }
+
+    fn finish_request(&mut self, out: &mut Outlet) {
+        let Some(Incoming { unit, at_ns, head: Some(head), body, early_response }) =
+            self.incoming.take()
+        else {
+            return;
+        };
+        out.send(Traffic::Arrived { unit, at_ns, head: Some(&head), text: body.text() });
+        if let Some(head) = &early_response {
+            out.send(Traffic::Responding { unit, head });
+            out.send(Traffic::Ended { unit, ending: Ending::Complete });
+            return;
+        }
+        self.waiting.push_back(Waiting { unit, wants_body: head.method != "HEAD" });
+        if self.waiting.len() > MAX_PIPELINED {
+            self.end_responses(Ending::Unreadable, out);
+        }
+    }
+
+    fn drop_request(&mut self, reason: Skip, out: &mut Outlet) {
+        out.send(Traffic::Skipped(reason));
+        if let Some(Incoming { unit, .. }) = self.incoming.take() {
+            out.send(Traffic::Ended { unit, ending: Ending::Unreadable });
+        }
+    }
+
+    fn start_response(&mut self, head: Head, out: &mut Outlet) {
+        let Some(Waiting { unit, wants_body }) = self.waiting.pop_front() else {
+            if let Some(incoming) = &mut self.incoming {
+                incoming.early_response = Some(head);
+            }
+            return;
+        };
+        if !wants_body {
+            self.responses.skip_body();
+        }
+        out.send(Traffic::Responding { unit, head: &head });
+        let body = if head.says("content-type", "text/event-stream") && !head.is_compressed() {
+            Body::Events(Events::new(MAX_RESPONSE_BYTES))
+        } else {
+            Body::Whole(buffer_for(&head, MAX_RESPONSE_BYTES))
+        };
+        self.outgoing = Some(Outgoing { unit, body });
+    }
+
+    fn finish_response(&mut self, out: &mut Outlet) {
+        let Some(Outgoing { unit, body }) = self.outgoing.take() else { return };
+        if let Body::Whole(buffer) = &body
+            && !buffer.is_empty()
+        {
+            out.send(Traffic::Sent { unit: Some(unit), text: buffer.text() });
+        }
+        out.send(Traffic::Ended { unit, ending: Ending::Complete });
+    }
+
+    fn end_responses(&mut self, ending: Ending, out: &mut Outlet) {
+        let current = self.outgoing.take().map(|outgoing| outgoing.unit);
+        for unit in current.into_iter().chain(self.waiting.drain(..).map(|waiting| waiting.unit)) {
+            out.send(Traffic::Ended { unit, ending });
+        }
+    }
+}
