@@ -1,0 +1,19 @@
+//! Real probes on real Node processes. Every expectation comes from a fixture or its clients.
+
+/// Declares a test for each Node build, around a function that takes the build's name.
+macro_rules! on_each_node {
+    ($check:ident) => {
+        mod $check {
+            on_each_node!($check: node_20 "20", node_22 "22", node_24 "24", node_26 "26", musl "musl");
+        }
+    };
+    ($check:ident: $($test:ident $node:literal),*) => {
+        $(#[test]
+        fn $test() {
+            super::$check($node);
+        })*
+    };
+}
+
+mod owners;
+mod state;

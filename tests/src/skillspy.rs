@@ -1,0 +1,114 @@
+//! Runs the skillspy binary as a user would.
+
+use crate::Process;
+use rustix::process::Signal;
+use serde_json::Value;
+use std::{
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    process::{ChildStderr, Command, Stdio},
+};
+use tempfile::TempDir;
+
+/// The one that was built with the running test or benchmark.
+pub fn binary() -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    let found = own.ancestors().map(|folder| folder.join("skillspy")).find(|path| path.is_file());
+    found.expect("skillspy is not built: run `cargo xtask test`")
+}
+
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary());
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+/// The standard output of a command that must succeed.
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn dump(pid: u32, flags: &[&str]) -> Value {
+    serde_json::from_str(&stdout_of(command(&["dump", "--format", "json", "--pid", &pid.to_string()]).args(flags))).unwrap()
+}
+
+pub fn items<'a>(document: &'a Value, key: &str) -> &'a [Value] {
+    document[key].as_array().unwrap_or_else(|| panic!("no array {key}"))
+}
+
+pub struct Recorder {
+    pub process: Process,
+    stderr: BufReader<ChildStderr>,
+    pub recording: Recording,
+}
+
+pub struct Recording {
+    folder: TempDir,
+    /// What `record` said.
+    pub messages: String,
+}
+
+impl Recorder {
+    /// Returns once the probes are live.
+    pub fn start(pid: u32, flags: &[&str]) -> Self {
+        Self::start_with(command(&[]), pid, flags)
+    }
+
+    pub fn start_with(mut skillspy: Command, pid: u32, flags: &[&str]) -> Self {
+        let mut recording = Recording { folder: tempfile::tempdir().unwrap(), messages: String::new() };
+        skillspy.args(["record", "--pid", &pid.to_string(), "-o"]).arg(recording.path()).args(flags);
+        let mut process = Process(skillspy.stderr(Stdio::piped()).spawn().unwrap());
+        let mut stderr = BufReader::new(process.0.stderr.take().unwrap());
+        stderr.read_line(&mut recording.messages).unwrap();
+        assert!(recording.messages.starts_with("recording"), "{}", recording.messages);
+        Self { process, stderr, recording }
+    }
+
+    pub fn await_message(&mut self, part: &str) {
+        let messages = &mut self.recording.messages;
+        while !messages.contains(part) {
+            assert!(self.stderr.read_line(messages).unwrap() > 0, "no `{part}` in: {messages}");
+        }
+    }
+
+    pub fn stop(self) -> Recording {
+        self.process.signal(Signal::INT);
+        self.wait()
+    }
+
+    pub fn wait(mut self) -> Recording {
+        self.stderr.read_to_string(&mut self.recording.messages).unwrap();
+        assert!(self.process.0.wait().unwrap().success(), "{}", self.recording.messages);
+        self.recording
+    }
+}
+
+impl Recording {
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder().join("trace.spy")
+    }
+
+    pub fn report_command(&self, flags: &[&str]) -> Command {
+        let mut report = command(&["report"]);
+        report.arg(self.path()).args(flags);
+        report
+    }
+
+    pub fn report(&self, format: &str) -> String {
+        stdout_of(&mut self.report_command(&["--format", format]))
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.report("json")).unwrap()
+    }
+
+    pub fn decompressed(&self) -> String {
+        stdout_of(Command::new("zstd").arg("-dc").arg(self.path()))
+    }
+}
