@@ -15,5 +15,12 @@ macro_rules! on_each_node {
     };
 }
 
+mod commands;
+mod hazards;
+mod install;
 mod owners;
+mod profile;
+mod refusals;
 mod state;
+mod users;
+mod wire;

@@ -9,7 +9,18 @@ use skillspy_tests::{
 use std::{collections::BTreeMap, ops::Range, thread};
 
 const KINDS: [&str; 12] = [
-    "timer", "sleep", "resolved", "immediate", "tick", "fs_promise", "fs_callback", "crypto", "all", "rejection", "mutex", "forget",
+    "timer",
+    "sleep",
+    "resolved",
+    "immediate",
+    "tick",
+    "fs_promise",
+    "fs_callback",
+    "crypto",
+    "all",
+    "rejection",
+    "mutex",
+    "forget",
 ];
 const IN_FLIGHT: u64 = 48;
 const WARM_UP: Range<u64> = 1000..1960;
@@ -17,7 +28,11 @@ const MEASURED: Range<u64> = 10_000..12_400;
 
 /// What request `id` asks for. Concurrent requests differ in all three.
 fn plan(id: u64, kinds: &[&'static str]) -> (String, &'static str, u64) {
-    (format!("user-{}", id % IN_FLIGHT), kinds[(id + id / IN_FLIGHT) as usize % kinds.len()], 1 + id % 7)
+    (
+        format!("user-{}", id % IN_FLIGHT),
+        kinds[(id + id / IN_FLIGHT) as usize % kinds.len()],
+        1 + id % 7,
+    )
 }
 
 fn message(id: u64, kinds: &[&'static str]) -> Value {
@@ -45,7 +60,12 @@ fn load(server: &mut Server, clients: &mut [Client], ids: Range<u64>, kinds: &[&
         for (index, client) in clients.iter_mut().enumerate() {
             let own = ids.clone().filter(move |id| id % IN_FLIGHT == index as u64);
             scope.spawn(move || {
-                own.for_each(|id| assert_eq!(client.post(&message(id, kinds).to_string()).returned(), plan(id, kinds).2));
+                own.for_each(|id| {
+                    assert_eq!(
+                        client.post(&message(id, kinds).to_string()).returned(),
+                        plan(id, kinds).2
+                    )
+                });
             });
         }
     });
@@ -59,18 +79,26 @@ struct Score {
     wrong: u64,
 }
 
-fn trace(node: &str, transport: &str, als: &str, kinds: &[&'static str]) -> BTreeMap<&'static str, Score> {
+fn trace(
+    node: &str,
+    transport: &str,
+    als: &str,
+    kinds: &[&'static str],
+) -> BTreeMap<&'static str, Score> {
     let mut server = Server::start(node, "owners.mjs", &[("TRANSPORT", transport), ("ALS", als)]);
     let count = if transport == "stdio" { 0 } else { IN_FLIGHT };
-    let mut clients: Vec<Client> = (0..count).map(|index| server.client(&plan(index, kinds).0)).collect();
+    let mut clients: Vec<Client> =
+        (0..count).map(|index| server.client(&plan(index, kinds).0)).collect();
     load(&mut server, &mut clients, WARM_UP, kinds);
     let user_from: &[&str] = if transport == "stdio" { &["--user-from", "meta:user"] } else { &[] };
     let recorder = Recorder::start(server.pid(), &[&["--budget", "100"], user_from].concat());
     load(&mut server, &mut clients, MEASURED, kinds);
     let report = recorder.stop().json();
 
-    let traced: BTreeMap<&str, &Value> =
-        items(&report, "requests").iter().map(|request| (request["rpc_id"].as_str().unwrap(), request)).collect();
+    let traced: BTreeMap<&str, &Value> = items(&report, "requests")
+        .iter()
+        .map(|request| (request["rpc_id"].as_str().unwrap(), request))
+        .collect();
     let mut scores: BTreeMap<&str, Score> = BTreeMap::new();
     for id in MEASURED {
         let (user, kind, draws) = plan(id, kinds);
@@ -89,8 +117,11 @@ fn check_all_kinds(node: &str, transport: &str) {
     for als in ["", "1"] {
         let scores = trace(node, transport, als, &KINDS);
         let share = |right: u64, all: u64| right as f64 / all as f64;
-        let each = scores.values().all(|score| share(score.right, score.right + score.unknown + score.wrong) >= 0.99);
-        let overall = share(scores.values().map(|score| score.right).sum(), MEASURED.end - MEASURED.start);
+        let each = scores
+            .values()
+            .all(|score| share(score.right, score.right + score.unknown + score.wrong) >= 0.99);
+        let overall =
+            share(scores.values().map(|score| score.right).sum(), MEASURED.end - MEASURED.start);
         assert!(each && overall >= 0.995, "ALS={als}: {scores:?}");
     }
 }
@@ -109,7 +140,6 @@ fn bare_ticks_are_never_wrong(node: &str) {
     for transport in ["http", "stdio"] {
         let scores = trace(node, transport, "", &[&KINDS[..], &["bare_ticks"]].concat());
         assert!(scores.values().all(|score| score.wrong == 0), "{transport}: {scores:?}");
-        eprintln!("{node} {transport} {scores:?}");
     }
 }
 on_each_node!(bare_ticks_are_never_wrong);

@@ -35,7 +35,8 @@ impl Response {
     /// The last message of a JSON or event-stream body.
     pub fn message(&self) -> Value {
         let event = self.body.lines().rev().find_map(|line| line.strip_prefix("data: "));
-        serde_json::from_str(event.unwrap_or(&self.body)).unwrap_or_else(|_| panic!("{}: {}", self.status, self.body))
+        serde_json::from_str(event.unwrap_or(&self.body))
+            .unwrap_or_else(|_| panic!("{}: {}", self.status, self.body))
     }
 
     /// What a fixture's tool returned, or null if it failed.
@@ -62,7 +63,8 @@ impl Client {
 
     pub fn initialize(&mut self) {
         let client = json!({ "name": "tests", "version": "1.0.0" });
-        let params = json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
+        let params =
+            json!({ "protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": client });
         let response = self.request("initialize", params);
         assert_eq!(response.status, 200, "{}", response.body);
         if let Some(session) = response.session {
@@ -96,7 +98,9 @@ impl Client {
     pub fn request(&mut self, method: &str, params: Value) -> Response {
         let id = self.next_id;
         self.next_id += 1;
-        self.post(&json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string())
+        self.post(
+            &json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string(),
+        )
     }
 
     pub fn post(&mut self, body: &str) -> Response {
@@ -109,7 +113,8 @@ impl Client {
     }
 
     pub fn head(&self, method: &str, framing: &str) -> String {
-        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let headers: String =
+            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         format!(
             "{method} {} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\n{headers}{framing}\r\n\r\n",
@@ -139,7 +144,8 @@ impl Client {
             let found = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
             found.map(|header| String::from_utf8_lossy(header.value).into_owned())
         };
-        let mut body = self.bytes(header("content-length").map_or(0, |length| length.parse().unwrap()));
+        let mut body =
+            self.bytes(header("content-length").map_or(0, |length| length.parse().unwrap()));
         while header("transfer-encoding").is_some() {
             let size = usize::from_str_radix(self.line().trim(), 16).unwrap();
             body.extend(&self.bytes(size + 2)[..size]);
@@ -147,7 +153,11 @@ impl Client {
                 break;
             }
         }
-        Response { status: parsed.code.unwrap(), session: header("mcp-session-id"), body: String::from_utf8(body).unwrap() }
+        Response {
+            status: parsed.code.unwrap(),
+            session: header("mcp-session-id"),
+            body: String::from_utf8(body).unwrap(),
+        }
     }
 
     fn line(&mut self) -> String {

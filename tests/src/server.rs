@@ -30,10 +30,12 @@ impl Server {
     pub fn run(command: &mut Command) -> Self {
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process(piped.spawn().unwrap());
-        let mut lines = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut lines =
+            BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut before = Vec::new();
         let port = lines.by_ref().find_map(|line| line.parse().map_err(|_| before.push(line)).ok());
-        let port = port.unwrap_or_else(|| panic!("{command:?} did not start: {}", before.join("\n")));
+        let port =
+            port.unwrap_or_else(|| panic!("{command:?} did not start: {}", before.join("\n")));
         thread::spawn(move || lines.for_each(drop));
         let stdout = BufReader::new(process.0.stdout.take().unwrap());
         Self { process, port, stdout }

@@ -31,7 +31,10 @@ pub fn stdout_of(command: &mut Command) -> String {
 }
 
 pub fn dump(pid: u32, flags: &[&str]) -> Value {
-    serde_json::from_str(&stdout_of(command(&["dump", "--format", "json", "--pid", &pid.to_string()]).args(flags))).unwrap()
+    serde_json::from_str(&stdout_of(
+        command(&["dump", "--format", "json", "--pid", &pid.to_string()]).args(flags),
+    ))
+    .unwrap()
 }
 
 pub fn items<'a>(document: &'a Value, key: &str) -> &'a [Value] {
@@ -57,8 +60,12 @@ impl Recorder {
     }
 
     pub fn start_with(mut skillspy: Command, pid: u32, flags: &[&str]) -> Self {
-        let mut recording = Recording { folder: tempfile::tempdir().unwrap(), messages: String::new() };
-        skillspy.args(["record", "--pid", &pid.to_string(), "-o"]).arg(recording.path()).args(flags);
+        let mut recording =
+            Recording { folder: tempfile::tempdir().unwrap(), messages: String::new() };
+        skillspy
+            .args(["record", "--pid", &pid.to_string(), "-o"])
+            .arg(recording.path())
+            .args(flags);
         let mut process = Process(skillspy.stderr(Stdio::piped()).spawn().unwrap());
         let mut stderr = BufReader::new(process.0.stderr.take().unwrap());
         stderr.read_line(&mut recording.messages).unwrap();

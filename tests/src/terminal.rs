@@ -11,7 +11,17 @@ impl Terminal {
     pub fn run(command: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
         let script = format!("{command}; echo \"exit status $?\"; read line");
-        stdout_of(&mut terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]));
+        stdout_of(&mut terminal.tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "80",
+            "-y",
+            "24",
+            "sh",
+            "-c",
+            &script,
+        ]));
         terminal
     }
 
@@ -26,12 +36,16 @@ impl Terminal {
     /// Waits for a line that has all of these words.
     pub fn expect(&self, words: &[&str]) {
         let has_words = |line: &str| words.iter().all(|word| line.contains(word));
-        wait_for(&format!("{words:?} on the screen"), || self.screen().lines().any(has_words).then_some(()));
+        wait_for(&format!("{words:?} on the screen"), || {
+            self.screen().lines().any(has_words).then_some(())
+        });
     }
 
     fn tmux(&self, arguments: &[&str]) -> Command {
         let mut tmux = Command::new("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket")).args(arguments);
+        tmux.args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.path().join("socket"))
+            .args(arguments);
         tmux
     }
 }

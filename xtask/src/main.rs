@@ -14,7 +14,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
-  bench [NAME...]        the benchmarks of docs/performance.md";
+  bench                  the benchmarks of docs/performance.md";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -25,13 +25,20 @@ fn main() -> Result<()> {
         ["setup"] => setup(),
         ["lint"] => setup().and_then(|()| lint()),
         ["test", filter @ ..] => test(filter),
-        ["bench", names @ ..] => bench(names),
+        ["bench"] => bench(),
         _ => bail!(USAGE),
     }
 }
 
 fn setup() -> Result<()> {
-    tools::require_programs(&[("tmux", "tmux"), ("zstd", "zstd"), ("ip", "iproute2")])?;
+    tools::require_programs(&[
+        ("tmux", "tmux"),
+        ("zstd", "zstd"),
+        ("ip", "iproute2"),
+        ("objdump", "binutils"),
+        ("setpriv", "util-linux"),
+        ("git", "git"),
+    ])?;
     nodes::install_packages()?;
     nodes::install_builds()
 }
@@ -65,10 +72,10 @@ fn test(filter: &[&str]) -> Result<()> {
     run(as_root(cargo().args(["test", "--locked", "--no-fail-fast"])).args(filter))
 }
 
-fn bench(names: &[&str]) -> Result<()> {
+fn bench() -> Result<()> {
     setup()?;
     run(cargo().args(["build", "--locked", "--release"]))?;
-    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench"])).args(names))
+    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench"])))
 }
 
 /// Has cargo build as the caller and run what it built as root, since tracing needs privileges.

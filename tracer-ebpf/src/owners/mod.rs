@@ -189,6 +189,8 @@ impl Tracker {
             self.reactions.expect(register(&hit.regs.rax), owner);
         } else if hit.point == point::PROTOTYPE_THEN {
             self.reactions.expect(word(register(&hit.regs.rsp) + 8), owner);
+        } else if hit.point == point::AWAIT_VALUE {
+            self.reactions.expect_settled(owner);
         }
 
         // Remembered for what this callback registers after its last hit, and for when it recurs.

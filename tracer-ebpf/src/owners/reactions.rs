@@ -12,6 +12,8 @@ use aya_ebpf::{macros::map, maps::HashMap};
 const CAPACITY: usize = 1 << 14;
 /// How many instance types a reaction can take on as it becomes a job.
 const JOB_TYPES: u64 = 2;
+/// Not 0, and no pointer either.
+const NO_PROMISE: u64 = 2;
 
 #[map]
 static REACTIONS: HashMap<u64, Booking> = HashMap::with_max_entries(CAPACITY as u32, 0);
@@ -78,6 +80,12 @@ impl Reactions {
         self.promise = promise;
         self.caller = caller;
         (self.previous_head, self.was_settled) = inspect(promise);
+    }
+
+    /// A job is about to be queued, as if by `then` on a settled promise.
+    #[inline(always)]
+    pub fn expect_settled(&mut self, caller: u64) {
+        (self.promise, self.caller, self.was_settled) = (NO_PROMISE, caller, true);
     }
 
     #[inline(always)]

@@ -54,6 +54,8 @@ pub mod point {
     pub const JSON_PARSE: u64 = 19;
     /// Tells nothing itself, but shortens the stretch between two hits.
     pub const WAYPOINT: u64 = 20;
+    /// `await` of a plain value, which queues its job without a promise.
+    pub const AWAIT_VALUE: u64 = 21;
 
     pub const MATH_RANDOM: u64 = 30;
 

@@ -94,6 +94,9 @@ impl<'a> Planner<'a> {
         ] {
             self.add_entry(Group::Owners, self.builtin(name)?, cookie, needs)?;
         }
+        if let Ok(await_value) = self.builtin("AsyncAwaitNonThenableFastPath") {
+            self.add_entry(Group::Owners, await_value, point::AWAIT_VALUE, Needs::Nothing)?;
+        }
 
         // A checkpoint's last act is to clear kept objects. The callee is too short to probe cheaply.
         let symbols = &self.binary.symbols;

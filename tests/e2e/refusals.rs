@@ -1,0 +1,137 @@
+//! Bad input ends with status 2 and one line that names the cause and the fix.
+
+use crate::hazards::breakpoints;
+use serde_json::json;
+use skillspy_tests::{
+    Process, node,
+    server::Server,
+    skillspy::{binary, command},
+};
+use std::{fs, os::unix::fs::FileExt, process::Command};
+
+pub fn refused(command: &mut Command, words: &[&str]) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(
+        (output.status.code(), message.lines().count()),
+        (Some(2), 1),
+        "{command:?}: {message}"
+    );
+    assert!(
+        words.iter().all(|word| message.contains(word)) && output.stdout.is_empty(),
+        "{command:?}: {message}"
+    );
+}
+
+fn refused_by_all(pid: u32, words: &[&str]) {
+    let (folder, pid) = (tempfile::tempdir().unwrap(), pid.to_string());
+    let file = folder.path().join("trace.spy");
+    refused(command(&["record", "--pid", &pid, "-o"]).arg(&file), words);
+    refused(&mut command(&["dump", "--pid", &pid]), words);
+    assert!(!file.exists());
+}
+
+#[test]
+fn no_such_process() {
+    refused_by_all(0, &["no process 0", "pgrep"]);
+    refused_by_all(i32::MAX as u32, &["no process"]);
+}
+
+#[test]
+fn not_node() {
+    let sleeper = Process(Command::new("sleep").arg("60").spawn().unwrap());
+    refused_by_all(sleeper.0.id(), &["not Node.js", "Give the PID"]);
+}
+
+#[test]
+fn an_unknown_major() {
+    let mut old = Server::run(
+        Command::new(node("18")).args(["-e", "console.error('0'); process.stdin.resume()"]),
+    );
+    refused_by_all(old.pid(), &["Node 18.", "20, 22, 24 or 26"]);
+    assert!(old.is_alive() && breakpoints(old.pid()) == 0);
+}
+
+/// Node does not use its debugging metadata, so it runs on with a wrong offset in it.
+#[test]
+fn a_layout_that_fails_an_invariant() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("node");
+    let script = r#"cp "$0" "$1"
+        at=$(nm "$1" | sed -n 's/ . v8dbg_scopeinfo_idx_first_vars$//p')
+        offset=$(objdump -DF --start-address=0x$at --stop-address=$((0x$at + 1)) "$1" | sed -n 's/.*Offset: \(0x.*\)):/\1/p')
+        printf '\011' | dd of="$1" bs=1 seek=$((offset)) conv=notrunc status=none"#;
+    assert!(
+        Command::new("sh")
+            .args(["-ec", script])
+            .arg(node("24"))
+            .arg(&copy)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut server = Server::run(&mut Server::command(&copy, "basic.mjs"));
+    refused_by_all(server.pid(), &["invariant", "Alpine"]);
+    assert!(server.is_alive() && breakpoints(server.pid()) == 0);
+}
+
+#[test]
+fn missing_capabilities_are_named_and_three_suffice() {
+    let server = Server::start("24", "basic.mjs", &[]);
+    let with_only = |capabilities: &str| {
+        let mut command = Command::new("setpriv");
+        command
+            .arg(format!("--bounding-set=-all{capabilities}"))
+            .arg("--inh-caps=-all")
+            .arg(binary());
+        command
+    };
+    let record = ["record", "--pid", &server.pid().to_string(), "-o", "/dev/null"];
+    refused(with_only("").args(record), &["CAP_BPF", "CAP_PERFMON", "CAP_SYS_PTRACE", "sudo"]);
+    refused(with_only(",+sys_ptrace,+bpf").args(record), &["needs CAP_PERFMON,"]);
+    refused(with_only(",+perfmon,+bpf").args(record), &["needs CAP_SYS_PTRACE,"]);
+
+    let recorder = skillspy_tests::skillspy::Recorder::start_with(
+        with_only(",+sys_ptrace,+bpf,+perfmon"),
+        server.pid(),
+        &[],
+    );
+    server.client("alice").call("note", json!({}));
+    assert_eq!(recorder.stop().json()["requests"][1]["random_calls"], 1);
+
+    let mut old_kernel = with_only(",+sys_ptrace,+bpf,+perfmon");
+    refused(
+        old_kernel.env("SKILLSPY_NO_UPROBE_MULTI", "1").args(record),
+        &["uprobe_multi (Linux 6.6)", "CAP_SYS_ADMIN"],
+    );
+}
+
+#[test]
+fn an_output_that_cannot_be_written() {
+    let server = Server::start("24", "basic.mjs", &[]);
+    let record = |path: &str| command(&["record", "--pid", &server.pid().to_string(), "-o", path]);
+    refused(
+        &mut record("/no/such/folder/trace.spy"),
+        &["cannot write /no/such", "writable folder"],
+    );
+    refused(&mut record("/dev/full"), &["No space left"]);
+    let kept = tempfile::NamedTempFile::new().unwrap();
+    kept.as_file().write_all_at(b"kept", 0).unwrap();
+    refused(&mut record(kept.path().to_str().unwrap()), &["already exists", "--force"]);
+    assert!(fs::read(&kept).unwrap() == b"kept" && breakpoints(server.pid()) == 0);
+    refused(
+        &mut command(&["top", "--pid", &server.pid().to_string()]),
+        &["needs a terminal", "record"],
+    );
+}
+
+#[test]
+fn a_file_that_is_no_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("file.spy");
+    refused(command(&["report"]).arg(&file), &["No such file"]);
+    for content in ["", "{}\n", "\u{0}\u{1}"] {
+        fs::write(&file, content).unwrap();
+        refused(command(&["report"]).arg(&file), &["not a skillspy recording", "skillspy record"]);
+    }
+}
