@@ -1,13 +1,14 @@
 //! The kernel side of skillspy: one program for each probe group.
 //!
 //! Every program first checks that it runs in the target's main thread. One thread runs one program
-//! at a time (samples interrupt user mode only), which is why the state needs no locks.
+//! at a time (perf events fire in user mode only), which is why the state needs no locks.
 #![no_std]
 #![no_main]
 
 #[allow(dead_code, reason = "userspace uses the rest")]
 #[path = "../../tracer/src/probe/abi.rs"]
 mod abi;
+mod accesses;
 mod bpf;
 mod gc;
 mod output;

@@ -1,7 +1,7 @@
-//! `Math.random` calls and CPU samples, each with its owner and its frames.
+//! `Math.random` calls, CPU samples and accesses, each with its owner and its frames.
 
 use crate::{
-    abi::{Frame, Generator, MAX_FRAMES, Stack, kind, slot},
+    abi::{Access, Frame, Generator, MAX_FRAMES, Stack, kind, slot},
     bpf::{Global, Hit, opaque, register, repeat},
     output, owners,
     target::{self, build, field, word},
@@ -12,6 +12,9 @@ use aya_ebpf::{
     macros::{perf_event, uprobe},
     programs::{PerfEventContext, ProbeContext},
 };
+
+const NO_GENERATOR: Generator = Generator { index: 0, cached: 0, state: [0; 2] };
+const NO_ACCESS: Access = Access { spot: 0, point: 0, key: 0, value: 0 };
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -26,7 +29,7 @@ static REPORT: Global<Report> = unsafe { Global::zeroed() };
 #[uprobe]
 fn random(context: ProbeContext) -> u32 {
     if let Some(hit) = Hit::in_main_thread(&context) {
-        send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)));
+        send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS);
     }
     0
 }
@@ -34,10 +37,19 @@ fn random(context: ProbeContext) -> u32 {
 /// Attached to the main thread alone, and to its time in user mode.
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    // SAFETY: a perf event's context starts with the interrupted registers.
-    let regs = unsafe { &*context.as_ptr().cast::<pt_regs>() };
-    send(kind::SAMPLE, regs, Generator { index: 0, cached: 0, state: [0; 2] });
+    send(kind::SAMPLE, interrupted(&context), NO_GENERATOR, NO_ACCESS);
     0
+}
+
+#[inline(always)]
+pub fn interrupted(context: &PerfEventContext) -> &pt_regs {
+    // SAFETY: a perf event's context starts with the interrupted registers.
+    unsafe { &*context.as_ptr().cast::<pt_regs>() }
+}
+
+#[inline(always)]
+pub fn send_access(regs: &pt_regs, access: Access) {
+    send(kind::ACCESS, regs, NO_GENERATOR, access);
 }
 
 #[inline(always)]
@@ -48,7 +60,7 @@ fn generator(native_context: u64) -> Generator {
 }
 
 #[inline(always)]
-fn send(kind: u32, regs: &pt_regs, generator: Generator) {
+fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access) {
     let owner = owners::current();
     // SAFETY: this is the main thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
@@ -58,6 +70,7 @@ fn send(kind: u32, regs: &pt_regs, generator: Generator) {
         bytecode_array: register(&regs.r12),
         bytecode_offset: register(&regs.r9),
         generator,
+        access,
     };
     let count = walk(&mut report.frames, register(&regs.rip), register(&regs.rbp));
     let length = size_of::<Stack>() + size_of::<Frame>() * opaque(count).min(MAX_FRAMES);

@@ -1,4 +1,5 @@
-//! Plaintext in and out of Node's streams, named by the address of their `StreamResource`.
+//! Plaintext in and out of Node's streams, named by the address of their `StreamResource`, and
+//! into files, which may be logs.
 
 use crate::{
     abi::{PIECE_BYTES, Wire, kind, owner, point, slot},
@@ -10,6 +11,10 @@ use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 
 /// One write of more than this counts as lost: it would not fit in the ring anyway.
 const MAX_PIECES: u64 = 2048;
+/// Of a write to a file. Log lines are short, and an upload must not fill the ring.
+const MAX_FILE_PIECES: u64 = 8;
+const PATH_BYTES: u64 = 256;
+const OPEN_FOR_WRITING: u64 = 3;
 /// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
 const UV_STREAM_FD: u64 = 184;
 
@@ -48,6 +53,25 @@ fn wire(context: ProbeContext) -> u32 {
         point::TLS_WRITE => {
             let buffers = Cursor::over_buffers(third, register(&hit.regs.rcx));
             (kind::WRITE, this + build!(tls_stream_part), buffers)
+        }
+        // uv_fs_write(loop, request, descriptor, buffers, count, ...)
+        point::FILE_WRITE => {
+            let header = output::header(kind::FILE_WRITE, owners::current());
+            piece.wire = Wire { header, stream: 0, fd: i64::from(third as i32) };
+            let count = u64::from(register(&hit.regs.r8) as u32);
+            let mut cursor = Cursor::over_buffers(register(&hit.regs.rcx), count);
+            repeat(MAX_FILE_PIECES, |_| cursor.send_next(piece));
+            return 0;
+        }
+        // uv_fs_open(loop, request, path, flags, ...)
+        point::FILE_OPEN => {
+            let flags = register(&hit.regs.rcx);
+            if flags & OPEN_FOR_WRITING != 0 {
+                piece.wire =
+                    Wire { header: output::header(kind::FILE_OPEN, 0), stream: flags, fd: -1 };
+                Cursor::over_bytes(third, PATH_BYTES).send_next(piece);
+            }
+            return 0;
         }
         _ => {
             let gone = Wire { header: output::header(kind::CLOSED, 0), stream: this, fd: -1 };

@@ -17,6 +17,11 @@ pub const PIECE_BYTES: usize = 16 << 10;
 /// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
 pub const PARSE_PREFIX_BYTES: usize = 256;
 pub const MAX_FRAMES: usize = 128;
+/// The `AIMS` array has the processor's watchpoints first, and then the watched Maps.
+pub const WATCHPOINTS: u32 = 4;
+pub const WATCHED_MAPS: u32 = 8;
+/// An aim reports no more accesses than this each time that it is set.
+pub const MAX_HITS_PER_AIM: u64 = 400;
 
 /// The kernel names owners by tokens that only userspace can tie to requests.
 pub mod owner {
@@ -39,6 +44,8 @@ pub mod point {
     pub const STREAM_WRITE: u64 = 3;
     pub const TLS_WRITE: u64 = 4;
     pub const STREAM_GONE: u64 = 5;
+    pub const FILE_WRITE: u64 = 6;
+    pub const FILE_OPEN: u64 = 7;
 
     pub const MICROTASK: u64 = 10;
     pub const PERFORM_THEN: u64 = 11;
@@ -61,6 +68,11 @@ pub mod point {
 
     pub const SCAVENGE: u64 = 40;
     pub const FULL_GC: u64 = 41;
+
+    pub const MAP_SET: u64 = 50;
+    pub const MAP_DELETE: u64 = 51;
+    pub const MAP_FIND: u64 = 52;
+    pub const WATCHPOINT: u64 = 53;
 }
 
 /// Values of `Header::kind`.
@@ -74,9 +86,13 @@ pub mod kind {
     pub const DRAW: u32 = 7;
     pub const SAMPLE: u32 = 8;
     pub const FULL_GC: u32 = 9;
+    pub const FILE_WRITE: u32 = 10;
+    /// For writing. The record's `stream` has the flags, and its bytes the path.
+    pub const FILE_OPEN: u32 = 11;
+    pub const ACCESS: u32 = 12;
 }
 
-/// Indexes into the `SHARED` array, the only map that both sides use.
+/// Indexes into the `SHARED` array.
 pub mod slot {
     /// Written by userspace: 0 while the owner probes are off, and a new number each time they come on.
     pub const OWNER_WINDOW: u32 = 0;
@@ -157,7 +173,7 @@ shared! {
 }
 
 shared! {
-    /// A `Math.random` call or a CPU sample. Its frames follow, innermost first.
+    /// A `Math.random` call, an access or a CPU sample. Its frames follow, innermost first.
     pub struct Stack {
         pub header: Header,
         /// The return address, if the innermost function has no frame of its own.
@@ -166,6 +182,7 @@ shared! {
         pub bytecode_array: u64,
         pub bytecode_offset: u64,
         pub generator: Generator,
+        pub access: Access,
     }
 }
 
@@ -187,5 +204,30 @@ shared! {
         pub shared: u64,
         pub bytecode_array: u64,
         pub bytecode_offset: u64,
+    }
+}
+
+shared! {
+    /// A word or a Map to report accesses to.
+    pub struct Aim {
+        /// The word's address, or 0 for a Map.
+        pub word: u64,
+        /// The tagged object that has the word, or the Map. 0 if this aim is not in use.
+        pub holder: u64,
+        /// The holder's first word, which changes when a collection moves it.
+        pub holder_map: u64,
+        pub spot: u64,
+        pub hits: u64,
+    }
+}
+
+shared! {
+    pub struct Access {
+        pub spot: u64,
+        /// Which `point` saw it.
+        pub point: u64,
+        pub key: u64,
+        /// What a Map is given, or what a watched word holds afterwards.
+        pub value: u64,
     }
 }

@@ -2,13 +2,16 @@
 //!
 //! Every probe is held by a file descriptor, so the kernel removes them all however the tracer ends.
 
+#[allow(dead_code, reason = "the kernel side uses the rest")]
 pub mod abi;
+mod aims;
 mod multi;
 mod perf;
 pub mod records;
 mod ring;
 mod syscall;
 
+pub use aims::Aims;
 pub use ring::{Counters, Ring};
 
 use crate::{
@@ -36,11 +39,12 @@ use std::{
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/tracer.bpf.o");
 /// Odd, so that sampling does not keep step with a timer.
 pub const SAMPLE_HZ: u64 = 499;
-const UPROBE_GROUPS: [(Group, &str); 4] = [
+const UPROBE_GROUPS: [(Group, &str); 5] = [
     (Group::Wire, "wire"),
     (Group::Gc, "gc"),
     (Group::Owners, "owners"),
     (Group::Random, "random"),
+    (Group::Maps, "map_calls"),
 ];
 const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
     CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
@@ -60,6 +64,7 @@ pub struct Probes {
     /// Empty on kernels without uprobe_multi, where each probe is a perf event.
     multi_programs: BTreeMap<Group, OwnedFd>,
     links: BTreeMap<Group, Vec<Link>>,
+    pub aims: Aims,
     owner_windows: u64,
     _cpu_clock: OwnedFd,
 }
@@ -97,6 +102,10 @@ impl Probes {
             bail!("without uprobe_multi (Linux 6.6), attaching takes CAP_SYS_ADMIN");
         }
         perf_program(&mut ebpf, "sample")?.load()?;
+        let watch = perf_program(&mut ebpf, "watch")?;
+        watch.load()?;
+        let watch = watch.fd()?.as_fd().try_clone_to_owned()?;
+        let aims = Aims::new(pid, watch, ebpf.take_map("AIMS").context("no AIMS map")?.try_into()?);
 
         let cpu_clock = perf::cpu_clock(pid).context("perf_event_open")?;
         let clocks = ebpf.map("CPU_CLOCK").and_then(data_of).context("no CPU_CLOCK map")?;
@@ -117,6 +126,7 @@ impl Probes {
             shared,
             multi_programs,
             links,
+            aims,
             owner_windows: 0,
             _cpu_clock: cpu_clock,
         };
@@ -146,6 +156,9 @@ impl Probes {
             // An index that is in range cannot fail.
             let _ = self.shared.set(slot::OWNER_WINDOW, 0, 0);
         }
+        if groups.contains(&Group::Watchpoints) && self.is_on(Group::Watchpoints) {
+            self.aims.clear();
+        }
         let links = groups.iter().filter_map(|group| self.links.remove(group)).flatten();
         // Closing a link waits for a grace period, and those waits can overlap.
         thread::scope(|scope| {
@@ -157,6 +170,10 @@ impl Probes {
     }
 
     fn attach(&mut self, group: Group) -> Result<Vec<Link>> {
+        if group == Group::Watchpoints {
+            // They come and go one by one, in `aims`.
+            return Ok(Vec::new());
+        }
         let Some((_, name)) = UPROBE_GROUPS.into_iter().find(|known| known.0 == group) else {
             let program = perf_program(&mut self.ebpf, "sample")?.fd()?.as_fd();
             return Ok(vec![Link::Descriptor(perf::sampler(self.pid, SAMPLE_HZ, program)?)]);

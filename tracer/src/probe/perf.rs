@@ -1,16 +1,18 @@
 //! Perf events on the target's main thread. aya's cannot leave out time in the kernel.
 
+use super::syscall;
 use aya_obj::generated::{
-    PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_sw_ids::PERF_COUNT_SW_TASK_CLOCK,
-    perf_type_id::PERF_TYPE_SOFTWARE,
+    PERF_FLAG_FD_CLOEXEC, perf_event_attr,
+    perf_sw_ids::PERF_COUNT_SW_TASK_CLOCK,
+    perf_type_id::{PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE},
 };
 use std::{
     io,
     num::NonZeroU32,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-const IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
+const ON_READ_OR_WRITE: u32 = 3;
 
 fn attributes(kind: u32) -> perf_event_attr {
     // SAFETY: the struct holds integers only.
@@ -49,15 +51,11 @@ fn open_with(
     mut attributes: perf_event_attr,
     thread: NonZeroU32,
     program: BorrowedFd,
+    cookie: u64,
 ) -> io::Result<OwnedFd> {
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_hv(1);
-    let event = open(&attributes, thread)?;
-    // SAFETY: this request takes a descriptor by value.
-    match unsafe { libc::ioctl(event.as_raw_fd(), IOC_SET_BPF, program.as_raw_fd()) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(event),
-    }
+    syscall::link_event(program, open(&attributes, thread)?.as_fd(), cookie)
 }
 
 /// Counts the nanoseconds for which the thread runs.
@@ -68,5 +66,20 @@ pub fn cpu_clock(thread: NonZeroU32) -> io::Result<OwnedFd> {
 pub fn sampler(thread: NonZeroU32, hertz: u64, program: BorrowedFd) -> io::Result<OwnedFd> {
     let mut clock = task_clock();
     clock.__bindgen_anon_1.sample_period = 1_000_000_000 / hertz;
-    open_with(clock, thread, program)
+    open_with(clock, thread, program, 0)
+}
+
+/// One of the processor's debug registers, on the word at `address`.
+pub fn watchpoint(
+    thread: NonZeroU32,
+    address: u64,
+    program: BorrowedFd,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut watch =
+        perf_event_attr { bp_type: ON_READ_OR_WRITE, ..attributes(PERF_TYPE_BREAKPOINT as u32) };
+    watch.__bindgen_anon_1.sample_period = 1;
+    watch.__bindgen_anon_3.bp_addr = address;
+    watch.__bindgen_anon_4.bp_len = 8;
+    open_with(watch, thread, program, cookie)
 }

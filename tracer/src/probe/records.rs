@@ -9,10 +9,13 @@ pub enum Record<'a> {
     Read(Wire, &'a [u8]),
     Write(Wire, &'a [u8]),
     Closed(Wire),
+    FileWrite(Wire, &'a [u8]),
+    FileOpen(Wire, &'a [u8]),
     Switch(Switch),
     Parse(Parse, &'a [u8]),
     Draw(Stack, &'a [Frame]),
     Sample(Stack, &'a [Frame]),
+    Access(Stack, &'a [Frame]),
     FullGc,
 }
 
@@ -37,6 +40,9 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::PARSE => split(bytes).map(|(parse, prefix)| Record::Parse(parse, prefix))?,
         kind::DRAW => split_stack(bytes).map(|(stack, frames)| Record::Draw(stack, frames))?,
         kind::SAMPLE => split_stack(bytes).map(|(stack, frames)| Record::Sample(stack, frames))?,
+        kind::ACCESS => split_stack(bytes).map(|(stack, frames)| Record::Access(stack, frames))?,
+        kind::FILE_WRITE => split(bytes).map(|(wire, bytes)| Record::FileWrite(wire, bytes))?,
+        kind::FILE_OPEN => split(bytes).map(|(wire, bytes)| Record::FileOpen(wire, bytes))?,
         kind::FULL_GC => Record::FullGc,
         _ => return None,
     };

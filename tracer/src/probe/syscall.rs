@@ -1,6 +1,6 @@
 //! The `bpf` calls that aya does not offer.
 
-use aya_obj::generated::{bpf_attr, bpf_cmd};
+use aya_obj::generated::{bpf_attach_type::BPF_PERF_EVENT, bpf_attr, bpf_cmd};
 use std::{
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
@@ -39,4 +39,15 @@ pub fn store_descriptor(map: BorrowedFd, event: BorrowedFd) -> io::Result<()> {
     update.__bindgen_anon_2.__bindgen_anon_1.value = &raw const value as u64;
     // SAFETY: such a map has keys and values of four bytes, which the kernel only reads.
     unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut update) }.map(drop)
+}
+
+/// The link keeps the event alive.
+pub fn link_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    let mut link = attributes();
+    link.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    link.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+    link.link_create.attach_type = BPF_PERF_EVENT as u32;
+    link.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    // SAFETY: these attributes hold no pointer.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut link) }
 }

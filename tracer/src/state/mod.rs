@@ -3,6 +3,7 @@
 //! A *survey* scans the heap for scopes and explores from their variables. It yields *routes*: ways
 //! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
 
+pub mod contents;
 mod explore;
 mod outline;
 mod roots;
@@ -60,7 +61,7 @@ pub struct StateReader {
 
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
-    pub fn open(heap: Heap, internals: bool) -> Result<Self> {
+    pub fn open(heap: Heap, main_script: Option<&str>, internals: bool) -> Result<Self> {
         let mut found = scan::scan(&heap);
         if check_invariants(&heap, &found.captures).is_err() {
             // A compaction during the scan can cause this, and rarely does twice.
@@ -71,7 +72,7 @@ impl StateReader {
         let mut reader = Self {
             heap,
             internals,
-            sources: Sources::default(),
+            sources: Sources::new(main_script),
             places: Vec::new(),
             index: FxHashMap::default(),
             page_bytes: 0,

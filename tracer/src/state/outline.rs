@@ -1,10 +1,11 @@
-//! What only the source can tell: where variables are declared, which are imports, and which
-//! functions run at startup.
+//! What only the source can tell: where variables are declared and how they are used, which are
+//! imports, and which functions run at startup.
 
 use oxc_allocator::Allocator;
 use oxc_ast::ast::{
-    Argument, ArrowFunctionExpression, AssignmentExpression, BindingIdentifier, CallExpression,
-    ExportDefaultDeclaration, Expression, Function, VariableDeclarator,
+    Argument, ArrowFunctionExpression, AssignmentExpression, AssignmentTarget, BindingIdentifier,
+    CallExpression, ExportDefaultDeclaration, Expression, Function, StringLiteral, TemplateElement,
+    VariableDeclarator,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_parser::{ParseOptions, Parser};
@@ -18,6 +19,7 @@ const PARSER_STACK_BYTES: usize = 512 << 20;
 const MAX_SOURCE_BYTES: usize = 32 << 20;
 /// Startup calls are followed this many functions deep.
 const MAX_STARTUP_DEPTH: usize = 8;
+const MAX_LITERAL_BYTES: usize = 1 << 20;
 const GLOBAL: &str = "globalThis";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +39,16 @@ pub struct Declaration {
 #[derive(Default)]
 pub struct Outline {
     declarations: FxHashMap<Box<str>, Vec<Declaration>>,
-    /// The first assignment to each `exports.name` and `globalThis.name`.
+    /// The first assignment to each `exports.name`, `globalThis.name` and `process.env.name`.
     assignments: FxHashMap<String, u32>,
     /// The end of each function that the top level runs, directly or through others of them.
     startup_ends: FxHashSet<u32>,
+    /// Variables that are assigned to after startup.
+    reassigned: FxHashSet<Box<str>>,
+    /// Variables and fields that are written to as `name[key] = value`.
+    indexed: FxHashSet<Box<str>>,
+    /// Its strings, a line each.
+    pub literals: String,
 }
 
 impl Outline {
@@ -64,6 +72,14 @@ impl Outline {
 
     pub fn assignment(&self, path: &str) -> Option<u32> {
         self.assignments.get(path).copied()
+    }
+
+    pub fn is_reassigned(&self, name: &str) -> bool {
+        self.reassigned.contains(name)
+    }
+
+    pub fn is_indexed(&self, name: &str) -> bool {
+        self.indexed.contains(name)
     }
 
     pub fn runs_at_startup(&self, function_end: u32) -> bool {
@@ -92,6 +108,9 @@ struct Routine<'a> {
     called_names: Vec<&'a str>,
     /// The ends of the function expressions that it calls on the spot, or passes to `then`.
     called_ends: Vec<u32>,
+    assigned_names: Vec<&'a str>,
+    /// It starts a server, so it runs at startup even if another module calls it.
+    listens: bool,
 }
 
 #[derive(Default)]
@@ -115,13 +134,25 @@ impl<'a> Collector<'a> {
             let ends: FxHashSet<u32> =
                 running.iter().flat_map(|caller| &caller.called_ends).copied().collect();
             let called = self.functions.iter().filter(|function| {
-                ends.contains(&function.end)
+                function.listens
+                    || ends.contains(&function.end)
                     || function.name.is_some_and(|name| names.contains(name))
             });
             running =
                 called.filter(|function| self.outline.startup_ends.insert(function.end)).collect();
         }
+        let later = self.functions[1..]
+            .iter()
+            .filter(|function| !self.outline.startup_ends.contains(&function.end));
+        self.outline.reassigned =
+            later.flat_map(|function| &function.assigned_names).map(|&name| name.into()).collect();
         self.outline
+    }
+
+    fn add_literal(&mut self, text: &str) {
+        if self.outline.literals.len() < MAX_LITERAL_BYTES {
+            self.outline.literals.extend([text, "\n"]);
+        }
     }
 
     fn declare(&mut self, name: &str, position: u32) {
@@ -183,7 +214,24 @@ impl<'a> Visit<'a> for Collector<'a> {
                 .entry(format!("{holder}.{name}"))
                 .or_insert(assignment.span.start);
         }
+        match &assignment.left {
+            AssignmentTarget::AssignmentTargetIdentifier(variable) => {
+                self.functions[self.current].assigned_names.push(variable.name.as_str());
+            }
+            AssignmentTarget::ComputedMemberExpression(member) => {
+                self.outline.indexed.extend(last_name(&member.object).map(Box::from));
+            }
+            _ => {}
+        }
         walk::walk_assignment_expression(self, assignment);
+    }
+
+    fn visit_string_literal(&mut self, literal: &StringLiteral<'a>) {
+        self.add_literal(&literal.value);
+    }
+
+    fn visit_template_element(&mut self, element: &TemplateElement<'a>) {
+        self.add_literal(&element.value.raw);
     }
 
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
@@ -210,12 +258,21 @@ impl<'a> Visit<'a> for Collector<'a> {
             callee => Some(callee),
         };
         let caller = &mut self.functions[self.current];
+        caller.listens |= last_name(&call.callee) == Some("listen");
         match callee {
             Some(Expression::Identifier(callee)) => caller.called_names.push(callee.name.as_str()),
             Some(callee) if callee.is_function() => caller.called_ends.push(callee.span().end),
             _ => {}
         }
         walk::walk_call_expression(self, call);
+    }
+}
+
+fn last_name<'a>(expression: &Expression<'a>) -> Option<&'a str> {
+    match expression {
+        Expression::Identifier(variable) => Some(variable.name.as_str()),
+        Expression::StaticMemberExpression(member) => Some(member.property.name.as_str()),
+        _ => None,
     }
 }
 
@@ -227,6 +284,7 @@ fn namespace(holder: &Expression) -> Option<&'static str> {
         {
             Some("exports")
         }
+        _ if holder.is_specific_member_access("process", "env") => Some("process.env"),
         _ => None,
     }
 }

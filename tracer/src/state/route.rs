@@ -1,5 +1,6 @@
 //! The way from a variable to a piece of state, in terms that survive garbage collection.
 
+use super::sources::Source;
 use crate::{
     event::Kind,
     v8::{Class, Heap, Key, Object},
@@ -57,10 +58,41 @@ pub enum Step {
     Each,
 }
 
-#[derive(Clone, Debug)]
+/// The variable that a route starts from, as its source knows it.
+pub struct Declared {
+    pub path: Arc<str>,
+    pub source: Option<Arc<Source>>,
+}
+
+fn last_name(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
+}
+
+impl Declared {
+    pub fn is_reassigned(&self) -> bool {
+        let parsed = self.source.as_ref().and_then(|source| source.parsed());
+        parsed.is_some_and(|(outline, _)| outline.is_reassigned(last_name(&self.path)))
+    }
+
+    /// Whether its source writes to the object at `path` under computed keys.
+    pub fn indexes(&self, path: &str) -> bool {
+        let parsed = self.source.as_ref().and_then(|source| source.parsed());
+        parsed.is_some_and(|(outline, _)| outline.is_indexed(last_name(path)))
+    }
+}
+
+/// The address of a word that holds a value, and the object that has this word.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub address: u64,
+    pub holder: Object,
+}
+
+#[derive(Clone)]
 pub struct Route {
     pub anchor: Arc<Anchor>,
     pub variable: Variable,
+    pub declared: Arc<Declared>,
     pub steps: Vec<Step>,
     /// What was found at the end. Where a route fans out, other kinds are not counted.
     pub kind: Kind,
@@ -96,17 +128,30 @@ impl Route {
         self.anchor.context(heap).is_some()
     }
 
-    /// What the route leads to now. `None` if the scope is not where it was.
-    pub fn values(&self, heap: &Heap) -> Option<Vec<u64>> {
-        let context = self.anchor.context(heap)?;
-        let slot = match &self.variable {
-            Variable::Local(index) => heap.variable_slot(context, *index),
-            Variable::Export(index) => heap.export_slot(context, *index),
+    pub fn variable_slot(&self, heap: &Heap) -> Option<Slot> {
+        let holder = self.anchor.context(heap)?;
+        let address = match &self.variable {
+            Variable::Local(index) => heap.variable_slot(holder, *index),
+            Variable::Export(index) => heap.export_slot(holder, *index),
             Variable::Global(key) => {
-                heap.property(heap.global_object(context)?, key).map(|found| found.slot)
+                heap.property(heap.global_object(holder)?, key).map(|found| found.slot)
             }
         };
-        let mut values = Vec::from_iter(slot.and_then(|slot| heap.word(slot)));
+        Some(Slot { address: address?, holder })
+    }
+
+    /// The last word on the way.
+    pub fn slot(&self, heap: &Heap) -> Option<Slot> {
+        let follow =
+            |slot: Slot, step: &Step| step.slot(heap, object_of(heap, heap.word(slot.address)?)?);
+        self.steps.iter().try_fold(self.variable_slot(heap)?, follow)
+    }
+
+    /// What the route leads to now. `None` if the scope is not where it was.
+    pub fn values(&self, heap: &Heap) -> Option<Vec<u64>> {
+        self.anchor.context(heap)?;
+        let mut values =
+            Vec::from_iter(self.variable_slot(heap).and_then(|slot| heap.word(slot.address)));
         for step in &self.steps {
             let holders = values.iter().filter_map(|&value| object_of(heap, value));
             let mut next = Vec::new();
@@ -138,26 +183,30 @@ impl Route {
 }
 
 impl Step {
+    /// `None` also for `Each`, which has many.
+    pub fn slot(&self, heap: &Heap, holder: Object) -> Option<Slot> {
+        match self {
+            Self::Property(key) => Some(Slot { address: heap.property(holder, key)?.slot, holder }),
+            Self::Captured { levels, index } => {
+                let holder = (0..*levels)
+                    .try_fold(heap.context_of(holder)?, |context, _| heap.outer_context(context))?;
+                Some(Slot { address: heap.variable_slot(holder, *index)?, holder })
+            }
+            Self::Each => None,
+        }
+    }
+
     /// Adds what this step leads to from `holder`, while `into` has fewer than `limit`.
     pub fn follow(&self, heap: &Heap, holder: Object, limit: usize, into: &mut Vec<u64>) {
-        match self {
-            Self::Property(key) => into.extend(heap.property(holder, key).map(|found| found.value)),
-            Self::Captured { levels, index } => {
-                let context = heap.context_of(holder);
-                let context = (0..*levels).fold(context, |context, _| heap.outer_context(context?));
-                into.extend(
-                    context.and_then(|context| heap.word(heap.variable_slot(context, *index)?)),
-                );
-            }
-            Self::Each => {
-                heap.visit_entries(holder, |_, value| {
-                    if into.len() >= limit {
-                        return ControlFlow::Break(());
-                    }
-                    into.push(value);
-                    ControlFlow::Continue(())
-                });
-            }
+        if *self != Self::Each {
+            return into.extend(self.slot(heap, holder).and_then(|slot| heap.word(slot.address)));
         }
+        heap.visit_entries(holder, |_, value| {
+            if into.len() >= limit {
+                return ControlFlow::Break(());
+            }
+            into.push(value);
+            ControlFlow::Continue(())
+        });
     }
 }

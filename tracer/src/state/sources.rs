@@ -32,22 +32,49 @@ impl Source {
         }
         self.outline.get()
     }
+
+    pub fn parsed(&self) -> Option<&(Outline, Lines)> {
+        self.outline.get()
+    }
 }
 
 #[derive(Default)]
 pub struct Sources {
+    /// The folder of the package that was started, if that is inside a `node_modules`.
+    main_package: Option<String>,
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
     /// Hashes of the words that some source uses as a property's name.
     field_names: FxHashSet<u64>,
 }
 
 impl Sources {
+    /// A server that was started with npx is the application, though it lives among libraries.
+    pub fn new(main_script: Option<&str>) -> Self {
+        let main_package = main_script.and_then(|script| {
+            let (outside, inside) = script.rsplit_once("/node_modules/")?;
+            let name: Vec<&str> =
+                inside.split('/').take(if inside.starts_with('@') { 2 } else { 1 }).collect();
+            Some(format!("{outside}/node_modules/{}/", name.join("/")))
+        });
+        Self { main_package, ..Self::default() }
+    }
+
+    /// The application's sources that have been parsed.
+    pub fn own(&self) -> impl Iterator<Item = (&Source, &(Outline, Lines))> {
+        let own = self.scripts.values().filter(|source| source.origin == Origin::App);
+        own.filter_map(|source| Some((&**source, source.parsed()?)))
+    }
+
     pub fn get(&mut self, heap: &Heap, script: Object) -> Option<Arc<Source>> {
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) && self.scripts.len() < MAX_SCRIPTS {
             let file = heap.script_file(script);
             self.learn_field_names(&heap.script_source(script).unwrap_or_default());
-            let source = Source { key, origin: origin_of(&file), file, outline: OnceLock::new() };
+            let inside_main =
+                self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
+            let is_main = inside_main.is_some_and(|inside| !inside.contains("node_modules/"));
+            let origin = if is_main { Origin::App } else { origin_of(&file) };
+            let source = Source { key, origin, file, outline: OnceLock::new() };
             self.scripts.insert(key, Arc::new(source));
         }
         self.scripts.get(&key).cloned()
@@ -60,6 +87,18 @@ impl Sources {
         match key {
             Key::Name(name) => known(name),
             Key::Symbol(description) => description.strip_prefix('#').is_some_and(known),
+        }
+    }
+
+    /// A key as part of a path.
+    pub fn label(&self, key: &Key) -> String {
+        match key {
+            Key::Name(name) | Key::Symbol(name) if self.is_field_name(key) => format!(".{name}"),
+            Key::Symbol(name) if self.is_field_name(&Key::Name(name.clone())) => {
+                format!("[Symbol({name})]")
+            }
+            Key::Symbol(_) => "[Symbol()]".to_owned(),
+            Key::Name(_) => "[*]".to_owned(),
         }
     }
 

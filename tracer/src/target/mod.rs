@@ -8,7 +8,7 @@ pub mod presence;
 pub mod privileges;
 mod process;
 pub mod symbolizer;
-mod x86;
+pub mod x86;
 
 pub use code_mappings::Blindness;
 pub use process::{Mapping, Process};
@@ -63,6 +63,53 @@ impl Target {
         let process = &self.process;
         let command = command_line::redact(&process.arguments(), |path| process.has_file(path));
         TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command }
+    }
+
+    /// The first argument that is a file, with links resolved as Node resolves them.
+    pub fn main_script(&self) -> Option<String> {
+        let arguments = self.process.arguments();
+        let script = arguments.iter().skip(1).find(|argument| self.process.has_file(argument))?;
+        let directory = std::fs::read_link(self.process.proc_path("cwd")).ok()?;
+        let mut path = directory.join(script);
+        // npx starts a link in node_modules/.bin.
+        if let Ok(link) = std::fs::read_link(self.process.in_root(&path)) {
+            path = path.parent()?.join(link);
+        }
+        let mut plain = PathBuf::new();
+        for part in path.components() {
+            if part == std::path::Component::ParentDir {
+                plain.pop();
+            } else {
+                plain.push(part);
+            }
+        }
+        plain.to_str().map(str::to_owned)
+    }
+
+    /// The address of libc's `environ`, where `process.env` lives. An executable that uses it has it.
+    pub fn environ(&self) -> Option<u64> {
+        let is_it = |(name, _): &(&str, elf::Symbol)| {
+            name.split('@').next().is_some_and(|name| name.ends_with("environ"))
+        };
+        let find = |symbols: &Symbols| {
+            ["environ", "__environ"]
+                .iter()
+                .find_map(|name| symbols.starting_with(name).find(is_it))
+                .map(|found| found.1.address)
+        };
+        find(&self.binary.symbols).map(|address| address.wrapping_add(self.binary.bias)).or_else(
+            || {
+                let is_libc = |mapping: &Mapping| {
+                    ["libc.so", "libc.musl", "ld-musl"]
+                        .iter()
+                        .any(|name| mapping.file_name().starts_with(name))
+                };
+                let libc = self.process.mappings().ok()?.into_iter().find(is_libc)?;
+                let (_, symbols) =
+                    Elf::read(std::fs::File::open(self.process.path_of(&libc)).ok()?).ok()?;
+                Some(find(&symbols)?.wrapping_add(libc.start))
+            },
+        )
     }
 
     pub fn heap(&self) -> Heap {

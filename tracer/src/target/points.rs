@@ -45,6 +45,7 @@ pub fn derive(binary: &Binary, layout: &Layout) -> Result<Plan> {
     planner.promises()?;
     planner.callbacks()?;
     planner.random(layout)?;
+    planner.maps()?;
     planner.collections(layout)?;
     Ok(planner.plan)
 }
@@ -66,6 +67,8 @@ impl<'a> Planner<'a> {
         for (prefix, cookie) in [
             ("_ZN4node22EmitToJSStreamListener12OnStreamReadE", point::STREAM_READ),
             ("_ZN4node14StreamResourceD2Ev", point::STREAM_GONE),
+            ("uv_fs_write", point::FILE_WRITE),
+            ("uv_fs_open", point::FILE_OPEN),
         ] {
             self.add_entry(Group::Wire, self.function(prefix)?.1, cookie, Needs::Arguments)?;
         }
@@ -155,6 +158,18 @@ impl<'a> Planner<'a> {
         ensure!(index == Some(layout.random_index), "Math.random keeps its state elsewhere");
         self.plan.build.random_index = layout.random_index;
         self.add_entry(Group::Random, random, point::MATH_RANDOM, Needs::CallerFrame)
+    }
+
+    /// `get` and `has` both end in the third, and optimized code calls nothing else.
+    fn maps(&mut self) -> Result<()> {
+        for (name, cookie, needs) in [
+            ("MapPrototypeSet", point::MAP_SET, Needs::CallerFrame),
+            ("MapPrototypeDelete", point::MAP_DELETE, Needs::CallerFrame),
+            ("FindOrderedHashMapEntry", point::MAP_FIND, Needs::StubCall),
+        ] {
+            self.add_entry(Group::Maps, self.builtin(name)?, cookie, needs)?;
+        }
+        Ok(())
     }
 
     fn collections(&mut self, layout: &Layout) -> Result<()> {

@@ -123,6 +123,20 @@ impl Process {
         (pages > 0).then(|| pages * procfs::page_size())
     }
 
+    /// The tightest `memory.max` of its cgroup and those above it.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let groups = fs::read_to_string(self.proc_path("cgroup")).ok()?;
+        let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let limit = |group: &Path| {
+            fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        group.ancestors().filter_map(limit).min()
+    }
+
     pub fn mappings(&self) -> Result<Vec<Mapping>> {
         let text = fs::read(self.proc_path("maps")).map_err(|error| self.explain(error))?;
         let maps = MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes())?;

@@ -15,16 +15,19 @@ pub enum Needs {
     StubArgument,
     /// The stack pointer, the frame pointer and V8's context.
     CallerFrame,
+    /// A stub's first two arguments, and its caller's frame.
+    StubCall,
 }
 
 impl Needs {
     fn registers(self) -> &'static [Register] {
-        use Register::{R8, RAX, RBP, RCX, RDI, RDX, RSI, RSP};
+        use Register::{R8, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
         match self {
             Self::Nothing => &[],
             Self::Arguments => &[RDI, RSI, RDX, RCX, R8],
             Self::StubArgument => &[RAX],
             Self::CallerFrame => &[RSP, RBP, RSI],
+            Self::StubCall => &[RAX, RBX, RSP, RBP],
         }
     }
 }
@@ -105,6 +108,22 @@ impl Code {
     }
 }
 
+/// Whether the instruction that ends with these bytes stored a word. A watchpoint traps after the
+/// access and does not say which kind it was.
+pub fn ends_with_store(bytes: &[u8]) -> bool {
+    let mut endings = (3..=bytes.len()).filter_map(|length| {
+        let tail = &bytes[bytes.len() - length..];
+        let found = Decoder::new(64, tail, DecoderOptions::NONE).decode();
+        let touches_word = (0..found.op_count())
+            .any(|operand| found.op_kind(operand) == OpKind::Memory)
+            && found.memory_size().size() == 8;
+        (found.len() == length && touches_word).then_some(found)
+    });
+    endings.next().is_some_and(|found| {
+        found.op0_kind() == OpKind::Memory && found.mnemonic() == Mnemonic::Mov
+    })
+}
+
 fn first_emulated(instructions: &[Instruction], needs: Needs) -> Option<u64> {
     let mut factory = InstructionInfoFactory::new();
     for instruction in instructions {
@@ -152,6 +171,12 @@ mod tests {
     fn moves_on_to_an_instruction_that_the_kernel_emulates() {
         let code = Code::decode(0x1000, &[&ENDBR64[..], &PUSH_RBP].concat());
         assert_eq!(code.cheap_entry(Needs::Arguments), 0x1004);
+    }
+
+    #[test]
+    fn tells_a_store_from_a_load_by_its_end() {
+        assert!(ends_with_store(&[&MOV_RDI_RAX[..], &[0x48, 0x89, 0x47, 0x1f]].concat()));
+        assert!(!ends_with_store(&[0x48, 0x89, 0x07, 0x48, 0x8b, 0x47, 0x1f]));
     }
 
     #[test]

@@ -27,7 +27,8 @@ impl Heap {
         }
     }
 
-    /// Visits each key and value, in V8's order. Indexes are not given, and a Set has only values.
+    /// Visits each key and value, in V8's order. An index is given as a small integer, and a Set has
+    /// only values.
     pub fn visit_entries(
         &self,
         object: Object,
@@ -125,7 +126,7 @@ impl Heap {
             let value = self.element(elements, index)?;
             let empty = if doubles { value == DOUBLE_HOLE } else { self.is_hole(value) };
             // An unboxed double could pass for a pointer.
-            if !empty && visit(None, if doubles { 0 } else { value }).is_break() {
+            if !empty && visit(Some(index << 32), if doubles { 0 } else { value }).is_break() {
                 break;
             }
         }

@@ -60,6 +60,8 @@ pub struct Layout {
     pub buffer_byte_length: u64,
     pub view_buffer: u64,
     pub view_byte_length: u64,
+    /// The part of a typed array's address that is outside the heap. The other part follows it.
+    pub view_data: Option<u64>,
     /// `SourceTextModule::regular_exports`. Its `code` is the word before.
     pub module_exports: u64,
     pub random_index: u64,
@@ -195,6 +197,7 @@ impl Layout {
             buffer_byte_length: metadata.field("JSArrayBuffer__byte_length")?,
             view_buffer: if since(24) { 32 } else { 24 },
             view_byte_length: metadata.field("JSArrayBufferView__byte_length")?,
+            view_data: metadata.field("JSTypedArray__external_pointer").ok(),
             module_exports: major.module_exports,
             random_index: major.random_index,
             doubles: major.doubles,

@@ -19,12 +19,14 @@ mod scopes;
 pub mod scripts;
 mod sizes;
 mod strings;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 
+pub use collections::LENGTH_OR_TABLE;
 pub use heap::{Class, Heap, Object};
 pub use invariants::check_invariants;
 pub use layout::{Constants, Layout};
 pub use memory::Memory;
-pub use objects::{Key, Property};
+pub use objects::Key;
 pub use scopes::{Scope, ScopeKind};

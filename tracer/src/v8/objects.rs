@@ -91,6 +91,11 @@ impl Heap {
         Some((sizes & 0xff, sizes >> 8 & 0xff))
     }
 
+    pub(super) fn is_dictionary(&self, object: Object) -> bool {
+        self.u32_field(self.map_of(object), MAP_BIT_FIELD3)
+            .is_some_and(|bits| bits & IS_DICTIONARY != 0)
+    }
+
     pub(super) fn named_count(&self, object: Object) -> Option<u64> {
         let bits = self.u32_field(self.map_of(object), MAP_BIT_FIELD3)?;
         if bits & IS_DICTIONARY == 0 {

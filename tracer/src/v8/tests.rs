@@ -52,7 +52,7 @@ fn a_damaged_heap_is_refused_or_read_and_never_hangs_or_panics() {
         let places = |seed, rarity| {
             let memory = Arc::new(Damaged { process: target.process.clone(), seed, rarity });
             let mut state =
-                StateReader::open(Heap::new(memory, target.layout.clone()), true).ok()?;
+                StateReader::open(Heap::new(memory, target.layout.clone()), None, true).ok()?;
             let mut paths = Vec::new();
             state.poll(Depth::All, 0, &mut |event| {
                 paths.extend(if let Event::Place(place) = event { Some(place.path) } else { None })

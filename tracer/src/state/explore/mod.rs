@@ -150,9 +150,16 @@ impl Explorer<'_> {
         let next_tier = if origin == Origin::Library { tier.max(Tier::HeldByApp) } else { tier };
         let fan_outs = steps.iter().filter(|step| **step == Step::Each).count();
 
+        // Here any field or variable may come to hold a user's data, so each is kept track of.
+        let is_near_app = tier <= Tier::HeldByApp && fan_outs == 0;
+
         for mut edge in self.neighbours.of(&visit.objects, fan_outs < MAX_FAN_OUTS) {
+            let is_plain_variable = edge.objects.is_empty() && is_near_app;
             edge.objects.retain(|object| self.claimed.insert(object.address));
-            let Some(&first) = edge.objects.first() else { continue };
+            let first = edge.objects.first().copied();
+            if first.is_none() && !is_plain_variable {
+                continue;
+            }
             self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
 
             let holder = if matches!(edge.step, Step::Captured { .. }) {
@@ -164,12 +171,23 @@ impl Explorer<'_> {
                 Place { path: format!("{holder}{}", edge.label), origin, ..visit.place.clone() };
             let closure_path =
                 if matches!(edge.step, Step::Property(_)) { holder } else { &place.path }.clone();
-            let mut route = Route { kind: kind_of(self.heap, first), ..visit.route.clone() };
+            let kind = first.map_or(Kind::Value, |first| kind_of(self.heap, first));
+            let mut route = Route { kind, ..visit.route.clone() };
             route.steps.push(edge.step);
+            let Some(first) = first else {
+                self.found.push(Discovery { place, route, always_listed: false });
+                continue;
+            };
 
             let listing = match route.kind {
                 Kind::Value => None,
-                Kind::Object if self.neighbours.maker(first) != Maker::Literal => None,
+                Kind::Object if self.neighbours.maker(first) != Maker::Literal => {
+                    let is_scripted = matches!(
+                        self.neighbours.maker(first),
+                        Maker::Script(Origin::App | Origin::Library)
+                    );
+                    (is_near_app && is_scripted && !route.fans_out()).then_some(false)
+                }
                 // A record with fixed fields may yet turn out to be a store, if it changes.
                 Kind::Object if !self.neighbours.may_be_store(first) => {
                     (!route.fans_out()).then_some(false)

@@ -33,6 +33,7 @@ pub(super) struct Edge {
     pub step: Step,
     /// What the step adds to a path.
     pub label: String,
+    /// Empty for a closure's variable that holds a plain value.
     pub objects: Vec<Object>,
 }
 
@@ -45,18 +46,6 @@ pub(super) struct Neighbours<'a> {
     /// Contexts whose variables have their paths.
     entered: FxHashSet<u64>,
     makers_by_map: FxHashMap<u64, Maker>,
-}
-
-/// A key as part of a path.
-pub(super) fn label(sources: &Sources, key: &Key) -> String {
-    match key {
-        Key::Name(name) | Key::Symbol(name) if sources.is_field_name(key) => format!(".{name}"),
-        Key::Symbol(name) if sources.is_field_name(&Key::Name(name.clone())) => {
-            format!("[Symbol({name})]")
-        }
-        Key::Symbol(_) => "[Symbol()]".to_owned(),
-        Key::Name(_) => "[*]".to_owned(),
-    }
 }
 
 impl<'a> Neighbours<'a> {
@@ -95,7 +84,7 @@ impl<'a> Neighbours<'a> {
             };
             for (key, value) in fields {
                 if !is_hidden || matches!(&key, Key::Name(name) if name == LISTENERS) {
-                    let label = label(self.sources, &key);
+                    let label = self.sources.label(&key);
                     self.add(&mut edges, Step::Property(key), label, value);
                 }
             }
@@ -200,13 +189,15 @@ impl<'a> Neighbours<'a> {
                 Array | Map | Set | WeakMap | WeakSet | Ordinary | Function
             )
         };
-        if let Some(object) = object_of(self.heap, value).filter(may_hold_state) {
-            if !edges.contains_key(&step) {
-                edges.insert(step.clone(), Edge { step: step.clone(), label, objects: Vec::new() });
-            }
-            if let Some(edge) = edges.get_mut(&step).filter(|edge| edge.objects.len() < SAMPLE) {
-                edge.objects.push(object);
-            }
+        let object = object_of(self.heap, value).filter(may_hold_state);
+        if object.is_none() && !matches!(step, Step::Captured { .. }) {
+            return;
+        }
+        if !edges.contains_key(&step) {
+            edges.insert(step.clone(), Edge { step: step.clone(), label, objects: Vec::new() });
+        }
+        if let Some(edge) = edges.get_mut(&step).filter(|edge| edge.objects.len() < SAMPLE) {
+            edge.objects.extend(object);
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::{
     state::{
         outline::Import,
         roots::{RootScope, Roots},
-        route::{Anchor, Route, Variable, kind_of, object_of},
-        sources::Sources,
+        route::{Anchor, Declared, Route, Variable, kind_of, object_of},
+        sources::{Source, Sources},
     },
     v8::{Class, Heap, Key, Object, ScopeKind, scripts::to_ascii},
 };
@@ -48,9 +48,11 @@ fn root(
     anchor: &Arc<Anchor>,
     variable: Variable,
     place: Place,
+    source: Option<&Arc<Source>>,
 ) -> Option<Root> {
+    let declared = Arc::new(Declared { path: place.path.as_str().into(), source: source.cloned() });
     let mut route =
-        Route { anchor: anchor.clone(), variable, steps: Vec::new(), kind: Kind::Value };
+        Route { anchor: anchor.clone(), variable, declared, steps: Vec::new(), kind: Kind::Value };
     let object = object_of(heap, *route.values(heap)?.first()?);
     route.kind = object.map_or(Kind::Value, |object| kind_of(heap, object));
     let is_data =
@@ -91,7 +93,9 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
         let path = format!("{}{name}", scope.prefix.as_deref().unwrap_or_default());
         let line = declaration.map(|found| lines.line_at(found.position));
         let place = Place { id: 0, path, file: file.clone(), line, origin };
-        let Some(mut root) = root(heap, tier, &anchor, variable, place) else { continue };
+        let Some(mut root) = root(heap, tier, &anchor, variable, place, Some(&scope.source)) else {
+            continue;
+        };
         root.is_data &= !(is_undeclared && name == EXPORTS);
         found.push(root);
     }
@@ -113,7 +117,7 @@ fn add_globals(
         ControlFlow::Continue(())
     });
     let mut labelled: Vec<(String, Key)> =
-        keys.into_iter().map(|key| (super::neighbours::label(sources, &key), key)).collect();
+        keys.into_iter().map(|key| (sources.label(&key), key)).collect();
     labelled.sort_by(|left, right| left.0.cmp(&right.0));
 
     for (label, key) in labelled {
@@ -128,7 +132,14 @@ fn add_globals(
         let file = assigned.map_or("globalThis".into(), |(source, _)| source.file.clone());
         let place = Place { id: 0, path, file, line: assigned.map(|(_, line)| line), origin };
         let tier = if origin == Origin::App { Tier::App } else { Tier::Library };
-        let root = root(heap, tier, &anchor, Variable::Global(key), place);
+        let root = root(
+            heap,
+            tier,
+            &anchor,
+            Variable::Global(key),
+            place,
+            assigned.map(|(source, _)| source),
+        );
         found.extend(
             root.filter(|root| {
                 root.object.is_none_or(|object| heap.class(object) != Class::Global)

@@ -1,0 +1,75 @@
+//! Reads and writes of the state that userspace has aimed at: words by watchpoint, Maps by uprobe.
+
+use crate::{
+    abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, point},
+    bpf::{Hit, register},
+    stacks::{interrupted, send_access},
+    target::{self, field, word},
+};
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated as helper,
+    macros::{map, perf_event, uprobe},
+    maps::Array,
+    programs::{PerfEventContext, ProbeContext},
+};
+
+const MAP_TABLE: u64 = 24;
+
+#[map]
+static AIMS: Array<Aim> = Array::with_max_entries(WATCHPOINTS + WATCHED_MAPS, 0);
+
+#[inline(always)]
+fn aim(index: u32) -> Option<&'static mut Aim> {
+    // SAFETY: array entries live as long as the map. Userspace may overwrite one while it is in
+    // use here, and any mix of its integers is harmless.
+    AIMS.get_ptr_mut(index).map(|aim| unsafe { &mut *aim }).filter(|aim| aim.holder != 0)
+}
+
+/// Counts a hit, and says whether to report it. After a move, the hit is on something else.
+#[inline(always)]
+fn admits(aim: &mut Aim) -> bool {
+    aim.hits += 1;
+    aim.hits <= MAX_HITS_PER_AIM && field(aim.holder, 0) == aim.holder_map
+}
+
+/// Attached to the main thread alone, with the aim's index as its cookie.
+#[perf_event]
+fn watch(context: PerfEventContext) -> u32 {
+    // SAFETY: the pointer is this program's context.
+    let index = unsafe { helper::bpf_get_attach_cookie(context.as_ptr()) };
+    if let Some(aim) = aim(index as u32)
+        && admits(aim)
+    {
+        let access =
+            Access { spot: aim.spot, point: point::WATCHPOINT, key: 0, value: word(aim.word) };
+        send_access(interrupted(&context), access);
+    }
+    0
+}
+
+#[uprobe]
+fn map_calls(context: ProbeContext) -> u32 {
+    let Some(hit) = Hit::in_main_thread(&context) else {
+        return 0;
+    };
+    let is_find = hit.point == point::MAP_FIND;
+    let [subject, key, value] = if is_find {
+        [register(&hit.regs.rax), register(&hit.regs.rbx), 0]
+    } else {
+        target::words(register(&hit.regs.rsp) + 8)
+    };
+    let mut spot = 0;
+    for index in WATCHPOINTS..WATCHPOINTS + WATCHED_MAPS {
+        if let Some(aim) = aim(index)
+            && subject == if is_find { field(aim.holder, MAP_TABLE) } else { aim.holder }
+        {
+            spot = if admits(aim) { aim.spot } else { 0 };
+            break;
+        }
+    }
+    if spot != 0 {
+        send_access(hit.regs, Access { spot, point: hit.point, key, value });
+    }
+    0
+}

@@ -1,0 +1,51 @@
+//! `process.env`, which is not on V8's heap but in libc's `environ`.
+
+use super::entries::{Entry, Reader, Reading, spot_id};
+use crate::{
+    event::facts::Spot,
+    v8::{Heap, Key, summary::Summary},
+};
+
+const MAX_VARIABLES: u64 = 1024;
+const MAX_VARIABLE_BYTES: usize = 4096;
+/// Reads go in steps that never cross a page, after which there may be nothing to read.
+const STEP_BYTES: u64 = 128;
+
+fn c_string(heap: &Heap, mut address: u64) -> Option<String> {
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_VARIABLE_BYTES {
+        let step = heap.bytes(address, (STEP_BYTES - address % STEP_BYTES) as usize)?;
+        let end = memchr::memchr(0, &step);
+        bytes.extend_from_slice(&step[..end.unwrap_or(step.len())]);
+        if end.is_some() {
+            break;
+        }
+        address = address.wrapping_add(step.len() as u64);
+    }
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+impl Reader<'_> {
+    pub fn environment(&mut self, environ: u64) -> Option<Reading> {
+        let (heap, sources) = (&self.state.heap, &self.state.sources);
+        let array = heap.word(environ)?;
+        let pointers = (0..MAX_VARIABLES).map_while(|index| {
+            heap.word(array.wrapping_add(8 * index)).filter(|&pointer| pointer != 0)
+        });
+        let entries = pointers.filter_map(|pointer| {
+            let variable = c_string(heap, pointer)?;
+            let (name, value) = variable.split_once('=')?;
+            let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
+            let site = self.site_at(spot_id(&path), true, None, || {
+                let assigned = sources.own().find_map(|(source, (outline, lines))| {
+                    Some((&source.file, lines.line_at(outline.assignment(&path)?)))
+                });
+                let file = assigned.map_or("process.env".into(), |(file, _)| file.clone());
+                Spot { path: path.as_str().into(), file, line: assigned.map(|(_, line)| line) }
+            })?;
+            let content = Summary { text: value.into(), hash: spot_id(&value) };
+            Some(Entry { site, field: spot_id(&name), key: String::new(), content })
+        });
+        Some(Reading::of_slots(entries.collect()))
+    }
+}

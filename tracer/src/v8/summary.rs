@@ -1,0 +1,103 @@
+//! The text that a value holds, and a hash that changes when the value does and not when it moves.
+
+use super::{Class, Heap, Object, heap::as_smi, objects::PROPERTIES};
+use rustc_hash::{FxHashSet, FxHasher};
+use std::{collections::VecDeque, hash::Hasher};
+
+const MAX_WORDS: u64 = 2048;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+/// Tables and property arrays are levels too.
+const MAX_DEPTH: u32 = 10;
+/// Sockets, servers and the like have more fields than this, and lead to everything.
+const MAX_FIELDS: u64 = 24;
+/// Of a large table, the start and the end are read.
+const MAX_WORDS_AT_AN_END: u64 = 192;
+
+#[derive(Clone, Default)]
+pub struct Summary {
+    /// Its strings, a line each. For a number, that number.
+    pub text: String,
+    pub hash: u64,
+}
+
+impl Heap {
+    pub fn summarize(&self, value: u64) -> Summary {
+        let (mut text, mut hasher) =
+            (self.number_text(value).unwrap_or_default(), FxHasher::default());
+        let mut pending = VecDeque::from([(value, 0)]);
+        let (mut seen, mut words_left) = (FxHashSet::default(), MAX_WORDS);
+        while let Some((value, depth)) = pending.pop_front() {
+            let Some(object) = self.object(value) else {
+                hasher.write_i64(as_smi(value).unwrap_or(0));
+                continue;
+            };
+            let room = MAX_TEXT_BYTES.saturating_sub(text.len());
+            let found = match self.class(object) {
+                // These never move.
+                Class::Oddball => {
+                    hasher.write_u64(object.address);
+                    continue;
+                }
+                Class::String => self.string(object, room),
+                Class::View => self.view_text(object, room),
+                Class::Ordinary if depth > 0 && self.is_machinery(object) => continue,
+                _ => {
+                    let footprint = self
+                        .footprint(object)
+                        .filter(|_| depth < MAX_DEPTH && seen.insert(object.address));
+                    let words = footprint.map_or(0..0, |footprint| footprint.references);
+                    let head_end = words.end.min(words.start + 8 * MAX_WORDS_AT_AN_END);
+                    let tail_start =
+                        head_end.max(words.end.saturating_sub(8 * MAX_WORDS_AT_AN_END));
+                    for address in (words.start..head_end)
+                        .chain(tail_start..words.end)
+                        .step_by(8)
+                        .take(words_left as usize)
+                    {
+                        words_left -= 1;
+                        // An object that is used as a key gets a hash where its properties would be.
+                        let is_hash = |word: &u64| {
+                            address == object.address - 1 + PROPERTIES && as_smi(*word).is_some()
+                        };
+                        pending.extend(
+                            self.word(address)
+                                .filter(|word| !is_hash(word))
+                                .map(|word| (word, depth + 1)),
+                        );
+                    }
+                    continue;
+                }
+            };
+            if let Some(found) = found.filter(|found| !found.is_empty()) {
+                text.extend([if text.is_empty() { "" } else { "\n" }, &found]);
+            }
+        }
+        hasher.write(text.as_bytes());
+        Summary { text, hash: hasher.finish() }
+    }
+
+    fn is_machinery(&self, object: Object) -> bool {
+        !self.is_dictionary(object) && self.named_count(object) > Some(MAX_FIELDS)
+    }
+
+    fn number_text(&self, value: u64) -> Option<String> {
+        if let Some(integer) = as_smi(value) {
+            return Some(integer.to_string());
+        }
+        let boxed = self.object(value).filter(|&boxed| self.class(boxed) == Class::Number)?;
+        Some(f64::from_bits(self.field(boxed, 8)?).to_string())
+    }
+
+    /// A Buffer's bytes, if they are text.
+    fn view_text(&self, view: Object, limit: usize) -> Option<String> {
+        let data = self
+            .layout
+            .view_data
+            .filter(|_| view.instance_type == self.layout.types.typed_array)?;
+        let address = self.field(view, data)?.wrapping_add(self.field(view, data + 8)?);
+        let length = self.field(view, self.layout.view_byte_length)?.min(limit as u64);
+        String::from_utf8(self.bytes(address, length as usize)?)
+            .ok()
+            .filter(|text| !text.contains('\0'))
+    }
+}
