@@ -3,11 +3,14 @@
 
 mod capture;
 pub mod cli;
+mod config;
 mod event;
 mod fingerprint;
+mod flow;
 mod model;
 mod probe;
 mod report;
+mod rules;
 mod state;
 mod target;
 #[cfg(test)]

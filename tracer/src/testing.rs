@@ -58,3 +58,13 @@ impl Drop for Script {
         let _ = self.child.wait();
     }
 }
+
+pub fn party(user: &str) -> crate::event::facts::Party {
+    crate::event::facts::Party {
+        request: 1,
+        user: user.into(),
+        tool: "tool".into(),
+        at_ns: 1,
+        stack: None,
+    }
+}

@@ -1,26 +1,33 @@
-//! Joins the kernel's records into redacted events. With `wire`, the only place that has plaintext.
+//! Joins the kernel's records into redacted events. Plaintext goes no further than `wire` and `flow`.
 
+mod accesses;
+mod book;
+mod files;
 mod owners;
 mod slices;
 pub mod stacks;
 
 use crate::{
-    event::{Event, Moment, Nanos, Reply, Seq, Skip},
+    event::{Event, Nanos},
+    fingerprint::Fingerprinter,
+    flow::{Flow, draws::Draw},
     probe::{
         Counters,
         abi::{Header, Switch, owner},
         records::Record,
     },
-    wire::{Activity, Seen, Unit, Wire},
+    target::Process,
+    v8::{Heap, random::next_number},
+    wire::{Activity, Seen, Traffic, Wire},
 };
-use hashlink::LinkedHashMap;
-use owners::{Owner, Owners};
+use book::Book;
+use files::Files;
 use slices::{Clocks, Slice, Slicer};
 use stacks::{Detail, Stacks};
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-const MAX_HELD_UNITS: usize = 1 << 12;
-const MAX_HELD_EVENTS: usize = 1 << 10;
+const UNREAD_UPSTREAM: &str =
+    "some upstream bodies were compressed or too large, and what they held is not followed";
 
 pub struct Capture {
     /// The monotonic clock when the trace began.
@@ -31,28 +38,53 @@ pub struct Capture {
     stacks: Stacks,
     slicer: Slicer,
     book: Book,
-}
-
-/// Gives events their requests.
-#[derive(Default)]
-struct Book {
-    owners: Owners,
-    /// Work done for units that are still arriving, such as a middleware's before the body is read.
-    held: LinkedHashMap<Unit, Vec<Event>>,
-    skipped: BTreeMap<Skip, u64>,
-    events: Vec<Event>,
+    files: Files,
+    heap: Heap,
+    fingerprinter: Fingerprinter,
+    has_unread_upstream: bool,
+    pub flow: Flow,
 }
 
 impl Capture {
-    pub fn new(origin_ns: u64, wire: Wire, stacks: Stacks) -> Self {
+    pub fn new(
+        origin_ns: u64,
+        process: Arc<Process>,
+        heap: Heap,
+        fingerprinter: Fingerprinter,
+        wire: Wire,
+        stacks: Stacks,
+        flow: Flow,
+    ) -> Self {
         let (lost, slicer, book) = Default::default();
-        Self { origin_ns, last_ns: 0, lost, wire, stacks, slicer, book }
+        let files = Files::new(process);
+        Self {
+            origin_ns,
+            last_ns: 0,
+            lost,
+            wire,
+            stacks,
+            slicer,
+            book,
+            files,
+            heap,
+            fingerprinter,
+            has_unread_upstream: false,
+            flow,
+        }
+    }
+
+    /// Of the latest record.
+    pub fn last_ns(&self) -> Nanos {
+        self.last_ns
+    }
+
+    pub fn last_owned_reply_ns(&self) -> Nanos {
+        self.book.last_owned_reply_ns
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        let skipped = std::mem::take(&mut self.book.skipped).into_iter();
-        self.book.events.extend(skipped.map(|(reason, count)| Event::Skipped { reason, count }));
-        std::mem::take(&mut self.book.events)
+        self.book.events.extend(self.flow.take_facts().into_iter().map(Event::Fact));
+        self.book.take_events()
     }
 
     pub fn on_record(&mut self, header: Header, record: Record) {
@@ -79,7 +111,15 @@ impl Capture {
             Record::Closed(wire) => self.on_wire(Activity::Closed { stream: wire.stream }, token),
             Record::Switch(switch) => self.on_switch(&switch),
             Record::Parse(parse, prefix) => self.book.owners.on_parse(&parse, prefix),
+            Record::FileOpen(wire, path) => self.files.on_open(path, wire.stream, at_ns),
+            Record::FileWrite(wire, bytes) => {
+                if let Some(log) = self.files.log_at(wire.fd, at_ns) {
+                    self.flow.on_log(log, bytes, at_ns);
+                }
+            }
+            Record::Access(stack, frames) => _ = self.on_access(&stack, frames),
             Record::Draw(stack, frames) => {
+                let number = next_number(&stack.generator, self.heap.layout.doubles);
                 let stack = self.stacks.number(
                     &stack,
                     frames,
@@ -87,6 +127,9 @@ impl Capture {
                     &mut self.book.events,
                 );
                 self.book.add_moment(Event::Random, token, at_ns, stack);
+                number
+                    .into_iter()
+                    .for_each(|number| self.flow.draws.add(Draw { number, stack, at_ns }));
             }
             Record::Sample(stack, frames) => {
                 let stack =
@@ -125,8 +168,50 @@ impl Capture {
     }
 
     fn on_wire(&mut self, activity: Activity, token: u64) {
-        let (book, at_ns) = (&mut self.book, self.last_ns);
-        self.wire.observe(activity, at_ns, &mut |seen| book.on_seen(seen, token, at_ns));
+        let Self { wire, book, flow, files, fingerprinter, .. } = self;
+        let (at_ns, mut is_unread) = (self.last_ns, false);
+        wire.observe(activity, at_ns, &mut |seen| {
+            match &seen {
+                Seen::Called { request, envelope, claims } => {
+                    flow.on_request(request, envelope, claims)
+                }
+                Seen::Answered(answer) => _ = flow.on_answer(answer, at_ns),
+                Seen::Stray { sent_to, meant_for } => {
+                    _ = flow.on_stray(*sent_to, *meant_for, at_ns)
+                }
+                Seen::SessionDeleted(session) => flow.on_session_end(session, at_ns),
+                Seen::Printed { fd, bytes } => files
+                    .log_at(*fd, at_ns)
+                    .into_iter()
+                    .for_each(|log| flow.on_log(log, bytes, at_ns)),
+                Seen::Outside(bytes) => flow.on_outside_read(bytes),
+                Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
+                    is_unread |= text.is_err();
+                    let body = text.as_deref().unwrap_or_default();
+                    flow.on_upstream_call(
+                        *unit,
+                        head,
+                        body,
+                        book.request_of(token),
+                        at_ns,
+                        fingerprinter,
+                    );
+                }
+                Seen::Upstream(Traffic::Responding { unit, head }) => {
+                    flow.on_upstream_head(*unit, head)
+                }
+                Seen::Upstream(Traffic::Sent { unit: Some(unit), text: Ok(text) }) => {
+                    flow.on_upstream_body(*unit, text)
+                }
+                Seen::Upstream(Traffic::Sent { .. }) => is_unread = true,
+                Seen::Upstream(Traffic::Ended { unit, .. }) => flow.on_upstream_end(*unit),
+                _ => {}
+            }
+            book.on_seen(seen, token, at_ns);
+        });
+        if is_unread && !std::mem::replace(&mut self.has_unread_upstream, true) {
+            self.book.events.push(Event::BlindSpot { text: UNREAD_UPSTREAM.into() });
+        }
     }
 
     fn on_switch(&mut self, switch: &Switch) {
@@ -138,66 +223,6 @@ impl Capture {
             self.slicer.switch(self.book.owners.of(switch.header.owner), now, switch.late != 0);
         if let Some(Slice { owner, at_ns, wall_ns, cpu_ns }) = ended {
             self.book.add(owner, Event::Slice { request: 0, at_ns, wall_ns, cpu_ns });
-        }
-    }
-}
-
-impl Book {
-    fn on_seen(&mut self, seen: Seen, token: u64, at_ns: Nanos) {
-        match seen {
-            Seen::Arriving(unit) => self.owners.on_bytes(token, unit),
-            Seen::Arrived { unit, text, requests } => {
-                let sole: Option<Seq> =
-                    requests.first().filter(|_| requests.len() == 1).map(|request| request.seq);
-                self.owners.on_arrived(token, unit, text, sole);
-                self.events.extend(requests.into_iter().map(Event::Request));
-                let owner = sole.map_or(Owner::Nobody, Owner::Request);
-                self.held
-                    .remove(&unit)
-                    .into_iter()
-                    .flatten()
-                    .for_each(|event| self.add(owner, event));
-            }
-            Seen::Answered(answer) => {
-                let owned = self.owners.on_answered(answer.request, answer.refused);
-                let (request, outcome, caller) = (answer.request, answer.outcome, answer.caller);
-                self.events.push(Event::Reply(Reply { request, at_ns, outcome, owned, caller }));
-            }
-            Seen::Skipped(reason) => *self.skipped.entry(reason).or_default() += 1,
-            Seen::UserHint { field, values } => self.events.push(Event::UserHint { field, values }),
-        }
-    }
-
-    fn add_moment(&mut self, kind: fn(Moment) -> Event, token: u64, at_ns: Nanos, stack: u32) {
-        self.add(
-            self.owners.of(token),
-            kind(Moment { at_ns, request: None, unsure: false, stack }),
-        );
-    }
-
-    fn add(&mut self, owner: Owner, mut event: Event) {
-        match (self.owners.by_now(owner), &mut event) {
-            (Owner::Arriving(unit), _) => return self.hold(unit, event),
-            (Owner::Request(seq), Event::Slice { request, .. }) => *request = seq,
-            (_, Event::Slice { .. }) => return,
-            (Owner::Request(seq), Event::Random(moment) | Event::Sample(moment)) => {
-                moment.request = Some(seq)
-            }
-            (Owner::Unsure, Event::Random(moment) | Event::Sample(moment)) => moment.unsure = true,
-            _ => {}
-        }
-        self.events.push(event);
-    }
-
-    fn hold(&mut self, unit: Unit, event: Event) {
-        let has_room = self
-            .held
-            .get(&unit)
-            .map_or(self.held.len() < MAX_HELD_UNITS, |held| held.len() < MAX_HELD_EVENTS);
-        if has_room {
-            self.held.entry(unit).or_insert_with(Vec::new).push(event);
-        } else {
-            self.add(Owner::Unsure, event);
         }
     }
 }

@@ -13,6 +13,7 @@ const MAX_CACHED: usize = 1 << 16;
 /// Past these, frames and stacks are recorded again under new numbers.
 const MAX_NUMBERED: usize = 1 << 16;
 const BUILTIN: &str = "Builtins_";
+const COLLECTOR: [&str; 5] = ["::Heap::", "Marking", "MarkCompact", "Scaveng", "Sweeper"];
 /// V8's ways in and out of JavaScript, which would only add height to a flamegraph.
 const GLUE: [&str; 7] = [
     "JSEntry",
@@ -93,6 +94,15 @@ impl Stacks {
             frames: Numbering::new(),
             stacks: Numbering::new(),
         }
+    }
+
+    /// Whether this is the garbage collector, which reads and rewrites every word.
+    pub fn is_collecting(&mut self, raw: &[abi::Frame]) -> bool {
+        let native = raw.iter().map_while(|frame| match self.code_at(frame.pc) {
+            Code::Native(frame) if !frame.function.starts_with(BUILTIN) => Some(frame.function),
+            _ => None,
+        });
+        native.into_iter().any(|function| COLLECTOR.iter().any(|part| function.contains(part)))
     }
 
     pub fn on_full_gc(&mut self) {

@@ -5,7 +5,11 @@ use super::{
     session::{Session, Tracing},
     top,
 };
-use crate::{model::Model, report::Format, target::privileges};
+use crate::{
+    model::Model,
+    report::{Analysis, Format},
+    target::privileges,
+};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs,
@@ -96,6 +100,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     while let Some(events) = session.next()? {
         events.into_iter().for_each(|event| model.apply(event));
     }
-    output::write(None, false, |out| crate::report::write(&model, Format::Text, out))?;
+    output::write(None, false, |out| {
+        crate::report::write(&Analysis::of(&model, &session.config), Format::Text, out)
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,6 +2,7 @@
 
 use super::output::{self, cannot_write};
 use crate::{
+    config::Config,
     event::{Event, Header, recording::Writer},
     trace::{Options, Ready, Trace},
     wire::users::Source,
@@ -34,6 +35,15 @@ pub struct Tracing {
     /// List the state of Node's own modules too
     #[arg(long)]
     internals: bool,
+    /// Workflows, private tools, user sources, silences and more, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Show the values and handles that findings are about. The output then holds secrets
+    #[arg(long)]
+    keep_values: bool,
+    /// Run the owner probes, Map probes and watchpoints for only this share of the time
+    #[arg(long, hide = true, value_name = "PERCENT", value_parser = percent)]
+    windows: Option<f64>,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -50,6 +60,7 @@ struct Recorder {
 
 pub struct Session {
     pub header: Header,
+    pub config: Config,
     trace: Trace,
     recorder: Option<Recorder>,
     interrupted: Arc<AtomicBool>,
@@ -63,10 +74,15 @@ impl Session {
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGXFSZ] {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
-        let ready = Ready::new(
-            pid,
-            Options { user_from: tracing.user_from.clone(), internals: tracing.internals },
-        )?;
+        let config = Config::load(tracing.config.as_deref())?;
+        let options = Options {
+            user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
+            internals: tracing.internals,
+            keep_values: tracing.keep_values,
+            session_names: config.sessions.clone(),
+            window_share: tracing.windows.map(|percent| percent / 100.0),
+        };
+        let ready = Ready::new(pid, options)?;
         let header = ready.header.clone();
         let recorder = file.map(|path| {
             let writer = Writer::new(output::create(path, force)?, &header)
@@ -74,7 +90,7 @@ impl Session {
             anyhow::Ok(Recorder { path: path.to_owned(), writer, flushed: Instant::now() })
         });
         let recorder = recorder.transpose()?;
-        Ok(Self { header, trace: ready.start()?, recorder, interrupted, deadline: None })
+        Ok(Self { header, config, trace: ready.start()?, recorder, interrupted, deadline: None })
     }
 
     pub fn stop_after(&mut self, duration: Duration) {

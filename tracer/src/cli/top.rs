@@ -57,7 +57,7 @@ pub fn watch(mut session: Session) -> Result<()> {
     let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
     let mut screen = Screen::open()?;
     // A terminal that has hung up fails to update, and the recording must still be completed.
-    while !session.is_interrupted() && screen.update(&model).unwrap_or(false) {
+    while !session.is_interrupted() && screen.update(&model, &session.config).unwrap_or(false) {
         match session.next()? {
             Some(events) => events.into_iter().for_each(|event| model.apply(event)),
             None => thread::sleep(KEY_INTERVAL),

@@ -2,6 +2,7 @@
 //!
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
+pub mod facts;
 pub mod recording;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,9 @@ pub struct Header {
     pub started_unix_ms: u64,
     pub target: TargetInfo,
     pub sample_hz: u64,
+    /// Facts show users' values and handles in plaintext.
+    #[serde(default)]
+    pub keep_values: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +76,9 @@ pub enum Event {
     Memory {
         at_ns: Nanos,
         rss_bytes: u64,
+        /// Of its cgroup.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit_bytes: Option<u64>,
     },
     /// The kernel dropped records somewhere between the two times.
     Gap {
@@ -80,6 +87,7 @@ pub enum Event {
         wire: u64,
         other: u64,
     },
+    Fact(facts::Fact),
     Skipped {
         reason: Skip,
         count: u64,
@@ -129,6 +137,8 @@ pub enum Group {
     Owners,
     Random,
     Samples,
+    Maps,
+    Watchpoints,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -132,11 +132,19 @@ mod tests {
 
     fn header() -> Header {
         let target = TargetInfo { pid: 7, node: "24.0.0".into(), command: "node".into() };
-        Header { tracer: "test".into(), started_unix_ms: 1, target, sample_hz: 499 }
+        Header {
+            tracer: "test".into(),
+            started_unix_ms: 1,
+            target,
+            sample_hz: 499,
+            keep_values: false,
+        }
     }
 
     fn events() -> Vec<Event> {
-        (0..40).map(|at_ns| Event::Memory { at_ns, rss_bytes: at_ns * 977 }).collect()
+        (0..40)
+            .map(|at_ns| Event::Memory { at_ns, rss_bytes: at_ns * 977, limit_bytes: None })
+            .collect()
     }
 
     fn recorded() -> Vec<u8> {

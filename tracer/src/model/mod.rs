@@ -1,6 +1,7 @@
 //! Folds events into requests, users, state and profiles. Pure, and the same live and replayed.
 
 mod coverage;
+pub mod facts;
 mod interleaving;
 mod profile;
 mod requests;
@@ -8,7 +9,7 @@ mod state;
 
 pub use coverage::Coverage;
 pub use interleaving::interleavings;
-pub use profile::{Profile, Root, Site};
+pub use profile::{Profile, Root};
 pub use requests::{RequestRow, Requests, UserRow};
 pub use state::{State, StateRow};
 
@@ -26,7 +27,9 @@ pub struct Model {
     pub profile: Profile,
     pub state: State,
     pub coverage: Coverage,
+    pub facts: facts::Facts,
     pub rss_bytes: Option<u64>,
+    pub limit_bytes: Option<u64>,
     /// Of the requests that are no longer kept, how many were followed.
     retired_followed: u64,
 }
@@ -34,7 +37,7 @@ pub struct Model {
 impl Model {
     /// Keeps the latest `retention` requests one by one, and older ones as totals.
     pub fn new(header: Header, retention: usize) -> Self {
-        let (profile, state, coverage) = Default::default();
+        let (profile, state, coverage, facts) = Default::default();
         let requests = Requests::new(retention);
         Self {
             header,
@@ -44,7 +47,9 @@ impl Model {
             profile,
             state,
             coverage,
+            facts,
             rss_bytes: None,
+            limit_bytes: None,
             retired_followed: 0,
         }
     }
@@ -84,7 +89,11 @@ impl Model {
             Event::Place(place) => self.state.define(place),
             Event::Size { place, at_ns, kind, size } => self.state.resize(place, at_ns, kind, size),
             Event::Bytes { place, bytes, .. } => self.state.weigh(place, bytes),
-            Event::Memory { rss_bytes, .. } => self.rss_bytes = Some(rss_bytes),
+            Event::Memory { rss_bytes, limit_bytes, .. } => {
+                (self.rss_bytes, self.limit_bytes) =
+                    (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
+            }
+            Event::Fact(fact) => self.facts.apply(fact),
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),
         }

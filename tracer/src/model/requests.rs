@@ -6,6 +6,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 const MAX_RETIRED_USERS: usize = 1 << 14;
 const MAX_STACKS_PER_REQUEST: usize = 1 << 14;
+const MAX_STARTS: usize = 1 << 13;
 const OTHER_USERS: &str = "(other users)";
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,16 @@ pub struct UserRow {
     pub errors: u64,
     pub cpu_ns: Nanos,
     pub draws: u64,
+    /// The starts of their first and last requests.
+    pub first_ns: Nanos,
+    pub last_ns: Nanos,
+}
+
+impl UserRow {
+    /// Whether it is only a session or a connection, of which one person may have many.
+    pub fn is_channel(&self) -> bool {
+        matches!(&*self.source, "session" | "connection")
+    }
 }
 
 pub struct Requests {
@@ -43,6 +54,9 @@ pub struct Requests {
     /// Sorted by `seq`.
     rows: VecDeque<RequestRow>,
     retired_users: FxHashMap<Arc<str>, UserRow>,
+    /// The start of every `stride`th request.
+    starts: Vec<Nanos>,
+    stride: u64,
     total: u64,
     ended: u64,
 }
@@ -64,9 +78,11 @@ impl RequestRow {
         let totals = users.entry(user.clone()).or_insert_with(|| UserRow {
             user,
             source,
+            first_ns: self.request.at_ns,
             ..UserRow::default()
         });
         totals.requests += 1;
+        totals.last_ns = self.request.at_ns;
         totals.errors += u64::from(
             self.reply
                 .is_some_and(|reply| matches!(reply.outcome, Outcome::Error | Outcome::ToolError)),
@@ -82,6 +98,8 @@ impl Requests {
             retention,
             rows: VecDeque::new(),
             retired_users: FxHashMap::default(),
+            starts: Vec::new(),
+            stride: 1,
             total: 0,
             ended: 0,
         }
@@ -99,8 +117,9 @@ impl Requests {
         self.ended
     }
 
-    pub fn get(&self, seq: Seq) -> Option<&RequestRow> {
-        self.rows.get(self.index_of(seq)?)
+    /// The starts of an even sample of all requests.
+    pub fn starts(&self) -> &[Nanos] {
+        &self.starts
     }
 
     pub fn get_mut(&mut self, seq: Seq) -> Option<&mut RequestRow> {
@@ -111,6 +130,13 @@ impl Requests {
     pub fn add(&mut self, request: Request) -> Option<RequestRow> {
         if self.rows.back().is_some_and(|last| last.request.seq >= request.seq) {
             return None;
+        }
+        if self.total.is_multiple_of(self.stride) {
+            self.starts.push(request.at_ns);
+        }
+        if self.starts.len() == MAX_STARTS {
+            (self.starts, self.stride) =
+                (self.starts.iter().copied().step_by(2).collect(), 2 * self.stride);
         }
         self.total += 1;
         let samples = FxHashMap::default();

@@ -58,10 +58,6 @@ impl State {
         }
     }
 
-    pub fn get(&self, place: u32) -> Option<&StateRow> {
-        self.0.get(&place)
-    }
-
     /// What grows comes first, then the application's own, then the rest by weight.
     pub fn rows(&self) -> Vec<&StateRow> {
         let mut rows: Vec<&StateRow> = self.0.values().collect();

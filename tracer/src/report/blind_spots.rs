@@ -1,18 +1,17 @@
 //! Everything that a trace could not see, in sentences.
 
-use super::words::{count, percent};
+use super::words::{count, duration, percent};
 use crate::{
-    event::Skip,
+    event::{Group, Skip},
     model::{Model, UserRow},
 };
 
-const NOT_BUILT: [&str; 3] = [
-    "no rules are checked yet: there are no findings, and that does not mean clean",
+const NOT_BUILT: [&str; 2] = [
     "the cost to the target is neither measured nor limited yet: every probe group stays on, as with --budget 100",
     "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced",
 ];
-/// These tell channels apart, and not people.
-const WEAK_SOURCES: [&str; 2] = ["session", "connection"];
+/// Turning groups on and off takes a moment, which is no gap worth a word.
+const NEGLIGIBLE_OFF_NS: u64 = 1_500_000_000;
 
 fn skipped(reason: Skip, number: u64) -> String {
     let what = match reason {
@@ -27,9 +26,25 @@ fn skipped(reason: Skip, number: u64) -> String {
 
 /// The fields that tell more callers apart than the users' names do.
 pub fn user_hints<'a>(model: &'a Model, users: &[UserRow]) -> Vec<(&'a str, u64)> {
-    let named = users.iter().filter(|user| !WEAK_SOURCES.contains(&&*user.source)).count() as u64;
+    let named = users.iter().filter(|user| !user.is_channel()).count() as u64;
     let hints = model.coverage.hints.iter().filter(|(_, values)| **values > named);
     hints.map(|(field, values)| (field.as_str(), *values)).collect()
+}
+
+/// Why the absence of findings would mean nothing.
+pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str> {
+    let coverage = &model.coverage;
+    if users.len() < 2 {
+        Some("fewer than two users were seen")
+    } else if coverage.lost_wire > 0 {
+        Some("wire events were lost")
+    } else {
+        coverage
+            .skipped
+            .keys()
+            .any(|&reason| !matches!(reason, Skip::NotMcp | Skip::Partial))
+            .then_some("some MCP traffic could not be read")
+    }
 }
 
 pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
@@ -42,7 +57,7 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
     match users.len() {
         0 => spots.push("no MCP request was seen".into()),
         1 => spots.push("only one user was seen, so nothing could cross between users".into()),
-        _ if users.iter().all(|user| WEAK_SOURCES.contains(&&*user.source)) => {
+        _ if users.iter().all(UserRow::is_channel) => {
             spots.push(
                 "users are told apart only by session or connection: name them with --user-from"
                     .into(),
@@ -55,6 +70,21 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
             "{field} has {values} values and names no user: if it should, use --user-from {field}"
         ));
     }
+    let (wire_ns, owners_ns) =
+        (coverage.on_ns(Group::Wire, model.now_ns), coverage.on_ns(Group::Owners, model.now_ns));
+    if wire_ns.saturating_sub(owners_ns) > NEGLIGIBLE_OFF_NS {
+        spots.push(format!(
+            "the owner probes, Map probes and watchpoints were on for {} of {}",
+            duration(owners_ns),
+            duration(wire_ns)
+        ));
+    }
+    if wire_ns < 20_000_000_000 {
+        spots.push("growth takes 20 s to show, and the trace is shorter".into());
+    }
+    spots.extend(model.facts.dropped.iter().map(|(table, number)| {
+        format!("{number} {table} were dropped for lack of room, and are not followed")
+    }));
     let unfollowed = model.requests.ended().saturating_sub(model.followed_count());
     if unfollowed > 0 {
         let (requests, share) = (count(unfollowed, "request"), percent(model.attributed_share()));

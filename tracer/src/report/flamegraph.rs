@@ -1,6 +1,9 @@
 //! CPU samples as folded stacks, and those as an SVG.
 
-use super::words::{self, plain};
+use super::{
+    VALUES_KEPT,
+    words::{self, plain},
+};
 use crate::model::{Model, Root};
 use anyhow::{Result, ensure};
 use inferno::flamegraph::{self, Options};
@@ -31,18 +34,25 @@ pub fn folded(model: &Model) -> Vec<String> {
         }
         *counts.entry(names.join(";")).or_default() += count;
     }
-    counts.into_iter().map(|(stack, count)| format!("{stack} {count}")).collect()
+    let notice = model.header.keep_values.then(|| format!("# {VALUES_KEPT}"));
+    notice
+        .into_iter()
+        .chain(counts.into_iter().map(|(stack, count)| format!("{stack} {count}")))
+        .collect()
 }
 
 pub fn svg(model: &Model, out: &mut dyn Write) -> Result<()> {
     let lines = folded(model);
     ensure!(
-        !lines.is_empty(),
+        lines.iter().any(|line| !line.starts_with("# ")),
         "the recording has no CPU samples: the target was idle. Record while it has traffic"
     );
     let target = &model.header.target;
     let mut options = Options::default();
-    options.title = "CPU by user and tool".into();
+    options.title = format!(
+        "CPU by user and tool{}",
+        if model.header.keep_values { format!(" ({VALUES_KEPT})") } else { String::new() }
+    );
     options.subtitle = Some(format!("process {}: {}", target.pid, plain(&target.command)));
     options.deterministic = true;
     // inferno hides the kind of a write error, which tells a closed pipe from a full disk.

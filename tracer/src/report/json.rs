@@ -1,14 +1,18 @@
 //! The JSON report. Programs rely on its fields: add to them, and never change one.
 
-use super::{blind_spots, words};
+use super::{Analysis, VALUES_KEPT, blind_spots, tables, words};
 use crate::{
-    event::{Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport},
+    event::{
+        Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport, facts::Credential,
+    },
     model::{Model, RequestRow, StateRow, UserRow, interleavings},
+    rules::{self, Confidence, Severity},
 };
 use serde::Serialize;
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{Result, Write},
+    sync::Arc,
 };
 
 const SCHEMA: u32 = 1;
@@ -23,11 +27,18 @@ struct Dump<'a> {
 
 #[derive(Serialize)]
 struct Report<'a> {
+    /// Says what `keep_values` means, where that is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<&'static str>,
+    keep_values: bool,
     #[serde(flatten)]
     dump: Dump<'a>,
     started_unix_ms: u64,
     duration_ns: Nanos,
+    findings: Vec<Finding<'a>>,
+    silenced: Vec<Finding<'a>>,
     users: Vec<User<'a>>,
+    upstream: Vec<Upstream<'a>>,
     requests: Vec<Request<'a>>,
     random: Vec<RandomSite<'a>>,
     coverage: Coverage<'a>,
@@ -93,12 +104,55 @@ struct RandomSite<'a> {
 }
 
 #[derive(Serialize)]
+struct Finding<'a> {
+    rule: &'a str,
+    name: &'a str,
+    severity: Severity,
+    confidence: Confidence,
+    summary: &'a str,
+    state: Option<&'a str>,
+    function: Option<&'a str>,
+    /// Of the function if there is one, and else of the state.
+    file: Option<&'a str>,
+    line: Option<u32>,
+    tools: &'a BTreeSet<Arc<str>>,
+    users: &'a BTreeSet<Arc<str>>,
+    count: u64,
+    fix: &'a str,
+    evidence: Vec<Evidence<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Evidence<'a> {
+    /// Which occurrence it is part of.
+    example: usize,
+    at_ns: Nanos,
+    request: Option<Seq>,
+    user: Option<&'a str>,
+    tool: Option<&'a str>,
+    what: &'a str,
+    /// Innermost first. Empty where no probe saw it happen.
+    stack: Vec<&'a Frame>,
+}
+
+#[derive(Serialize)]
+struct Upstream<'a> {
+    user: Option<&'a str>,
+    host: &'a str,
+    credential: &'a Credential,
+    calls: u64,
+}
+
+#[derive(Serialize)]
 struct Coverage<'a> {
     lost_events: u64,
     attributed_share: f64,
     probes_on_ns: BTreeMap<Group, Nanos>,
     skipped: &'a BTreeMap<Skip, u64>,
     user_hints: BTreeMap<&'a str, u64>,
+    dropped: &'a BTreeMap<Arc<str>, u64>,
     blind_spots: Vec<String>,
 }
 
@@ -106,11 +160,19 @@ pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
     write(&dump_of(model), out)
 }
 
-pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
-    let users = model.requests.users();
+pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    let Analysis { model, users, findings, silenced } = analysis;
+    let upstream = tables::upstream_calls(model).into_iter();
     let requests = model.requests.rows().zip(interleavings(model.requests.rows()));
     let report = Report {
+        warning: model.header.keep_values.then_some(VALUES_KEPT),
+        keep_values: model.header.keep_values,
         dump: dump_of(model),
+        findings: findings.iter().map(|found| finding(model, found)).collect(),
+        silenced: silenced.iter().map(|found| finding(model, found)).collect(),
+        upstream: upstream
+            .map(|((user, host, credential), calls)| Upstream { user, host, credential, calls })
+            .collect(),
         started_unix_ms: model.header.started_unix_ms,
         duration_ns: model.now_ns,
         users: users.iter().map(user).collect(),
@@ -125,8 +187,9 @@ pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
                 .map(|group| (group, model.coverage.on_ns(group, model.now_ns)))
                 .collect(),
             skipped: &model.coverage.skipped,
-            user_hints: blind_spots::user_hints(model, &users).into_iter().collect(),
-            blind_spots: blind_spots::list(model, &users),
+            user_hints: blind_spots::user_hints(model, users).into_iter().collect(),
+            dropped: &model.facts.dropped,
+            blind_spots: blind_spots::list(model, users),
         },
     };
     write(&report, out)
@@ -206,4 +269,47 @@ fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
         }
     });
     sites.collect()
+}
+
+fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
+    let evidence = |(example, seen): (usize, &'a rules::Evidence)| {
+        let party = seen.party.as_ref();
+        Evidence {
+            example,
+            at_ns: party.map_or(model.now_ns, |party| party.at_ns),
+            request: party.map(|party| party.request),
+            user: party.map(|party| &*party.user),
+            tool: party.map(|party| &*party.tool),
+            what: &seen.what,
+            stack: party
+                .and_then(|party| party.stack)
+                .into_iter()
+                .flat_map(|stack| model.profile.frames(stack).rev())
+                .collect(),
+        }
+    };
+    let examples = finding.examples.iter().enumerate();
+    let call_site = finding.function.as_ref().map(|frame| (&*frame.file, frame.line));
+    let (file, line) =
+        call_site.or(finding.state.as_ref().map(|spot| (&*spot.file, spot.line))).unzip();
+    Finding {
+        rule: finding.rule.id,
+        name: finding.rule.name,
+        severity: finding.severity,
+        confidence: finding.confidence,
+        summary: &finding.summary,
+        state: finding.state.as_ref().map(|spot| &*spot.path),
+        function: finding.function.as_ref().map(|frame| &*frame.function),
+        file,
+        line: line.flatten(),
+        tools: &finding.tools,
+        users: &finding.users,
+        count: finding.count,
+        fix: finding.rule.fix,
+        evidence: examples
+            .flat_map(|(index, example)| example.iter().map(move |seen| (index, seen)))
+            .map(evidence)
+            .collect(),
+        reason: finding.silenced.as_deref(),
+    }
 }

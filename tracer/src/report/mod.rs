@@ -1,13 +1,18 @@
 //! Views of the model, for people and for programs.
 
 pub mod blind_spots;
+pub mod findings;
 mod flamegraph;
 mod json;
 pub mod tables;
 mod text;
 pub mod words;
 
-use crate::model::Model;
+use crate::{
+    config::Config,
+    model::{Model, UserRow},
+    rules::{self, Finding},
+};
 use anyhow::Result;
 use std::io::Write;
 
@@ -27,10 +32,31 @@ pub enum DumpFormat {
     Json,
 }
 
-pub fn write(model: &Model, format: Format, out: &mut dyn Write) -> Result<()> {
+pub const VALUES_KEPT: &str = "made with --keep-values: it may show users' data and handles";
+
+/// A model with what follows from it.
+pub struct Analysis<'a> {
+    pub model: &'a Model,
+    pub users: Vec<UserRow>,
+    pub findings: Vec<Finding>,
+    pub silenced: Vec<Finding>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(model: &'a Model, config: &Config) -> Self {
+        let users = model.requests.users();
+        let (findings, silenced) = rules::findings(model, &users, config)
+            .into_iter()
+            .partition(|finding| finding.silenced.is_none());
+        Self { model, users, findings, silenced }
+    }
+}
+
+pub fn write(analysis: &Analysis, format: Format, out: &mut dyn Write) -> Result<()> {
+    let model = analysis.model;
     match format {
-        Format::Text => text::report(model, out)?,
-        Format::Json => json::report(model, out)?,
+        Format::Text => text::report(analysis, out)?,
+        Format::Json => json::report(analysis, out)?,
         Format::Folded => {
             flamegraph::folded(model).iter().try_for_each(|line| writeln!(out, "{line}"))?
         }

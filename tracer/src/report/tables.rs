@@ -1,10 +1,15 @@
 //! The tables that the text report and the TUI both show.
 
-use super::words::{self, plain};
-use crate::{
-    event::Kind,
-    model::{Model, RequestRow, StateRow, UserRow},
+use super::{
+    findings,
+    words::{self, plain},
 };
+use crate::{
+    event::{Kind, facts::Credential},
+    model::{Model, RequestRow, StateRow, UserRow},
+    rules::Finding,
+};
+use std::collections::BTreeMap;
 use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,4 +141,44 @@ pub fn random(model: &Model) -> Table {
         ],
         rows,
     )
+}
+
+pub fn findings(findings: &[Finding]) -> Table {
+    let row = |finding: &Finding| {
+        [
+            words::variant(finding.severity),
+            finding.rule.id.into(),
+            finding.rule.name.into(),
+            findings::place(finding),
+            finding.count.to_string(),
+        ]
+    };
+    Table::new(
+        [("SEVERITY", Left), ("RULE", Left), ("FAULT", Left), ("WHERE", Left), ("TIMES", Right)],
+        findings.iter().map(row),
+    )
+}
+
+/// How often each credential went to each host for each user.
+pub fn upstream_calls(model: &Model) -> BTreeMap<(Option<&str>, &str, &Credential), u64> {
+    let mut calls = BTreeMap::new();
+    for (key, tally) in &model.facts.upstream {
+        *calls.entry((key.user.as_deref(), &*key.host, &key.credential)).or_default() +=
+            tally.count;
+    }
+    calls
+}
+
+pub fn upstream(model: &Model) -> Table {
+    let rows = upstream_calls(model).into_iter().map(|((user, host, credential), calls)| {
+        let credential = match credential {
+            Credential::None => "none".into(),
+            Credential::Service { fingerprint } => format!("{fingerprint}, which no one user sent"),
+            Credential::Of { user: bearer, exchanged: true } => format!("exchanged for {bearer}"),
+            Credential::Of { user: bearer, .. } if user == Some(bearer) => "their own".into(),
+            Credential::Of { user: bearer, .. } => format!("{bearer}'s"),
+        };
+        [user.unwrap_or(UNKNOWN).into(), host.into(), credential, calls.to_string()]
+    });
+    Table::new([("FOR USER", Left), ("HOST", Left), ("CREDENTIAL", Left), ("CALLS", Right)], rows)
 }

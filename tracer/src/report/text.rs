@@ -1,7 +1,7 @@
 //! The report for a terminal or a ticket.
 
 use super::{
-    blind_spots,
+    Analysis, VALUES_KEPT, blind_spots, findings,
     tables::{self, Align, Table},
     words::{self, count, plain},
 };
@@ -21,14 +21,21 @@ const BUSIEST_REQUESTS: usize = 5;
 const QUIET_LIBRARY_ROWS: usize = 15;
 const MAX_PADDED_WIDTH: usize = 48;
 
-pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
-    let users = model.requests.users();
+pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    let Analysis { model, users, .. } = analysis;
+    if model.header.keep_values {
+        writeln!(out, "This report was {VALUES_KEPT}.")?;
+    }
     write_target(model, out)?;
     let (requests, time) =
         (count(model.requests.total(), "request"), words::duration(model.now_ns));
     writeln!(out, "{requests} from {} in {time}", count(users.len() as u64, "user"))?;
 
-    write_table("Users", &tables::users(&users), MAX_ROWS, out)?;
+    write_findings(analysis, out)?;
+    write_table("Users", &tables::users(users), MAX_ROWS, out)?;
+    if !model.facts.upstream.is_empty() {
+        write_table("Upstream calls", &tables::upstream(model), MAX_ROWS, out)?;
+    }
     let mut busiest: Vec<&RequestRow> = model.requests.rows().collect();
     busiest.sort_by_key(|row| Reverse(row.cpu_ns));
     let busiest = tables::requests(model, busiest.into_iter().take(BUSIEST_REQUESTS));
@@ -45,15 +52,30 @@ pub fn report(model: &Model, out: &mut dyn Write) -> Result<()> {
         "  {followed} of requests followed throughout, {} lost",
         count(model.coverage.lost_events(), "event")
     )?;
-    blind_spots::list(model, &users)
-        .iter()
-        .try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
+    blind_spots::list(model, users).iter().try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
 }
 
 pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
     write_target(model, out)?;
     write_state(model, usize::MAX, QUIET_LIBRARY_ROWS, out)?;
     model.coverage.notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+}
+
+fn write_findings(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    if analysis.findings.is_empty() {
+        writeln!(out, "\nFindings\n  {}", findings::none(analysis))?;
+    } else {
+        write_table("Findings", &tables::findings(&analysis.findings), usize::MAX, out)?;
+    }
+    for finding in &analysis.silenced {
+        let (place, reason) =
+            (findings::place(finding), finding.silenced.as_deref().unwrap_or_default());
+        writeln!(out, "  silenced: {} at {}: {}", finding.rule.id, plain(&place), plain(reason))?;
+    }
+    for finding in &analysis.findings {
+        writeln!(out, "\n{}", findings::describe(analysis.model, finding).join("\n"))?;
+    }
+    Ok(())
 }
 
 fn write_target(model: &Model, out: &mut dyn Write) -> Result<()> {

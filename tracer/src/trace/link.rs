@@ -1,14 +1,15 @@
-//! What the threads of a trace share: a clock, the word to stop, and the way out for events.
+//! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
 
 use crate::{
     event::{Event, Nanos},
+    probe::abi::Aim,
     target::Process,
 };
 use rustix::time::{ClockId, clock_gettime};
 use std::{
     ops::Deref,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
         mpsc::{Receiver, SyncSender, sync_channel},
     },
@@ -17,7 +18,36 @@ use std::{
 /// Past this the ring fills, and what it drops is counted.
 const MAX_QUEUED_BATCHES: usize = 256;
 
+/// A value that one thread puts up for others.
+#[derive(Default)]
+pub struct Notice<T>(Mutex<T>);
+
+impl<T: Clone + Default> Notice<T> {
+    pub fn post(&self, value: T) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = value;
+    }
+
+    pub fn read(&self) -> T {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn take(&self) -> T {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+#[derive(Default)]
+pub struct Notices {
+    /// From `drain`, once a turn: the sites to watch, the most deserving first.
+    pub suspects: Notice<Option<Vec<u64>>>,
+    /// From `survey`: where the first of those are now.
+    pub aims: Notice<Vec<Aim>>,
+    pub hurry: Notice<bool>,
+    pub last_owned_reply_ns: Notice<Nanos>,
+}
+
 pub struct Shared {
+    pub notices: Notices,
     pub process: Arc<Process>,
     origin_ns: u64,
     stopping: AtomicBool,
@@ -80,9 +110,14 @@ impl Shared {
 impl Link {
     pub fn new(process: Arc<Process>) -> (Self, Receiver<Vec<Event>>) {
         let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let (stopping, probes_are_off) = Default::default();
-        let shared =
-            Arc::new(Shared { process, origin_ns: monotonic_ns(), stopping, probes_are_off });
+        let (notices, stopping, probes_are_off) = Default::default();
+        let shared = Arc::new(Shared {
+            notices,
+            process,
+            origin_ns: monotonic_ns(),
+            stopping,
+            probes_are_off,
+        });
         (Self { shared, events }, receiver)
     }
 

@@ -7,6 +7,8 @@ mod control;
 mod drain;
 mod link;
 mod survey;
+mod watch;
+mod windows;
 
 pub use survey::snapshot;
 
@@ -14,8 +16,9 @@ use crate::{
     capture::{Capture, stacks::Stacks},
     event::{EndReason, Event, Header},
     fingerprint::Fingerprinter,
+    flow::Flow,
     probe::{Probes, Ring, SAMPLE_HZ},
-    state::StateReader,
+    state::{StateReader, contents::Contents},
     target::{Blindness, Target, points, presence::Presence, privileges, symbolizer::Symbolizer},
     v8::frames::FrameReader,
     wire::{
@@ -31,12 +34,18 @@ use std::{
     thread::{self, JoinHandle},
     time::{Duration, SystemTime},
 };
+use watch::Watch;
+use windows::Windows;
 
 #[derive(Clone, Default)]
 pub struct Options {
     pub user_from: Vec<Source>,
     /// List the state of Node's own modules too.
     pub internals: bool,
+    pub keep_values: bool,
+    pub session_names: Vec<String>,
+    /// The share of the time for which the dear groups are on. `None` for always.
+    pub window_share: Option<f64>,
 }
 
 /// Everything is checked and loaded, and the target is still untouched.
@@ -62,6 +71,7 @@ pub fn header_for(target: &Target) -> Header {
         started_unix_ms: since_epoch.as_millis() as u64,
         target: target.info(),
         sample_hz: SAMPLE_HZ,
+        keep_values: false,
     }
 }
 
@@ -69,10 +79,12 @@ impl Ready {
     pub fn new(pid: u32, options: Options) -> Result<Self> {
         let target = Target::open(pid).map_err(privileges::also_for_probes)?;
         privileges::require_for_probes()?;
-        let (heap, internals) = (target.heap(), options.internals);
+        let (heap, main_script, internals) =
+            (target.heap(), target.main_script(), options.internals);
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
-            let state = scope.spawn(move || StateReader::open(heap, internals));
+            let state =
+                scope.spawn(move || StateReader::open(heap, main_script.as_deref(), internals));
             let plan = points::derive(&target.binary, &target.layout)
                 .map_err(|error| target.unreadable(&error));
             (
@@ -86,7 +98,8 @@ impl Ready {
             .map_err(|_| anyhow!("the heap reader failed"))?
             .map_err(|error| target.unreadable(&error))?;
         let (probes, ring) = loaded?;
-        Ok(Self { header: header_for(&target), target, options, probes, ring, state })
+        let header = Header { keep_values: options.keep_values, ..header_for(&target) };
+        Ok(Self { header, target, options, probes, ring, state })
     }
 
     /// Returns once the probes are live and the first sizes are taken.
@@ -95,20 +108,36 @@ impl Ready {
         let presence = Presence::of(&target);
         let blindness = target.blindness()?.or(presence.is_gone().then_some(Blindness::BinaryGone));
         let (link, events) = Link::new(target.process.clone());
-        let users = Users::new(options.user_from, Fingerprinter::new()?);
-        let reader = FrameReader::new(target.heap());
+        let fingerprinter = Fingerprinter::new()?;
+        let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()));
+        let flow = Flow::new(
+            header_for(&target).started_unix_ms,
+            options.keep_values,
+            options.session_names,
+        );
+        let (heap, reader, contents) =
+            (target.heap(), FrameReader::new(target.heap()), Contents::new(target.environ()));
         let symbolizer =
-            Symbolizer::new(target.process, target.binary.mapping.inode, target.binary.elf);
+            Symbolizer::new(target.process.clone(), target.binary.mapping.inode, target.binary.elf);
+        let stacks = Stacks::new(symbolizer, reader);
         let capture =
-            Capture::new(link.origin_ns(), Wire::new(users), Stacks::new(symbolizer, reader));
+            Capture::new(link.origin_ns(), target.process, heap, fingerprinter, wire, stacks, flow);
 
         survey::first(&mut state, &link);
-        let control = Control::start(probes, presence, blindness, link.clone())?;
+        let control = Control::start(
+            probes,
+            presence,
+            blindness,
+            options.window_share.map(Windows::new),
+            link.clone(),
+        )?;
         let mut trace = Trace { link: link.handle(), events, threads: Vec::new() };
-        let (drain_link, survey_link) = (link.clone(), link);
         trace.spawn("control", move || control.run())?;
-        trace.spawn("drain", move || drain::run(ring, capture, &drain_link))?;
-        trace.spawn("survey", move || survey::run(state, &survey_link))?;
+        // Only now, so that whatever state gains later was seen on the wire.
+        let (watch, changes) = Watch::start(contents, &state, &link);
+        let (drain_link, survey_link) = (link.clone(), link);
+        trace.spawn("drain", move || drain::run(ring, capture, &changes, &drain_link))?;
+        trace.spawn("survey", move || survey::run(state, watch, &survey_link))?;
         Ok(trace)
     }
 }
@@ -155,6 +184,6 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         self.stop();
-        while self.events.recv().is_ok() {}
+        while !self.link.probes_are_off() && self.events.recv().is_ok() {}
     }
 }

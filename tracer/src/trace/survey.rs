@@ -1,18 +1,14 @@
 //! Decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
 
-use super::link::Link;
+use super::{link::Link, watch::Watch};
 use crate::{
     event::{Event, Nanos},
     state::{Depth, StateReader},
     target::{Process, Target},
 };
 use anyhow::Result;
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-const TICK: Duration = Duration::from_millis(20);
 /// A task rests this many times as long as it ran.
 const REST_FACTOR: u32 = 12;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
@@ -59,14 +55,19 @@ fn measure(
     at_ns: Nanos,
     events: &mut Vec<Event>,
 ) -> bool {
-    events.extend(process.rss_bytes().map(|rss_bytes| Event::Memory { at_ns, rss_bytes }));
+    let limit_bytes = (depth == Depth::All).then(|| process.memory_limit()).flatten();
+    events.extend(process.rss_bytes().map(|rss_bytes| Event::Memory {
+        at_ns,
+        rss_bytes,
+        limit_bytes,
+    }));
     state.poll(depth, at_ns, &mut |event| events.push(event))
 }
 
 /// The state as it is now, with no probes.
 pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
-    let mut state =
-        StateReader::open(target.heap(), internals).map_err(|error| target.unreadable(&error))?;
+    let mut state = StateReader::open(target.heap(), target.main_script().as_deref(), internals)
+        .map_err(|error| target.unreadable(&error))?;
     let mut events = Vec::new();
     if !measure(&mut state, &target.process, Depth::All, 0, &mut events) {
         state.survey();
@@ -83,7 +84,7 @@ pub fn first(state: &mut StateReader, link: &Link) {
     link.send(events);
 }
 
-pub fn run(mut state: StateReader, link: &Link) {
+pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let (mut likely, mut all) = (Task::every(500), Task::every(2000));
     let (mut survey, mut weigh) = (Task::every(5000), Task::every(0));
     let mut all_found = true;
@@ -91,6 +92,7 @@ pub fn run(mut state: StateReader, link: &Link) {
         let mut events = Vec::new();
         if survey.is_due() || (!all_found && survey.has_rested(2)) {
             survey.run(|| state.survey());
+            watch.adopt(&state, link);
             all_found = true;
         } else if all.is_due() {
             all_found =
@@ -103,9 +105,8 @@ pub fn run(mut state: StateReader, link: &Link) {
             let go_on = || Instant::now() < deadline && !link.is_stopping();
             weigh.run(|| state.weigh(link.now(), &go_on, &mut |event| events.push(event)));
             weigh.interval = Duration::from_secs(2);
-        } else {
-            thread::sleep(TICK);
         }
+        watch.step(&state, link);
         send_if_alive(events, link);
     }
 

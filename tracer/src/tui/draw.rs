@@ -3,12 +3,12 @@
 use super::{Cursor, VIEWS, View};
 use crate::{
     event::{EndReason, Group},
-    model::{Model, UserRow},
     report::{
-        blind_spots,
+        Analysis, blind_spots, findings,
         tables::{self, Align},
         words::{self, count, plain},
     },
+    rules::Severity,
 };
 use ratatui::{
     Frame,
@@ -24,12 +24,12 @@ const KEYS: &str = " Tab next view   ↑↓ scroll   q quit";
 const SPACING: u16 = 2;
 const MIN_TEXT_WIDTH: usize = 6;
 
-pub fn screen(frame: &mut Frame, model: &Model, cursor: &mut Cursor) {
+pub fn screen(frame: &mut Frame, analysis: &Analysis, cursor: &mut Cursor) {
+    let Analysis { model, users, .. } = analysis;
     let heights =
         [Constraint::Length(2), Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1)];
     let [top, tabs, body, bottom] = Layout::vertical(heights).areas(frame.area());
-    let users = model.requests.users();
-    frame.render_widget(header(model, &users), top);
+    frame.render_widget(header(analysis), top);
     let names = Tabs::new(VIEWS.map(|(_, name)| name)).select(cursor.view);
     frame.render_widget(names.highlight_style(Style::new().reversed().bold()), tabs);
     frame.render_widget(Line::from(KEYS).dim(), bottom);
@@ -50,8 +50,9 @@ pub fn screen(frame: &mut Frame, model: &Model, cursor: &mut Cursor) {
             (tables::random(model), "Not watched: see Coverage")
         }
         View::Random => (tables::random(model), "No call seen yet"),
+        View::Findings => return draw_findings(frame, analysis, body, &mut cursor.table),
         View::Coverage => {
-            let spots = blind_spots::list(model, &users)
+            let spots = blind_spots::list(model, users)
                 .into_iter()
                 .map(|spot| Line::from(format!("- {}", plain(&spot))));
             return frame.render_widget(
@@ -66,7 +67,23 @@ pub fn screen(frame: &mut Frame, model: &Model, cursor: &mut Cursor) {
     draw_table(frame, table, body, &mut cursor.table);
 }
 
-fn header(model: &Model, users: &[UserRow]) -> Paragraph<'static> {
+fn draw_findings(frame: &mut Frame, analysis: &Analysis, area: Rect, state: &mut TableState) {
+    let Some(last) = analysis.findings.len().checked_sub(1) else {
+        return frame.render_widget(Line::from(findings::none(analysis)).centered().dim(), area);
+    };
+    let rows = (last as u16).saturating_add(2).min(area.height / 2);
+    let [list, detail] =
+        Layout::vertical([Constraint::Length(rows), Constraint::Fill(1)]).spacing(1).areas(area);
+    let lines = findings::describe(
+        analysis.model,
+        &analysis.findings[state.selected().unwrap_or(0).min(last)],
+    );
+    frame.render_widget(Paragraph::new(lines.join("\n")).wrap(Wrap { trim: false }), detail);
+    draw_table(frame, tables::findings(&analysis.findings), list, state);
+}
+
+fn header(analysis: &Analysis) -> Paragraph<'static> {
+    let Analysis { model, users, findings, .. } = analysis;
     let target = &model.header.target;
     let status = match model.end {
         None => "live".green(),
@@ -86,10 +103,14 @@ fn header(model: &Model, users: &[UserRow]) -> Paragraph<'static> {
         words::percent(model.attributed_share()),
         model.coverage.lost_events(),
     );
-    let warning = if model.coverage.notes.is_empty() { "" } else { "  partly blind: see Coverage" };
+    let warning = if model.coverage.notes.is_empty() { "" } else { "  partly blind" };
+    let grave = findings.iter().filter(|finding| finding.severity >= Severity::Medium).count();
+    let alarm =
+        if grave == 0 { String::new() } else { format!("  {}", count(grave as u64, "finding")) };
+    let values = if model.header.keep_values { "  --keep-values" } else { "" };
     Paragraph::new(vec![
-        Line::from(vec![" skillspy ".bold(), status, about.into()]),
-        Line::from(vec![figures.into(), warning.yellow().bold()]),
+        Line::from(vec![" skillspy ".bold(), status, values.yellow().bold(), about.into()]),
+        Line::from(vec![figures.into(), alarm.red().bold(), warning.yellow().bold()]),
     ])
 }
 

@@ -2,7 +2,7 @@
 
 mod draw;
 
-use crate::model::Model;
+use crate::{config::Config, model::Model, report::Analysis};
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal,
@@ -20,14 +20,16 @@ enum View {
     Requests,
     State,
     Random,
+    Findings,
     Coverage,
 }
 
-const VIEWS: [(View, &str); 5] = [
+const VIEWS: [(View, &str); 6] = [
     (View::Users, "Users"),
     (View::Requests, "Requests"),
     (View::State, "State"),
     (View::Random, "Math.random"),
+    (View::Findings, "Findings"),
     (View::Coverage, "Coverage"),
 ];
 
@@ -52,7 +54,7 @@ impl Screen {
     }
 
     /// Takes the keys that are waiting, and redraws when that is due. False once the user leaves.
-    pub fn update(&mut self, model: &Model) -> Result<bool> {
+    pub fn update(&mut self, model: &Model, config: &Config) -> Result<bool> {
         while event::poll(Duration::ZERO)? {
             if let Event::Key(key) = event::read()?
                 && !self.cursor.on_key(key)
@@ -62,7 +64,9 @@ impl Screen {
             self.drawn = None;
         }
         if self.drawn.is_none_or(|at| at.elapsed() >= REDRAW_INTERVAL) {
-            self.terminal.draw(|frame| draw::screen(frame, model, &mut self.cursor))?;
+            self.terminal.draw(|frame| {
+                draw::screen(frame, &Analysis::of(model, config), &mut self.cursor)
+            })?;
             self.drawn = Some(Instant::now());
         }
         Ok(true)

@@ -7,15 +7,17 @@ use super::{
     rpc::{self, Id, Message},
     streams::{Ending, Traffic, Unit},
     text::{Text, shorten},
-    users::{Envelope, Identity, Users},
+    users::{Envelope, Identity, Users, names::Name},
 };
-use crate::event::{Caller, Nanos, Outcome, Request, Seq, Skip, Transport};
+use crate::event::{Caller, Nanos, Outcome, Request, Seq, Transport};
 use hashlink::LinkedHashMap;
 use std::{collections::VecDeque, sync::Arc};
 
 const MAX_NAME_CHARACTERS: usize = 128;
 const MAX_CHANNELS: usize = 1 << 16;
 const MAX_PENDING_PER_CHANNEL: usize = 1 << 14;
+const MAX_SEARCHED: usize = 1024;
+const MAX_HANDLE_HEADERS: usize = 8;
 const ACCEPTED: u16 = 202;
 
 /// Where a reply is due.
@@ -38,7 +40,9 @@ struct Pending {
 #[derive(Default)]
 struct Exchange {
     session: Option<String>,
+    is_delete: bool,
     status: u16,
+    handle_headers: Vec<(String, String)>,
     unreadable: bool,
 }
 
@@ -55,8 +59,20 @@ fn name(text: &str) -> Arc<str> {
 }
 
 impl Pending {
-    fn answer(self, outcome: Outcome, refused: bool) -> Seen<'static> {
-        Seen::Answered(Answer { request: self.seq, outcome, refused, caller: self.renamed })
+    fn answer<'a>(self, outcome: Outcome, refused: bool) -> Answer<'a> {
+        Answer {
+            request: self.seq,
+            outcome,
+            refused,
+            caller: self.renamed,
+            payload: None,
+            headers: &[],
+        }
+    }
+
+    /// It ends with no reply seen.
+    fn end(self, outcome: Outcome) -> Seen<'static> {
+        Seen::Answered(self.answer(outcome, outcome == Outcome::Error))
     }
 }
 
@@ -82,7 +98,7 @@ impl Calls {
     /// After a gap, any reply may have been lost.
     pub fn give_up(&mut self, out: &mut dyn FnMut(Seen)) {
         for pending in self.pending.drain().flat_map(|(_, pending)| pending) {
-            out(pending.answer(Outcome::Unknown, false));
+            out(pending.end(Outcome::Unknown));
         }
     }
 
@@ -108,8 +124,11 @@ impl Calls {
                 return Vec::new();
             }
         };
-        if head.is_some() {
-            self.exchanges.insert(unit, Exchange { session, ..Exchange::default() });
+        if let Some(head) = head {
+            self.exchanges.insert(
+                unit,
+                Exchange { session, is_delete: head.method == "DELETE", ..Exchange::default() },
+            );
         }
 
         let (channel, transport) = match head {
@@ -130,7 +149,7 @@ impl Calls {
                         .param("name")
                         .filter(|_| method == "tools/call")
                         .and_then(Json::string);
-                    requests.push(Request {
+                    let request = Request {
                         seq: self.last_seq,
                         at_ns,
                         rpc_id: id.text.clone(),
@@ -138,7 +157,13 @@ impl Calls {
                         tool: tool.as_deref().map(name),
                         caller: identity.caller.clone(),
                         transport,
+                    };
+                    out(Seen::Called {
+                        request: &request,
+                        envelope: &envelope,
+                        claims: &identity.claims,
                     });
+                    requests.push(request);
                     self.expect(
                         channel.clone(),
                         Pending { seq: self.last_seq, id, identity, renamed: None },
@@ -158,10 +183,10 @@ impl Calls {
         let waiting = self.pending.entry(channel).or_insert_with(VecDeque::new);
         waiting.push_back(pending);
         let excess = waiting.len().saturating_sub(MAX_PENDING_PER_CHANNEL);
-        waiting.drain(..excess).for_each(|oldest| out(oldest.answer(Outcome::Unknown, false)));
+        waiting.drain(..excess).for_each(|oldest| out(oldest.end(Outcome::Unknown)));
         if self.pending.len() > MAX_CHANNELS {
             let oldest = self.pending.pop_front().into_iter().flat_map(|(_, oldest)| oldest);
-            oldest.for_each(|oldest| out(oldest.answer(Outcome::Unknown, false)));
+            oldest.for_each(|oldest| out(oldest.end(Outcome::Unknown)));
         }
     }
 
@@ -184,13 +209,21 @@ impl Calls {
             pending.id == id && sender.session == caller.session && is_sender
         };
         let channel = self.pending.iter().find(|(_, waiting)| waiting.iter().any(is_it))?.0.clone();
-        out(self.take(&channel, is_it)?.answer(Outcome::Cancelled, false));
+        out(self.take(&channel, is_it)?.end(Outcome::Cancelled));
         Some(())
     }
 
     fn start_response(&mut self, unit: Unit, head: &Head) {
         let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
         exchange.status = head.status;
+        let may_issue = |name: &str| name == "set-cookie" || Name::of(name).is_session();
+        exchange.handle_headers = head
+            .headers
+            .iter()
+            .filter(|(name, _)| may_issue(name))
+            .take(MAX_HANDLE_HEADERS)
+            .cloned()
+            .collect();
         let Some(issued) = head.session().filter(|_| exchange.session.is_none()) else { return };
         for pending in self.pending.get_mut(&Channel::Response(unit)).into_iter().flatten() {
             pending.renamed = Some(self.users.start_session(&issued, &pending.identity));
@@ -220,12 +253,26 @@ impl Calls {
             Err(reason) => return out(Seen::Skipped(*reason)),
         };
         for message in messages {
-            if let Message::Response { id: Some(id), outcome, .. } = message
-                && let Some(pending) = channels
-                    .iter()
-                    .find_map(|channel| self.take(channel, |pending| pending.id == id))
+            let Message::Response { id: Some(id), outcome, payload } = message else { continue };
+            if let Some(pending) =
+                channels.iter().find_map(|channel| self.take(channel, |pending| pending.id == id))
             {
-                out(pending.answer(outcome, refused));
+                let headers = unit
+                    .and_then(|unit| self.exchanges.get(&unit))
+                    .map_or(&[][..], |exchange| &exchange.handle_headers);
+                out(Seen::Answered(Answer {
+                    payload: Some(payload),
+                    headers,
+                    ..pending.answer(outcome, refused)
+                }));
+            } else if let Some(here) =
+                self.pending.get(&channels[0]).and_then(VecDeque::front).filter(|_| unit.is_some())
+            {
+                let mut elsewhere = self.pending.values().rev().take(MAX_SEARCHED).flatten();
+                elsewhere
+                    .find(|pending| pending.id == id)
+                    .into_iter()
+                    .for_each(|due| out(Seen::Stray { sent_to: here.seq, meant_for: due.seq }));
             }
         }
     }
@@ -234,16 +281,23 @@ impl Calls {
         let Some(exchange) = self.exchanges.remove(&unit) else {
             return out(Seen::Arrived { unit, text: "", requests: Vec::new() });
         };
+        if let Some(session) = exchange
+            .session
+            .as_ref()
+            .filter(|_| exchange.is_delete && (200..300).contains(&exchange.status))
+        {
+            out(Seen::SessionDeleted(session));
+        }
         for pending in self.pending.remove(&Channel::Response(unit)).into_iter().flatten() {
             match &exchange.session {
                 Some(session) if exchange.status == ACCEPTED => {
                     self.expect(Channel::Session(session.clone()), pending, out);
                 }
-                _ if exchange.status >= 400 => out(pending.answer(Outcome::Error, true)),
+                _ if exchange.status >= 400 => out(pending.end(Outcome::Error)),
                 _ if exchange.unreadable || ending == Ending::Unreadable => {
-                    out(pending.answer(Outcome::Unknown, false))
+                    out(pending.end(Outcome::Unknown))
                 }
-                _ => out(pending.answer(Outcome::Disconnected, false)),
+                _ => out(pending.end(Outcome::Disconnected)),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     connection::Connection,
-    http::Head,
+    http::{Head, Side, starts_message},
     text::{Lines, Text},
 };
 use crate::event::{Nanos, Skip};
@@ -73,17 +73,23 @@ pub enum Activity<'a> {
     Gap,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    /// With the connection's number. Stdio has 0.
+    Client(u64),
+    Upstream,
+}
+
 pub struct Outlet<'a> {
     pub at_ns: Nanos,
-    connection: u64,
+    peer: Peer,
     last_unit: &'a mut Unit,
-    /// Also takes the connection's number.
-    receiver: &'a mut dyn FnMut(u64, Traffic),
+    receiver: &'a mut dyn FnMut(Peer, Traffic),
 }
 
 impl Outlet<'_> {
     pub fn send(&mut self, traffic: Traffic) {
-        (self.receiver)(self.connection, traffic);
+        (self.receiver)(self.peer, traffic);
     }
 
     pub fn new_unit(&mut self) -> Unit {
@@ -110,7 +116,7 @@ impl Default for Stdio {
 #[derive(Default)]
 pub struct Streams {
     /// By address, oldest first. Addresses are reused, so each also has a number.
-    connections: LinkedHashMap<u64, (u64, Connection)>,
+    connections: LinkedHashMap<u64, (Peer, Connection)>,
     connections_seen: u64,
     buffered: usize,
     /// `None` until stdin is read: before that, stdout is only a log.
@@ -118,31 +124,48 @@ pub struct Streams {
     last_unit: Unit,
 }
 
+fn is_request_line(bytes: &[u8]) -> bool {
+    let line = bytes.split(|&byte| byte == b'\r').next().unwrap_or_default();
+    starts_message(Side::Request, line)
+        && (line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"))
+}
+
 impl Streams {
+    /// Returns false for the bytes of a stream that is neither HTTP nor the stdio transport.
     pub fn observe(
         &mut self,
         activity: Activity,
         at_ns: Nanos,
-        receiver: &mut dyn FnMut(u64, Traffic),
-    ) {
+        receiver: &mut dyn FnMut(Peer, Traffic),
+    ) -> bool {
         let mut last_unit = self.last_unit;
-        let out = &mut Outlet { at_ns, connection: 0, last_unit: &mut last_unit, receiver };
+        let is_claimed = self.sort(
+            activity,
+            &mut Outlet { at_ns, peer: Peer::Client(0), last_unit: &mut last_unit, receiver },
+        );
+        self.last_unit = last_unit;
+        is_claimed
+    }
+
+    fn sort(&mut self, activity: Activity, out: &mut Outlet) -> bool {
         match activity {
             Activity::HttpRead { stream, bytes } => {
-                self.open(stream, out);
-                self.feed(stream, out, |connection, out| connection.client_sent(bytes, out));
+                self.open(stream, Peer::Client(self.connections_seen + 1), out);
+                return self.feed(stream, bytes, true, out);
             }
             Activity::Read { fd: 0, bytes, .. } => {
                 self.stdio.get_or_insert_default().read(bytes, out)
             }
-            Activity::Write { fd: 1, bytes, .. } => {
-                if let Some(stdio) = &mut self.stdio {
-                    stdio.output.feed(bytes, |text| out.send(Traffic::Sent { unit: None, text }));
-                }
+            Activity::Read { stream, bytes, .. } => return self.feed(stream, bytes, true, out),
+            Activity::Write { fd: fd @ (1 | 2), bytes, .. } => {
+                let Some(stdio) = self.stdio.as_mut().filter(|_| fd == 1) else { return false };
+                stdio.output.feed(bytes, |text| out.send(Traffic::Sent { unit: None, text }));
             }
-            Activity::Read { .. } => {}
             Activity::Write { stream, bytes, .. } => {
-                self.feed(stream, out, |connection, out| connection.server_sent(bytes, out));
+                if !self.connections.contains_key(&stream) && is_request_line(bytes) {
+                    self.open(stream, Peer::Upstream, out);
+                }
+                return self.feed(stream, bytes, false, out);
             }
             Activity::Closed { stream } => self.close(stream, Ending::Closed, out),
             Activity::Gap => {
@@ -152,10 +175,10 @@ impl Streams {
                 self.stdio = self.stdio.take().map(|_| Stdio::default());
             }
         }
-        self.last_unit = last_unit;
+        true
     }
 
-    fn open(&mut self, stream: u64, out: &mut Outlet) {
+    fn open(&mut self, stream: u64, peer: Peer, out: &mut Outlet) {
         if self.connections.contains_key(&stream) {
             return;
         }
@@ -164,29 +187,29 @@ impl Streams {
         {
             self.close(oldest, Ending::Unreadable, out);
         }
-        self.connections_seen += 1;
-        self.connections.insert(stream, (self.connections_seen, Connection::default()));
+        self.connections_seen += u64::from(peer != Peer::Upstream);
+        self.connections.insert(stream, (peer, Connection::default()));
     }
 
-    fn feed(
-        &mut self,
-        stream: u64,
-        out: &mut Outlet,
-        feed: impl FnOnce(&mut Connection, &mut Outlet),
-    ) {
-        let Some((number, connection)) = self.connections.get_mut(&stream) else { return };
-        out.connection = *number;
+    fn feed(&mut self, stream: u64, bytes: &[u8], is_read: bool, out: &mut Outlet) -> bool {
+        let Some((peer, connection)) = self.connections.get_mut(&stream) else { return false };
+        out.peer = *peer;
         self.buffered -= connection.buffered();
-        feed(connection, out);
+        if is_read == (*peer == Peer::Upstream) {
+            connection.server_sent(bytes, out);
+        } else {
+            connection.client_sent(bytes, out);
+        }
         self.buffered += connection.buffered();
         if self.buffered > MAX_BUFFERED_BYTES {
             self.close(stream, Ending::Unreadable, out);
         }
+        true
     }
 
     fn close(&mut self, stream: u64, ending: Ending, out: &mut Outlet) {
-        if let Some((number, connection)) = self.connections.remove(&stream) {
-            out.connection = number;
+        if let Some((peer, connection)) = self.connections.remove(&stream) {
+            out.peer = peer;
             self.buffered -= connection.buffered();
             connection.close(ending, out);
         }

@@ -1,0 +1,43 @@
+//! Turns the hit of a watchpoint or a Map probe into a read or a write, with the text that it touched.
+
+use super::{Capture, stacks::Detail};
+use crate::{
+    flow::accesses::{Access, Via},
+    probe::abi::{Frame, Stack, point},
+    target::x86::ends_with_store,
+    v8::summary::Summary,
+};
+
+/// No instruction that V8 touches a word with is longer.
+const INSTRUCTION_BYTES: u64 = 8;
+
+impl Capture {
+    pub(super) fn on_access(&mut self, stack: &Stack, frames: &[Frame]) -> Option<()> {
+        let (hit, pc, heap) = (stack.access, frames.first()?.pc, &self.heap);
+        heap.refresh();
+        let (via, is_write, detail) = match hit.point {
+            point::WATCHPOINT => {
+                let code =
+                    heap.bytes(pc.wrapping_sub(INSTRUCTION_BYTES), INSTRUCTION_BYTES as usize)?;
+                (Via::Word, ends_with_store(&code), Detail::Scripts)
+            }
+            other => (Via::MapEntry, other != point::MAP_FIND, Detail::CallerScripts),
+        };
+        let stack_number = self.stacks.number(stack, frames, detail, &mut self.book.events);
+        if via == Via::Word && self.stacks.is_collecting(frames) {
+            return None;
+        }
+        let has_value = matches!(hit.point, point::WATCHPOINT | point::MAP_SET);
+        self.flow.on_access(Access {
+            site: hit.spot,
+            via,
+            is_write,
+            request: self.book.request_of(stack.header.owner),
+            at_ns: self.last_ns,
+            stack: stack_number,
+            key: if via == Via::MapEntry { heap.summarize(hit.key).text } else { String::new() },
+            content: if has_value { heap.summarize(hit.value) } else { Summary::default() },
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,248 @@
+//! Notices one user's data on its way to another, and has it looked into once the polls have caught up.
+
+use super::{
+    Flow,
+    calls::Call,
+    leaves::{Leaf, counts},
+    suspects::Suspicion,
+    values::{Value, contains},
+};
+use crate::event::{
+    Nanos, Seq,
+    facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Party, Privacy, Shape, Sink},
+};
+use rustc_hash::FxHashMap;
+use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+
+const MILLISECOND: Nanos = 1_000_000;
+const WAIT_NS: Nanos = 1200 * MILLISECOND;
+const MAX_VALUES: usize = 6;
+const MAX_WAITING: usize = 256;
+const MAX_PACES: usize = 4096;
+/// A search reads the whole mirror, so like crossings are sampled, and more thinly as they go on.
+const FIRST_INTERVAL_NS: Nanos = 40 * MILLISECOND;
+const LAST_INTERVAL_NS: Nanos = 1000 * MILLISECOND;
+
+pub struct Inquiry {
+    pub reader: Party,
+    pub sink: Sink,
+    /// All of one user, the one that matters most first.
+    pub values: Vec<Arc<str>>,
+    pub is_reader_sure: bool,
+    pub names_writer_alone: bool,
+    /// The reply has own data of more than one other user.
+    pub has_several_owners: bool,
+    count: u64,
+    namesake: Option<Seq>,
+}
+
+#[derive(Default)]
+struct Pace {
+    next_ns: Nanos,
+    interval_ns: Nanos,
+    passed_over: u64,
+}
+
+#[derive(Default)]
+pub struct Inquiries {
+    waiting: VecDeque<Inquiry>,
+    paces: FxHashMap<(Arc<str>, Sink, Class, bool), Pace>,
+}
+
+impl Inquiries {
+    /// How many crossings this one stands for, if it is to be looked into.
+    fn admit(
+        &mut self,
+        reader: &Party,
+        sink: Sink,
+        class: Class,
+        has_namesake: bool,
+    ) -> Option<u64> {
+        if self.paces.len() == MAX_PACES {
+            self.paces.clear();
+        }
+        let pace = self.paces.entry((reader.tool.clone(), sink, class, has_namesake)).or_default();
+        pace.passed_over += 1;
+        if reader.at_ns < pace.next_ns || self.waiting.len() == MAX_WAITING {
+            return None;
+        }
+        pace.interval_ns =
+            (pace.interval_ns + pace.interval_ns / 12).clamp(FIRST_INTERVAL_NS, LAST_INTERVAL_NS);
+        pace.next_ns = reader.at_ns + pace.interval_ns;
+        Some(std::mem::take(&mut pace.passed_over))
+    }
+}
+
+impl Flow {
+    /// `found` are the known values in what went out. Returns the user whose data crossed.
+    pub(super) fn notice_crossing(
+        &mut self,
+        reader: &Party,
+        sink: Sink,
+        found: &[Arc<str>],
+        is_reader_sure: bool,
+    ) -> Option<Arc<str>> {
+        let values = found.iter().filter_map(|text| self.values.get(text));
+        let names =
+            values.clone().filter(|value| value.class == Class::Identity && !value.is_public);
+        let mut foreign: Vec<&Value> =
+            values.filter(|value| value.is_foreign_to(&reader.user)).collect();
+        foreign.sort_by_key(|value| Reverse((value.class, value.latest.at_ns)));
+        let (class, owner) = foreign.first().map(|lead| (lead.class, lead.owner().clone()))?;
+
+        let call = self.calls.get(reader.request).filter(|_| sink == Sink::Reply);
+        let namesake = call.and_then(|call| {
+            self.calls.namesakes(call, reader.at_ns).find(|other| other.party.user == owner)
+        });
+        let namesake = namesake.map(|other| other.party.request);
+        if let Some(count) = self.inquiries.admit(reader, sink, class, namesake.is_some()) {
+            let (own, others): (Vec<&Value>, Vec<&Value>) =
+                foreign.into_iter().partition(|value| *value.owner() == owner);
+            // The best of each class first, so that no class crowds another out.
+            let firsts =
+                own.chunk_by(|left, right| left.class == right.class).map(|class| class[0]);
+            let mut chosen: Vec<&Value> = firsts.collect();
+            chosen.extend(
+                own.iter()
+                    .filter(|value| !chosen.iter().any(|known| known.id == value.id))
+                    .take(MAX_VALUES - chosen.len())
+                    .collect::<Vec<_>>(),
+            );
+            self.inquiries.waiting.push_back(Inquiry {
+                reader: reader.clone(),
+                sink,
+                values: chosen.into_iter().map(|value| value.text.clone()).collect(),
+                is_reader_sure,
+                names_writer_alone: names.clone().count() > 0
+                    && names.into_iter().all(|name| *name.owner() == owner),
+                has_several_owners: others.iter().any(|value| value.class.is_own()),
+                count,
+                namesake,
+            });
+            self.wants_hurry |= class.is_own();
+        }
+        Some(owner)
+    }
+
+    /// Results out of a shared catalogue are no one's own, so only a watchpoint shows them left behind.
+    pub(super) fn notice_stale_read(&mut self, reader: &Party, reply: &[Leaf]) -> Option<()> {
+        let call = self.calls.get(reader.request)?;
+        let (touch, write) = call.touches.iter().find_map(|touch| {
+            let write = touch.written_by.as_ref().filter(|write| write.user != reader.user)?;
+            let is_in_reply = |line: &str| reply.iter().any(|leaf| contains(&leaf.text, line));
+            let was_sent =
+                |line: &str| call.arguments.iter().any(|argument| argument.contains(line));
+            touch
+                .text
+                .lines()
+                .filter(|line| counts(line) && !was_sent(line))
+                .take(MAX_VALUES)
+                .any(is_in_reply)
+                .then_some((touch, write))
+        })?;
+        let writer = self.calls.get(write.request)?;
+        let holder = Holder {
+            spot: touch.site.spot.clone(),
+            shape: Shape::Slot,
+            basis: Basis::Witnessed,
+            class: Class::Result,
+            value: 0,
+            covers: 1,
+            write: write.clone(),
+            read: Some(touch.party.clone()),
+            is_concurrent: writer.is_concurrent_with(call),
+            depends_on_request: !writer.arguments.is_empty() && !writer.is_same_call_as(call),
+            privacy: Privacy::Unknown,
+        };
+        let count = self.inquiries.admit(reader, Sink::Reply, Class::Result, true)?;
+        self.facts.push(Fact::Crossing(Box::new(Crossing {
+            reader: reader.clone(),
+            writer: write.clone(),
+            sink: Sink::Reply,
+            class: Class::Result,
+            value: 0,
+            shown: None,
+            count,
+            is_reader_sure: true,
+            names_writer_alone: false,
+            predates: false,
+            misrouted: None,
+            holders: vec![holder],
+        })));
+        Some(())
+    }
+
+    pub(super) fn settle_inquiries(&mut self, now_ns: Nanos) {
+        while let Some(inquiry) = self
+            .inquiries
+            .waiting
+            .pop_front_if(|inquiry| inquiry.reader.at_ns.saturating_add(WAIT_NS) <= now_ns)
+        {
+            self.settle(inquiry);
+        }
+    }
+
+    fn settle(&mut self, mut inquiry: Inquiry) -> Option<()> {
+        inquiry.values.retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
+        let reader = self.calls.get(inquiry.reader.request)?;
+        let found = self.provenance(&inquiry, reader);
+        let lead = self.values.get(inquiry.values.first()?)?;
+        let crossing = Crossing {
+            misrouted: self.misrouting(&inquiry, reader),
+            reader: inquiry.reader,
+            writer: lead.latest.clone(),
+            sink: inquiry.sink,
+            class: lead.class,
+            value: lead.id,
+            shown: self.keep_values.then(|| lead.text.to_string()),
+            count: inquiry.count,
+            is_reader_sure: inquiry.is_reader_sure,
+            names_writer_alone: inquiry.names_writer_alone,
+            predates: found.predating.contains(&lead.text),
+            holders: found.holders.iter().map(|(_, holder)| holder.clone()).collect(),
+        };
+
+        for (site, _) in found.holders.iter().filter(|(_, holder)| holder.basis > Basis::Initial) {
+            self.suspects.raise(site, Suspicion::HeldWhatCrossed);
+        }
+        for text in &inquiry.values {
+            let value = self.values.get_mut(text)?;
+            // A result that was always there is a catalogue's, and stays the user's only in a slot.
+            if value.class == Class::Result && found.predating.contains(text) && !value.was_reported
+            {
+                self.values.publish(text);
+            } else {
+                value.was_reported = true;
+            }
+        }
+        if crossing.class.is_own() || !crossing.holders.is_empty() || crossing.misrouted.is_some() {
+            self.facts.push(Fact::Crossing(Box::new(crossing)));
+        }
+        Some(())
+    }
+
+    fn misrouting(&self, inquiry: &Inquiry, reader: &Call) -> Option<Misrouting> {
+        let namesake = self.calls.get(inquiry.namesake?)?;
+        let is_swapped = namesake.got_data_of.as_ref() == Some(&reader.party.user);
+        // A namesake that is merely slow gets its reply in the end, and had no part in this one.
+        let brought_it = |text: &Arc<str>| {
+            self.values
+                .get(text)
+                .is_some_and(|value| value.latest.request >= namesake.party.request)
+        };
+        let is_robbed = !namesake.got_reply
+            && !inquiry.has_several_owners
+            && inquiry.values.iter().any(brought_it);
+        let tables = self.mirror.entries().filter(|entry| {
+            let sighting = &entry.sighting;
+            sighting.key == reader.rpc_id
+                && !sighting.text.is_empty()
+                && !entry.is_initial()
+                && entry.overlaps(reader.party.at_ns, inquiry.reader.at_ns)
+        });
+        let through =
+            tables.min_by_key(|entry| (entry.sighting.is_new_key, entry.sighting.text.len()));
+        (is_robbed || is_swapped)
+            .then(|| Misrouting { through: through.map(|entry| entry.sighting.site.spot.clone()) })
+    }
+}

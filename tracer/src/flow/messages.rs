@@ -1,0 +1,201 @@
+//! What MCP requests bring in, and what their replies take out.
+
+use super::{
+    Flow, MAX_NEW_VALUES,
+    answers::is_refusal,
+    calls::Call,
+    handles::candidates::is_handle_name,
+    leaves::{Leaf, MAX_SCANNED_BYTES, MIN_VALUE_BYTES, leaves},
+};
+use crate::{
+    event::{
+        Nanos, Outcome, Request, Seq,
+        facts::{Class, Fact, Party, Sink},
+    },
+    wire::{
+        Answer,
+        http::Head,
+        json::Json,
+        users::{Claims, Envelope, Place, names::Name},
+    },
+};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+
+const MAX_ARGUMENTS: usize = 24;
+const MAX_ARGUMENT_BYTES: usize = 256;
+const MAX_PRESENTED: usize = 16;
+const MAX_PERSONAL_TOOLS: usize = 1024;
+const PASSWORDS: [&str; 7] = ["password", "passwd", "passphrase", "passcode", "pin", "otp", "totp"];
+/// The parameters that hold what a user wants.
+const PARAMETERS: [&str; 6] = ["arguments", "uri", "cursor", "taskId", "requestState", "argument"];
+
+impl Flow {
+    pub fn on_request(&mut self, request: &Request, envelope: &Envelope, claims: &Claims) {
+        let tool = request.tool.clone().unwrap_or(request.method.clone());
+        let party = Party {
+            request: request.seq,
+            user: request.caller.user.clone(),
+            tool,
+            at_ns: request.at_ns,
+            stack: None,
+        };
+        self.note_claims(request, claims, &party);
+
+        let sources: Vec<(&str, &str)> = PARAMETERS
+            .iter()
+            .filter_map(|&name| Some((name, envelope.param(name)?.source())))
+            .collect();
+        self.unscanned +=
+            sources.iter().filter(|(_, source)| source.len() > MAX_SCANNED_BYTES).count() as u64;
+        let named = |(name, source): &(&str, &str)| {
+            let in_field = |leaf: Leaf| Leaf {
+                name: leaf.name.map(|own| if own.is_empty() { name.to_string() } else { own }),
+                ..leaf
+            };
+            leaves(source)
+                .into_iter()
+                .map(in_field)
+                .filter(|leaf| leaf.text != "{}")
+                .collect::<Vec<_>>()
+        };
+        let sent: Vec<Leaf> = sources.iter().flat_map(named).collect();
+        let arguments =
+            || sent.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf.text.as_str())));
+
+        let outside = envelope.fields.iter().filter(|(field, _)| field.place != Place::Arg);
+        let outside = outside.map(|(field, value)| {
+            (field.name.as_str(), value.rsplit(' ').next().unwrap_or_default())
+        });
+        let mut presented: Vec<_> = outside
+            .chain(arguments())
+            .filter_map(|(name, text)| self.present(name, text, request.seq))
+            .take(MAX_PRESENTED)
+            .collect();
+        presented.sort_unstable();
+        presented.dedup();
+
+        self.values
+            .find_texts(&Leaf::joined(&sent))
+            .iter()
+            .for_each(|text| self.values.obtain(text, &party));
+        for text in sent.iter().flat_map(Leaf::values).take(MAX_NEW_VALUES) {
+            // A handle from before attach is the server's own value.
+            let class = if presented.iter().any(|handle| **handle == *text) {
+                Class::Result
+            } else {
+                Class::Sent
+            };
+            self.values.add(text, class, &party);
+        }
+
+        let short = arguments().filter(|(_, text)| text.len() <= MAX_ARGUMENT_BYTES);
+        let call = Call {
+            rpc_id: request.rpc_id.clone(),
+            arguments: short.map(|(_, text)| text.to_owned()).take(MAX_ARGUMENTS).collect(),
+            arguments_hash: FxBuildHasher.hash_one(&sources),
+            has_secret: arguments()
+                .take(MAX_ARGUMENTS)
+                .any(|(name, _)| Name::of(name).has(&PASSWORDS)),
+            has_handle_argument: arguments()
+                .take(MAX_ARGUMENTS)
+                .any(|(name, _)| is_handle_name(name)),
+            is_protocol: &*request.method == "initialize"
+                || (request.method.ends_with("/list") && &*request.method != "tasks/list"),
+            session: envelope.head.and_then(Head::session).map(Into::into),
+            presented,
+            party,
+            touches: Vec::new(),
+            end_ns: None,
+            got_reply: false,
+            accepted: false,
+            reply_hash: 0,
+            got_data_of: None,
+        };
+        let has_namesake = self.calls.namesakes(&call, request.at_ns).next().is_some();
+        self.wants_hurry |= has_namesake;
+        self.calls.add(call);
+    }
+
+    fn note_claims(&mut self, request: &Request, claims: &Claims, party: &Party) {
+        if matches!(&*request.caller.user_source, "jwt" | "argument")
+            || request.caller.user_source.contains(':')
+        {
+            party.user.split('+').for_each(|name| self.values.claim(name, Class::Identity, party));
+        }
+        for (field, value) in claims {
+            let (name, token) =
+                (Name::of(&field.name), value.rsplit(' ').next().unwrap_or_default());
+            if !name.is_secret() && !name.is_session() {
+                self.values.claim(value, Class::Identity, party);
+            } else if token.len() >= MIN_VALUE_BYTES {
+                self.values.claim(token, Class::Credential, party);
+            }
+        }
+    }
+
+    pub fn on_answer(&mut self, answer: &Answer, at_ns: Nanos) -> Option<()> {
+        self.confirm_reads(at_ns);
+        let source = answer.payload.map(Json::source).unwrap_or_default();
+        self.unscanned += u64::from(source.len() > MAX_SCANNED_BYTES);
+        let reply = leaves(source);
+        let call = self.calls.get_mut(answer.request)?;
+        if let Some(caller) = &answer.caller {
+            call.party.user = caller.user.clone();
+        }
+        (call.end_ns, call.got_reply) = (Some(at_ns), answer.payload.is_some());
+        call.accepted =
+            answer.outcome == Outcome::Ok && (call.is_protocol || !is_refusal(source, &reply));
+        call.reply_hash = FxBuildHasher.hash_one(source);
+        let (party, is_protocol) = (call.party.at(at_ns, None), call.is_protocol);
+        let is_news = !is_protocol && call.got_reply && !self.personal_tools.contains(&party.tool);
+        if is_news
+            && self.personal_tools.len() < MAX_PERSONAL_TOOLS
+            && self.comparisons.is_personal(call, &reply)
+        {
+            self.personal_tools.insert(party.tool.clone());
+            self.facts.push(Fact::Personal { tool: party.tool.clone() });
+        }
+
+        self.follow_handles(&party, answer.headers, &reply);
+        let found = self.values.find_texts(&Leaf::joined(&reply));
+        let crossed = self.notice_crossing(&party, Sink::Reply, &found, true);
+        if crossed.is_none() {
+            self.notice_stale_read(&party, &reply);
+        }
+        for text in &found {
+            self.values.get_mut(text)?.give_to(&party.user);
+        }
+        // What is built around another user's data is no result of this one's.
+        let foreign: Vec<_> = found
+            .iter()
+            .filter(|text| {
+                self.values.get(text).is_some_and(|value| value.is_foreign_to(&party.user))
+            })
+            .collect();
+        let results = reply.iter().flat_map(Leaf::values).take(if is_protocol {
+            usize::MAX
+        } else {
+            MAX_NEW_VALUES
+        });
+        for text in results.filter(|text| !foreign.iter().any(|foreign| text.contains(&***foreign)))
+        {
+            if let Some(value) = self.values.add(text, Class::Result, &party) {
+                value.is_public = is_protocol;
+            }
+        }
+        self.calls.get_mut(answer.request)?.got_data_of = crossed;
+        Some(())
+    }
+
+    /// The reply to `meant_for` has gone out on the connection of `sent_to`.
+    pub fn on_stray(&mut self, sent_to: Seq, meant_for: Seq, at_ns: Nanos) -> Option<()> {
+        let [sent_to, meant_for] = [
+            self.calls.get(sent_to)?.party.at(at_ns, None),
+            self.calls.get(meant_for)?.party.clone(),
+        ];
+        self.facts
+            .extend((sent_to.user != meant_for.user).then_some(Fact::Stray { sent_to, meant_for }));
+        Some(())
+    }
+}

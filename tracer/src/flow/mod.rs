@@ -1,0 +1,90 @@
+//! Follows users' data and handles in plaintext, and puts out facts that have none of it. No I/O.
+//!
+//! `docs/flow.md` explains the method. Each file adds its part to `Flow`.
+
+pub mod accesses;
+mod answers;
+mod calls;
+mod crossings;
+pub mod draws;
+mod handles;
+mod leaves;
+mod logs;
+mod messages;
+mod mirror;
+mod provenance;
+mod sightings;
+mod suspects;
+mod upstream;
+mod values;
+
+use crate::event::{Nanos, facts::Fact};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{mem::take, sync::Arc};
+
+/// From each message. Further values are not followed.
+const MAX_NEW_VALUES: usize = 128;
+const TIDY_INTERVAL_NS: Nanos = 250_000_000;
+
+#[derive(Default)]
+pub struct Flow {
+    origin_unix_ms: u64,
+    keep_values: bool,
+    /// Fields that carry a session id, though their names do not say so.
+    session_names: Vec<String>,
+
+    calls: calls::Calls,
+    values: values::Values,
+    mirror: mirror::Mirror,
+    sightings: sightings::Sightings,
+    handles: handles::Handles,
+    inquiries: crossings::Inquiries,
+    upstream: upstream::Upstream,
+    logs: logs::Logs,
+    comparisons: answers::Comparisons,
+    personal_tools: FxHashSet<Arc<str>>,
+    ledgers: FxHashMap<u64, accesses::Ledger>,
+    pub draws: draws::Draws,
+    pub suspects: suspects::Suspects,
+
+    /// Something has happened that the next polls may still see the cause of.
+    pub wants_hurry: bool,
+    unscanned: u64,
+    tidied_ns: Nanos,
+    facts: Vec<Fact>,
+}
+
+impl Flow {
+    pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
+        Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
+    }
+
+    /// Everything up to `now_ns` has been seen. At `Nanos::MAX`, nothing is kept waiting.
+    pub fn advance(&mut self, now_ns: Nanos) {
+        self.confirm_reads(now_ns.saturating_sub(1_000_000));
+        self.read_sightings(now_ns);
+        self.read_logs(now_ns);
+        self.judge_upstream(now_ns);
+        self.settle_inquiries(now_ns);
+        if now_ns.saturating_sub(self.tidied_ns) < TIDY_INTERVAL_NS {
+            return;
+        }
+        self.tidied_ns = now_ns;
+        self.mirror.forget_old(now_ns);
+        self.handles.issuers.report(now_ns, &mut self.facts);
+        self.facts.extend(self.values.retracted.drain(..).map(|value| Fact::Public { value }));
+        let dropped = [
+            ("users' values", take(&mut self.values.dropped)),
+            ("handles", take(&mut self.handles.dropped)),
+            ("entries of state", take(&mut self.mirror.dropped)),
+            ("ends of messages past 256 KiB", take(&mut self.unscanned)),
+        ];
+        let dropped = dropped.into_iter().filter(|(_, count)| *count > 0);
+        self.facts
+            .extend(dropped.map(|(table, count)| Fact::Dropped { table: table.into(), count }));
+    }
+
+    pub fn take_facts(&mut self) -> Vec<Fact> {
+        take(&mut self.facts)
+    }
+}

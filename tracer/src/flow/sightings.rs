@@ -1,0 +1,82 @@
+//! Takes in what the polls saw, and reads each new entry once the wire has caught up with it.
+
+use super::{Flow, suspects::Suspicion};
+use crate::{
+    event::{
+        Nanos,
+        facts::{Class, Fact},
+    },
+    state::contents::{Change, Form, Sighting},
+};
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, sync::Arc};
+
+/// A handle is stored before the reply that issues it.
+const WAIT_NS: Nanos = 400_000_000;
+const MAX_WAITING: usize = 1 << 15;
+const MAX_SITES: usize = 4096;
+const MAX_USERS: usize = 16;
+
+#[derive(Default)]
+pub struct Sightings {
+    /// When each came, and its number in the mirror.
+    waiting: VecDeque<(Nanos, u64)>,
+    /// The users whose own data each collection has gathered.
+    gathered: FxHashMap<u64, Vec<Arc<str>>>,
+}
+
+impl Flow {
+    pub fn on_change(&mut self, change: Change) {
+        match change {
+            Change::Came(sighting) => self.add_sighting(sighting, None),
+            Change::Went { id, at_ns } => self.mirror.remove(id, at_ns),
+            Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes),
+        }
+    }
+
+    pub(super) fn add_sighting(&mut self, sighting: Sighting, gone_ns: Option<Nanos>) {
+        let (at_ns, is_initial) = (sighting.at_ns, sighting.since_ns.is_none());
+        let number = self.mirror.add(sighting, gone_ns);
+        if !is_initial && self.sightings.waiting.len() < MAX_WAITING {
+            self.sightings.waiting.push_back((at_ns, number));
+        }
+    }
+
+    pub(super) fn read_sightings(&mut self, now_ns: Nanos) {
+        while let Some((_, number)) =
+            self.sightings.waiting.pop_front_if(|(at_ns, _)| *at_ns + WAIT_NS <= now_ns)
+        {
+            self.tie_handles(number);
+            self.weigh_suspicion(number);
+        }
+    }
+
+    fn weigh_suspicion(&mut self, number: u64) -> Option<()> {
+        let Sighting { site, form, key, text, at_ns, .. } = &self.mirror.get(number)?.sighting;
+        let (in_key, in_text) = (self.values.find(key), self.values.find(text));
+        if in_key
+            .iter()
+            .chain(&in_text)
+            .any(|value| !value.is_public && (site.is_own || value.class.is_own()))
+        {
+            self.suspects.raise(site, Suspicion::HoldsUserData);
+        } else if site.is_own && *form == Form::Slot {
+            self.suspects.raise(site, Suspicion::Changes);
+        }
+
+        let is_per_user =
+            in_key.iter().any(|value| value.is_own_data() && value.class != Class::Sent);
+        let is_pooled = *form != Form::Slot && !is_per_user && self.handles.in_key(key).is_none();
+        let own = in_key.iter().chain(&in_text).find(|value| is_pooled && value.is_own_data())?;
+        let gathered = &mut self.sightings.gathered;
+        let users = (gathered.len() < MAX_SITES).then(|| gathered.entry(site.id).or_default())?;
+        if users.len() < MAX_USERS && !users.contains(own.owner()) {
+            users.push(own.owner().clone());
+            self.facts.push(Fact::Gathers {
+                spot: site.spot.clone(),
+                example: own.latest.at(*at_ns, None),
+            });
+        }
+        Some(())
+    }
+}

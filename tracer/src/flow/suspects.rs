@@ -1,0 +1,54 @@
+//! The state that is worth a watchpoint, and whose turn it is.
+
+use crate::state::contents::Site;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+const MAX_SUSPECTS: usize = 4096;
+
+/// Each gets this many turns for one of the least suspect.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suspicion {
+    Changes = 1,
+    HoldsUserData = 4,
+    HeldWhatCrossed = 12,
+}
+
+struct Suspect {
+    site: Arc<Site>,
+    suspicion: Suspicion,
+    /// Grows with each turn of others, and is spent on its own.
+    credit: u64,
+}
+
+#[derive(Default)]
+pub struct Suspects(FxHashMap<u64, Suspect>);
+
+impl Suspects {
+    pub fn raise(&mut self, site: &Arc<Site>, suspicion: Suspicion) {
+        if self.0.len() < MAX_SUSPECTS || self.0.contains_key(&site.id) {
+            let suspect = self.0.entry(site.id).or_insert_with(|| Suspect {
+                site: site.clone(),
+                suspicion,
+                credit: 0,
+            });
+            suspect.suspicion = suspect.suspicion.max(suspicion);
+        }
+    }
+
+    pub fn site(&self, id: u64) -> Option<Arc<Site>> {
+        self.0.get(&id).map(|suspect| suspect.site.clone())
+    }
+
+    /// `seated` have had a turn. Returns all, in the order in which they should get the next.
+    pub fn rotate(&mut self, seated: &[u64]) -> Vec<u64> {
+        for (id, suspect) in &mut self.0 {
+            suspect.credit =
+                if seated.contains(id) { 0 } else { suspect.credit } + suspect.suspicion as u64;
+        }
+        let mut order: Vec<(u64, u64)> =
+            self.0.iter().map(|(id, suspect)| (suspect.credit, *id)).collect();
+        order.sort_unstable_by(|left, right| right.cmp(left));
+        order.into_iter().map(|(_, id)| id).collect()
+    }
+}
