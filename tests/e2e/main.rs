@@ -16,11 +16,14 @@ macro_rules! on_each_node {
 }
 
 mod commands;
+mod faults;
 mod hazards;
 mod install;
 mod owners;
 mod profile;
+mod published;
 mod refusals;
 mod state;
+mod traffic;
 mod users;
 mod wire;

@@ -43,6 +43,14 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Gives this thread, and the threads and processes that it starts, a network with only loopback.
+pub fn isolate_network() {
+    // SAFETY: only the network namespace is unshared, and no descriptor table.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }
+        .expect("the tests need root");
+    skillspy::stdout_of(std::process::Command::new("ip").args(["link", "set", "lo", "up"]));
+}
+
 /// A child that does not outlive its test.
 pub struct Process(pub Child);
 

@@ -1,9 +1,10 @@
 //! A fixture, running on one of the Node builds.
 
-use crate::{Process, client::Client, fixture, node};
+use crate::{Process, client::Client, fixture, node, wait_for};
 use serde_json::Value;
 use std::{
     io::{BufRead, BufReader, Write},
+    net::TcpStream,
     path::Path,
     process::{ChildStdout, Command, Stdio},
     thread,
@@ -37,6 +38,21 @@ impl Server {
         let port =
             port.unwrap_or_else(|| panic!("{command:?} did not start: {}", before.join("\n")));
         thread::spawn(move || lines.for_each(drop));
+        let stdout = BufReader::new(process.0.stdout.take().unwrap());
+        Self { process, port, stdout }
+    }
+
+    /// For a server that is told its port, and prints what it likes.
+    pub fn run_on(port: u16, command: &mut Command) -> Self {
+        let mut process = Process(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        wait_for("the server to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
         let stdout = BufReader::new(process.0.stdout.take().unwrap());
         Self { process, port, stdout }
     }

@@ -38,6 +38,7 @@ fn setup() -> Result<()> {
         ("objdump", "binutils"),
         ("setpriv", "util-linux"),
         ("git", "git"),
+        ("openssl", "openssl"),
     ])?;
     nodes::install_packages()?;
     nodes::install_builds()

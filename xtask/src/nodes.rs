@@ -29,14 +29,19 @@ pub fn newest() -> PathBuf {
 
 pub fn install_packages() -> Result<()> {
     require_programs(&[("npm", "npm")])?;
-    let lock = fs::read(fixtures().join("package-lock.json"))?;
-    let installed = fixtures().join("node_modules/.installed-lock");
+    install_locked(&fixtures())?;
+    install_locked(&fixtures().join("published"))
+}
+
+fn install_locked(folder: &Path) -> Result<()> {
+    let lock = fs::read(folder.join("package-lock.json"))?;
+    let installed = folder.join("node_modules/.installed-lock");
     if fs::read(&installed).is_ok_and(|installed| installed == lock) {
         return Ok(());
     }
     run(Command::new("npm")
         .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"])
-        .current_dir(fixtures()))?;
+        .current_dir(folder))?;
     Ok(fs::write(installed, lock)?)
 }
 

@@ -1,0 +1,201 @@
+//! Published bugs, on the real packages: the affected version gives its finding, and the fix does not.
+
+use crate::faults::alarms;
+use serde_json::{Value, json};
+use skillspy_tests::{
+    client::{Client, bearer_jwt, tool_call},
+    fixture, isolate_network, node,
+    server::Server,
+    skillspy::{Recorder, items},
+};
+use std::{
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+const PORT: u16 = 3001;
+
+fn user(server: &Server, name: &str) -> Client {
+    Client::connect(server.port, &[("Authorization", &bearer_jwt(&json!({ "sub": name })))])
+}
+
+/// The server, and the API behind it.
+fn host(script: &str, package: &str) -> (Server, Server) {
+    isolate_network();
+    let upstream = Server::start("24", "faults/upstream.mjs", &[]);
+    (
+        Server::start(
+            "24",
+            &format!("published/{script}"),
+            &[("PACKAGE", package), ("UPSTREAM", &upstream.port.to_string())],
+        ),
+        upstream,
+    )
+}
+
+fn package(path: &str) -> Command {
+    let mut command = Command::new(node("22"));
+    command.arg(fixture("published/node_modules").join(path));
+    command
+}
+
+/// Each alarm as its rule, its severity and the end of its state's path.
+fn summary(report: &Value) -> Vec<String> {
+    let describe = |finding: &Value| {
+        let state = finding["state"].as_str().unwrap_or_default().rsplit('.').next().unwrap();
+        format!(
+            "{} {} {state}",
+            finding["rule"].as_str().unwrap(),
+            finding["severity"].as_str().unwrap()
+        )
+        .trim()
+        .to_owned()
+    };
+    alarms(report).map(describe).collect()
+}
+
+fn two_slow_calls_with_one_id(package: &str, flags: &[&str]) -> Vec<String> {
+    let (server, _upstream) = host("shared-transport.mjs", package);
+    let recorder = Recorder::start(server.pid(), flags);
+    let (mut alice, mut bob) = (user(&server, "alice"), user(&server, "bob"));
+    let call = tool_call(1, "slow", json!({})).to_string();
+    alice.write(alice.encode(&call).as_bytes());
+    thread::sleep(Duration::from_millis(100));
+    let leaked = bob.post(&call).body.contains("for alice");
+    assert_eq!(leaked, package.ends_with("affected"));
+    if !leaked {
+        alice.response();
+    }
+    summary(&recorder.stop().json())
+}
+
+#[test]
+fn the_sdk_sends_a_reply_to_the_wrong_user() {
+    for flags in [&[][..], &["--windows", "20"]] {
+        assert_eq!(
+            two_slow_calls_with_one_id("sdk-affected", flags),
+            ["SPY-ROUTE-001 critical _requestToStreamMapping"]
+        );
+    }
+    assert_eq!(two_slow_calls_with_one_id("sdk-fixed", &[]), [""; 0]);
+}
+
+fn two_users_ask_who_they_are(package: &str, is_filled_before: bool) -> Value {
+    let (server, _upstream) = host("cached-client.mjs", package);
+    let mut users = ["alice", "bob"].map(|name| user(&server, name).initialized());
+    if is_filled_before {
+        users[0].call("me", json!({}));
+    }
+    let recorder = Recorder::start(server.pid(), &[]);
+    for _ in 0..3 {
+        let names = users.each_mut().map(|client| client.call("me", json!({}))["sub"].clone());
+        assert_eq!(names[0] == names[1], package.ends_with("affected"));
+    }
+    recorder.stop().json()
+}
+
+#[test]
+fn axios_cache_interceptor_ignores_vary() {
+    let report = two_users_ask_who_they_are("cache-affected", false);
+    assert_eq!(
+        (summary(&report), &report["findings"][0]["state"]),
+        (vec!["SA-SKL-MEM-003 critical data".into()], &json!("api.storage.data"))
+    );
+    assert_eq!(
+        summary(&two_users_ask_who_they_are("cache-affected", true)),
+        ["SA-SKL-MEM-003 medium data"]
+    );
+    assert_eq!(summary(&two_users_ask_who_they_are("cache-fixed", false)), [""; 0]);
+}
+
+#[test]
+fn form_data_draws_its_boundary() {
+    let [affected, fixed] = ["form-affected", "form-fixed"].map(|name| {
+        let (server, _upstream) = host("upload.cjs", name);
+        let recorder = Recorder::start(server.pid(), &[]);
+        assert_eq!(
+            user(&server, "alice").initialized().call("upload", json!({ "text": "hello" })),
+            200
+        );
+        recorder.stop().json()
+    });
+    assert_eq!(
+        (summary(&affected), summary(&fixed)),
+        (vec!["SA-SKL-SESS-003 high".into()], vec![])
+    );
+    assert!(
+        affected["findings"][0]["file"].as_str().unwrap().ends_with("form_data.js")
+            && affected["findings"][0]["line"] == 350
+    );
+}
+
+fn list_tools_through_proxy(name: &str) -> Value {
+    isolate_network();
+    let mut proxy = package(&format!("{name}/dist/bin/mcp-proxy.mjs"));
+    proxy.args(["--host", "127.0.0.1", "--port", &PORT.to_string(), "--"]);
+    let server = Server::run_on(
+        PORT,
+        proxy.arg(node("22")).arg(fixture(
+            "published/node_modules/@modelcontextprotocol/server-memory/dist/index.js",
+        )),
+    );
+    let mut users = ["alice", "bob"].map(|name| user(&server, name).initialized());
+    let recorder = Recorder::start(server.pid(), &[]);
+    let started = Instant::now();
+    // 2,000 each in 27 s, which is twice what the fixed version keeps.
+    for count in 0..4000 {
+        thread::sleep((Duration::from_secs(27) * count / 4000).saturating_sub(started.elapsed()));
+        assert_eq!(users[count as usize % 2].request("tools/list", json!({})).status, 200);
+    }
+    recorder.stop().json()
+}
+
+#[test]
+fn mcp_proxy_keeps_every_event() {
+    let report = list_tools_through_proxy("proxy-affected");
+    assert_eq!(summary(&report), ["SA-SKL-MEM-004 medium events"]);
+    let store = items(&report, "state")
+        .iter()
+        .find(|row| row["path"] == report["findings"][0]["state"])
+        .unwrap();
+    assert!(
+        store["size_last"].as_u64() >= Some(4000) && store["bytes"].as_u64() > Some(20_000_000),
+        "{store}"
+    );
+}
+
+#[test]
+fn mcp_proxy_levels_off_once_fixed() {
+    assert_eq!(summary(&list_tools_through_proxy("proxy-fixed")), [""; 0]);
+}
+
+fn echo_in_short_sessions(are_deleted: bool) -> Vec<String> {
+    isolate_network();
+    let mut everything = package("@modelcontextprotocol/server-everything/dist/index.js");
+    let server =
+        Server::run_on(PORT, everything.arg("streamableHttp").env("PORT", PORT.to_string()));
+    let recorder = Recorder::start(server.pid(), &[]);
+    for count in 0..200 {
+        let mut client = user(&server, ["alice", "bob", "carol", "dave"][count % 4]).initialized();
+        client.call("echo", json!({ "message": format!("private-{count:04}") }));
+        if are_deleted {
+            client.end_session();
+        }
+        thread::sleep(Duration::from_millis(110));
+    }
+    summary(&recorder.stop().json())
+}
+
+#[test]
+fn the_reference_server_is_clean_while_clients_delete_their_sessions() {
+    assert_eq!(echo_in_short_sessions(true), [""; 0]);
+}
+
+/// It also prints each session's id, which matters once sessions stay alive.
+#[test]
+fn the_reference_server_keeps_abandoned_sessions() {
+    let mut found = echo_in_short_sessions(false);
+    found.sort();
+    assert_eq!(found, ["SA-SKL-MEM-002 medium transports", "SPY-HANDLE-002 medium transports"]);
+}
