@@ -59,6 +59,7 @@ fn top_shows_users_requests_state_and_random_calls() {
         terminal.expect(words);
         terminal.press("Tab");
     }
+    terminal.expect(&["None in what was seen"]);
     drop(server);
     terminal.expect(&["target exited"]);
     terminal.press("q");
@@ -67,9 +68,62 @@ fn top_shows_users_requests_state_and_random_calls() {
 }
 
 #[test]
-fn demo_traces_its_own_skill() {
-    let report = stdout_of(command(&["demo", "--duration", "3s", "--node"]).arg(node("20")));
-    for word in ["from 4 users", "alice", "feedback", "makeBookingId"] {
-        assert!(report.contains(word), "no {word} in:\n{report}");
+fn demo_finds_all_eight_faults() {
+    let report = stdout_of(command(&["demo", "--node"]).arg(node("20")));
+    let places = [
+        "traveller",
+        "bookings",
+        "makeBookingId",
+        "sessions",
+        "lastSearch",
+        "carts",
+        "guides",
+        "feedback",
+    ];
+    let rules = ["SESS", "MEM"]
+        .into_iter()
+        .flat_map(|family| (1..=4).map(move |number| format!("SA-SKL-{family}-00{number}")));
+    for (rule, place) in rules.zip(places) {
+        assert!(
+            report.contains(&format!("{rule} at {place} (skill.mjs:")),
+            "no {rule} at {place} in:\n{report}"
+        );
     }
+}
+
+#[test]
+fn values_are_shown_only_when_asked_for_and_every_output_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("demo.spy");
+    let mut demo = command(&["demo", "--keep-values", "--duration", "4s", "--node"]);
+    assert!(stdout_of(demo.arg(node("24")).arg("-o").arg(&file)).contains("(flights to clinic "));
+    for format in ["text", "json", "folded", "flamegraph"] {
+        assert!(
+            stdout_of(command(&["report", "--format", format]).arg(&file))
+                .contains("--keep-values"),
+            "{format}"
+        );
+    }
+}
+
+#[test]
+fn fail_on_does_not_pass_what_it_could_not_see() {
+    let server = Server::start("24", "basic.mjs", &[]);
+    let status = |users: &[&str], body: &str| {
+        let recorder = Recorder::start(server.pid(), &[]);
+        users.iter().for_each(|user| drop(server.client(user).post(body)));
+        recorder
+            .stop()
+            .report_command(&["--fail-on", "HIGH"])
+            .output()
+            .unwrap()
+            .status
+            .code()
+            .unwrap()
+    };
+    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+    assert_eq!(
+        [status(&["alice", "bob"], ping), status(&["alice"], ping), status(&["alice", "bob"], "{")],
+        [0, 3, 3]
+    );
 }

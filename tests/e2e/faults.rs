@@ -7,10 +7,13 @@ use skillspy_tests::{
     server::Server,
     skillspy::{Recorder, Recording, items},
 };
-use std::{collections::BTreeSet, fs, sync::atomic::Ordering, thread, time::Duration};
+use std::{collections::BTreeSet, fs, ops::Range, sync::atomic::Ordering, thread, time::Duration};
 
 const KEY_ON_COMMAND_LINE: &str = "planted-0123456789";
 const A_FIFTH_OF_THE_TIME: &[&str] = &["--windows", "20"];
+
+const ORDINARY: Range<u64> = 5..35;
+const BACK_TO_BACK: Range<u64> = 0..1;
 
 struct Run {
     recording: Recording,
@@ -18,7 +21,14 @@ struct Run {
     secrets: Vec<String>,
 }
 
-fn run(node_name: &str, script: &str, login: Login, round: fn(&mut User), flags: &[&str]) -> Run {
+fn run(
+    node_name: &str,
+    script: &str,
+    login: Login,
+    round: fn(&mut User),
+    pauses_ms: Range<u64>,
+    flags: &[&str],
+) -> Run {
     let (upstream, folder) =
         (Server::start("24", "faults/upstream.mjs", &[]), tempfile::tempdir().unwrap());
     let mut command = Server::command(&node(node_name), &format!("faults/{script}"));
@@ -31,7 +41,8 @@ fn run(node_name: &str, script: &str, login: Login, round: fn(&mut User), flags:
             .env("LOG_FILE", folder.path().join("a.txt"))
             .env("STORE_FILE", folder.path().join("b.json")),
     );
-    let crowd = Crowd::default();
+    let mut crowd = Crowd::default();
+    crowd.pauses_ms = pauses_ms;
     let recording = thread::scope(|scope| {
         scope.spawn(|| crowd.visit(server.port, login, round));
         let traced = scope.spawn(|| {
@@ -125,7 +136,7 @@ fn finding<'a>(report: &'a Value, rule: &str, state: &str) -> &'a Value {
 
 #[test]
 fn es_module_faults_are_found_with_both_sides() {
-    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, &[]);
+    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, ORDINARY, &[]);
     check_findings(&run, "travel.mjs");
     check_secrecy(&run);
     let sides = [
@@ -192,8 +203,14 @@ fn check_config(recording: &Recording) {
 
 #[test]
 fn commonjs_faults_are_found() {
-    let run =
-        run("20", "desk.cjs", Login::Tenant, traffic::desk, &["--user-from", "header:x-tenant"]);
+    let run = run(
+        "20",
+        "desk.cjs",
+        Login::Tenant,
+        traffic::desk,
+        ORDINARY,
+        &["--user-from", "header:x-tenant"],
+    );
     check_findings(&run, "desk.cjs");
     check_secrecy(&run);
     ["context.caller", "process.env.ACTING_USER"]
@@ -203,7 +220,7 @@ fn commonjs_faults_are_found() {
 
 #[test]
 fn es_module_faults_are_found_in_windows() {
-    let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, A_FIFTH_OF_THE_TIME);
+    let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, ORDINARY, A_FIFTH_OF_THE_TIME);
     check_findings(&run, "travel.mjs");
     let on_ns = |group: &str| run.report["coverage"]["probes_on_ns"][group].as_f64().unwrap();
     assert!(
@@ -216,13 +233,13 @@ fn es_module_faults_are_found_in_windows() {
 #[test]
 fn commonjs_faults_are_found_in_windows() {
     check_findings(
-        &run("musl", "desk.cjs", Login::Tenant, traffic::desk, A_FIFTH_OF_THE_TIME),
+        &run("musl", "desk.cjs", Login::Tenant, traffic::desk, ORDINARY, A_FIFTH_OF_THE_TIME),
         "desk.cjs",
     );
 }
 
 fn check_twin(node_name: &str, script: &str, login: Login, round: fn(&mut User), flags: &[&str]) {
-    let run = run(node_name, script, login, round, flags);
+    let run = run(node_name, script, login, round, ORDINARY, flags);
     check_findings(&run, script);
     assert!(
         run.recording.report_command(&["--fail-on", "medium"]).output().unwrap().status.success()
@@ -242,4 +259,11 @@ fn the_es_module_twin_is_quiet_in_windows_and_with_opaque_tokens() {
 #[test]
 fn the_commonjs_twin_is_quiet() {
     check_twin("26", "desk-twin.cjs", Login::Tenant, traffic::desk, &[]);
+}
+
+#[test]
+fn with_no_pause_between_calls_the_faults_are_found_and_the_twin_is_quiet() {
+    for script in ["travel.mjs", "travel-twin.mjs"] {
+        check_findings(&run("22", script, Login::Jwt, traffic::travel, BACK_TO_BACK, &[]), script);
+    }
 }

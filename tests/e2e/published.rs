@@ -52,7 +52,9 @@ fn summary(report: &Value) -> Vec<String> {
         .trim()
         .to_owned()
     };
-    alarms(report).map(describe).collect()
+    let mut all: Vec<String> = alarms(report).map(describe).collect();
+    all.sort();
+    all
 }
 
 fn two_slow_calls_with_one_id(package: &str, flags: &[&str]) -> Vec<String> {
@@ -140,34 +142,40 @@ fn list_tools_through_proxy(name: &str) -> Value {
             "published/node_modules/@modelcontextprotocol/server-memory/dist/index.js",
         )),
     );
-    let mut users = ["alice", "bob"].map(|name| user(&server, name).initialized());
+    let mut client = user(&server, "alice").initialized();
     let recorder = Recorder::start(server.pid(), &[]);
     let started = Instant::now();
-    // 2,000 each in 27 s, which is twice what the fixed version keeps.
-    for count in 0..4000 {
-        thread::sleep((Duration::from_secs(27) * count / 4000).saturating_sub(started.elapsed()));
-        assert_eq!(users[count as usize % 2].request("tools/list", json!({})).status, 200);
+    // The fixed version keeps 1,000 for each session.
+    for count in 0..CALLS {
+        thread::sleep((Duration::from_secs(25) * count / CALLS).saturating_sub(started.elapsed()));
+        assert_eq!(client.request("tools/list", json!({})).status, 200);
     }
     recorder.stop().json()
 }
 
+const CALLS: u32 = 1800;
+const GROWING_EVENTS: &str = "SA-SKL-MEM-004 medium events";
+/// Both versions' MCP client also compiles each listed schema anew, and keeps it.
+const GROWING_SCHEMAS: &str = "SA-SKL-MEM-004 medium _cache";
+
 #[test]
 fn mcp_proxy_keeps_every_event() {
     let report = list_tools_through_proxy("proxy-affected");
-    assert_eq!(summary(&report), ["SA-SKL-MEM-004 medium events"]);
+    assert_eq!(summary(&report), [GROWING_SCHEMAS, GROWING_EVENTS]);
     let store = items(&report, "state")
         .iter()
-        .find(|row| row["path"] == report["findings"][0]["state"])
+        .find(|row| row["path"].as_str().unwrap().ends_with(".events"))
         .unwrap();
     assert!(
-        store["size_last"].as_u64() >= Some(4000) && store["bytes"].as_u64() > Some(20_000_000),
+        store["size_last"].as_u64() >= Some(CALLS.into())
+            && store["bytes"].as_u64() > Some(10_000_000),
         "{store}"
     );
 }
 
 #[test]
 fn mcp_proxy_levels_off_once_fixed() {
-    assert_eq!(summary(&list_tools_through_proxy("proxy-fixed")), [""; 0]);
+    assert_eq!(summary(&list_tools_through_proxy("proxy-fixed")), [GROWING_SCHEMAS]);
 }
 
 fn echo_in_short_sessions(are_deleted: bool) -> Vec<String> {
@@ -195,7 +203,6 @@ fn the_reference_server_is_clean_while_clients_delete_their_sessions() {
 /// It also prints each session's id, which matters once sessions stay alive.
 #[test]
 fn the_reference_server_keeps_abandoned_sessions() {
-    let mut found = echo_in_short_sessions(false);
-    found.sort();
+    let found = echo_in_short_sessions(false);
     assert_eq!(found, ["SA-SKL-MEM-002 medium transports", "SPY-HANDLE-002 medium transports"]);
 }

@@ -135,3 +135,15 @@ fn a_file_that_is_no_recording() {
         refused(command(&["report"]).arg(&file), &["not a skillspy recording", "skillspy record"]);
     }
 }
+
+#[test]
+fn a_config_with_a_typo() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&config, "\u{feff}# Ours\r\nprivate_tool = ['me']\r\n").unwrap();
+    for arguments in [&["report", "any.spy"][..], &["record", "--pid", "0", "-o", "/dev/null"]] {
+        refused(
+            command(arguments).arg("--config").arg(config.path()),
+            &["line 2", "`private_tools`"],
+        );
+    }
+}

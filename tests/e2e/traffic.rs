@@ -3,12 +3,13 @@
 use serde_json::{Value, json};
 use skillspy_tests::client::{Client, bearer_jwt};
 use std::{
+    ops::Range,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
     },
     thread,
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 pub const USERS: [&str; 4] = ["alice", "bob", "carol", "dave"];
@@ -23,6 +24,8 @@ pub enum Login {
 
 #[derive(Default)]
 pub struct Crowd {
+    /// Before each call.
+    pub pauses_ms: Range<u64>,
     pub is_leaving: AtomicBool,
     /// A handle that alice has lost, and dave tries.
     stolen: Mutex<Value>,
@@ -35,7 +38,13 @@ pub struct User<'a> {
     client: Client,
     crowd: &'a Crowd,
     round: u64,
+    epoch: u64,
     email: String,
+}
+
+/// Changes every six seconds, so that there is always something that began after attach.
+fn epoch() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs() / 6
 }
 
 impl Crowd {
@@ -55,6 +64,7 @@ impl Crowd {
                         client: Client::connect(port, &[]),
                         crowd: self,
                         round: 0,
+                        epoch: 0,
                         email: self.secret("") + "@example.com",
                     };
                     user.refresh(login);
@@ -92,7 +102,7 @@ impl User<'_> {
     }
 
     fn call(&mut self, tool: &str, arguments: Value) -> Value {
-        thread::sleep(Duration::from_millis(fastrand::u64(5..35)));
+        thread::sleep(Duration::from_millis(fastrand::u64(self.crowd.pauses_ms.clone())));
         self.client.call(tool, arguments)
     }
 
@@ -130,7 +140,7 @@ pub fn travel(user: &mut User) {
     user.call("whoami", json!({}));
     user.call("sync", json!({}));
     user.call("search", json!({ "page": fastrand::u32(..30) }));
-    user.call("statement", json!({ "month": format!("2026-{:02}", 1 + user.round.min(11)) }));
+    user.call("statement", json!({ "month": format!("2026-{:02}", 1 + epoch() / 2 % 12) }));
     user.call("first_result", json!({}));
     let cart = user.call("open_cart", json!({ "address": user.crowd.secret("Elm Street ") }));
     user.call("view_cart", user.pass_around(cart));
@@ -146,11 +156,8 @@ pub fn travel(user: &mut User) {
     user.call("issue_ticket", booking);
 
     // Two users follow the same link, which changes now and then.
-    let chosen = format!(
-        "link-{}-{}",
-        user.round.min(6),
-        if user.name < "c" { "shared" } else { &user.email[..12] }
-    );
+    let chosen =
+        format!("link-{}-{}", epoch(), if user.name < "c" { "shared" } else { &user.email[..12] });
     let session =
         user.call("login", json!({ "sessionId": chosen, "password": user.crowd.secret("") }));
     user.call("logout", session.clone());
@@ -169,7 +176,7 @@ pub fn desk(user: &mut User) {
     user.call("profile", json!({ "email": user.email }));
     user.call("badge", json!({ "email": user.email }));
 
-    if user.round % 10 == 1 {
+    if std::mem::replace(&mut user.epoch, epoch() / 2) != user.epoch {
         user.client.set_header("X-Session-Id", &user.crowd.secret("visit-"));
     }
     let visit = user.call("visit", json!({}));

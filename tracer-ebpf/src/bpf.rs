@@ -1,6 +1,9 @@
 //! Safe faces for the BPF helpers.
 
-use crate::{abi::slot, output};
+use crate::{
+    abi::{point, slot},
+    output,
+};
 use aya_ebpf::{
     bindings::pt_regs, cty::c_void, helpers::generated as helper, programs::ProbeContext,
 };
@@ -40,19 +43,20 @@ pub struct Hit<'a> {
 impl<'a> Hit<'a> {
     #[inline(always)]
     pub fn in_main_thread(context: &'a ProbeContext) -> Option<Self> {
+        // SAFETY: a uprobe's context is the saved registers, valid for the whole run.
+        let hit = unsafe {
+            Self { point: helper::bpf_get_attach_cookie(context.regs.cast()), regs: &*context.regs }
+        };
         // Comparing the two halves works in any PID namespace. The link filters by process.
         let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
-        if ids >> 32 != ids & 0xffff_ffff {
+        if ids >> 32 == ids & 0xffff_ffff {
+            return Some(hit);
+        }
+        // Node's own helper threads have event loops too, and run no JavaScript.
+        if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
             output::count(slot::OTHER_THREAD_HITS);
-            return None;
         }
-        // SAFETY: a uprobe's context is the saved registers, valid for the whole run.
-        unsafe {
-            Some(Self {
-                point: helper::bpf_get_attach_cookie(context.regs.cast()),
-                regs: &*context.regs,
-            })
-        }
+        None
     }
 }
 

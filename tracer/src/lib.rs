@@ -3,6 +3,7 @@
 
 mod capture;
 pub mod cli;
+mod clock;
 mod config;
 mod event;
 mod fingerprint;

@@ -177,8 +177,9 @@ pub struct Holder {
     pub covers: u32,
     pub write: Party,
     pub read: Option<Party>,
-    /// The two requests were in flight together.
+    /// The two requests were in flight together, and the writer's still was as the value crossed.
     pub is_concurrent: bool,
+    pub was_writer_in_flight: bool,
     /// The writer's call had arguments, and was not the reader's call.
     pub depends_on_request: bool,
     pub privacy: Privacy,

@@ -223,6 +223,9 @@ pub struct Place {
     pub file: Arc<str>,
     pub line: Option<u32>,
     pub origin: Origin,
+    /// A WeakMap or WeakSet, whose size counts dead entries until the next full collection.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_weak: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -145,6 +145,7 @@ impl Flow {
                 id: 0,
                 key,
                 text,
+                traits: content.traits,
                 since_ns,
                 at_ns,
                 is_new_key: true,
@@ -155,9 +156,7 @@ impl Flow {
         let Some(party) = party else { return };
         let touch =
             Touch { site, via, is_write, party, key, text: content.text.into(), written_by };
-        if let Some(overwrite) = self.overwrite_seen_by(&touch) {
-            self.facts.push(Fact::Overwrite(Box::new(overwrite)));
-        }
+        let overwrite = self.overwrite_seen_by(&touch);
         let Some(touches) = self.calls.get_mut(touch.party.request).map(|call| &mut call.touches)
         else {
             return;
@@ -170,6 +169,7 @@ impl Flow {
         };
         if touches.len() < MAX_TOUCHES && !touches.iter().any(is_repeat) {
             touches.push(touch);
+            self.facts.extend(overwrite.map(|seen| Fact::Overwrite(Box::new(seen))));
         }
     }
 
@@ -182,9 +182,9 @@ impl Flow {
             .iter()
             .rev()
             .filter(|touch| touch.site.id == read.site.id);
-        let write = touches.next().filter(|write| {
-            write.is_write && write.party.at_ns < overwrite.at_ns && write.text != read.text
-        })?;
+        let write = touches
+            .find(|touch| touch.is_write)
+            .filter(|write| write.party.at_ns < overwrite.at_ns && write.text != read.text)?;
         // An owner alone convicts nobody: the values must belong to those who seem to have written them.
         let holds_data_of = |text: &str, user: &Arc<str>| {
             let own: Vec<_> =

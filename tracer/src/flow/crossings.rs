@@ -151,6 +151,7 @@ impl Flow {
             write: write.clone(),
             read: Some(touch.party.clone()),
             is_concurrent: writer.is_concurrent_with(call),
+            was_writer_in_flight: writer.end_ns.is_none(),
             depends_on_request: !writer.arguments.is_empty() && !writer.is_same_call_as(call),
             privacy: Privacy::Unknown,
         };

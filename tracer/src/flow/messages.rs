@@ -69,7 +69,7 @@ impl Flow {
         });
         let mut presented: Vec<_> = outside
             .chain(arguments())
-            .filter_map(|(name, text)| self.present(name, text, request.seq))
+            .filter_map(|(name, text)| self.present(name, text, &party))
             .take(MAX_PRESENTED)
             .collect();
         presented.sort_unstable();

@@ -130,6 +130,8 @@ impl<'a> Search<'a> {
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
         let written = touch.written_by.clone().filter(|write| write.user == *lead.owner());
         let write = written.or_else(|| self.writer(lead, 0, touch.party.at_ns, &touch.site))?;
+        let writer = self.flow.calls.get(write.request);
+        let bits = bits & !self.bits_where(|value| self.is_from_catalogue(value, writer));
         let holder = self.holder(&touch.site, Shape::Slot, Basis::Witnessed, bits, write)?;
         Some((touch.site.clone(), Holder { read: Some(touch.party.clone()), ..holder }))
     }
@@ -193,6 +195,18 @@ impl<'a> Search<'a> {
         let handle = flow.handles.in_key(&sighting.key).filter(|_| form == Form::Keyed);
         let is_presented =
             handle.as_ref().is_some_and(|handle| self.reader.presented.contains(handle));
+        // What is in the reader's own entry was addressed to them, or is theirs too.
+        let owner = self.values.first()?.owner();
+        let is_readers = in_key.iter().any(|value| {
+            value.is_own_data()
+                && value.class != Class::Sent
+                && *value.owner() == self.reader.party.user
+        });
+        if is_readers
+            || handle.as_ref().is_some_and(|handle| !flow.handles.belongs_to(handle, owner))
+        {
+            return None;
+        }
         // Each user has an entry of their own here, with their name in it and results like anyone's.
         if (is_per_user || handle.is_some()) && !is_presented && read.is_none() {
             bits &= !self.bits_of(Class::Identity) & !self.bits_of(Class::Result);
@@ -201,13 +215,15 @@ impl<'a> Search<'a> {
             bits &= !self.configured;
         }
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
-        let since_ns = sighting.since_ns.unwrap_or(0).saturating_sub(AFTERMATH_NS);
+        let since_ns = sighting.since_ns.unwrap_or(0);
         let write = match is_initial {
             true => lead.latest.at(0, None),
             false => self.writer(lead, since_ns, sighting.at_ns, &sighting.site)?,
         };
 
         let writer = flow.calls.get(write.request).filter(|_| !is_initial);
+        let is_borrowed = |value: &Value| !is_initial && self.is_from_catalogue(value, writer);
+        bits &= !self.bits_where(is_borrowed);
         let is_repeat = writer.is_some_and(|writer| {
             writer.party.tool == self.reader.party.tool
                 && (writer.is_same_call_as(self.reader)
@@ -265,14 +281,20 @@ impl<'a> Search<'a> {
             .collect();
         let names_others =
             own.iter().any(|value| value.class == Class::Identity && value.owner() != lead.owner());
-        if own.iter().any(|value| {
-            is_beyond_key(value)
-                && (value.class != Class::Sent || !flow.mirror.had_at_attach(&value.text))
-        }) && !names_others
-        {
+        if own.iter().any(|value| is_beyond_key(value) && !is_borrowed(value)) && !names_others {
             holder.privacy = Privacy::HoldsOwnData;
         }
         Some((holder, bits))
+    }
+
+    /// An id that a user sent may also be in a list that state or upstream has for everyone. It is
+    /// then theirs only in what the very request that sent it wrote.
+    fn is_from_catalogue(&self, value: &Value, writer: Option<&Call>) -> bool {
+        let is_elsewhere = value.came_from_upstream || self.flow.mirror.had_at_attach(&value.text);
+        let was_sent = writer.is_some_and(|call| {
+            call.arguments.iter().any(|argument| argument.contains(&*value.text))
+        });
+        value.class == Class::Sent && is_elsewhere && !was_sent
     }
 
     /// Whether the reader's call could have led to this key.
@@ -300,27 +322,35 @@ impl<'a> Search<'a> {
 
     /// The request of the value's owner through which a place gained it between the two times.
     fn writer(&self, value: &Value, from_ns: Nanos, to_ns: Nanos, site: &Site) -> Option<Party> {
-        let calls =
-            self.flow.calls.during(from_ns, to_ns).filter(|call| call.party.user == *value.owner());
+        let (calls, to_ns) = (&self.flow.calls, to_ns.min(self.inquiry.reader.at_ns));
+        let earliest_ns = from_ns.saturating_sub(AFTERMATH_NS);
         let write_in = |call: &'a Call| {
             call.touches.iter().find(|touch| touch.site.id == site.id && touch.is_write)
         };
-        let brought_it = |call: &Call| {
-            let is_with_every_request = matches!(value.class, Class::Identity | Class::Credential);
-            !is_with_every_request
-                && [&value.first, &value.latest]
-                    .iter()
-                    .any(|party| party.request == call.party.request)
-        };
-        let call = calls
-            .take(MAX_ENTRIES)
-            .min_by_key(|call| (!brought_it(call), write_in(call).is_none()));
+        let is_slot = self.flow.mirror.form_of(site.id) == Form::Slot;
+        let comes_with_every_request = matches!(value.class, Class::Identity | Class::Credential);
+        let bringers =
+            [&value.latest, &value.first].into_iter().filter(|_| !comes_with_every_request);
+        let bringer = bringers
+            .filter_map(|party| calls.get(party.request))
+            .find(|call| call.overlaps(earliest_ns, to_ns));
+        let call = bringer.or_else(|| {
+            let own =
+                calls.during(earliest_ns, to_ns).filter(|call| call.party.user == *value.owner());
+            own.take(MAX_ENTRIES).min_by_key(|call| {
+                let is_in_time = call.overlaps(from_ns, to_ns);
+                (
+                    !is_in_time,
+                    write_in(call).is_none(),
+                    is_slot && call.party.tool != self.reader.party.tool,
+                )
+            })
+        });
         let party = call.map(|call| write_in(call).map_or(&call.party, |touch| &touch.party));
-        party
-            .or(Some(&value.first).filter(|first| {
-                first.at_ns <= to_ns && self.flow.calls.get(first.request).is_none()
-            }))
-            .cloned()
+        // An entry may outlive the memory of its request.
+        let is_forgotten =
+            |first: &&Party| first.at_ns <= to_ns && calls.get(first.request).is_none();
+        party.or(Some(&value.first).filter(is_forgotten)).cloned()
     }
 
     fn holder(
@@ -343,6 +373,9 @@ impl<'a> Search<'a> {
             write,
             read: None,
             is_concurrent: writer.is_some_and(|writer| writer.is_concurrent_with(self.reader)),
+            was_writer_in_flight: writer.is_some_and(|writer| {
+                writer.overlaps(self.inquiry.reader.at_ns, self.inquiry.reader.at_ns)
+            }),
             depends_on_request: writer.is_some_and(|writer| {
                 !writer.arguments.is_empty() && !writer.is_same_call_as(self.reader)
             }),

@@ -105,7 +105,13 @@ impl Flow {
             !value.is_public
                 && (value.class == Class::Credential || (value.is_exchanged && is_sent_as_one()))
         };
-        let carried = found.iter().find(is_users).copied();
+        let is_tenant = |value: &&&Value| {
+            let mut headers = head.headers.iter().filter(|(_, text)| *text == *value.text);
+            value.is_own_data()
+                && value.class == Class::Identity
+                && headers.any(|(name, _)| Name::of(name).is_tenant())
+        };
+        let carried = found.iter().find(is_users).or(found.iter().find(is_tenant)).copied();
         let credential = match (carried, &secret) {
             (Some(value), _) => {
                 Credential::Of { user: value.owner().clone(), exchanged: value.is_exchanged }

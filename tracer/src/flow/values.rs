@@ -31,6 +31,8 @@ pub struct Value {
     pub is_exchanged: bool,
     /// It came back from a database or the like, where anyone's request may have fetched it.
     pub is_stored_outside: bool,
+    /// An upstream reply has had it since a user sent it.
+    pub came_from_upstream: bool,
     pub was_reported: bool,
     /// Others who sent or fetched it, and others whom the server sent it to.
     knowers: Vec<Arc<str>>,
@@ -147,6 +149,7 @@ impl Values {
             fetched: None,
             is_exchanged: false,
             is_stored_outside: false,
+            came_from_upstream: false,
             was_reported: false,
             knowers: Vec::new(),
             given: Vec::new(),
@@ -190,6 +193,7 @@ impl Values {
 
     /// Unlike sending, fetching shows that a value is anyone's even after a cache has handed it round.
     pub fn fetch(&mut self, text: &str, party: &Party) {
+        self.get_mut(text).into_iter().for_each(|value| value.came_from_upstream = true);
         match self.get(text) {
             Some(value)
                 if value.class == Class::Result

@@ -98,7 +98,7 @@ pub mod slot {
     pub const OWNER_WINDOW: u32 = 0;
     pub const LOST_WIRE: u32 = 1;
     pub const LOST_OTHER: u32 = 2;
-    /// Hits in threads other than the main one, which are not followed.
+    /// Signs of JavaScript in threads other than the main one, which are not followed.
     pub const OTHER_THREAD_HITS: u32 = 3;
     pub const COUNT: u32 = 4;
 }

@@ -113,9 +113,15 @@ impl<'a> Blame<'a> {
 }
 
 fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
+    // An array passes for a list until it has been seen to be replaced whole.
+    let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
+    let slots: &BTreeSet<&Spot> =
+        &holders.filter(|holder| holder.shape == Shape::Slot).map(|holder| &*holder.spot).collect();
     let candidates = |crossing: &'a Crossing| {
-        let is_harmless =
-            |holder: &Holder| holder.shape == Shape::Accumulated && !holder.class.is_own();
+        let is_harmless = move |holder: &Holder| {
+            (holder.shape == Shape::Accumulated && !holder.class.is_own())
+                || (holder.shape != Shape::Slot && slots.contains(&*holder.spot))
+        };
         crossing.holders.iter().filter(move |holder| {
             holder.basis > Basis::Initial
                 && !is_harmless(holder)

@@ -88,24 +88,39 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
 }
 
 pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
-    let rows = model
-        .state
-        .rows()
-        .into_iter()
-        .filter(|row| row.growth() > 0 && row.place.origin != Origin::Node);
-    let all: Vec<Growth> = rows.filter_map(|row| rise(model, row, users)).collect();
-    // What is inside a growing store's entries grows with it.
-    let outer: Vec<Arc<Spot>> = all.iter().map(|growth| growth.spot.clone()).collect();
-    let is_inside = |spot: &Spot| {
-        outer.iter().any(|outer| {
-            outer.file == spot.file
-                && spot.path.strip_prefix(&*outer.path).is_some_and(|rest| rest.starts_with("[*]"))
-        })
-    };
-    all.into_iter().filter(|growth| !is_inside(&growth.spot)).collect()
+    let rows =
+        model.state.rows().into_iter().filter(|row| {
+            row.growth() > 0 && !row.place.is_weak && row.place.origin != Origin::Node
+        });
+    let mut all: Vec<Growth> = rows.filter_map(|row| rise(model, row, users)).collect();
+    all.sort_by_key(|growth| growth.spot.path.matches(['.', '[']).count());
+    let mut distinct: Vec<Growth> = Vec::new();
+    for growth in all {
+        if !distinct.iter().any(|known| known.explains(&growth)) {
+            distinct.push(growth);
+        }
+    }
+    distinct
 }
 
 impl Growth<'_> {
+    /// What is inside a growing store's entries grows with it, and so do the inner tables of the
+    /// object that has it, where that is itself deep inside another.
+    fn explains(&self, other: &Self) -> bool {
+        let inside = |prefix: &str| other.spot.path.strip_prefix(prefix).unwrap_or_default();
+        let holder = self
+            .spot
+            .path
+            .rsplit_once('.')
+            .map(|(holder, _)| holder)
+            .filter(|holder| holder.contains('.'));
+        let is_inner_table = holder.is_some_and(|holder| {
+            inside(holder).starts_with('.') && inside(holder)[1..].contains('.')
+        });
+        self.spot.file == other.spot.file
+            && (inside(&self.spot.path).starts_with("[*]") || is_inner_table)
+    }
+
     fn bytes_a_minute(&self) -> Option<f64> {
         let per_entry = self.row.bytes? as f64 / self.row.size_last() as f64;
         Some(per_entry * self.gain as f64 * (60 * SECOND) as f64 / self.rise_ns as f64)

@@ -10,17 +10,18 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// A tool that also finds values there long after their writer has ended is reading stale ones,
-/// unless it writes the slot itself.
+/// Decided for a tool and a slot as a whole, since requests also overlap by chance. A tool that
+/// writes the slot itself races if it mostly overlaps with the writer, and any other only if the
+/// writer is always still in flight.
 pub fn is_race(case: &Case, leak: &Leak) -> bool {
     let tool = &leak.crossing.reader.tool;
-    let mut here =
-        case.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
-    let is_writer =
-        here.clone().any(|other| other.holder.write.tool == *tool && other.holder.is_concurrent);
-    leak.holder.is_concurrent
-        && (is_writer
-            || here.all(|other| other.crossing.reader.tool != *tool || other.holder.is_concurrent))
+    let here = case.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
+    let mut reads =
+        here.clone().filter(|other| other.crossing.reader.tool == *tool).map(|other| other.holder);
+    if here.into_iter().any(|other| other.holder.write.tool == *tool) {
+        return 2 * reads.clone().filter(|holder| holder.is_concurrent).count() > reads.count();
+    }
+    reads.all(|holder| holder.was_writer_in_flight)
 }
 
 fn check(case: &Case) -> Vec<Finding> {

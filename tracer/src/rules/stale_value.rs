@@ -1,7 +1,7 @@
 //! SA-SKL-MEM-001: a request reads what another user's finished request left in a slot.
 
 use super::{Case, Finding, Rule, Severity, blame::Leak, race::is_race};
-use crate::event::facts::{Privacy, Shape};
+use crate::event::facts::{Basis, Privacy, Shape};
 use std::collections::BTreeSet;
 
 pub static RULE: Rule = Rule {
@@ -19,9 +19,13 @@ fn holds_results(leaks: &[&Leak], leak: &Leak) -> bool {
     let here = || leaks.iter().filter(|other| other.holder.spot == leak.holder.spot);
     let writes: BTreeSet<_> = here().map(|other| other.holder.write.request).collect();
     let writers: BTreeSet<_> = here().map(|other| &other.holder.write.user).collect();
-    let is_served_from_slot = here().any(|other| {
-        other.crossing.reader.tool == leak.holder.write.tool && !other.holder.is_concurrent
+    let served = here().filter(|other| {
+        other.crossing.reader.tool == leak.holder.write.tool
+            && other.holder.basis >= Basis::Fresh
+            && !other.holder.is_concurrent
     });
+    // A search may also come upon the last one's results by itself.
+    let is_served_from_slot = 5 * served.count() > here().count();
     leak.holder.depends_on_request
         && writes.len() >= CONVINCING_WRITES
         && writers.len() > 1
@@ -39,7 +43,10 @@ fn check(case: &Case) -> Vec<Finding> {
                 "One user gets the data that another's request left behind",
             ));
         }
-        let is_private = case.config.is_private(&leak.crossing.reader.tool)
+        let tool = &leak.crossing.reader.tool;
+        let is_same_call = *tool == leak.holder.write.tool && !leak.holder.depends_on_request;
+        let is_private = case.config.is_private(tool)
+            || (is_same_call && case.model.facts.personal_tools.contains(tool))
             || leak.holder.privacy >= Privacy::SaidByUpstream;
         (is_private || holds_results(&leaks, leak)).then(|| {
             leak.finding(

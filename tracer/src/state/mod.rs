@@ -109,6 +109,7 @@ impl StateReader {
                 self.places[known].route = route;
             } else if self.places.len() < MAX_PLACES {
                 place.id = self.places.len() as u32;
+                place.is_weak = route.is_weak(&self.heap);
                 self.index.insert(key, self.places.len());
                 let (first, last, bytes) = (None, None, None);
                 self.places.push(Tracked {

@@ -43,7 +43,7 @@ pub struct Outline {
     assignments: FxHashMap<String, u32>,
     /// The end of each function that the top level runs, directly or through others of them.
     startup_ends: FxHashSet<u32>,
-    /// Variables that are assigned to after startup.
+    /// Variables that are assigned to after startup, and such fields with their dot.
     reassigned: FxHashSet<Box<str>>,
     /// Variables and fields that are written to as `name[key] = value`.
     indexed: FxHashSet<Box<str>>,
@@ -108,7 +108,8 @@ struct Routine<'a> {
     called_names: Vec<&'a str>,
     /// The ends of the function expressions that it calls on the spot, or passes to `then`.
     called_ends: Vec<u32>,
-    assigned_names: Vec<&'a str>,
+    assigned_names: Vec<Box<str>>,
+    is_constructor: bool,
     /// It starts a server, so it runs at startup even if another module calls it.
     listens: bool,
 }
@@ -144,8 +145,11 @@ impl<'a> Collector<'a> {
         let later = self.functions[1..]
             .iter()
             .filter(|function| !self.outline.startup_ends.contains(&function.end));
-        self.outline.reassigned =
-            later.flat_map(|function| &function.assigned_names).map(|&name| name.into()).collect();
+        self.outline.reassigned = later
+            .filter(|function| !function.is_constructor)
+            .flat_map(|function| &function.assigned_names)
+            .cloned()
+            .collect();
         self.outline
     }
 
@@ -216,7 +220,12 @@ impl<'a> Visit<'a> for Collector<'a> {
         }
         match &assignment.left {
             AssignmentTarget::AssignmentTargetIdentifier(variable) => {
-                self.functions[self.current].assigned_names.push(variable.name.as_str());
+                self.functions[self.current].assigned_names.push(variable.name.as_str().into());
+            }
+            AssignmentTarget::StaticMemberExpression(member) => {
+                self.functions[self.current]
+                    .assigned_names
+                    .push(format!(".{}", member.property.name).into());
             }
             AssignmentTarget::ComputedMemberExpression(member) => {
                 self.outline.indexed.extend(last_name(&member.object).map(Box::from));
@@ -237,6 +246,7 @@ impl<'a> Visit<'a> for Collector<'a> {
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
         let name = function.id.as_ref().map(|id| id.name.as_str());
         self.in_function(function.span, name, |collector| {
+            collector.functions[collector.current].is_constructor = flags.is_constructor();
             walk::walk_function(collector, function, flags)
         });
     }

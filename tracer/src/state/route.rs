@@ -70,8 +70,13 @@ fn last_name(path: &str) -> &str {
 
 impl Declared {
     pub fn is_reassigned(&self) -> bool {
+        self.assigns(last_name(&self.path))
+    }
+
+    /// Whether its source assigns to this variable or `.field` after startup.
+    pub fn assigns(&self, name: &str) -> bool {
         let parsed = self.source.as_ref().and_then(|source| source.parsed());
-        parsed.is_some_and(|(outline, _)| outline.is_reassigned(last_name(&self.path)))
+        parsed.is_some_and(|(outline, _)| outline.is_reassigned(name))
     }
 
     /// Whether its source writes to the object at `path` under computed keys.
@@ -124,11 +129,18 @@ impl Route {
         self.steps.contains(&Step::Each)
     }
 
+    pub fn is_weak(&self, heap: &Heap) -> bool {
+        let values =
+            matches!(self.kind, Kind::Map | Kind::Set).then(|| self.values(heap)).flatten();
+        let first = values.into_iter().flatten().find_map(|value| object_of(heap, value));
+        first.is_some_and(|object| matches!(heap.class(object), Class::WeakMap | Class::WeakSet))
+    }
+
     pub fn is_anchored(&self, heap: &Heap) -> bool {
         self.anchor.context(heap).is_some()
     }
 
-    pub fn variable_slot(&self, heap: &Heap) -> Option<Slot> {
+    fn variable_slot(&self, heap: &Heap) -> Option<Slot> {
         let holder = self.anchor.context(heap)?;
         let address = match &self.variable {
             Variable::Local(index) => heap.variable_slot(holder, *index),
@@ -140,11 +152,11 @@ impl Route {
         Some(Slot { address: address?, holder })
     }
 
-    /// The last word on the way.
-    pub fn slot(&self, heap: &Heap) -> Option<Slot> {
+    /// The word that this many of its steps lead to.
+    pub fn slot(&self, heap: &Heap, steps: usize) -> Option<Slot> {
         let follow =
             |slot: Slot, step: &Step| step.slot(heap, object_of(heap, heap.word(slot.address)?)?);
-        self.steps.iter().try_fold(self.variable_slot(heap)?, follow)
+        self.steps.iter().take(steps).try_fold(self.variable_slot(heap)?, follow)
     }
 
     /// What the route leads to now. `None` if the scope is not where it was.

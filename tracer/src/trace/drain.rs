@@ -13,6 +13,12 @@ const TURN_NS: Nanos = 400_000_000;
 
 pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link: &Link) {
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
+    // What state held at attach must be known before any traffic is judged against it.
+    changes
+        .try_iter()
+        .take(1)
+        .flat_map(|(_, batch)| batch)
+        .for_each(|change| capture.flow.on_change(change));
     loop {
         let (is_last_round, started_ns) = (link.probes_are_off(), link.now());
         let idle =

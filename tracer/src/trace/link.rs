@@ -1,11 +1,11 @@
 //! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
 
 use crate::{
+    clock::monotonic_ns,
     event::{Event, Nanos},
     probe::abi::Aim,
     target::Process,
 };
-use rustix::time::{ClockId, clock_gettime};
 use std::{
     ops::Deref,
     sync::{
@@ -69,12 +69,6 @@ impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.stop();
     }
-}
-
-/// The clock that the kernel side stamps records with.
-fn monotonic_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 impl Shared {

@@ -2,11 +2,12 @@
 
 use super::link::Link;
 use crate::{
+    clock::thread_cpu_ns,
     event::Nanos,
     probe::abi::{Aim, WATCHED_MAPS, WATCHPOINTS},
     state::{
         StateReader,
-        contents::{Change, Contents},
+        contents::{Change, Contents, Lane},
     },
 };
 use std::{
@@ -18,6 +19,7 @@ use std::{
 const MILLISECOND: Nanos = 1_000_000;
 const MIN_PAUSE_NS: Nanos = 2 * MILLISECOND;
 const MAX_STEP_NS: Nanos = 10 * MILLISECOND;
+const UNLIKELY_STEP_NS: Nanos = MILLISECOND / 10;
 /// The pause after a step is this many times as long as the step.
 const REST_FACTOR: u64 = 3;
 const AIM_INTERVAL_NS: Nanos = 25 * MILLISECOND;
@@ -53,13 +55,26 @@ impl Watch {
 
     /// Does what is due, and pauses.
     pub fn step(&mut self, state: &StateReader, link: &Link) {
-        let started_ns = link.now();
+        let (started_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());
         if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS && link.notices.hurry.take() {
             self.hurried_ns = started_ns;
             self.contents.hurry(state);
         }
         let mut changes = Vec::new();
-        self.contents.poll_due(state, &|| link.now(), started_ns + MAX_STEP_NS, &mut changes);
+        self.contents.poll_due(
+            state,
+            Lane::Likely,
+            &|| link.now(),
+            started_ns + MAX_STEP_NS,
+            &mut changes,
+        );
+        self.contents.poll_due(
+            state,
+            Lane::Unlikely,
+            &|| link.now(),
+            link.now() + UNLIKELY_STEP_NS,
+            &mut changes,
+        );
         self.send(changes, link);
 
         if let Some(suspects) = link.notices.suspects.take() {
@@ -81,7 +96,7 @@ impl Watch {
                 self.watched.iter().filter_map(|&site| self.contents.aim(state, site)).collect(),
             );
         }
-        let pause_ns = ((link.now() - started_ns) * REST_FACTOR)
+        let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
             .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
         thread::sleep(Duration::from_nanos(pause_ns));
     }

@@ -1,11 +1,17 @@
 //! The text that a value holds, and a hash that changes when the value does and not when it moves.
 
 use super::{Class, Heap, Object, heap::as_smi, objects::PROPERTIES};
-use rustc_hash::{FxHashSet, FxHasher};
-use std::{collections::VecDeque, hash::Hasher};
+use rustc_hash::{FxBuildHasher, FxHashSet, FxHasher};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, Hash, Hasher},
+};
 
 const MAX_WORDS: u64 = 2048;
 const MAX_TEXT_BYTES: usize = 16 << 10;
+const MAX_REPETITIONS: u32 = 4;
+const MAX_MARK_BYTES: usize = 24;
+const SMALL_NUMBERS: std::ops::Range<i64> = 0..8;
 /// Tables and property arrays are levels too.
 const MAX_DEPTH: u32 = 10;
 /// Sockets, servers and the like have more fields than this, and lead to everything.
@@ -18,6 +24,19 @@ pub struct Summary {
     /// Its strings, a line each. For a number, that number.
     pub text: String,
     pub hash: u64,
+    /// A bit for each thing that marks a stage and not an instance: words, flags and small numbers.
+    pub traits: u128,
+}
+
+/// Gathers `Summary::traits`. The second `true` is another trait than the first.
+#[derive(Default)]
+struct Traits(u128);
+
+impl Traits {
+    fn add(&mut self, mark: impl Hash) {
+        let bit = |repetition: u32| 1 << (FxBuildHasher.hash_one((&mark, repetition)) % 127);
+        self.0 |= (0..MAX_REPETITIONS).map(bit).find(|bit| self.0 & bit == 0).unwrap_or(0);
+    }
 }
 
 impl Heap {
@@ -26,9 +45,14 @@ impl Heap {
             (self.number_text(value).unwrap_or_default(), FxHasher::default());
         let mut pending = VecDeque::from([(value, 0)]);
         let (mut seen, mut words_left) = (FxHashSet::default(), MAX_WORDS);
+        let mut traits = Traits::default();
         while let Some((value, depth)) = pending.pop_front() {
             let Some(object) = self.object(value) else {
                 hasher.write_i64(as_smi(value).unwrap_or(0));
+                as_smi(value)
+                    .filter(|number| SMALL_NUMBERS.contains(number))
+                    .into_iter()
+                    .for_each(|number| traits.add(number));
                 continue;
             };
             let room = MAX_TEXT_BYTES.saturating_sub(text.len());
@@ -36,6 +60,7 @@ impl Heap {
                 // These never move.
                 Class::Oddball => {
                     hasher.write_u64(object.address);
+                    traits.add(object.address);
                     continue;
                 }
                 Class::String => self.string(object, room),
@@ -69,11 +94,14 @@ impl Heap {
                 }
             };
             if let Some(found) = found.filter(|found| !found.is_empty()) {
+                let is_word = found.len() <= MAX_MARK_BYTES
+                    && !found.contains(|letter: char| letter.is_ascii_digit());
+                traits.add(if is_word { found.as_str() } else { "" });
                 text.extend([if text.is_empty() { "" } else { "\n" }, &found]);
             }
         }
         hasher.write(text.as_bytes());
-        Summary { text, hash: hasher.finish() }
+        Summary { text, hash: hasher.finish(), traits: traits.0 }
     }
 
     fn is_machinery(&self, object: Object) -> bool {

@@ -40,7 +40,8 @@ pub fn is_handle_name(name: &str) -> bool {
 
 fn could_be_handle(text: &str, name: &str) -> bool {
     let looks_generated = (has_digit(text) && text.len() >= MIN_UNNAMED_BYTES) || is_opaque(text);
-    (1..=MAX_HANDLE_BYTES).contains(&text.len())
+    !text.contains('@')
+        && (1..=MAX_HANDLE_BYTES).contains(&text.len())
         && (looks_generated || ((has_digit(text) || text.len() >= 8) && is_handle_name(name)))
 }
 

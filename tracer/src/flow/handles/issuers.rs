@@ -1,6 +1,9 @@
 //! What is learnt about each kind of handle: its pattern, its store, and whether Math.random made it.
 
-use super::patterns::{SAMPLES, Sample, pattern_of};
+use super::{
+    patterns::{SAMPLES, Sample, pattern_of},
+    stages::Stages,
+};
 use crate::{
     event::{
         Nanos,
@@ -9,7 +12,7 @@ use crate::{
     flow::draws::{Draws, best_match},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::{hash::BuildHasher, sync::Arc};
+use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
 
 const MAX_ISSUERS: usize = 4096;
 const MAX_TOOLS: usize = 64;
@@ -34,7 +37,9 @@ pub struct Kind {
     evidence: FxHashMap<u32, f64>,
     tests: u32,
     next_test_ns: Nanos,
+    /// How often two polls enclosed a change and only this tool's call.
     changes: FxHashMap<Arc<str>, u32>,
+    pub stages: Stages,
 }
 
 #[derive(Default)]
@@ -55,7 +60,7 @@ impl Issuers {
         let key = (party.tool.clone(), carrier, adopts, FxBuildHasher.hash_one(field));
         if !self.index.contains_key(&key) && self.kinds.len() < MAX_ISSUERS {
             let id = self.kinds.len() as u32;
-            let (accepted_by, changed_by, samples, evidence, changes) = Default::default();
+            let (accepted_by, changed_by, samples, evidence, changes, stages) = Default::default();
             let issuer = Issuer {
                 id,
                 carrier,
@@ -80,6 +85,7 @@ impl Issuers {
                 tests: 0,
                 next_test_ns: 0,
                 changes,
+                stages,
             });
             self.index.insert(key.clone(), id);
         }
@@ -96,6 +102,14 @@ impl Issuers {
 
     pub fn report(&mut self, now_ns: Nanos, facts: &mut Vec<Fact>) {
         for kind in self.kinds.iter_mut().filter(|kind| kind.is_confirmed()) {
+            let enclosed = kind
+                .changes
+                .iter()
+                .filter(|(_, count)| **count >= CONVINCING_CHANGES)
+                .map(|(tool, _)| tool);
+            let changers: BTreeSet<&Arc<str>> =
+                enclosed.chain(kind.stages.changing_steps()).collect();
+            kind.issuer.changed_by = changers.into_iter().cloned().collect();
             let is_due = |(at_ns, known): &(Nanos, Issuer)| {
                 now_ns.saturating_sub(*at_ns) >= REPORT_INTERVAL_NS && *known != kind.issuer
             };
@@ -143,7 +157,6 @@ impl Kind {
         if self.changes.len() < MAX_TOOLS {
             let count = self.changes.entry(tool.clone()).or_default();
             *count = count.saturating_add(1);
-            self.issuer.changed_by.extend((*count == CONVINCING_CHANGES).then(|| tool.clone()));
         }
     }
 

@@ -5,6 +5,7 @@
 pub mod candidates;
 mod issuers;
 mod patterns;
+mod stages;
 mod stores;
 
 use super::{
@@ -26,7 +27,8 @@ use std::{collections::VecDeque, sync::Arc};
 
 const MAX_HANDLES: usize = 1 << 15;
 const MAX_USERS: usize = 32;
-const MAX_RECENT_CALLS: usize = 8;
+/// Enough to reach back to the request behind an entry, for a handle that comes with every call.
+const MAX_RECENT_CALLS: usize = 64;
 const MAX_UNTOLD: usize = 16;
 /// The same use of a handle is told of again after this long.
 const REPEAT_INTERVAL_NS: Nanos = 1_000_000_000;
@@ -121,6 +123,11 @@ impl Handles {
         self.any_in(key).find(|text| self.table.get(text).is_some_and(is_real))
     }
 
+    /// Whether the server gave it to this user, or this user was the first to come with it.
+    pub fn belongs_to(&self, text: &str, user: &Arc<str>) -> bool {
+        self.table.get(text).is_some_and(|handle| handle.given.contains(user))
+    }
+
     fn any_in(&self, text: &str) -> impl Iterator<Item = Arc<str>> {
         let parts = text.lines().chain(words(text).filter(|word| word.len() >= MIN_UNNAMED_BYTES));
         parts.filter_map(|part| self.table.get_key_value(part)).map(|(text, _)| text.clone())
@@ -147,7 +154,7 @@ impl Flow {
     }
 
     /// Returns the handle, if `text` is one.
-    pub(super) fn present(&mut self, name: &str, text: &str, request: Seq) -> Option<Arc<str>> {
+    pub(super) fn present(&mut self, name: &str, text: &str, party: &Party) -> Option<Arc<str>> {
         if !self.handles.table.contains_key(text) {
             if text.len() > MAX_HANDLE_BYTES || !self.is_session_name(name) {
                 return None;
@@ -158,6 +165,7 @@ impl Flow {
                 text,
                 Handle {
                     is_stranger: !was_issued && !self.mirror.has_had(text),
+                    given: vec![party.user.clone()],
                     ..Handle::default()
                 },
             );
@@ -166,7 +174,7 @@ impl Flow {
         }
         let is_session = self.is_session_name(name);
         let handle = self.handles.table.to_back(text)?;
-        handle.note_call(request);
+        handle.note_call(party.request);
         if let Some(kind) =
             handle.origin.as_ref().and_then(|(issuer, _)| self.handles.issuers.get(*issuer))
         {

@@ -1,9 +1,10 @@
 //! Ties handles to the state behind them, by the entries that come and change.
 
+use super::candidates::MIN_UNNAMED_BYTES;
 use crate::{
     event::{
         Nanos,
-        facts::{Carrier, Class},
+        facts::{Carrier, Class, Party},
     },
     flow::Flow,
     state::contents::Form,
@@ -14,6 +15,8 @@ use std::sync::Arc;
 const AFTERMATH_NS: Nanos = 200_000_000;
 /// Among an entry's values, only a handle this long is surely itself.
 const UNMISTAKABLE_BYTES: usize = 10;
+/// An entry was read within this long before the time of its sighting.
+const READING_NS: Nanos = 500_000;
 const MAX_HANDLES_PER_ENTRY: usize = 16;
 
 impl Flow {
@@ -24,19 +27,21 @@ impl Flow {
         let in_text =
             self.handles.any_in(&sighting.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
         for text in in_text.take(MAX_HANDLES_PER_ENTRY).collect::<Vec<_>>() {
-            if let Some((issuer, _)) = self
-                .handles
-                .table
-                .get(&text)?
-                .origin
-                .as_ref()
-                .filter(|_| sighting.form == Form::Keyed)
-            {
+            let handle = self.handles.table.get(&text)?;
+            let is_born_with_it = |(_, issued): &&(u32, Party)| {
+                let since_ns = sighting.since_ns.filter(|&since_ns| since_ns <= issued.at_ns);
+                sighting.form == Form::Keyed
+                    && sighting.at_ns >= handle.made_from_ns
+                    && since_ns.is_some()
+            };
+            if let Some((issuer, _)) = handle.origin.as_ref().filter(is_born_with_it) {
                 self.handles.issuers.get(*issuer)?.issuer.is_remembered = true;
             }
         }
 
-        let text = in_key?;
+        // An id out of a catalogue may pass for issued until the catalogue has been read.
+        let text = in_key
+            .filter(|text| text.len() < MIN_UNNAMED_BYTES || !self.mirror.had_at_attach(text))?;
         // Under its user's name, an id means nothing to anyone else.
         let names = self.values.find(&sighting.key).into_iter();
         if names
@@ -70,7 +75,17 @@ impl Flow {
             is_new_key && at_ns >= handle.made_from_ns && since_ns <= issued.at_ns + AFTERMATH_NS;
         let changer = cause
             .filter(|call| is_sole_cause && call.accepted && call.party.request != issued.request);
+        let is_at_rest =
+            !calls.iter().any(|call| call.overlaps(at_ns.saturating_sub(READING_NS), at_ns));
+        let done = calls.iter().filter(|call| {
+            call.accepted && call.party.request != issued.request && call.party.at_ns < at_ns
+        });
+        let mut steps: Vec<&Arc<str>> = done.map(|call| &call.party.tool).collect();
+        steps.dedup();
         let kind = self.handles.issuers.get(issuer)?;
+        if is_at_rest && site.is_own && !is_clock && kind.issuer.carrier == Carrier::Reply {
+            kind.stages.add(site.id, &steps, sighting.traits);
+        }
         if is_birth && changer.is_none() && (site.is_own || text.len() >= UNMISTAKABLE_BYTES) {
             kind.issuer.store.get_or_insert(site.spot.clone());
         }

@@ -1,9 +1,12 @@
 //! Reads a place as entries: a variable is one, a record has one for each field, and so on.
 
-use super::{Address, Form, Site};
+use super::{Address, Form, Site, Word};
 use crate::{
     event::{Origin, facts::Spot},
-    state::{StateReader, route::object_of},
+    state::{
+        StateReader, Tracked,
+        route::{Step, object_of},
+    },
     v8::{Class, Key, Object, summary::Summary},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -64,22 +67,22 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn site(&mut self, path: &str, field: Option<&Key>) -> Option<Arc<Site>> {
+    pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<Site>> {
         let place = &self.state.places.get(self.index)?.place;
         let spot = || Spot { path: path.into(), file: place.file.clone(), line: place.line };
-        self.site_at(spot_id(&(path, &place.file)), place.origin == Origin::App, field, spot)
+        self.site_at(spot_id(&(path, &place.file)), place.origin == Origin::App, word, spot)
     }
 
     pub fn site_at(
         &mut self,
         id: u64,
         is_own: bool,
-        field: Option<&Key>,
+        word: Word,
         spot: impl FnOnce() -> Spot,
     ) -> Option<Arc<Site>> {
         if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
             let site = Arc::new(Site { id, spot: Arc::new(spot()), is_own });
-            self.sites.insert(id, (site, Address { place: self.index, field: field.cloned() }));
+            self.sites.insert(id, (site, Address { place: self.index, word }));
         }
         self.sites.get(&id).map(|known| known.0.clone())
     }
@@ -91,11 +94,10 @@ impl Reader<'_> {
         let Some(&value) = tracked.route.values(heap)?.first() else {
             return Some(Reading::of_slots(Vec::new()));
         };
-        // Where requests assign to the variable, all that hangs from it is one slot.
-        let variable = declared.is_reassigned().then_some(&*declared.path);
+        let assigned = self.assigned_part(tracked);
         match object_of(heap, value).map(|object| (object, heap.class(object))) {
             Some((array, Class::Array)) => {
-                let is_replaceable = variable.is_some() || !tracked.route.steps.is_empty();
+                let is_replaceable = assigned.is_some() || !tracked.route.steps.is_empty();
                 Some(Reading { is_replaceable, ..self.collection(array, Form::List, extent)? })
             }
             Some((set, Class::Set)) => self.collection(set, Form::List, extent),
@@ -108,11 +110,11 @@ impl Reader<'_> {
                         });
                         let entries =
                             own.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
-                                let site = match variable {
-                                    Some(variable) => self.site(variable, None)?,
+                                let site = match assigned {
+                                    Some((part, steps)) => self.site(part, Word::After(steps))?,
                                     None => self.site(
                                         &format!("{path}{}", self.state.sources.label(&key)),
-                                        Some(&key),
+                                        Word::Field(key.clone()),
                                     )?,
                                 };
                                 Some(Entry {
@@ -128,7 +130,8 @@ impl Reader<'_> {
                 }
             }
             _ => {
-                let site = self.site(variable.unwrap_or(path), None)?;
+                let (part, steps) = assigned.unwrap_or((path, tracked.route.steps.len()));
+                let site = self.site(part, Word::After(steps))?;
                 let entry = Entry {
                     site,
                     field: spot_id(&path),
@@ -138,6 +141,22 @@ impl Reader<'_> {
                 Some(Reading::of_slots(vec![entry]))
             }
         }
+    }
+
+    /// The shortest start of a place's path that requests assign to, and its steps. All that hangs
+    /// from it is one slot.
+    fn assigned_part<'a>(&self, tracked: &'a Tracked) -> Option<(&'a str, usize)> {
+        let (route, mut path, mut found) = (&tracked.route, &*tracked.place.path, None);
+        if route.declared.is_reassigned() {
+            return Some((&route.declared.path, 0));
+        }
+        for (index, step) in route.steps.iter().enumerate().rev() {
+            let Step::Property(key) = step else { break };
+            let label = self.state.sources.label(key);
+            found = route.declared.assigns(&label).then_some((path, index + 1)).or(found);
+            path = path.strip_suffix(&label).unwrap_or(path);
+        }
+        found
     }
 
     /// `None` if the object is a store: its keys are data.
@@ -183,7 +202,13 @@ impl Reader<'_> {
             }
             ControlFlow::Continue(())
         })?;
-        let site = self.site(&self.state.places.get(self.index)?.place.path, None)?;
+        let tracked = self.state.places.get(self.index)?;
+        let assigned =
+            self.assigned_part(tracked).filter(|(_, steps)| *steps == tracked.route.steps.len());
+        let site = self.site(
+            &tracked.place.path,
+            assigned.map_or(Word::OfCollection, |(_, steps)| Word::After(steps)),
+        )?;
         let entries = pairs.into_iter().map(|(key, value)| {
             let content = heap.summarize(value);
             let mut key = match key {

@@ -1,6 +1,9 @@
 //! `process.env`, which is not on V8's heap but in libc's `environ`.
 
-use super::entries::{Entry, Reader, Reading, spot_id};
+use super::{
+    Word,
+    entries::{Entry, Reader, Reading, spot_id},
+};
 use crate::{
     event::facts::Spot,
     v8::{Heap, Key, summary::Summary},
@@ -36,14 +39,14 @@ impl Reader<'_> {
             let variable = c_string(heap, pointer)?;
             let (name, value) = variable.split_once('=')?;
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
-            let site = self.site_at(spot_id(&path), true, None, || {
+            let site = self.site_at(spot_id(&path), true, Word::OfCollection, || {
                 let assigned = sources.own().find_map(|(source, (outline, lines))| {
                     Some((&source.file, lines.line_at(outline.assignment(&path)?)))
                 });
                 let file = assigned.map_or("process.env".into(), |(file, _)| file.clone());
                 Spot { path: path.as_str().into(), file, line: assigned.map(|(_, line)| line) }
             })?;
-            let content = Summary { text: value.into(), hash: spot_id(&value) };
+            let content = Summary { text: value.into(), hash: spot_id(&value), traits: 0 };
             Some(Entry { site, field: spot_id(&name), key: String::new(), content })
         });
         Some(Reading::of_slots(entries.collect()))

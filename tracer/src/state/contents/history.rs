@@ -5,12 +5,14 @@ use super::{
     entries::{Entry, NEWEST_ENTRIES, Reading, spot_id},
 };
 use crate::event::Nanos;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 struct Known {
     /// Stands for the key and the content together.
     id: u64,
+    /// When it was last read with this id, and when last at all.
     read_ns: Nanos,
+    seen_ns: Nanos,
 }
 
 #[derive(Default)]
@@ -75,9 +77,8 @@ impl History {
         let has_changed = kept < names.len() || (reading.is_whole && kept < self.known.len());
         // A collection that is read while it moves seems to lose entries and to gain them again.
         let needs_second = has_changed && reading.form != Form::Slot && !self.is_unread();
-        let second: Option<FxHashSet<u64>> =
-            needs_second.then(|| read().iter().flat_map(identify).map(|(_, id)| id).collect());
-        let is_in_second = |id: u64| second.as_ref().map(|ids| ids.contains(&id));
+        let second: Option<FxHashMap<u64, u64>> =
+            needs_second.then(|| read().iter().flat_map(identify).collect());
 
         if reading.form == Form::List
             && reading.is_whole
@@ -95,7 +96,12 @@ impl History {
         for (entry, (name, id)) in reading.entries.into_iter().zip(names) {
             let before = self.known.get(&name).map(|known| (known.id, known.read_ns));
             if before.is_none_or(|(known, _)| known != id) {
-                if is_in_second(id) == Some(false) && form != Form::Slot {
+                // A new key whose entry is still changing is there all the same.
+                let is_unsure = |ids: &FxHashMap<u64, u64>| {
+                    ids.get(&name).is_none_or(|again| *again != id && before.is_some())
+                };
+                if form != Form::Slot && second.as_ref().is_some_and(is_unsure) {
+                    self.known.entry(name).and_modify(|known| known.seen_ns = started_ns);
                     continue;
                 }
                 changes.extend(before.map(|(id, _)| Change::Went { id, at_ns }));
@@ -110,20 +116,23 @@ impl History {
                         id,
                         key,
                         text: content.text,
+                        traits: content.traits,
                         since_ns,
                         at_ns,
                         is_new_key,
                     }));
                 }
             }
-            self.known.insert(name, Known { id, read_ns: started_ns });
+            self.known.insert(name, Known { id, read_ns: started_ns, seen_ns: started_ns });
         }
         if reading.is_whole {
-            let has_gone =
-                |known: &Known| known.read_ns != started_ns && is_in_second(known.id) != Some(true);
+            let has_gone = |name: &u64, known: &mut Known| {
+                known.seen_ns != started_ns
+                    && second.as_ref().is_none_or(|ids| !ids.contains_key(name))
+            };
             changes.extend(
                 self.known
-                    .extract_if(|_, known| has_gone(known))
+                    .extract_if(has_gone)
                     .map(|(_, known)| Change::Went { id: known.id, at_ns }),
             );
             self.whole_ns = Some(started_ns);

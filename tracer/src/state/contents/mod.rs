@@ -12,6 +12,7 @@ use super::{
     route::{Slot, Step, object_of},
 };
 use crate::{
+    clock::thread_cpu_ns,
     event::{Kind, Nanos, Origin, facts::Spot},
     probe::abi::Aim,
     v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
@@ -22,7 +23,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
-const REST_FACTOR: u64 = 20;
+/// A place rests this many times as long as its poll took: less if that was quick and it is the
+/// application's own.
+const REST_FACTOR: u64 = 120;
+const QUICK_REST_FACTOR: u64 = 40;
+const QUICK_NS: Nanos = 300_000;
 /// A place counts as busy for this long after a change.
 const BUSY_NS: Nanos = 5000 * MILLISECOND;
 /// Stands for `process.env` among the places.
@@ -51,6 +56,7 @@ pub struct Sighting {
     pub id: u64,
     pub key: String,
     pub text: String,
+    pub traits: u128,
     /// It came to be so between these times. There is no first if it was so at attach.
     pub since_ns: Option<Nanos>,
     pub at_ns: Nanos,
@@ -67,17 +73,33 @@ pub enum Change {
     Assignable(Arc<Site>),
 }
 
+/// Libraries have thousands of places that never change, and those must not hold up the rest.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Likely,
+    Unlikely,
+}
+
 /// How to find a site's word again.
-#[derive(Clone)]
 struct Address {
     place: usize,
-    field: Option<Key>,
+    word: Word,
+}
+
+enum Word {
+    /// This many steps along its place's route.
+    After(usize),
+    Field(Key),
+    /// An array's length. A Map needs none.
+    OfCollection,
 }
 
 #[derive(Default)]
 struct Polled {
     history: History,
     changed_ns: Option<Nanos>,
+    /// Before this, not even a hurry makes it due.
+    rested_ns: Nanos,
     /// Before this, only the newest entries are read.
     next_whole_ns: Nanos,
     /// Fields that are places themselves.
@@ -88,7 +110,8 @@ struct Polled {
 pub struct Contents {
     environ: Option<u64>,
     polled: FxHashMap<usize, Polled>,
-    due: BinaryHeap<Reverse<(Nanos, usize)>>,
+    /// By `Lane`.
+    due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
     sites: FxHashMap<u64, (Arc<Site>, Address)>,
     by_path: FxHashMap<(Arc<str>, String), usize>,
     places_known: usize,
@@ -136,6 +159,7 @@ impl Contents {
                 id,
                 key,
                 text,
+                traits: 0,
                 since_ns: None,
                 at_ns: 0,
                 is_new_key: false,
@@ -147,16 +171,17 @@ impl Contents {
     pub fn poll_due(
         &mut self,
         state: &StateReader,
+        lane: Lane,
         now: &impl Fn() -> Nanos,
         until_ns: Nanos,
         changes: &mut Vec<Change>,
     ) {
         let started_ns = now();
-        while let Some(&Reverse((due_ns, index))) = self.due.peek()
+        while let Some(&Reverse((due_ns, index))) = self.due[lane as usize].peek()
             && due_ns <= started_ns
             && now() < until_ns
         {
-            self.due.pop();
+            self.due[lane as usize].pop();
             self.poll(state, index, now, changes);
         }
     }
@@ -166,10 +191,17 @@ impl Contents {
         let is_map = |index: usize| {
             state.places.get(index).is_some_and(|tracked| tracked.route.kind == Kind::Map)
         };
-        let due = std::mem::take(&mut self.due).into_iter();
-        self.due = due
+        let [likely, _] = &mut self.due;
+        let due = std::mem::take(likely).into_iter();
+        *likely = due
             .map(|Reverse((due_ns, index))| {
-                Reverse((if is_map(index) { 0 } else { due_ns }, index))
+                Reverse((
+                    self.polled
+                        .get(&index)
+                        .filter(|_| is_map(index))
+                        .map_or(due_ns, |polled| polled.rested_ns.min(due_ns)),
+                    index,
+                ))
             })
             .collect();
     }
@@ -179,21 +211,18 @@ impl Contents {
         let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
         let route = &state.places.get(address.place)?.route;
         heap.refresh();
-        let end = route.slot(heap);
-        let object = end.and_then(|end| object_of(heap, heap.word(end.address)?));
-        let is_variable =
-            site == spot_id(&(&route.declared.path, &state.places[address.place].place.file));
+        let end = route
+            .slot(heap, route.steps.len())
+            .and_then(|end| object_of(heap, heap.word(end.address)?));
         let Slot { address: word, holder } =
-            match (object.map(|object| (object, heap.class(object))), &address.field) {
-                (Some((map, Class::Map)), None) => Slot { address: 0, holder: map },
-                _ if is_variable && route.declared.is_reassigned() => route.variable_slot(heap)?,
-                (Some((record, _)), Some(field)) => {
-                    Step::Property(field.clone()).slot(heap, record)?
-                }
-                (Some((array, Class::Array)), None) if route.kind == Kind::Array => {
+            match (&address.word, end.map(|object| (object, heap.class(object)))) {
+                (Word::Field(key), end) => Step::Property(key.clone()).slot(heap, end?.0)?,
+                (_, Some((map, Class::Map))) => Slot { address: 0, holder: map },
+                (Word::After(steps), _) => route.slot(heap, *steps)?,
+                (Word::OfCollection, Some((array, Class::Array))) => {
                     Slot { address: array.address - 1 + LENGTH_OR_TABLE, holder: array }
                 }
-                _ => end.filter(|_| route.kind == Kind::Value)?,
+                (Word::OfCollection, _) => return None,
             };
         Some(Aim { word, holder: holder.address, holder_map: holder.map, spot: site, hits: 0 })
     }
@@ -209,7 +238,8 @@ impl Contents {
         }
         if place.origin == Origin::App && route.steps.is_empty() && route.declared.is_reassigned() {
             let mut reader = Reader { state, index, sites: &mut self.sites };
-            changes.extend(reader.site(&route.declared.path, None).map(Change::Assignable));
+            changes
+                .extend(reader.site(&route.declared.path, Word::After(0)).map(Change::Assignable));
         }
     }
 
@@ -220,7 +250,7 @@ impl Contents {
         now: &impl Fn() -> Nanos,
         changes: &mut Vec<Change>,
     ) {
-        let started_ns = now();
+        let (started_ns, cpu_before_ns) = (now(), thread_cpu_ns());
         let polled = self.polled.entry(index).or_default();
         let extent =
             if started_ns >= polled.next_whole_ns { Extent::Whole } else { Extent::Newest };
@@ -238,26 +268,27 @@ impl Contents {
         }
 
         let ended_ns = now();
-        let rest_ns = (ended_ns - started_ns) * REST_FACTOR;
+        let cost_ns = thread_cpu_ns() - cpu_before_ns;
         let tracked = state.places.get(index);
         let is_own = tracked.is_none_or(|tracked| tracked.place.origin == Origin::App);
-        let is_collection = tracked.is_some_and(|tracked| {
-            matches!(tracked.route.kind, Kind::Map | Kind::Set | Kind::Array)
-        });
+        let is_map = tracked.is_some_and(|tracked| tracked.route.kind == Kind::Map);
+        let rest_ns =
+            cost_ns * if is_own && cost_ns < QUICK_NS { QUICK_REST_FACTOR } else { REST_FACTOR };
+        polled.rested_ns = ended_ns + rest_ns;
         let is_busy = polled.changed_ns.is_some_and(|at_ns| ended_ns - at_ns < BUSY_NS);
-        let interval_ns = MILLISECOND
-            * match (is_own, is_busy) {
-                (true, true) => 3,
-                (false, true) => 25,
-                (true, false) => 100,
-                (false, false) if is_collection || polled.changed_ns.is_some() => 1000,
-                (false, false) => 4000,
-            };
+        let (lane, interval_ms) = match (is_own, is_busy) {
+            (true, true) => (Lane::Likely, 3),
+            (false, true) => (Lane::Likely, 25),
+            (true, false) => (Lane::Likely, 100),
+            (false, false) if is_map || polled.changed_ns.is_some() => (Lane::Likely, 1000),
+            (false, false) => (Lane::Unlikely, 2000),
+        };
+        let interval_ns = interval_ms * MILLISECOND;
         let mut wait_ns = interval_ns.max(rest_ns);
         if extent == Extent::Whole && polled.history.has_order() {
-            polled.next_whole_ns = ended_ns + (4 * rest_ns).max(250 * MILLISECOND);
+            polled.next_whole_ns = ended_ns + rest_ns.max(250 * MILLISECOND);
             wait_ns = interval_ns;
         }
-        self.due.push(Reverse((ended_ns + wait_ns, index)));
+        self.due[lane as usize].push(Reverse((ended_ns + wait_ns, index)));
     }
 }

@@ -92,7 +92,7 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
         };
         let path = format!("{}{name}", scope.prefix.as_deref().unwrap_or_default());
         let line = declaration.map(|found| lines.line_at(found.position));
-        let place = Place { id: 0, path, file: file.clone(), line, origin };
+        let place = Place { id: 0, path, file: file.clone(), line, origin, is_weak: false };
         let Some(mut root) = root(heap, tier, &anchor, variable, place, Some(&scope.source)) else {
             continue;
         };
@@ -130,7 +130,14 @@ fn add_globals(
         let unassigned = if matches!(key, Key::Symbol(_)) { Origin::Library } else { Origin::App };
         let origin = assigned.map_or(unassigned, |(source, _)| source.origin);
         let file = assigned.map_or("globalThis".into(), |(source, _)| source.file.clone());
-        let place = Place { id: 0, path, file, line: assigned.map(|(_, line)| line), origin };
+        let place = Place {
+            id: 0,
+            path,
+            file,
+            line: assigned.map(|(_, line)| line),
+            origin,
+            is_weak: false,
+        };
         let tier = if origin == Origin::App { Tier::App } else { Tier::Library };
         let root = root(
             heap,

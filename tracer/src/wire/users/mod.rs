@@ -45,6 +45,12 @@ fn is_user_header(field: &Field) -> bool {
     field.place == Place::Header && USER_HEADERS.contains(&field.name.as_str())
 }
 
+/// One user has many sessions, and many tokens with the same subject.
+fn is_accounted_for(field: &Field, value: &str) -> bool {
+    Name::of(&field.name).is_session()
+        || (field.name == "authorization" && jwt_claim(value, "sub").is_some())
+}
+
 fn claim_of(claims: &Claims, claim: &str) -> Option<String> {
     jwt_claim(claims.get(&Field::new(Place::Header, "authorization"))?, claim)
 }
@@ -124,7 +130,9 @@ impl Users {
         let channel = session.map_or(envelope.connection, |id| self.fingerprinter.number(&id));
         for (field, value) in &envelope.fields {
             let count = self.variety.add(field, value, channel).filter(|&count| count > 1);
-            if let Some(count) = count.filter(|_| !self.is_chosen(field)) {
+            if let Some(count) =
+                count.filter(|_| !self.is_chosen(field) && !is_accounted_for(field, value))
+            {
                 hint(field.to_string(), count);
             }
         }
