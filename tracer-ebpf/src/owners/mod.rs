@@ -43,8 +43,10 @@ struct Tracker {
     /// Who ran at the last hit, and under which execution id.
     owner: u64,
     execution_id: u64,
-    /// The one owner that has run since the event loop last called out, or `UNSURE`.
+    /// The one owner whose ticks may be waiting since the event loop last called out, or `UNSURE`.
     sole_owner: u64,
+    /// The read whose body `sole_owner` is the parse of. The two are one request.
+    sole_read: u64,
     in_microtask: bool,
     microtask_owner: u64,
     microtask_execution_id: u64,
@@ -180,7 +182,7 @@ impl Tracker {
         }
         let mut owner = self.owner_of(execution);
         if from_event_loop && !between_callbacks {
-            self.sole_owner = owner;
+            (self.sole_owner, self.sole_read) = (owner, owner);
         }
 
         if hit.point == point::JSON_PARSE {
@@ -198,8 +200,9 @@ impl Tracker {
         if execution.id != 0 && (is_new_callback || hit.point == point::JSON_PARSE) {
             self.ids.assign(execution.id, owner);
         }
-        if !between_callbacks && owner != self.sole_owner {
-            self.sole_owner = UNSURE;
+        // A microtask counts only once it allocates an id, since its end is always seen.
+        if !between_callbacks && (!self.in_microtask || hit.point == point::JSON_PARSE) {
+            self.note_rival(owner);
         }
         self.owner = owner;
         self.execution_id = execution.id;
@@ -233,9 +236,18 @@ impl Tracker {
     #[inline(always)]
     fn close_stretch(&mut self, execution: Execution, starts_microtask: bool) {
         let owner = self.stretch_owner(execution);
-        self.ids.book_new(owner);
+        if self.ids.book_new(owner) {
+            self.note_rival(owner);
+        }
         let then = self.reactions.book_expected();
         self.microtasks.book_new(owner, then, starts_microtask || self.in_microtask);
+    }
+
+    #[inline(always)]
+    fn note_rival(&mut self, owner: u64) {
+        if owner != self.sole_owner && owner != self.sole_read {
+            self.sole_owner = UNSURE;
+        }
     }
 
     /// Who ran since the last hit. Timers, ticks and immediates start without a hit, so outside
@@ -275,8 +287,8 @@ impl Tracker {
         let from_http = parent >= FIRST_TOKEN && parent & FROM_HTTP != 0;
         let token = self.new_token(if from_http { FROM_HTTP } else { 0 });
         parse::report(arguments, token, parent);
-        // An HTTP request and its parsed body are one request, so no one else has run yet.
-        if from_http && self.sole_owner == parent {
+        // A read and its first message are one request, so no one else has run yet.
+        if self.sole_owner == parent && (from_http || parent == self.sole_read) {
             self.sole_owner = token;
         }
         let nested = execution.id != self.microtask_execution_id && parent != self.microtask_owner;

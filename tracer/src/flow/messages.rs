@@ -164,7 +164,7 @@ impl Flow {
             self.notice_stale_read(&party, &reply);
         }
         for text in &found {
-            self.values.get_mut(text)?.give_to(&party.user);
+            self.values.get_mut(text)?.give_to(&party);
         }
         // What is built around another user's data is no result of this one's.
         let foreign: Vec<_> = found

@@ -128,7 +128,10 @@ impl<'a> Search<'a> {
         let bits = (is_slot_read && was_gained)
             .then(|| self.without_directory_names(&touch.text, self.bits_in(&touch.text)))?;
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
-        let written = touch.written_by.clone().filter(|write| write.user == *lead.owner());
+        let written = touch.written_by.clone();
+        if written.as_ref().is_some_and(|write| write.user != *lead.owner()) {
+            return None;
+        }
         let write = written.or_else(|| self.writer(lead, 0, touch.party.at_ns, &touch.site))?;
         let writer = self.flow.calls.get(write.request);
         let bits = bits & !self.bits_where(|value| self.is_from_catalogue(value, writer));
@@ -335,8 +338,8 @@ impl<'a> Search<'a> {
             .filter_map(|party| calls.get(party.request))
             .find(|call| call.overlaps(earliest_ns, to_ns));
         let call = bringer.or_else(|| {
-            let own =
-                calls.during(earliest_ns, to_ns).filter(|call| call.party.user == *value.owner());
+            // A result that some other request stores is that request's own.
+ let own = calls.during(earliest_ns, to_ns).filter(|call| call.party.user == *value.owner() && value.class.is_own());
             own.take(MAX_ENTRIES).min_by_key(|call| {
                 let is_in_time = call.overlaps(from_ns, to_ns);
                 (

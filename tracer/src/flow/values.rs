@@ -52,8 +52,9 @@ impl Value {
         self.class.is_own() && !self.is_public
     }
 
-    pub fn give_to(&mut self, user: &Arc<str>) {
-        if !self.given.contains(user) && self.given.len() < MAX_OTHER_USERS {
+    pub fn give_to(&mut self, party: &Party) {
+ let user = &party.user;
+ if self.class == Class::Result && self.owner() == user { self.latest = party.clone(); } else if !self.given.contains(user) && self.given.len() < MAX_OTHER_USERS {
             self.given.push(user.clone());
         }
     }
@@ -310,7 +311,7 @@ mod tests {
     #[test]
     fn sending_back_what_was_given_does_not_make_it_public() {
         let mut values = Values::default();
-        values.add("secret-1", Class::Sent, &party("ann")).unwrap().give_to(&"bob".into());
+        values.add("secret-1", Class::Sent, &party("ann")).unwrap().give_to(&party("bob"));
         values.obtain("secret-1", &party("bob"));
         assert!(values.get("secret-1").unwrap().is_foreign_to(&"cy".into()));
         values.obtain("secret-1", &party("cy"));
