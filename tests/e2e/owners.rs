@@ -8,7 +8,7 @@ use skillspy_tests::{
 };
 use std::{collections::BTreeMap, ops::Range, thread};
 
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 14] = [
     "timer",
     "sleep",
     "resolved",
@@ -21,10 +21,12 @@ const KINDS: [&str; 12] = [
     "rejection",
     "mutex",
     "forget",
+    "await_in_callback",
+    "chains",
 ];
 const IN_FLIGHT: u64 = 48;
 const WARM_UP: Range<u64> = 1000..1960;
-const MEASURED: Range<u64> = 10_000..12_400;
+const MEASURED: Range<u64> = 10_000..12_800;
 
 /// What request `id` asks for. Concurrent requests differ in all three.
 fn plan(id: u64, kinds: &[&'static str]) -> (String, &'static str, u64) {

@@ -75,17 +75,22 @@ impl AsyncIds {
 
     /// Books the ids that were allocated since the last call, and says whether there were any.
     #[inline(always)]
-    pub fn book_new(&mut self, owner: u64) -> bool { if self.fields == 0 { return false; }
+    pub fn book_new(&mut self, owner: u64) -> bool {
+        if self.fields == 0 {
+            return false;
+        }
         let counter = target::async_id(word(self.fields + 16));
         if self.last_old_id == 0 {
             self.last_old_id = counter;
-        } else if counter <= self.last_booked_id { return false; } else if self.run_count == 0 || self.run(self.run_count - 1).owner != owner {
+        } else if counter <= self.last_booked_id {
+            return false;
+        } else if self.run_count == 0 || self.run(self.run_count - 1).owner != owner {
             self.runs[(self.run_count % RUNS) as usize] =
                 Run { first_id: self.last_booked_id + 1, owner };
             self.run_count += 1;
         }
         self.last_booked_id = counter;
- true
+        true
     }
 
     #[inline(always)]

@@ -162,7 +162,8 @@ impl Tracker {
         if starts_microtask {
             self.microtasks.locate(register(&hit.regs.rax));
         }
-        self.close_stretch(execution, starts_microtask);
+        let ends_microtasks = hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE;
+        self.close_stretch(execution, starts_microtask || (self.in_microtask && !ends_microtasks));
 
         let from_event_loop = opened.is_some() && execution.id == 0 && !self.in_microtask;
         if starts_microtask {
@@ -170,7 +171,7 @@ impl Tracker {
             self.microtask_owner = self.microtasks.owner_of(task, &self.reactions);
             self.microtask_execution_id = execution.id;
             self.in_microtask = true;
-        } else if hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE {
+        } else if ends_microtasks {
             self.in_microtask = false;
         } else if let Some(opened) = opened {
             execution = opened;
@@ -234,13 +235,13 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn close_stretch(&mut self, execution: Execution, starts_microtask: bool) {
+    fn close_stretch(&mut self, execution: Execution, microtask_is_running: bool) {
         let owner = self.stretch_owner(execution);
         if self.ids.book_new(owner) {
             self.note_rival(owner);
         }
         let then = self.reactions.book_expected();
-        self.microtasks.book_new(owner, then, starts_microtask || self.in_microtask);
+        self.microtasks.book_new(owner, then, microtask_is_running);
     }
 
     #[inline(always)]

@@ -339,7 +339,9 @@ impl<'a> Search<'a> {
             .find(|call| call.overlaps(earliest_ns, to_ns));
         let call = bringer.or_else(|| {
             // A result that some other request stores is that request's own.
- let own = calls.during(earliest_ns, to_ns).filter(|call| call.party.user == *value.owner() && value.class.is_own());
+            let own = calls
+                .during(earliest_ns, to_ns)
+                .filter(|call| call.party.user == *value.owner() && value.class.is_own());
             own.take(MAX_ENTRIES).min_by_key(|call| {
                 let is_in_time = call.overlaps(from_ns, to_ns);
                 (

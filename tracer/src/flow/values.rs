@@ -53,8 +53,10 @@ impl Value {
     }
 
     pub fn give_to(&mut self, party: &Party) {
- let user = &party.user;
- if self.class == Class::Result && self.owner() == user { self.latest = party.clone(); } else if !self.given.contains(user) && self.given.len() < MAX_OTHER_USERS {
+        let user = &party.user;
+        if self.class == Class::Result && self.owner() == user {
+            self.latest = party.clone();
+        } else if !self.given.contains(user) && self.given.len() < MAX_OTHER_USERS {
             self.given.push(user.clone());
         }
     }
