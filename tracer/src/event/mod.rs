@@ -204,6 +204,10 @@ pub struct Frame {
     pub native: bool,
 }
 
+impl Frame {
+    pub const ANONYMOUS: &str = "(anonymous)";
+}
+
 /// An instant of the main thread.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moment {

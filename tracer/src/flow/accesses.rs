@@ -1,6 +1,6 @@
 //! Reads and writes that the watchpoints and the Map probes saw, and the races among them.
 
-use super::{Flow, leaves::has_digit};
+use super::{Flow, suspects::Suspicion};
 use crate::{
     event::{
         Nanos, Seq,
@@ -53,7 +53,7 @@ pub struct Touch {
 
 impl Touch {
     pub fn is_of_length(&self) -> bool {
-        self.via == Via::Word && has_digit(&self.text) && self.text.parse::<u32>().is_ok()
+        self.via == Via::Word && self.text.parse::<u32>().is_ok()
     }
 }
 
@@ -128,6 +128,9 @@ impl Flow {
                     .iter()
                     .filter(|_| !content.text.is_empty())
                     .for_each(|party| ledger.note_habit(&party.user, content.hash));
+                if !ledger.is_erratic && ledger.habits.len() > 1 {
+                    self.suspects.raise(&site, Suspicion::HoldsUserData);
+                }
             } else {
                 // The watchpoint may have been elsewhere for a later write.
                 written_by = ledger

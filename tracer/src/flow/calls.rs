@@ -26,7 +26,7 @@ pub struct Call {
     pub got_reply: bool,
     pub accepted: bool,
     pub reply_hash: u64,
-    /// Its reply held data of this user.
+    /// Its reply held the own data of this other user, and no one else's.
     pub got_data_of: Option<Arc<str>>,
 }
 

@@ -74,23 +74,28 @@ impl Inquiries {
 }
 
 impl Flow {
-    /// `found` are the known values in what went out. Returns the user whose data crossed.
+    /// `found` are the known values in what went out. `None` if none of them crossed.
     pub(super) fn notice_crossing(
         &mut self,
         reader: &Party,
         sink: Sink,
         found: &[Arc<str>],
         is_reader_sure: bool,
-    ) -> Option<Arc<str>> {
+    ) -> Option<()> {
         let values = found.iter().filter_map(|text| self.values.get(text));
         let names =
             values.clone().filter(|value| value.class == Class::Identity && !value.is_public);
+        let owners: Vec<_> =
+            values.clone().filter(|value| value.is_own_data()).map(Value::owner).collect();
         let mut foreign: Vec<&Value> =
             values.filter(|value| value.is_foreign_to(&reader.user)).collect();
         foreign.sort_by_key(|value| Reverse((value.class, value.latest.at_ns)));
         let (class, owner) = foreign.first().map(|lead| (lead.class, lead.owner().clone()))?;
 
-        let call = self.calls.get(reader.request).filter(|_| sink == Sink::Reply);
+        // A reply that was meant for another has that user's data, and no one else's.
+        let is_wholly_theirs = sink == Sink::Reply && owners.iter().all(|known| **known == owner);
+        let is_own_data = !owners.is_empty();
+        let call = self.calls.get(reader.request).filter(|_| is_wholly_theirs);
         let namesake = call.and_then(|call| {
             self.calls.namesakes(call, reader.at_ns).find(|other| other.party.user == owner)
         });
@@ -121,7 +126,9 @@ impl Flow {
             });
             self.wants_hurry |= class.is_own();
         }
-        Some(owner)
+        self.calls.get_mut(reader.request)?.got_data_of =
+            Some(owner).filter(|_| is_wholly_theirs && is_own_data);
+        Some(())
     }
 
     /// Results out of a shared catalogue are no one's own, so only a watchpoint shows them left behind.
@@ -179,17 +186,19 @@ impl Flow {
             .waiting
             .pop_front_if(|inquiry| inquiry.reader.at_ns.saturating_add(WAIT_NS) <= now_ns)
         {
-            self.settle(inquiry);
+            self.settle(inquiry, now_ns == Nanos::MAX);
         }
     }
 
-    fn settle(&mut self, mut inquiry: Inquiry) -> Option<()> {
+    fn settle(&mut self, mut inquiry: Inquiry, is_cut_short: bool) -> Option<()> {
         inquiry.values.retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
         let reader = self.calls.get(inquiry.reader.request)?;
-        let found = self.provenance(&inquiry, reader);
+        let found = self.provenance(&inquiry, reader)?;
         let lead = self.values.get(inquiry.values.first()?)?;
         let crossing = Crossing {
-            misrouted: self.misrouting(&inquiry, reader),
+            misrouted: self
+                .misrouting(&inquiry, reader)
+                .filter(|_| lead.class.is_own() || !is_cut_short),
             reader: inquiry.reader,
             writer: lead.latest.clone(),
             sink: inquiry.sink,
@@ -203,8 +212,13 @@ impl Flow {
             holders: found.holders.iter().map(|(_, holder)| holder.clone()).collect(),
         };
 
-        for (site, _) in found.holders.iter().filter(|(_, holder)| holder.basis > Basis::Initial) {
+        for (site, holder) in
+            found.holders.iter().filter(|(_, holder)| holder.basis > Basis::Initial)
+        {
             self.suspects.raise(site, Suspicion::HeldWhatCrossed);
+            if holder.read.is_some() && holder.class.is_own() {
+                self.suspects.note_catch(site.id);
+            }
         }
         for text in &inquiry.values {
             let value = self.values.get_mut(text)?;
@@ -224,16 +238,17 @@ impl Flow {
 
     fn misrouting(&self, inquiry: &Inquiry, reader: &Call) -> Option<Misrouting> {
         let namesake = self.calls.get(inquiry.namesake?)?;
-        let is_swapped = namesake.got_data_of.as_ref() == Some(&reader.party.user);
+        let is_swapped = reader.got_data_of.is_some()
+            && namesake.got_data_of.as_ref() == Some(&reader.party.user);
         // A namesake that is merely slow gets its reply in the end, and had no part in this one.
         let brought_it = |text: &Arc<str>| {
-            self.values
-                .get(text)
-                .is_some_and(|value| value.latest.request >= namesake.party.request)
+            self.values.get(text).is_some_and(|value| {
+                value.latest.request == namesake.party.request
+                    || (value.class == Class::Identity
+                        && value.latest.request > namesake.party.request)
+            })
         };
-        let is_robbed = !namesake.got_reply
-            && !inquiry.has_several_owners
-            && inquiry.values.iter().any(brought_it);
+        let is_robbed = !namesake.got_reply && inquiry.values.iter().any(brought_it);
         let tables = self.mirror.entries().filter(|entry| {
             let sighting = &entry.sighting;
             sighting.key == reader.rpc_id

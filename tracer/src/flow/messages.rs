@@ -159,8 +159,7 @@ impl Flow {
 
         self.follow_handles(&party, answer.headers, &reply);
         let found = self.values.find_texts(&Leaf::joined(&reply));
-        let crossed = self.notice_crossing(&party, Sink::Reply, &found, true);
-        if crossed.is_none() {
+        if self.notice_crossing(&party, Sink::Reply, &found, true).is_none() {
             self.notice_stale_read(&party, &reply);
         }
         for text in &found {
@@ -184,7 +183,7 @@ impl Flow {
                 value.is_public = is_protocol;
             }
         }
-        self.calls.get_mut(answer.request)?.got_data_of = crossed;
+
         Some(())
     }
 

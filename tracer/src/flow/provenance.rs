@@ -37,16 +37,19 @@ struct Search<'a> {
     inquiry: &'a Inquiry,
     reader: &'a Call,
     values: Vec<&'a Value>,
+    owner: &'a Arc<str>,
     predating: u8,
     /// In the source or the environment.
     configured: u8,
 }
 
 impl Flow {
-    pub(super) fn provenance(&self, inquiry: &Inquiry, reader: &Call) -> Provenance {
-        let values = inquiry.values.iter().filter_map(|text| self.values.get(text)).collect();
+    pub(super) fn provenance(&self, inquiry: &Inquiry, reader: &Call) -> Option<Provenance> {
+        let values: Vec<&Value> =
+            inquiry.values.iter().filter_map(|text| self.values.get(text)).collect();
+        let owner = values.first()?.owner();
         let mut search =
-            Search { flow: self, inquiry, reader, values, predating: 0, configured: 0 };
+            Search { flow: self, inquiry, reader, values, owner, predating: 0, configured: 0 };
         let mut by_site: BTreeMap<u64, Vec<Hit>> = BTreeMap::new();
         for entry in self.mirror.entries() {
             let bits = search.bits_in(&entry.sighting.text) | search.bits_in(&entry.sighting.key);
@@ -80,10 +83,10 @@ impl Flow {
         }
         holders.sort_by_key(|(site, holder)| Reverse((holder.basis, site.is_own, holder.covers)));
         holders.truncate(MAX_HOLDERS);
-        Provenance {
+        Some(Provenance {
             holders,
             predating: search.chosen(search.predating).map(|value| value.text.clone()).collect(),
-        }
+        })
     }
 }
 
@@ -115,7 +118,7 @@ impl<'a> Search<'a> {
     fn without_directory_names(&self, text: &str, bits: u8) -> u8 {
         let found = self.flow.values.find(text).into_iter();
         let names = found.filter(|value| value.class == Class::Identity && !value.is_public);
-        let is_directory = names.into_iter().any(|name| name.owner() != self.values[0].owner());
+        let is_directory = names.into_iter().any(|name| name.owner() != self.owner);
         if is_directory { bits & !self.bits_of(Class::Identity) } else { bits }
     }
 
@@ -133,8 +136,7 @@ impl<'a> Search<'a> {
             return None;
         }
         let write = written.or_else(|| self.writer(lead, 0, touch.party.at_ns, &touch.site))?;
-        let writer = self.flow.calls.get(write.request);
-        let bits = bits & !self.bits_where(|value| self.is_from_catalogue(value, writer));
+        let bits = bits & !self.bits_where(|value| self.is_from_catalogue(value, &write));
         let holder = self.holder(&touch.site, Shape::Slot, Basis::Witnessed, bits, write)?;
         Some((touch.site.clone(), Holder { read: Some(touch.party.clone()), ..holder }))
     }
@@ -195,18 +197,19 @@ impl<'a> Search<'a> {
         let is_per_user = in_key.iter().any(|value| {
             matches!(value.class, Class::Identity | Class::Credential) && !value.is_public
         });
-        let handle = flow.handles.in_key(&sighting.key).filter(|_| form == Form::Keyed);
+        let handle =
+            flow.handles.in_key(&sighting.key, &sighting.site.spot).filter(|_| form == Form::Keyed);
         let is_presented =
             handle.as_ref().is_some_and(|handle| self.reader.presented.contains(handle));
         // What is in the reader's own entry was addressed to them, or is theirs too.
-        let owner = self.values.first()?.owner();
+
         let is_readers = in_key.iter().any(|value| {
             value.is_own_data()
                 && value.class != Class::Sent
                 && *value.owner() == self.reader.party.user
         });
         if is_readers
-            || handle.as_ref().is_some_and(|handle| !flow.handles.belongs_to(handle, owner))
+            || handle.as_ref().is_some_and(|handle| !flow.handles.belongs_to(handle, self.owner))
         {
             return None;
         }
@@ -225,7 +228,8 @@ impl<'a> Search<'a> {
         };
 
         let writer = flow.calls.get(write.request).filter(|_| !is_initial);
-        let is_borrowed = |value: &Value| !is_initial && self.is_from_catalogue(value, writer);
+        let filling = write.clone();
+        let is_borrowed = |value: &Value| !is_initial && self.is_from_catalogue(value, &filling);
         bits &= !self.bits_where(is_borrowed);
         let is_repeat = writer.is_some_and(|writer| {
             writer.party.tool == self.reader.party.tool
@@ -292,12 +296,21 @@ impl<'a> Search<'a> {
 
     /// An id that a user sent may also be in a list that state or upstream has for everyone. It is
     /// then theirs only in what the very request that sent it wrote.
-    fn is_from_catalogue(&self, value: &Value, writer: Option<&Call>) -> bool {
-        let is_elsewhere = value.came_from_upstream || self.flow.mirror.had_at_attach(&value.text);
+    fn is_from_catalogue(&self, value: &Value, write: &Party) -> bool {
+        let predates = match self.bits_where(|crossed| crossed.id == value.id) {
+            0 => self.flow.mirror.had_at_attach(&value.text),
+            bit => self.predating & bit != 0,
+        };
+        let writer = self.flow.calls.get(write.request);
         let was_sent = writer.is_some_and(|call| {
             call.arguments.iter().any(|argument| argument.contains(&*value.text))
         });
-        value.class == Class::Sent && is_elsewhere && !was_sent
+        let is_theirs = if predates {
+            was_sent && write.stack.is_some()
+        } else {
+            was_sent || !value.came_from_upstream
+        };
+        value.class == Class::Sent && !is_theirs
     }
 
     /// Whether the reader's call could have led to this key.

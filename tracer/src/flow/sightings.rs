@@ -66,7 +66,8 @@ impl Flow {
 
         let is_per_user =
             in_key.iter().any(|value| value.is_own_data() && value.class != Class::Sent);
-        let is_pooled = *form != Form::Slot && !is_per_user && self.handles.in_key(key).is_none();
+        let is_pooled =
+            *form != Form::Slot && !is_per_user && self.handles.in_key(key, &site.spot).is_none();
         let own = in_key.iter().chain(&in_text).find(|value| is_pooled && value.is_own_data())?;
         let gathered = &mut self.sightings.gathered;
         let users = (gathered.len() < MAX_SITES).then(|| gathered.entry(site.id).or_default())?;

@@ -5,6 +5,8 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 const MAX_SUSPECTS: usize = 4096;
+/// Once it has been caught this often, the case against it is made and others need the turns more.
+const ENOUGH_CATCHES: u32 = 6;
 
 /// Each gets this many turns for one of the least suspect.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +21,7 @@ struct Suspect {
     suspicion: Suspicion,
     /// Grows with each turn of others, and is spent on its own.
     credit: u64,
+    catches: u32,
 }
 
 #[derive(Default)]
@@ -31,9 +34,15 @@ impl Suspects {
                 site: site.clone(),
                 suspicion,
                 credit: 0,
+                catches: 0,
             });
             suspect.suspicion = suspect.suspicion.max(suspicion);
         }
+    }
+
+    /// A probe saw it hand one user's value to another.
+    pub fn note_catch(&mut self, id: u64) {
+        self.0.entry(id).and_modify(|suspect| suspect.catches = suspect.catches.saturating_add(1));
     }
 
     pub fn site(&self, id: u64) -> Option<Arc<Site>> {
@@ -43,8 +52,13 @@ impl Suspects {
     /// `seated` have had a turn. Returns all, in the order in which they should get the next.
     pub fn rotate(&mut self, seated: &[u64]) -> Vec<u64> {
         for (id, suspect) in &mut self.0 {
+            let suspicion = if suspect.catches < ENOUGH_CATCHES {
+                suspect.suspicion
+            } else {
+                Suspicion::Changes
+            };
             suspect.credit =
-                if seated.contains(id) { 0 } else { suspect.credit } + suspect.suspicion as u64;
+                if seated.contains(id) { 0 } else { suspect.credit } + suspicion as u64;
         }
         let mut order: Vec<(u64, u64)> =
             self.0.iter().map(|(id, suspect)| (suspect.credit, *id)).collect();

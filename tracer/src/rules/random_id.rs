@@ -1,7 +1,7 @@
 //! SA-SKL-SESS-003: numbers from Math.random are in a handle, a cookie or a multipart boundary.
 
 use super::{Case, Confidence, Finding, Rule, Severity};
-use crate::event::facts::Carrier;
+use crate::event::{Frame, facts::Carrier};
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-003",
@@ -9,6 +9,16 @@ pub static RULE: Rule = Rule {
     fix: "Use crypto.randomUUID() or crypto.randomBytes(): a few of Math.random's numbers predict the rest.",
     check,
 };
+
+/// A callback with no name, as in `template.replace(/x/g, () => …)`, goes by the function around it.
+fn call_site(case: &Case, stack: u32) -> Option<Frame> {
+    let mut frames = case.model.profile.frames(stack).rev().peekable();
+    let site = (*frames.peek()?).clone();
+    let named = frames
+        .take_while(|frame| frame.file == site.file)
+        .find(|frame| &*frame.function != Frame::ANONYMOUS);
+    Some(Frame { function: named.unwrap_or(&site).function.clone(), ..site })
+}
 
 fn check(case: &Case) -> Vec<Finding> {
     let findings = case.model.facts.issuers.values().filter_map(|issuer| {
@@ -27,11 +37,7 @@ fn check(case: &Case) -> Vec<Finding> {
         if let Some(accepted) = &issuer.accepted {
             finding = finding.seen(accepted, "presented one, and it was accepted");
         }
-        finding.function = drawn
-            .party
-            .stack
-            .and_then(|stack| case.model.profile.frames(stack).next_back())
-            .cloned();
+        finding.function = drawn.party.stack.and_then(|stack| call_site(case, stack));
         finding.tools.extend(issuer.accepted_by.iter().cloned());
         Some(finding.in_state(issuer.store.as_ref()).about(&issuer.first.tool).times(issuer.issued))
     });

@@ -70,7 +70,7 @@ impl FrameReader {
         let (file, lines) = self.scripts.get(&key)?;
         let position = position.or_else(|| heap.function_start(shared));
         Some(Frame {
-            function: heap.function_name(shared).as_deref().unwrap_or("(anonymous)").into(),
+            function: heap.function_name(shared).as_deref().unwrap_or(Frame::ANONYMOUS).into(),
             file: file.clone(),
             line: lines.as_ref().zip(position).map(|(lines, position)| lines.line_at(position)),
             native: false,

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     event::{
         Nanos,
-        facts::{Carrier, Drawn, Fact, Issuer, Party},
+        facts::{Carrier, Drawn, Fact, Issuer, Party, Spot},
     },
     flow::draws::{Draws, best_match},
 };
@@ -98,6 +98,10 @@ impl Issuers {
 
     pub fn is_confirmed(&self, id: u32) -> bool {
         self.kinds.get(id as usize).is_some_and(Kind::is_confirmed)
+    }
+
+    pub fn store_of(&self, id: u32) -> Option<&Arc<Spot>> {
+        self.kinds.get(id as usize)?.issuer.store.as_ref()
     }
 
     pub fn report(&mut self, now_ns: Nanos, facts: &mut Vec<Fact>) {

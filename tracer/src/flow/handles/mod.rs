@@ -16,7 +16,7 @@ use super::{
 use crate::{
     event::{
         Nanos, Seq,
-        facts::{Carrier, Class, Fact, HandleUse, Party},
+        facts::{Carrier, Class, Fact, HandleUse, Party, Spot},
     },
     wire::users::names::Name,
 };
@@ -115,12 +115,17 @@ impl Handle {
 }
 
 impl Handles {
-    /// The handle that a collection's key is, or has in it.
-    pub fn in_key(&self, key: &str) -> Option<Arc<str>> {
-        let is_real = |handle: &Handle| {
-            handle.origin.as_ref().is_none_or(|(issuer, _)| self.issuers.is_confirmed(*issuer))
-        };
-        self.any_in(key).find(|text| self.table.get(text).is_some_and(is_real))
+    /// The handle that a collection's key is, or has in it. A small number is one only in its store.
+    pub fn in_key(&self, key: &str, spot: &Arc<Spot>) -> Option<Arc<str>> {
+        self.any_in(key).find(|text| {
+            match self.table.get(text).and_then(|handle| handle.origin.as_ref()) {
+                Some((issuer, _)) if text.len() < MIN_UNNAMED_BYTES => {
+                    self.issuers.store_of(*issuer) == Some(spot)
+                }
+                Some((issuer, _)) => self.issuers.is_confirmed(*issuer),
+                None => true,
+            }
+        })
     }
 
     /// Whether the server gave it to this user, or this user was the first to come with it.

@@ -50,6 +50,15 @@ impl Flow {
         {
             return None;
         }
+        // A small number may be a key anywhere by chance.
+        let issuer = self.handles.table.get(&text)?.origin.as_ref().map(|(issuer, _)| *issuer);
+        let store = issuer.and_then(|issuer| self.handles.issuers.store_of(issuer));
+        if text.len() < MIN_UNNAMED_BYTES
+            && store.is_some_and(|store| *store != sighting.site.spot)
+            && sighting.form == Form::Keyed
+        {
+            return None;
+        }
         let (since_ns, at_ns, is_new_key) =
             (sighting.since_ns?, sighting.at_ns, sighting.is_new_key);
         let (site, is_clock) = (
