@@ -54,10 +54,10 @@ fn calls_are_counted_in_every_tier(node: &str) {
     let tiers: [&[&str]; 4] = [
         &["--max-lazy", "--max-optimized-bytecode-size=0", "--no-sparkplug"],
         &["--always-sparkplug"],
-        &["--maglev"],
+        &["--maglev", "--no-turbofan"],
         &[],
     ];
-    for (flags, warm_up) in tiers.into_iter().zip([0, 0, 3000, 5_000_000]) {
+    for (flags, warm_up) in tiers.into_iter().zip([0, 0, 5_000_000, 5_000_000]) {
         let server = Server::run(
             std::process::Command::new(skillspy_tests::node(node))
                 .args(flags)
@@ -77,12 +77,12 @@ fn calls_are_counted_in_every_tier(node: &str) {
             "{flags:?} {}",
             report["random"]
         );
+        // That build's V8 keeps no positions for Maglev, where a caller has the line of its start.
+        let lacks_positions = node == "musl" && flags.contains(&"--maglev");
         let caller = &site["stack"][1];
-        assert_eq!(
-            json!([caller["function"], caller["line"]]),
-            json!(["hotLoop", line_of("sum += pickColour")]),
-            "{flags:?}"
-        );
+        let is_placed = caller["line"] == line_of("sum += pickColour")
+            || (lacks_positions && caller["line"] == line_of("function hotLoop"));
+        assert!(caller["function"] == "hotLoop" && is_placed, "{flags:?} {caller}");
     }
 }
 on_each_node!(calls_are_counted_in_every_tier);

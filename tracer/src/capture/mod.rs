@@ -123,7 +123,7 @@ impl Capture {
                 let stack = self.stacks.number(
                     &stack,
                     frames,
-                    Detail::CallerScripts,
+                    Detail::DrawerScripts,
                     &mut self.book.events,
                 );
                 self.book.add_moment(Event::Random, token, at_ns, stack);

@@ -27,7 +27,8 @@ const GLUE: [&str; 7] = [
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
-    /// At the entry of a function that has no frame yet.
+    /// At the entry of a function that has no frame yet: `Math.random`, or another.
+    DrawerScripts,
     CallerScripts,
     Scripts,
     WithNative,
@@ -49,7 +50,7 @@ pub struct Stacks {
     reader: FrameReader,
     code: FxHashMap<u64, Code>,
     /// By addresses that a full collection may change.
-    resolved: FxHashMap<(u64, Progress), Vec<Numbered>>,
+    resolved: FxHashMap<(u64, Progress, bool), Vec<Numbered>>,
     frames: Numbering<Frame>,
     stacks: Numbering<Vec<u32>>,
 }
@@ -119,7 +120,7 @@ impl Stacks {
         let mut found: Vec<Numbered> = Vec::with_capacity(raw.len());
         for (depth, frame) in raw.iter().enumerate() {
             let is_top = depth == 0;
-            let pc = if is_top && detail == Detail::CallerScripts {
+            let pc = if is_top && matches!(detail, Detail::DrawerScripts | Detail::CallerScripts) {
                 stack.top_of_stack
             } else {
                 frame.pc
@@ -146,7 +147,13 @@ impl Stacks {
                 _ => continue,
             };
             let before = found.len();
-            self.add_script_frames(frame, progress, &mut found, events);
+            self.add_script_frames(
+                frame,
+                progress,
+                is_top && detail == Detail::DrawerScripts,
+                &mut found,
+                events,
+            );
             if found.len() == before
                 && is_top
                 && matches!(code, Code::Generated)
@@ -167,16 +174,19 @@ impl Stacks {
         &mut self,
         frame: &abi::Frame,
         progress: Progress,
+        is_drawing: bool,
         found: &mut Vec<Numbered>,
         events: &mut Vec<Event>,
     ) {
         if frame.shared == 0 {
             return;
         }
-        if let Some(known) = self.resolved.get(&(frame.shared, progress)) {
+        if let Some(known) = self.resolved.get(&(frame.shared, progress, is_drawing)) {
             return found.extend(known);
         }
-        let Some(frames) = self.reader.read(frame.shared, frame.bytecode_array, progress) else {
+        let Some(frames) =
+            self.reader.read(frame.shared, frame.bytecode_array, progress, is_drawing)
+        else {
             return;
         };
         let numbered: Vec<Numbered> =
@@ -185,7 +195,7 @@ impl Stacks {
         if self.resolved.len() == MAX_CACHED {
             self.resolved.clear();
         }
-        self.resolved.insert((frame.shared, progress), numbered);
+        self.resolved.insert((frame.shared, progress, is_drawing), numbered);
     }
 
     fn number_frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Numbered {

@@ -14,6 +14,7 @@ const MAX_TABLE_BYTES: u64 = 1 << 20;
 const MAX_INLINING_DEPTH: usize = 32;
 /// An inlining entry is the call's position and the callee's index among the literals.
 const INLINING_ENTRY_BYTES: usize = 16;
+const MAX_LITERALS: u64 = 256;
 const WEAK_BIT: u64 = 2;
 
 /// A function, and how far into its source it has come.
@@ -57,6 +58,16 @@ impl Heap {
         }
         sites.push((shared, position.source_offset()));
         Some(sites)
+    }
+
+    /// The functions that the optimized code at `pc` refers to, among them all that it has inlined.
+    pub(super) fn functions_in(&self, pc: u64) -> Option<Vec<Object>> {
+        let data = self.child(self.code_at(pc)?, self.layout.code_deoptimization)?;
+        let literals = self.object(self.element(data, self.layout.literals_index)?)?;
+        let values = (0..self.length(literals)?.min(MAX_LITERALS))
+            .filter_map(|index| self.element(literals, index));
+        let objects = values.filter_map(|value| self.object(value & !WEAK_BIT));
+        Some(objects.filter(|object| object.instance_type == self.layout.types.shared).collect())
     }
 
     /// The callee, unless the function inlined itself, and the position of the call.

@@ -21,9 +21,16 @@ pub enum Progress {
     Interpreted(u64),
 }
 
+struct Script {
+    file: Arc<str>,
+    lines: Option<Lines>,
+    /// Where its source says `Math.random`.
+    draws: Vec<u32>,
+}
+
 pub struct FrameReader {
     heap: Heap,
-    scripts: LruCache<ScriptKey, (Arc<str>, Option<Lines>)>,
+    scripts: LruCache<ScriptKey, Script>,
 }
 
 impl FrameReader {
@@ -37,6 +44,7 @@ impl FrameReader {
         shared: u64,
         bytecode_array: u64,
         progress: Progress,
+        is_drawing: bool,
     ) -> Option<Vec<Frame>> {
         let heap = &self.heap;
         heap.refresh();
@@ -55,25 +63,56 @@ impl FrameReader {
                 Some(vec![(shared, position)])
             }
         };
+        let sites = match (sites, progress) {
+            (None, Progress::Compiled(pc)) if is_drawing => self.sole_draw(pc, shared),
+            (sites, _) => sites,
+        };
         let sites = sites.unwrap_or_else(|| vec![(shared, None)]);
         Some(sites.into_iter().filter_map(|site| self.describe(site)).collect())
     }
 
-    fn describe(&mut self, (shared, position): Site) -> Option<Frame> {
+    /// Maglev keeps no positions in some V8s. If only one `Math.random` is in all the functions that
+    /// the code was made from, that is the one being called.
+    fn sole_draw(&mut self, pc: u64, shared: Object) -> Option<Vec<Site>> {
+        let mut draws: Vec<(u32, usize, Object)> = Vec::new();
+        for function in self.heap.functions_in(pc)?.into_iter().chain([shared]) {
+            let Some(range) = self.heap.function_range(function) else { continue };
+            let positions = self.script(function).into_iter().flat_map(|script| &script.draws);
+            draws.extend(
+                positions.filter(|at| range.contains(at)).map(|&at| (at, range.len(), function)),
+            );
+        }
+        let &(position, _, innermost) = draws.iter().min_by_key(|(_, length, _)| *length)?;
+        let outer = (innermost != shared).then_some((shared, None));
+        draws
+            .iter()
+            .all(|draw| draw.0 == position)
+            .then(|| [(innermost, Some(position))].into_iter().chain(outer).collect())
+    }
+
+    fn script(&mut self, shared: Object) -> Option<&Script> {
         let heap = &self.heap;
         let script = heap.script_of(shared)?;
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) {
-            let lines = heap.script_source(script).map(|source| Lines::of(&source));
-            self.scripts.insert(key, (heap.script_file(script), lines));
+            let source = heap.script_source(script);
+            let draws = source
+                .iter()
+                .flat_map(|source| source.match_indices("Math.random"))
+                .map(|(at, _)| at as u32)
+                .collect();
+            let lines = source.as_deref().map(Lines::of);
+            self.scripts.insert(key, Script { file: heap.script_file(script), lines, draws });
         }
-        let (file, lines) = self.scripts.get(&key)?;
-        let position = position.or_else(|| heap.function_start(shared));
-        Some(Frame {
-            function: heap.function_name(shared).as_deref().unwrap_or(Frame::ANONYMOUS).into(),
-            file: file.clone(),
-            line: lines.as_ref().zip(position).map(|(lines, position)| lines.line_at(position)),
-            native: false,
-        })
+        self.scripts.get(&key)
+    }
+
+    fn describe(&mut self, (shared, position): Site) -> Option<Frame> {
+        let position = position.or_else(|| Some(self.heap.function_range(shared)?.start));
+        let function =
+            self.heap.function_name(shared).as_deref().unwrap_or(Frame::ANONYMOUS).into();
+        let Script { file, lines, .. } = self.script(shared)?;
+        let line = lines.as_ref().zip(position).map(|(lines, position)| lines.line_at(position));
+        Some(Frame { function, file: file.clone(), line, native: false })
     }
 }

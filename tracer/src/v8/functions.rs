@@ -1,6 +1,7 @@
 //! From a closure to its name, its script and the scope that it captured.
 
 use super::{Class, Heap, Object};
+use std::ops::Range;
 
 const MAX_NAME_UNITS: usize = 200;
 /// On Node 20 a function that is being debugged or covered has this between it and its script.
@@ -44,9 +45,9 @@ impl Heap {
         }
     }
 
-    /// Where a compiled function starts in its source.
-    pub(super) fn function_start(&self, shared: Object) -> Option<u32> {
+    /// Where a compiled function is in its source.
+    pub(super) fn function_range(&self, shared: Object) -> Option<Range<u32>> {
         let scope = self.scope(self.child(shared, self.layout.shared_name)?)?;
-        Some(self.scope_range(&scope)?.start)
+        self.scope_range(&scope)
     }
 }
