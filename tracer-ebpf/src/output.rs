@@ -1,6 +1,9 @@
 //! The ring buffer and the counters. No record is dropped without being counted.
 
-use crate::abi::{Header, RING_BYTES, slot};
+use crate::{
+    abi::{Header, RING_BYTES, slot},
+    bpf::opaque,
+};
 use aya_ebpf::{
     bindings::BPF_RB_NO_WAKEUP,
     helpers::generated as helper,
@@ -44,7 +47,9 @@ pub fn header(kind: u32, owner: u64) -> Header {
 /// Userspace polls: a wake-up would cost the target an interrupt.
 #[inline(always)]
 pub fn send<T>(record: &T, length: usize, loss_slot: u32) -> bool {
-    // SAFETY: the verifier proves that `length` stays inside `record`'s memory.
+    // Older verifiers forget a bound when the value is spilled, so it is checked again here.
+    let length = opaque(length).min(size_of::<T>());
+    // SAFETY: `length` is within `record`.
     let sent = unsafe {
         helper::bpf_ringbuf_output(
             (&raw const RECORDS).cast_mut().cast(),

@@ -8,9 +8,7 @@ use crate::{
     },
     output,
 };
-use aya_ebpf::{
-    bindings::bpf_perf_event_value, helpers::generated as helper, macros::map, maps::PerfEventArray,
-};
+use aya_ebpf::{helpers::generated as helper, macros::map, maps::PerfEventArray};
 
 /// Entry 0 is the main thread's CPU clock. Unlike wall time, it stops while the thread is preempted.
 #[map]
@@ -41,17 +39,10 @@ impl Switches {
     }
 }
 
+/// Some kernels keep the newer `bpf_perf_event_read_value` from uprobes.
 #[inline(always)]
 fn cpu_clock() -> u64 {
-    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
-    // SAFETY: the map is a perf event array, and the size is that of `value`.
-    unsafe {
-        helper::bpf_perf_event_read_value(
-            (&raw const CPU_CLOCK).cast_mut().cast(),
-            0,
-            &raw mut value,
-            size_of::<bpf_perf_event_value>() as u32,
-        );
-    }
-    value.counter
+    // SAFETY: the map is a perf event array.
+    let read = unsafe { helper::bpf_perf_event_read((&raw const CPU_CLOCK).cast_mut().cast(), 0) };
+    (read as i64).max(0) as u64
 }

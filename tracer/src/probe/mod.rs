@@ -46,6 +46,7 @@ const UPROBE_GROUPS: [(Group, &str); 5] = [
     (Group::Random, "random"),
     (Group::Maps, "map_calls"),
 ];
+const LAST_LINES_SHOWN: usize = 6;
 const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
     CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
 
@@ -73,8 +74,12 @@ impl Probes {
     /// Changes nothing in the target.
     pub fn load(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
         privileges::require_for_probes()?;
-        Self::load_programs(pid, binary, plan)
-            .map_err(|error| anyhow!("this kernel refuses the probes: {error:#}. {KERNEL_NEEDED}"))
+        Self::load_programs(pid, binary, plan).map_err(|error| {
+            anyhow!(
+                "this kernel refuses the probes: {}. {KERNEL_NEEDED}",
+                abridge(&format!("{error:#}"))
+            )
+        })
     }
 
     fn load_programs(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
@@ -192,6 +197,17 @@ impl Probes {
         });
         links.collect()
     }
+}
+
+/// A verifier's log has thousands of lines, and gives its reason at the end.
+fn abridge(message: &str) -> String {
+    let lines: Vec<&str> = message.lines().collect();
+    let first = lines.iter().take(usize::from(lines.len() > LAST_LINES_SHOWN));
+    first
+        .chain(&lines[lines.len().saturating_sub(LAST_LINES_SHOWN)..])
+        .copied()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn data_of(map: &Map) -> Option<&MapData> {

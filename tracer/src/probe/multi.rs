@@ -23,7 +23,6 @@ use std::{
 };
 
 const VERIFIER_LOG_BYTES: usize = 1 << 16;
-const VERIFIER_LINES_SHOWN: usize = 3;
 /// Set to anything, it makes a new kernel take the path of an old one, so that tests can cover it.
 const DISABLE: &str = "SKILLSPY_NO_UPROBE_MULTI";
 
@@ -81,9 +80,7 @@ impl Loader {
         // SAFETY: as above, and the log has the size given.
         unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut load) }.map_err(|_| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            let lines: Vec<&str> = log.lines().collect();
-            let reason = lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..].join("; ");
-            anyhow!("program {name}: {error} ({reason})")
+            anyhow!("program {name}: {error}\n{log}")
         })
     }
 }

@@ -67,11 +67,9 @@ fn declared(case: &Case) -> Vec<Finding> {
             let (issuer, (used, came_first)) =
                 (facts.issuers.get(&story.issuer)?, reaches(case, story, earlier, step)?);
             // A call also presents its session, and ids from elsewhere, which are not this flow's.
-            let is_of_workflow = case
-                .config
-                .workflows
-                .iter()
-                .any(|workflow| workflow.steps.iter().any(|name| **name == *story.issued.tool));
+            let is_of_workflow = case.config.workflows.iter().any(|workflow| {
+                workflow.steps.first().is_some_and(|first| **first == *story.issued.tool)
+            });
             let is_the_flow = is_of_workflow
                 || issuer.accepted_by.iter().any(|tool| &**tool == earlier)
                     && (issuer.carrier == Carrier::Reply || !used.has_other_handle);

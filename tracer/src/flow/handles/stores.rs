@@ -30,7 +30,8 @@ impl Flow {
             let handle = self.handles.table.get(&text)?;
             let is_born_with_it = |(_, issued): &&(u32, Party)| {
                 let since_ns = sighting.since_ns.filter(|&since_ns| since_ns <= issued.at_ns);
-                sighting.form == Form::Keyed
+                (sighting.form == Form::Keyed
+                    || (sighting.form == Form::List && sighting.site.is_own))
                     && sighting.at_ns >= handle.made_from_ns
                     && since_ns.is_some()
             };
