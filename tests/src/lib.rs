@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share: real servers, their clients, and skillspy.
 
 pub mod client;
+pub mod load;
 pub mod server;
 pub mod skillspy;
 pub mod terminal;

@@ -1,14 +1,13 @@
 //! Reads and writes of the state that userspace has aimed at: words by watchpoint, Maps by uprobe.
 
 use crate::{
-    abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, point},
+    abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, group, point},
     bpf::{Hit, register},
-    stacks::{interrupted, send_access},
+    meter,
+    stacks::send_access,
     target::{self, field, word},
 };
 use aya_ebpf::{
-    EbpfContext,
-    helpers::generated as helper,
     macros::{map, perf_event, uprobe},
     maps::Array,
     programs::{PerfEventContext, ProbeContext},
@@ -33,26 +32,29 @@ fn admits(aim: &mut Aim) -> bool {
     aim.hits <= MAX_HITS_PER_AIM && field(aim.holder, 0) == aim.holder_map
 }
 
-/// Attached to the main thread alone, with the aim's index as its cookie.
+/// Its point is the index of its aim.
 #[perf_event]
 fn watch(context: PerfEventContext) -> u32 {
-    // SAFETY: the pointer is this program's context.
-    let index = unsafe { helper::bpf_get_attach_cookie(context.as_ptr()) };
-    if let Some(aim) = aim(index as u32)
-        && admits(aim)
-    {
-        let access =
-            Access { spot: aim.spot, point: point::WATCHPOINT, key: 0, value: word(aim.word) };
-        send_access(interrupted(&context), access);
-    }
-    0
+    meter::on_event(group::WATCHPOINTS, &context, |hit| {
+        if let Some(aim) = aim(hit.point as u32)
+            && admits(aim)
+        {
+            let value = word(aim.word);
+            send_access(
+                hit.regs,
+                Access { spot: aim.spot, point: point::WATCHPOINT, key: 0, value },
+            );
+        }
+    })
 }
 
 #[uprobe]
 fn map_calls(context: ProbeContext) -> u32 {
-    let Some(hit) = Hit::in_main_thread(&context) else {
-        return 0;
-    };
+    meter::on_probe(group::MAPS, &context, on_map_call)
+}
+
+#[inline(always)]
+fn on_map_call(hit: Hit) {
     let is_find = hit.point == point::MAP_FIND;
     let [subject, key, value] = if is_find {
         [register(&hit.regs.rax), register(&hit.regs.rbx), 0]
@@ -71,5 +73,4 @@ fn map_calls(context: ProbeContext) -> u32 {
     if spot != 0 {
         send_access(hit.regs, Access { spot, point: hit.point, key, value });
     }
-    0
 }

@@ -1,12 +1,6 @@
 //! Safe faces for the BPF helpers.
 
-use crate::{
-    abi::{point, slot},
-    output,
-};
-use aya_ebpf::{
-    bindings::pt_regs, cty::c_void, helpers::generated as helper, programs::ProbeContext,
-};
+use aya_ebpf::{bindings::pt_regs, cty::c_void, helpers::generated as helper};
 use core::cell::UnsafeCell;
 
 /// Zero-initialized memory that belongs to the target's main thread.
@@ -40,24 +34,10 @@ pub struct Hit<'a> {
     pub regs: &'a pt_regs,
 }
 
-impl<'a> Hit<'a> {
-    #[inline(always)]
-    pub fn in_main_thread(context: &'a ProbeContext) -> Option<Self> {
-        // SAFETY: a uprobe's context is the saved registers, valid for the whole run.
-        let hit = unsafe {
-            Self { point: helper::bpf_get_attach_cookie(context.regs.cast()), regs: &*context.regs }
-        };
-        // Comparing the two halves works in any PID namespace. The link filters by process.
-        let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
-        if ids >> 32 == ids & 0xffff_ffff {
-            return Some(hit);
-        }
-        // Node's own helper threads have event loops too, and run no JavaScript.
-        if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
-            output::count(slot::OTHER_THREAD_HITS);
-        }
-        None
-    }
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helper::bpf_ktime_get_ns() }
 }
 
 /// Loads a register by itself. The verifier refuses the computed offsets into a context that the

@@ -1,20 +1,18 @@
 //! Garbage collections, at the moment when objects have moved and still say where to.
 
 use crate::{
-    abi::{Header, kind, point, slot},
-    bpf::Hit,
-    output, owners,
+    abi::{Header, group, kind, point, slot},
+    meter, output, owners, stacks,
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 
 #[uprobe]
 fn gc(context: ProbeContext) -> u32 {
-    let Some(hit) = Hit::in_main_thread(&context) else {
-        return 0;
-    };
-    owners::on_objects_moved();
-    if hit.point == point::FULL_GC {
-        output::send(&output::header(kind::FULL_GC, 0), size_of::<Header>(), slot::LOST_OTHER);
-    }
-    0
+    meter::on_probe(group::GC, &context, |hit| {
+        meter::charge(group::OWNERS, owners::on_objects_moved);
+        if hit.point == point::FULL_GC {
+            stacks::forget_known();
+            output::send(&output::header(kind::FULL_GC, 0), size_of::<Header>(), slot::LOST_OTHER);
+        }
+    })
 }

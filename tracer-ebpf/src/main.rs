@@ -11,6 +11,7 @@ mod abi;
 mod accesses;
 mod bpf;
 mod gc;
+mod meter;
 mod output;
 mod owners;
 mod parse;

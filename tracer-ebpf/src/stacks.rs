@@ -1,13 +1,12 @@
 //! `Math.random` calls, CPU samples and accesses, each with its owner and its frames.
 
 use crate::{
-    abi::{Access, Frame, Generator, MAX_FRAMES, Stack, kind, slot},
-    bpf::{Global, Hit, opaque, register, repeat},
-    output, owners,
+    abi::{Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, slot},
+    bpf::{Global, opaque, register, repeat},
+    meter, output, owners,
     target::{self, build, field, word},
 };
 use aya_ebpf::{
-    EbpfContext,
     bindings::pt_regs,
     macros::{perf_event, uprobe},
     programs::{PerfEventContext, ProbeContext},
@@ -23,28 +22,38 @@ struct Report {
     frames: [Frame; MAX_FRAMES],
 }
 
+/// The stacks of `Math.random` calls that userspace has been sent.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Known {
+    /// Part of each id, since a full collection gives the addresses in a stack a new meaning.
+    collections: u64,
+    ids: [u64; KNOWN_STACKS],
+}
+
 // SAFETY: integers only.
 static REPORT: Global<Report> = unsafe { Global::zeroed() };
+// SAFETY: integers only.
+static KNOWN: Global<Known> = unsafe { Global::zeroed() };
 
 #[uprobe]
 fn random(context: ProbeContext) -> u32 {
-    if let Some(hit) = Hit::in_main_thread(&context) {
+    meter::on_probe(group::RANDOM, &context, |hit| {
         send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS);
-    }
-    0
+    })
 }
 
-/// Attached to the main thread alone, and to its time in user mode.
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    send(kind::SAMPLE, interrupted(&context), NO_GENERATOR, NO_ACCESS);
-    0
+    meter::on_event(group::SAMPLES, &context, |hit| {
+        send(kind::SAMPLE, hit.regs, NO_GENERATOR, NO_ACCESS);
+    })
 }
 
 #[inline(always)]
-pub fn interrupted(context: &PerfEventContext) -> &pt_regs {
-    // SAFETY: a perf event's context starts with the interrupted registers.
-    unsafe { &*context.as_ptr().cast::<pt_regs>() }
+pub fn forget_known() {
+    // SAFETY: this is the main thread, and the only use in this run.
+    unsafe { KNOWN.get() }.collections += 1;
 }
 
 #[inline(always)]
@@ -69,17 +78,31 @@ fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access) {
         top_of_stack: word(register(&regs.rsp)),
         bytecode_array: register(&regs.r12),
         bytecode_offset: register(&regs.r9),
+        id: 0,
         generator,
         access,
     };
-    let count = walk(&mut report.frames, register(&regs.rip), register(&regs.rbp));
+    // SAFETY: this is the main thread, and the only use in this run.
+    let known = unsafe { KNOWN.get() };
+    report.stack.id = mix(known.collections, report.stack.top_of_stack);
+    let count = walk(report, register(&regs.rip), register(&regs.rbp));
+    let id = report.stack.id;
+    let entry = &mut known.ids[id as usize % KNOWN_STACKS];
+    let count = if kind == kind::DRAW && *entry == id { 0 } else { count };
     let length = size_of::<Stack>() + size_of::<Frame>() * opaque(count).min(MAX_FRAMES);
-    output::send(report, length, slot::LOST_OTHER);
+    if output::send(report, length, slot::LOST_OTHER) && kind == kind::DRAW {
+        *entry = id;
+    }
+}
+
+#[inline(always)]
+fn mix(id: u64, word: u64) -> u64 {
+    (id ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26)
 }
 
 /// Follows frame pointers, which Node and all of V8's tiers keep.
 #[inline(always)]
-fn walk(frames: &mut [Frame; MAX_FRAMES], mut pc: u64, mut frame_pointer: u64) -> usize {
+fn walk(report: &mut Report, mut pc: u64, mut frame_pointer: u64) -> usize {
     let mut count = 0;
     repeat(MAX_FRAMES as u64, |index| {
         let [
@@ -94,7 +117,12 @@ fn walk(frames: &mut [Frame; MAX_FRAMES], mut pc: u64, mut frame_pointer: u64) -
         // A closure can move at any scavenge, so take what it shares with its siblings now.
         let is_javascript = context & function & 1 != 0;
         let shared = if is_javascript { field(function, build!(function_shared)) } else { 0 };
-        frames[index as usize % MAX_FRAMES] = Frame { pc, shared, bytecode_array, bytecode_offset };
+        report.frames[index as usize % MAX_FRAMES] =
+            Frame { pc, shared, bytecode_array, bytecode_offset };
+        // Only the interpreter has an offset there. Other frames have what would spoil the id.
+        let may_be_interpreted = shared & bytecode_array & 1 != 0 && bytecode_offset as u32 == 0;
+        let progress = if may_be_interpreted { bytecode_offset } else { 0 };
+        report.stack.id = mix(mix(report.stack.id, pc), shared.wrapping_add(progress << 16));
         count = index as usize + 1;
         let goes_up = caller > frame_pointer;
         (pc, frame_pointer) = (return_to, caller);

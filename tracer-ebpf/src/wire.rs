@@ -2,27 +2,32 @@
 //! into files, which may be logs.
 
 use crate::{
-    abi::{PIECE_BYTES, Wire, kind, owner, point, slot},
+    abi::{PIECE_BYTES, Wire, group, kind, owner, point, slot},
     bpf::{Global, Hit, opaque, register, repeat},
-    output, owners,
+    meter, output, owners,
     target::{self, build, word},
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 
-/// One write of more than this counts as lost: it would not fit in the ring anyway.
-const MAX_PIECES: u64 = 2048;
+/// One write of more buffers and pieces than this counts as lost: the ring could hardly take it.
+const MAX_PIECES: u64 = 1 << 14;
 /// Of a write to a file. Log lines are short, and an upload must not fill the ring.
 const MAX_FILE_PIECES: u64 = 8;
 const PATH_BYTES: u64 = 256;
 const OPEN_FOR_WRITING: u64 = 3;
 /// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
 const UV_STREAM_FD: u64 = 184;
+/// `StreamResource::listener_`, and `OnStreamRead` in a listener's vtable.
+const STREAM_LISTENER: u64 = 8;
+const ON_STREAM_READ: u64 = 24;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Piece {
     wire: Wire,
-    bytes: [u8; PIECE_BYTES],
+    /// Only half is used. The verifier bounds an offset and a length, and not their sum.
+    bytes: [u8; 2 * PIECE_BYTES],
+    filled: usize,
 }
 
 // SAFETY: integers only.
@@ -30,9 +35,11 @@ static PIECE: Global<Piece> = unsafe { Global::zeroed() };
 
 #[uprobe]
 fn wire(context: ProbeContext) -> u32 {
-    let Some(hit) = Hit::in_main_thread(&context) else {
-        return 0;
-    };
+    meter::on_probe(group::WIRE, &context, on_hit)
+}
+
+#[inline(always)]
+fn on_hit(hit: Hit) {
     // SAFETY: this is the main thread, and the only use in this run.
     let piece = unsafe { PIECE.get() };
     let this = register(&hit.regs.rdi);
@@ -42,12 +49,13 @@ fn wire(context: ProbeContext) -> u32 {
         // OnStreamRead(nread, const uv_buf_t&), on a listener that points to its stream.
         point::HTTP_READ | point::STREAM_READ => {
             if second as i64 <= 0 {
-                return 0;
+                return;
             }
             let kind = if hit.point == point::HTTP_READ { kind::HTTP_READ } else { kind::READ };
             (kind, word(this + 8), Cursor::over_bytes(word(third), second))
         }
         // DoTryWrite(uv_buf_t**, size_t*)
+        point::STREAM_WRITE if is_under_tls(this) => return,
         point::STREAM_WRITE => (kind::WRITE, this, Cursor::over_buffers(word(second), word(third))),
         // DoWrite(WriteWrap*, uv_buf_t*, size_t)
         point::TLS_WRITE => {
@@ -59,9 +67,8 @@ fn wire(context: ProbeContext) -> u32 {
             let header = output::header(kind::FILE_WRITE, owners::current());
             piece.wire = Wire { header, stream: 0, fd: i64::from(third as i32) };
             let count = u64::from(register(&hit.regs.r8) as u32);
-            let mut cursor = Cursor::over_buffers(register(&hit.regs.rcx), count);
-            repeat(MAX_FILE_PIECES, |_| cursor.send_next(piece));
-            return 0;
+            Cursor::over_buffers(register(&hit.regs.rcx), count).send(piece, MAX_FILE_PIECES);
+            return;
         }
         // uv_fs_open(loop, request, path, flags, ...)
         point::FILE_OPEN => {
@@ -69,14 +76,17 @@ fn wire(context: ProbeContext) -> u32 {
             if flags & OPEN_FOR_WRITING != 0 {
                 piece.wire =
                     Wire { header: output::header(kind::FILE_OPEN, 0), stream: flags, fd: -1 };
-                Cursor::over_bytes(third, PATH_BYTES).send_next(piece);
+                Cursor::over_bytes(third, PATH_BYTES).send(piece, 1);
             }
-            return 0;
+            return;
         }
+        // ~StreamResource(), or uv_fs_close(loop, request, descriptor, ...)
         _ => {
-            let gone = Wire { header: output::header(kind::CLOSED, 0), stream: this, fd: -1 };
+            let kind = if hit.point == point::FILE_CLOSE { kind::FILE_CLOSE } else { kind::CLOSED };
+            let fd = i64::from(third as i32);
+            let gone = Wire { header: output::header(kind, 0), stream: this, fd };
             output::send(&gone, size_of::<Wire>(), slot::LOST_WIRE);
-            return 0;
+            return;
         }
     };
 
@@ -95,11 +105,16 @@ fn wire(context: ProbeContext) -> u32 {
     };
     piece.wire = Wire { header: output::header(kind, owner), stream, fd };
 
-    repeat(MAX_PIECES, |_| cursor.send_next(piece));
+    cursor.send(piece, MAX_PIECES);
     if !cursor.is_done() {
         output::count(slot::LOST_WIRE);
     }
-    0
+}
+
+/// Such a stream carries the ciphertext of what `TLS_WRITE` has already seen.
+#[inline(always)]
+fn is_under_tls(stream: u64) -> bool {
+    word(word(word(stream + STREAM_LISTENER)) + ON_STREAM_READ) == build!(tls_read)
 }
 
 /// A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
@@ -136,9 +151,17 @@ impl Cursor {
         self.bytes_left == 0 && self.buffers_left == 0
     }
 
+    /// Small buffers, such as a head and the chunks after it, share a record.
+    #[inline(always)]
+    fn send(&mut self, piece: &mut Piece, max_steps: u64) {
+        piece.filled = 0;
+        repeat(max_steps, |_| self.copy_next(piece) && !self.is_done());
+        piece.flush();
+    }
+
     /// Returns whether to go on.
     #[inline(always)]
-    fn send_next(&mut self, piece: &mut Piece) -> bool {
+    fn copy_next(&mut self, piece: &mut Piece) -> bool {
         if self.bytes_left == 0 {
             if self.buffers_left == 0 {
                 return false;
@@ -147,20 +170,26 @@ impl Cursor {
             self.next_buffer += 16;
             self.buffers_left -= 1;
         }
-        let length = opaque(self.bytes_left as usize).min(PIECE_BYTES);
-        if length == 0 {
-            return true;
-        }
-        if !target::copy(&mut piece.bytes[..length], self.address) {
+        let wanted = (self.bytes_left as usize).min(PIECE_BYTES - piece.filled % PIECE_BYTES);
+        let (start, length) = (opaque(piece.filled) % PIECE_BYTES, opaque(wanted).min(PIECE_BYTES));
+        if !target::copy(&mut piece.bytes[start..start + length], self.address) {
             return false;
         }
-        if !output::send(piece, size_of::<Wire>() + length, slot::LOST_WIRE) {
-            // Counted already, and the rest is of no use without this piece.
-            *self = Self::over_bytes(0, 0);
-            return false;
-        }
+        piece.filled += length;
         self.address += length as u64;
         self.bytes_left -= length as u64;
+        if piece.filled == PIECE_BYTES && !piece.flush() {
+            // Counted already, and the rest is of no use without this piece.
+            *self = Self::over_bytes(0, 0);
+        }
         true
+    }
+}
+
+impl Piece {
+    #[inline(always)]
+    fn flush(&mut self) -> bool {
+        let filled = core::mem::take(&mut self.filled);
+        filled == 0 || output::send(self, size_of::<Wire>() + filled, slot::LOST_WIRE)
     }
 }

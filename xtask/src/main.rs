@@ -14,7 +14,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
-  bench                  the benchmarks of docs/performance.md";
+  bench [SECTION...]     the benchmarks of docs/performance.md";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -25,7 +25,7 @@ fn main() -> Result<()> {
         ["setup"] => setup(),
         ["lint"] => setup().and_then(|()| lint()),
         ["test", filter @ ..] => test(filter),
-        ["bench"] => bench(),
+        ["bench", sections @ ..] => bench(sections),
         _ => bail!(USAGE),
     }
 }
@@ -73,10 +73,12 @@ fn test(filter: &[&str]) -> Result<()> {
     run(as_root(cargo().args(["test", "--locked", "--no-fail-fast"])).args(filter))
 }
 
-fn bench() -> Result<()> {
+fn bench(sections: &[&str]) -> Result<()> {
     setup()?;
+    nodes::install_locked(&fixtures().join("bench"))?;
     run(cargo().args(["build", "--locked", "--release"]))?;
-    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench"])))
+    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench", "--"]))
+        .args(sections))
 }
 
 /// Has cargo build as the caller and run what it built as root, since tracing needs privileges.

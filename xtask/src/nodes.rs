@@ -33,7 +33,7 @@ pub fn install_packages() -> Result<()> {
     install_locked(&fixtures().join("published"))
 }
 
-fn install_locked(folder: &Path) -> Result<()> {
+pub fn install_locked(folder: &Path) -> Result<()> {
     let lock = fs::read(folder.join("package-lock.json"))?;
     let installed = folder.join("node_modules/.installed-lock");
     if fs::read(&installed).is_ok_and(|installed| installed == lock) {

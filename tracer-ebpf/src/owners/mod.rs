@@ -11,11 +11,12 @@ mod switches;
 
 use crate::{
     abi::{
-        owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE},
+        Header, group, kind,
+        owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE, UNWATCHED},
         point, slot,
     },
     bpf::{Global, Hit, register},
-    output, parse,
+    meter, output, parse,
     target::{self, build, word},
 };
 use async_ids::{AsyncIds, Execution};
@@ -62,7 +63,7 @@ static TRACKER: Global<Tracker> = unsafe { Global::zeroed() };
 /// The tracker, while the owner probes are on. Each entry point below calls this once.
 #[inline(always)]
 fn tracker() -> Option<&'static mut Tracker> {
-    let window = output::shared(slot::OWNER_WINDOW);
+    let window = meter::window(group::OWNERS);
     if window == 0 {
         return None;
     }
@@ -76,19 +77,18 @@ fn tracker() -> Option<&'static mut Tracker> {
 
 #[uprobe]
 fn owners(context: ProbeContext) -> u32 {
-    if let Some(hit) = Hit::in_main_thread(&context)
-        && let Some(tracker) = tracker()
-    {
-        tracker.on_hit(&hit);
-    }
-    0
+    meter::on_probe(group::OWNERS, &context, |hit| {
+        if let Some(tracker) = tracker() {
+            tracker.on_hit(&hit);
+        }
+    })
 }
 
 /// The owner now. It books nothing, so a sample may ask in the middle of any operation.
 #[inline(always)]
 pub fn current() -> u64 {
     let Some(tracker) = tracker() else {
-        return NOBODY;
+        return UNWATCHED;
     };
     let owner = tracker.owner_of(tracker.ids.execution());
     if owner >= FIRST_TOKEN {
@@ -146,6 +146,7 @@ impl Tracker {
         self.reactions.reset(window);
         self.microtasks.reset();
         self.ids.reset(window);
+        output::send(&output::header(kind::WINDOW, 0), size_of::<Header>(), slot::LOST_OTHER);
     }
 
     #[inline(always)]

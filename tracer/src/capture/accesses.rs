@@ -2,17 +2,24 @@
 
 use super::{Capture, stacks::Detail};
 use crate::{
+    clock::monotonic_ns,
     flow::accesses::{Access, Via},
     probe::abi::{Frame, Stack, point},
     target::x86::ends_with_store,
     v8::summary::Summary,
 };
 
+/// Any later, the address that was touched may hold another user's value.
+const MAX_DELAY_NS: u64 = 250_000_000;
 /// No instruction that V8 touches a word with is longer.
 const INSTRUCTION_BYTES: u64 = 8;
 
 impl Capture {
     pub(super) fn on_access(&mut self, stack: &Stack, frames: &[Frame]) -> Option<()> {
+        if monotonic_ns().saturating_sub(stack.header.at_ns) > MAX_DELAY_NS {
+            self.flow.forget_accesses();
+            return None;
+        }
         let (hit, pc, heap) = (stack.access, frames.first()?.pc, &self.heap);
         heap.refresh();
         let (via, is_write, detail) = match hit.point {

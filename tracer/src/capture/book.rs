@@ -1,8 +1,12 @@
 //! Gives events their requests.
 
-use super::owners::{Owner, Owners};
+use super::{
+    owners::{Owner, Owners},
+    sample::Sample,
+};
 use crate::{
     event::{Event, Moment, Nanos, Reply, Seq, Skip},
+    probe::abi::owner,
     wire::{Seen, Unit},
 };
 use hashlink::LinkedHashMap;
@@ -18,8 +22,7 @@ pub struct Book {
     held: LinkedHashMap<Unit, Vec<Event>>,
     skipped: BTreeMap<Skip, u64>,
     pub events: Vec<Event>,
-    /// When a request whose work could all be told last got its reply.
-    pub last_owned_reply_ns: Nanos,
+    pub sample: Sample,
 }
 
 impl Book {
@@ -27,6 +30,11 @@ impl Book {
         let skipped = std::mem::take(&mut self.skipped).into_iter();
         self.events.extend(skipped.map(|(reason, count)| Event::Skipped { reason, count }));
         std::mem::take(&mut self.events)
+    }
+
+    pub fn start_window(&mut self) {
+        self.owners.forget_unparsed();
+        self.sample.start_over();
     }
 
     pub fn request_of(&self, token: u64) -> Option<Seq> {
@@ -43,6 +51,9 @@ impl Book {
                 let sole: Option<Seq> =
                     requests.first().filter(|_| requests.len() == 1).map(|request| request.seq);
                 self.owners.on_arrived(token, unit, text, sole);
+                if let Some(request) = sole.filter(|_| token >= owner::FIRST_TOKEN) {
+                    self.sample.on_request(request);
+                }
                 self.events.extend(requests.into_iter().map(Event::Request));
                 let owner = sole.map_or(Owner::Nobody, Owner::Request);
                 self.held
@@ -53,9 +64,7 @@ impl Book {
             }
             Seen::Answered(answer) => {
                 let owned = self.owners.on_answered(answer.request, answer.refused);
-                if owned {
-                    self.last_owned_reply_ns = at_ns;
-                }
+                self.sample.on_reply(answer.request, owned, at_ns);
                 let (request, outcome, caller) = (answer.request, answer.outcome, answer.caller);
                 self.events.push(Event::Reply(Reply { request, at_ns, outcome, owned, caller }));
             }
@@ -68,7 +77,13 @@ impl Book {
     pub fn add_moment(&mut self, kind: fn(Moment) -> Event, token: u64, at_ns: Nanos, stack: u32) {
         self.add(
             self.owners.of(token),
-            kind(Moment { at_ns, request: None, unsure: false, stack }),
+            kind(Moment {
+                at_ns,
+                request: None,
+                unsure: false,
+                unwatched: token == owner::UNWATCHED,
+                stack,
+            }),
         );
     }
 

@@ -1,75 +1,100 @@
 //! Tells logs from other files, such as a store that is saved to disk.
+//!
+//! A probe sees a file being opened, and not which descriptor it gets. By the time that /proc could
+//! be asked, the number may be another file's, so a write goes with the opens before it.
 
 use crate::{event::Nanos, target::Process, wire::users::names::Name};
 use rustc_hash::FxHashMap;
-use std::{fs, path::Path, sync::Arc};
+use std::{collections::VecDeque, fs, path::Path, sync::Arc};
 
-const MAX_DESCRIPTORS: usize = 1024;
-/// A descriptor is looked up again after this long, and a write this soon after an open is to that file.
-const FRESH_NS: Nanos = 200_000_000;
+const MAX_DESCRIPTORS: usize = 1 << 14;
+const MAX_OPENS: usize = 64;
+/// A file that is not written this soon is kept open, and /proc can tell which it is.
+const WRITTEN_WITHIN_NS: Nanos = 1_000_000_000;
 const LOG_WORDS: [&str; 9] =
     ["log", "logs", "out", "err", "stdout", "stderr", "audit", "trace", "debug"];
 
 pub struct Files {
     process: Arc<Process>,
-    known: FxHashMap<i64, (Nanos, Option<Arc<str>>)>,
-    /// When a file was last opened for writing, and whether it is a log.
-    last_open: Option<(Nanos, bool)>,
+    /// Whether each open descriptor is a log.
+    known: FxHashMap<i64, bool>,
+    /// When files that are not written yet were opened, and whether they are logs.
+    opens: VecDeque<(Nanos, bool)>,
 }
 
-fn is_named_like_log(path: &Path) -> bool {
-    path.iter().rev().take(2).any(|part| Name::of(&part.to_string_lossy()).has(&LOG_WORDS))
+fn is_log(path: &Path, flags: i32) -> bool {
+    let mut names = path.iter().rev().take(2);
+    let is_named_so = names.any(|part| Name::of(&part.to_string_lossy()).has(&LOG_WORDS));
+    (is_named_so || flags & libc::O_APPEND != 0) && path != Path::new("/dev/null")
 }
 
 impl Files {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, known: FxHashMap::default(), last_open: None }
+        let mut files = Self { process, known: FxHashMap::default(), opens: VecDeque::new() };
+        files.start_over();
+        files
+    }
+
+    /// Takes the files that are open now as they are.
+    pub fn start_over(&mut self) {
+        let entries = fs::read_dir(self.process.proc_path("fd")).into_iter().flatten().flatten();
+        let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        self.known =
+            numbers.take(MAX_DESCRIPTORS).filter_map(|fd| Some((fd, self.look_up(fd)?))).collect();
+        self.opens.clear();
     }
 
     /// `path` goes on past its end.
     pub fn on_open(&mut self, path: &[u8], flags: u64, at_ns: Nanos) {
         let path =
             String::from_utf8_lossy(path.split(|&byte| byte == 0).next().unwrap_or_default());
-        self.last_open = Some((
-            at_ns,
-            flags & libc::O_APPEND as u64 != 0 || is_named_like_log(Path::new(&*path)),
-        ));
-        self.known.retain(|&fd, _| fd <= 2);
+        if self.opens.len() == MAX_OPENS {
+            self.opens.pop_front();
+        }
+        self.opens.push_back((at_ns, is_log(Path::new(&*path), flags as i32)));
+    }
+
+    pub fn on_close(&mut self, fd: i64) {
+        self.known.remove(&fd);
     }
 
     /// What to call the descriptor, if it is a log. A path may hold a secret, so it is not given.
-    pub fn log_at(&mut self, fd: i64, at_ns: Nanos) -> Option<Arc<str>> {
-        if self.known.get(&fd).is_none_or(|(known_ns, _)| known_ns + FRESH_NS < at_ns) {
-            if self.known.len() == MAX_DESCRIPTORS {
-                self.known.clear();
-            }
-            self.known.insert(fd, (at_ns, self.look_up(fd, at_ns).map(Arc::from)));
+    pub fn log_at(&mut self, fd: i64, at_ns: Nanos) -> Option<&'static str> {
+        let is_log = self.known.get(&fd).copied().or_else(|| self.claim(fd, at_ns));
+        if self.known.len() < MAX_DESCRIPTORS {
+            self.known.insert(fd, is_log == Some(true));
         }
-        self.known.get(&fd)?.1.clone()
+        let name = match fd {
+            1 => "stdout",
+            2 => "stderr",
+            _ => "a log file",
+        };
+        is_log?.then_some(name)
     }
 
-    fn look_up(&self, fd: i64, at_ns: Nanos) -> Option<&'static str> {
-        // By now the file may be closed, and its number in use for a socket.
-        let path = fs::read_link(self.process.proc_path(&format!("fd/{fd}"))).unwrap_or_default();
-        let is_appended_to = || {
-            let info = fs::read_to_string(self.process.proc_path(&format!("fdinfo/{fd}"))).ok()?;
-            let flags = i32::from_str_radix(
-                info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim(),
-                8,
-            )
-            .ok()?;
-            Some(flags & libc::O_APPEND != 0)
-        };
-        let was_log =
-            self.last_open.is_some_and(|(open_ns, is_log)| is_log && at_ns <= open_ns + FRESH_NS);
-        match fd {
-            _ if path == Path::new("/dev/null") => None,
-            1 => Some("stdout"),
-            2 => Some("stderr"),
-            _ if path.is_absolute() => (is_named_like_log(&path)
-                || is_appended_to().unwrap_or(was_log))
-            .then_some("a log file"),
-            _ => was_log.then_some("a log file"),
+    /// Among opens of both kinds, a write could be to either, and is not taken for a log's.
+    fn claim(&mut self, fd: i64, at_ns: Nanos) -> Option<bool> {
+        while self.opens.pop_front_if(|open| open.0 + WRITTEN_WITHIN_NS < at_ns).is_some() {}
+        if self.opens.is_empty() || fd <= 2 {
+            return self.look_up(fd);
         }
+        let are_logs = self.opens.iter().all(|open| open.1);
+        // Until it is sure which was written, a file that is no log stays among them.
+        let claimed = self.opens.iter().position(|open| open.1).unwrap_or(0);
+        self.opens.remove(claimed);
+        Some(are_logs)
+    }
+
+    /// `None` for what is not a file.
+    fn look_up(&self, fd: i64) -> Option<bool> {
+        let path = fs::read_link(self.process.proc_path(&format!("fd/{fd}"))).ok()?;
+        if matches!(fd, 1 | 2) {
+            return Some(path != Path::new("/dev/null"));
+        }
+        let info = path.is_absolute().then(|| self.process.proc_path(&format!("fdinfo/{fd}")))?;
+        let info = fs::read_to_string(info).ok()?;
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim();
+        let flags = i32::from_str_radix(flags, 8).ok()?;
+        (flags & libc::O_ACCMODE != libc::O_RDONLY).then(|| is_log(&path, flags))
     }
 }

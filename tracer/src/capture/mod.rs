@@ -4,6 +4,7 @@ mod accesses;
 mod book;
 mod files;
 mod owners;
+mod sample;
 mod slices;
 pub mod stacks;
 
@@ -33,6 +34,7 @@ pub struct Capture {
     /// The monotonic clock when the trace began.
     origin_ns: u64,
     last_ns: Nanos,
+    resumed_ns: Nanos,
     lost: Counters,
     wire: Wire,
     stacks: Stacks,
@@ -60,6 +62,7 @@ impl Capture {
         Self {
             origin_ns,
             last_ns: 0,
+            resumed_ns: 0,
             lost,
             wire,
             stacks,
@@ -78,8 +81,9 @@ impl Capture {
         self.last_ns
     }
 
-    pub fn last_owned_reply_ns(&self) -> Nanos {
-        self.book.last_owned_reply_ns
+    /// When the first requests of a window had last all ended.
+    pub fn sampled_ns(&self) -> Nanos {
+        self.book.sample.done_ns
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -112,20 +116,20 @@ impl Capture {
             Record::Switch(switch) => self.on_switch(&switch),
             Record::Parse(parse, prefix) => self.book.owners.on_parse(&parse, prefix),
             Record::FileOpen(wire, path) => self.files.on_open(path, wire.stream, at_ns),
+            Record::FileClose(wire) => self.files.on_close(wire.fd),
+            Record::Window => {
+                self.slicer.reset();
+                self.book.start_window();
+            }
             Record::FileWrite(wire, bytes) => {
                 if let Some(log) = self.files.log_at(wire.fd, at_ns) {
-                    self.flow.on_log(log, bytes, at_ns);
+                    self.flow.on_log(log.into(), bytes, at_ns);
                 }
             }
             Record::Access(stack, frames) => _ = self.on_access(&stack, frames),
             Record::Draw(stack, frames) => {
                 let number = next_number(&stack.generator, self.heap.layout.doubles);
-                let stack = self.stacks.number(
-                    &stack,
-                    frames,
-                    Detail::DrawerScripts,
-                    &mut self.book.events,
-                );
+                let stack = self.stacks.number_draw(&stack, frames, &mut self.book.events);
                 self.book.add_moment(Event::Random, token, at_ns, stack);
                 number
                     .into_iter()
@@ -151,19 +155,33 @@ impl Capture {
         self.lost.other_thread_hits = counters.other_thread_hits;
     }
 
-    fn on_loss(&mut self, at_ns: Nanos, wire: u64, other: u64) {
-        if wire == 0 && other == 0 {
-            return;
+    /// Everything before `seen_ns` has been seen, and the probes came back at `resumed_ns`.
+    pub fn on_resumption(&mut self, resumed_ns: Nanos, seen_ns: Nanos) {
+        if resumed_ns > self.resumed_ns && seen_ns >= resumed_ns {
+            self.resumed_ns = resumed_ns;
+            self.on_gap(resumed_ns.max(self.last_ns), 0, 0);
         }
-        self.lost.lost_wire += wire;
-        self.lost.lost_other += other;
+    }
+
+    fn on_loss(&mut self, at_ns: Nanos, wire: u64, other: u64) {
+        if wire > 0 || other > 0 {
+            self.lost.lost_wire += wire;
+            self.lost.lost_other += other;
+            self.on_gap(at_ns, wire, other);
+        }
+    }
+
+    fn on_gap(&mut self, at_ns: Nanos, wire: u64, other: u64) {
         self.book.events.push(Event::Gap { from_ns: self.last_ns, at_ns, wire, other });
-        self.last_ns = at_ns;
         self.slicer.reset();
         self.stacks.on_full_gc();
         self.book.owners.forget_unparsed();
-        if wire > 0 {
+        self.flow.forget_accesses();
+        let from_ns = std::mem::replace(&mut self.last_ns, at_ns);
+        if wire > 0 || other == 0 {
+            self.flow.start_over(from_ns, at_ns);
             self.on_wire(Activity::Gap, owner::NOBODY);
+            self.files.start_over();
         }
     }
 
@@ -183,7 +201,7 @@ impl Capture {
                 Seen::Printed { fd, bytes } => files
                     .log_at(*fd, at_ns)
                     .into_iter()
-                    .for_each(|log| flow.on_log(log, bytes, at_ns)),
+                    .for_each(|log| flow.on_log(log.into(), bytes, at_ns)),
                 Seen::Outside(bytes) => flow.on_outside_read(bytes),
                 Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
                     is_unread |= text.is_err();

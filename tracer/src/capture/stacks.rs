@@ -51,6 +51,8 @@ pub struct Stacks {
     code: FxHashMap<u64, Code>,
     /// By addresses that a full collection may change.
     resolved: FxHashMap<(u64, Progress, bool), Vec<Numbered>>,
+    /// The numbers of the stacks that the kernel side knows to be known here, in the same order.
+    draws: Vec<u32>,
     frames: Numbering<Frame>,
     stacks: Numbering<Vec<u32>>,
 }
@@ -92,6 +94,7 @@ impl Stacks {
             reader,
             code,
             resolved,
+            draws: vec![u32::MAX; abi::KNOWN_STACKS],
             frames: Numbering::new(),
             stacks: Numbering::new(),
         }
@@ -108,6 +111,19 @@ impl Stacks {
 
     pub fn on_full_gc(&mut self) {
         self.resolved.clear();
+    }
+
+    pub fn number_draw(
+        &mut self,
+        stack: &abi::Stack,
+        raw: &[abi::Frame],
+        events: &mut Vec<Event>,
+    ) -> u32 {
+        let index = stack.id as usize % abi::KNOWN_STACKS;
+        if !raw.is_empty() {
+            self.draws[index] = self.number(stack, raw, Detail::DrawerScripts, events);
+        }
+        self.draws[index]
     }
 
     pub fn number(

@@ -97,7 +97,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
     session.stop_after(arguments.duration);
     let mut model = Model::new(session.header.clone(), report::KEPT_REQUESTS);
-    while let Some(events) = session.next()? {
+    while let Some(events) = session.next_headless()? {
         events.into_iter().for_each(|event| model.apply(event));
     }
     output::write(None, false, |out| {

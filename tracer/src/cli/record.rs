@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         session.stop_after(duration);
     }
     let (mut requests, mut lost) = (0, 0);
-    while let Some(events) = session.next()? {
+    while let Some(events) = session.next_headless()? {
         for event in events {
             match event {
                 Event::Request(_) => requests += 1,

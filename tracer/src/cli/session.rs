@@ -8,7 +8,7 @@ use crate::{
     wire::users::Source,
 };
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 use std::{
     fs::File,
     path::{Path, PathBuf},
@@ -24,8 +24,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Tracing {
-    /// The share of one core that the probes may cost the target. Until a governor holds them to
-    /// it, every probe stays on, which is what 100 asks for
+    /// The share of one core that the probes may cost the target, averaged over 10 s. 100 keeps
+    /// every probe on, whatever it costs
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     budget: f64,
     /// What names a user: header:NAME, jwt:CLAIM, cookie:NAME, query:NAME, path:INDEX, arg:PATH or
@@ -41,9 +41,6 @@ pub struct Tracing {
     /// Show the values and handles that findings are about. The output then holds secrets
     #[arg(long)]
     keep_values: bool,
-    /// Run the owner probes, Map probes and watchpoints for only this share of the time
-    #[arg(long, hide = true, value_name = "PERCENT", value_parser = percent)]
-    windows: Option<f64>,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -64,6 +61,7 @@ pub struct Session {
     trace: Trace,
     recorder: Option<Recorder>,
     interrupted: Arc<AtomicBool>,
+    suspended: Arc<AtomicBool>,
     deadline: Option<Instant>,
 }
 
@@ -74,13 +72,15 @@ impl Session {
         for signal in [SIGINT, SIGTERM, SIGHUP, SIGXFSZ] {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
+        let suspended = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(SIGTSTP, suspended.clone())?;
         let config = Config::load(tracing.config.as_deref())?;
         let options = Options {
             user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
             internals: tracing.internals,
             keep_values: tracing.keep_values,
             session_names: config.sessions.clone(),
-            window_share: tracing.windows.map(|percent| percent / 100.0),
+            budget: (tracing.budget < 100.0).then_some(tracing.budget / 100.0),
         };
         let ready = Ready::new(pid, options)?;
         let header = ready.header.clone();
@@ -90,7 +90,15 @@ impl Session {
             anyhow::Ok(Recorder { path: path.to_owned(), writer, flushed: Instant::now() })
         });
         let recorder = recorder.transpose()?;
-        Ok(Self { header, config, trace: ready.start()?, recorder, interrupted, deadline: None })
+        Ok(Self {
+            header,
+            config,
+            trace: ready.start()?,
+            recorder,
+            interrupted,
+            suspended,
+            deadline: None,
+        })
     }
 
     pub fn stop_after(&mut self, duration: Duration) {
@@ -99,6 +107,26 @@ impl Session {
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Whether Ctrl-Z has been pressed since the last call.
+    pub fn should_suspend(&self) -> bool {
+        self.suspended.swap(false, Ordering::Relaxed)
+    }
+
+    /// Takes the probes off first, since a stopped tracer could not. `around` is given the function
+    /// that stops this process until it is continued.
+    pub fn suspend(&self, around: impl FnOnce(&dyn Fn())) {
+        self.trace
+            .paused(|| around(&|| _ = signal_hook::low_level::emulate_default_handler(SIGTSTP)));
+    }
+
+    /// As `next`, for a command that has no screen to put away at Ctrl-Z.
+    pub fn next_headless(&mut self) -> Result<Option<Vec<Event>>> {
+        if self.should_suspend() {
+            self.suspend(|stop| stop());
+        }
+        self.next()
     }
 
     /// The next events, perhaps none. `None` once the trace has ended and its file is complete.

@@ -1,7 +1,10 @@
 //! `skillspy top`
 
 use super::session::{Session, Tracing};
-use crate::{model::Model, tui::Screen};
+use crate::{
+    model::Model,
+    tui::{Screen, Wish},
+};
 use anyhow::{Result, ensure};
 use std::{
     io::{self, IsTerminal},
@@ -43,6 +46,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "top needs a terminal. Without one, use `skillspy record --pid {} -o FILE`",
         arguments.pid
     );
+    // In the background, this stops the process now, and not once its probes are on.
+    let _ = rustix::termios::tcdrain(io::stdin());
     watch(Session::start(
         arguments.pid,
         &arguments.tracing,
@@ -57,7 +62,14 @@ pub fn watch(mut session: Session) -> Result<()> {
     let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
     let mut screen = Screen::open()?;
     // A terminal that has hung up fails to update, and the recording must still be completed.
-    while !session.is_interrupted() && screen.update(&model, &session.config).unwrap_or(false) {
+    while !session.is_interrupted() {
+        let wish = screen.update(&model, &session.config).unwrap_or(Wish::Leave);
+        if wish == Wish::Leave {
+            break;
+        }
+        if wish == Wish::Suspend || session.should_suspend() {
+            session.suspend(|stop| screen.put_away_for(stop));
+        }
         match session.next()? {
             Some(events) => events.into_iter().for_each(|event| model.apply(event)),
             None => thread::sleep(KEY_INTERVAL),

@@ -6,7 +6,7 @@ pub mod facts;
 pub mod recording;
 
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Nanoseconds since the trace began.
 pub type Nanos = u64;
@@ -22,6 +22,9 @@ pub struct Header {
     /// Facts show users' values and handles in plaintext.
     #[serde(default)]
     pub keep_values: bool,
+    /// The share of a core that the probes were held to, if they were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +41,14 @@ pub enum Event {
         at_ns: Nanos,
         group: Group,
         on: bool,
+        /// The kernel side cut the group off, because it had used up its part of the budget.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        cut: bool,
+    },
+    /// What each group has cost the target so far.
+    Cost {
+        at_ns: Nanos,
+        spent_ns: BTreeMap<Group, Nanos>,
     },
     Request(Request),
     Reply(Reply),
@@ -80,7 +91,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit_bytes: Option<u64>,
     },
-    /// The kernel dropped records somewhere between the two times.
+    /// The kernel dropped records somewhere between the two times. With none, the trace was paused.
     Gap {
         from_ns: Nanos,
         at_ns: Nanos,
@@ -113,6 +124,7 @@ impl Event {
     pub fn at_ns(&self) -> Option<Nanos> {
         match self {
             Self::Probes { at_ns, .. }
+            | Self::Cost { at_ns, .. }
             | Self::Request(Request { at_ns, .. })
             | Self::Reply(Reply { at_ns, .. })
             | Self::Slice { at_ns, .. }
@@ -139,6 +151,18 @@ pub enum Group {
     Samples,
     Maps,
     Watchpoints,
+}
+
+impl Group {
+    pub const ALL: [Self; 7] = [
+        Self::Wire,
+        Self::Gc,
+        Self::Owners,
+        Self::Random,
+        Self::Samples,
+        Self::Maps,
+        Self::Watchpoints,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,6 +240,9 @@ pub struct Moment {
     /// There is no `request`, though it may have been for one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unsure: bool,
+    /// There is no `request`, because the owner probes were off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unwatched: bool,
     pub stack: u32,
 }
 

@@ -138,6 +138,7 @@ mod tests {
             target,
             sample_hz: 499,
             keep_values: false,
+            budget: None,
         }
     }
 

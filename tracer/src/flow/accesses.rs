@@ -105,6 +105,13 @@ impl Flow {
         }
     }
 
+    /// Some accesses were missed, so the last write that was seen may not have been the last.
+    pub fn forget_accesses(&mut self) {
+        for ledger in self.ledgers.values_mut() {
+            (ledger.last_write, ledger.unconfirmed_read) = (None, None);
+        }
+    }
+
     /// Books the reads that no write has followed.
     pub(super) fn confirm_reads(&mut self, before_ns: Nanos) {
         let ledgers = self.ledgers.values_mut();
@@ -129,7 +136,7 @@ impl Flow {
                     .filter(|_| !content.text.is_empty())
                     .for_each(|party| ledger.note_habit(&party.user, content.hash));
                 if !ledger.is_erratic && ledger.habits.len() > 1 {
-                    self.suspects.raise(&site, Suspicion::HoldsUserData);
+                    self.suspects.raise(&site, Suspicion::IsSharedSlot, at_ns);
                 }
             } else {
                 // The watchpoint may have been elsewhere for a later write.

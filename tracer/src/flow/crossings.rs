@@ -215,10 +215,18 @@ impl Flow {
         for (site, holder) in
             found.holders.iter().filter(|(_, holder)| holder.basis > Basis::Initial)
         {
-            self.suspects.raise(site, Suspicion::HeldWhatCrossed);
+            self.suspects.raise(site, Suspicion::HeldWhatCrossed, crossing.reader.at_ns);
             if holder.read.is_some() && holder.class.is_own() {
                 self.suspects.note_catch(site.id);
             }
+        }
+        let is_telling = crossing.class > Class::Identity || crossing.names_writer_alone;
+        if is_telling
+            && crossing.class.is_own()
+            && crossing.holders.is_empty()
+            && !crossing.predates
+        {
+            self.suspects.note_unexplained(crossing.reader.at_ns);
         }
         for text in &inquiry.values {
             let value = self.values.get_mut(text)?;

@@ -100,6 +100,15 @@ impl Mirror {
         }
     }
 
+    /// Takes all that the state holds to have been there at attach.
+    pub fn take_as_initial(&mut self) {
+        let later = std::mem::take(&mut self.later).entries.into_values();
+        for Entry { sighting, .. } in later.filter(|entry| entry.gone_ns.is_none()) {
+            self.live.remove(&sighting.id);
+            self.add(Sighting { since_ns: None, ..sighting }, None);
+        }
+    }
+
     pub fn forget_old(&mut self, now_ns: Nanos) {
         let Shelf { entries, bytes } = &mut self.later;
         entries.retain(|_, entry| {

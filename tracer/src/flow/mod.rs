@@ -50,6 +50,8 @@ pub struct Flow {
     /// Something has happened that the next polls may still see the cause of.
     pub wants_hurry: bool,
     unscanned: u64,
+    /// Traffic has been seen whole since then.
+    started_ns: Nanos,
     tidied_ns: Nanos,
     facts: Vec<Fact>,
 }
@@ -82,6 +84,18 @@ impl Flow {
         let dropped = dropped.into_iter().filter(|(_, count)| *count > 0);
         self.facts
             .extend(dropped.map(|(table, count)| Fact::Dropped { table: table.into(), count }));
+    }
+
+    /// Some traffic between the two times was not seen. In it, anyone may have sent, fetched or been
+    /// issued anything, so what follows is judged as after a fresh attach.
+    pub fn start_over(&mut self, from_ns: Nanos, to_ns: Nanos) {
+        self.advance(from_ns);
+        self.read_logs(Nanos::MAX);
+        self.values.clear();
+        self.handles.forget_strangers();
+        self.mirror.take_as_initial();
+        (self.calls, self.inquiries, self.upstream) = Default::default();
+        self.started_ns = to_ns;
     }
 
     pub fn take_facts(&mut self) -> Vec<Fact> {

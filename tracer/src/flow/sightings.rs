@@ -30,11 +30,12 @@ impl Flow {
         match change {
             Change::Came(sighting) => self.add_sighting(sighting, None),
             Change::Went { id, at_ns } => self.mirror.remove(id, at_ns),
-            Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes),
+            Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes, Nanos::MAX),
         }
     }
 
-    pub(super) fn add_sighting(&mut self, sighting: Sighting, gone_ns: Option<Nanos>) {
+    pub(super) fn add_sighting(&mut self, mut sighting: Sighting, gone_ns: Option<Nanos>) {
+        sighting.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
         let (at_ns, is_initial) = (sighting.at_ns, sighting.since_ns.is_none());
         let number = self.mirror.add(sighting, gone_ns);
         if !is_initial && self.sightings.waiting.len() < MAX_WAITING {
@@ -59,9 +60,12 @@ impl Flow {
             .chain(&in_text)
             .any(|value| !value.is_public && (site.is_own || value.class.is_own()))
         {
-            self.suspects.raise(site, Suspicion::HoldsUserData);
+            let is_shared = *form == Form::Slot && site.is_own;
+            let suspicion =
+                if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
+            self.suspects.raise(site, suspicion, *at_ns);
         } else if site.is_own && *form == Form::Slot {
-            self.suspects.raise(site, Suspicion::Changes);
+            self.suspects.raise(site, Suspicion::Changes, *at_ns);
         }
 
         let is_per_user =

@@ -1,68 +1,120 @@
 //! The state that is worth a watchpoint, and whose turn it is.
 
-use crate::state::contents::Site;
+use crate::{event::Nanos, state::contents::Site};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 const MAX_SUSPECTS: usize = 4096;
 /// Once it has been caught this often, the case against it is made and others need the turns more.
 const ENOUGH_CATCHES: u32 = 6;
+/// A suspicion lapses after this long with nothing new against it.
+const LAPSE_NS: Nanos = 15_000_000_000;
+/// After it has been watched this long in vain, it is no reason to slow a busy server.
+const BENEFIT_OF_DOUBT_NS: Nanos = 10_000_000_000;
 
 /// Each gets this many turns for one of the least suspect.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
     Changes = 1,
-    HoldsUserData = 4,
+    /// A collection does, as many rightly do.
+    HoldsUserData = 3,
+    /// A single variable or field does.
+    IsSharedSlot = 8,
     HeldWhatCrossed = 12,
 }
 
 struct Suspect {
     site: Arc<Site>,
     suspicion: Suspicion,
+    /// Never, for a variable that may hold a value too briefly for any poll.
+    lapses_ns: Nanos,
     /// Grows with each turn of others, and is spent on its own.
     credit: u64,
+    watched_ns: Nanos,
     catches: u32,
 }
 
+impl Suspect {
+    fn suspicion(&self) -> Suspicion {
+        if self.catches < ENOUGH_CATCHES { self.suspicion } else { Suspicion::Changes }
+    }
+}
+
 #[derive(Default)]
-pub struct Suspects(FxHashMap<u64, Suspect>);
+pub struct Suspects {
+    by_site: FxHashMap<u64, Suspect>,
+    /// When a user's own data last crossed with no place to show for it.
+    unexplained_ns: Option<Nanos>,
+    watched_for_that_ns: Nanos,
+}
 
 impl Suspects {
-    pub fn raise(&mut self, site: &Arc<Site>, suspicion: Suspicion) {
-        if self.0.len() < MAX_SUSPECTS || self.0.contains_key(&site.id) {
-            let suspect = self.0.entry(site.id).or_insert_with(|| Suspect {
+    pub fn raise(&mut self, site: &Arc<Site>, suspicion: Suspicion, at_ns: Nanos) {
+        if self.by_site.len() < MAX_SUSPECTS || self.by_site.contains_key(&site.id) {
+            let suspect = self.by_site.entry(site.id).or_insert_with(|| Suspect {
                 site: site.clone(),
                 suspicion,
+                lapses_ns: 0,
                 credit: 0,
+                watched_ns: 0,
                 catches: 0,
             });
             suspect.suspicion = suspect.suspicion.max(suspicion);
+            suspect.lapses_ns = suspect.lapses_ns.max(at_ns.saturating_add(LAPSE_NS));
         }
+    }
+
+    pub fn note_unexplained(&mut self, at_ns: Nanos) {
+        self.unexplained_ns = Some(at_ns);
     }
 
     /// A probe saw it hand one user's value to another.
     pub fn note_catch(&mut self, id: u64) {
-        self.0.entry(id).and_modify(|suspect| suspect.catches = suspect.catches.saturating_add(1));
+        self.by_site
+            .entry(id)
+            .and_modify(|suspect| suspect.catches = suspect.catches.saturating_add(1));
     }
 
     pub fn site(&self, id: u64) -> Option<Arc<Site>> {
-        self.0.get(&id).map(|suspect| suspect.site.clone())
+        self.by_site.get(&id).map(|suspect| suspect.site.clone())
     }
 
-    /// `seated` have had a turn. Returns all, in the order in which they should get the next.
-    pub fn rotate(&mut self, seated: &[u64]) -> Vec<u64> {
-        for (id, suspect) in &mut self.0 {
-            let suspicion = if suspect.catches < ENOUGH_CATCHES {
-                suspect.suspicion
-            } else {
-                Suspicion::Changes
-            };
-            suspect.credit =
-                if seated.contains(id) { 0 } else { suspect.credit } + suspicion as u64;
+    /// `seated` were watched for `watched_ns`. Between windows that is no time, and no turn.
+    pub fn end_turn(&mut self, seated: &[u64], watched_ns: Nanos) {
+        if watched_ns == 0 {
+            return;
         }
-        let mut order: Vec<(u64, u64)> =
-            self.0.iter().map(|(id, suspect)| (suspect.credit, *id)).collect();
+        self.watched_for_that_ns += self.unexplained_ns.map_or(0, |_| watched_ns);
+        for (id, suspect) in &mut self.by_site {
+            suspect.credit += suspect.suspicion() as u64;
+            if seated.contains(id) {
+                suspect.credit = 0;
+                suspect.watched_ns += watched_ns;
+            }
+        }
+    }
+
+    /// In the order in which they should get the next turn.
+    pub fn ranked(&self, now_ns: Nanos) -> Vec<u64> {
+        let mut order: Vec<(u64, u64)> = self
+            .current(now_ns)
+            .map(|suspect| (suspect.credit + suspect.suspicion() as u64, suspect.site.id))
+            .collect();
         order.sort_unstable_by(|left, right| right.cmp(left));
         order.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Whether there is something to catch that is worth the whole budget.
+    pub fn has_prime(&self, now_ns: Nanos) -> bool {
+        let is_unexplained = self.unexplained_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS);
+        (is_unexplained && self.watched_for_that_ns < BENEFIT_OF_DOUBT_NS)
+            || self.current(now_ns).any(|suspect| {
+                suspect.suspicion() >= Suspicion::IsSharedSlot
+                    && suspect.watched_ns < BENEFIT_OF_DOUBT_NS
+            })
+    }
+
+    fn current(&self, now_ns: Nanos) -> impl Iterator<Item = &Suspect> {
+        self.by_site.values().filter(move |suspect| now_ns < suspect.lapses_ns)
     }
 }

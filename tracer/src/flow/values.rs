@@ -123,6 +123,12 @@ impl Values {
         self.tables.iter().find_map(|table| table.get(text))
     }
 
+    /// Their ids are not used again.
+    pub fn clear(&mut self) {
+        let retracted = std::mem::take(&mut self.retracted);
+        *self = Self { last_id: self.last_id, dropped: self.dropped, retracted, ..Self::default() };
+    }
+
     pub fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
         self.tables.iter_mut().find_map(|table| table.to_back(text))
     }

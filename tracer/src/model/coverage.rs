@@ -41,6 +41,8 @@ struct Switchboard {
     on_since: Option<Nanos>,
     off_since: Nanos,
     on_ns: Nanos,
+    windows: u64,
+    cuts: u64,
 }
 
 #[derive(Default)]
@@ -52,6 +54,7 @@ pub struct Coverage {
     pub unsure_draws: u64,
     pub lost_wire: u64,
     pub lost_other: u64,
+    pub pauses: u64,
     pub skipped: BTreeMap<Skip, u64>,
     pub hints: BTreeMap<String, u64>,
     pub notes: BTreeSet<String>,
@@ -60,8 +63,10 @@ pub struct Coverage {
 impl Coverage {
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Probes { at_ns, group, on } => {
+            Event::Probes { at_ns, group, on, cut } => {
                 let board = self.groups.entry(group).or_default();
+                board.windows += u64::from(on);
+                board.cuts += u64::from(cut);
                 match (on, board.on_since.take()) {
                     (true, since) => {
                         board.on_since = since.or(Some(at_ns));
@@ -77,6 +82,7 @@ impl Coverage {
             }
             Event::Gap { from_ns, at_ns, wire, other } => {
                 self.gaps.add(from_ns..at_ns);
+                self.pauses += u64::from(wire == 0 && other == 0);
                 self.lost_wire = self.lost_wire.saturating_add(wire);
                 self.lost_other = self.lost_other.saturating_add(other);
             }
@@ -127,6 +133,20 @@ impl Coverage {
     /// Those that were ever on.
     pub fn groups(&self) -> impl Iterator<Item = Group> {
         self.groups.keys().copied()
+    }
+
+    pub fn is_on(&self, group: Group) -> bool {
+        self.groups.get(&group).is_some_and(|board| board.on_since.is_some())
+    }
+
+    /// How often a group came on.
+    pub fn windows(&self, group: Group) -> u64 {
+        self.groups.get(&group).map_or(0, |board| board.windows)
+    }
+
+    /// How often the kernel side cut it off.
+    pub fn cuts(&self, group: Group) -> u64 {
+        self.groups.get(&group).map_or(0, |board| board.cuts)
     }
 
     /// For how long a group has been on, up to `now_ns`.

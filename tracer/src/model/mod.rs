@@ -1,5 +1,6 @@
 //! Folds events into requests, users, state and profiles. Pure, and the same live and replayed.
 
+mod cost;
 mod coverage;
 pub mod facts;
 mod interleaving;
@@ -27,6 +28,7 @@ pub struct Model {
     pub profile: Profile,
     pub state: State,
     pub coverage: Coverage,
+    pub cost: cost::Cost,
     pub facts: facts::Facts,
     pub rss_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,
@@ -37,7 +39,7 @@ pub struct Model {
 impl Model {
     /// Keeps the latest `retention` requests one by one, and older ones as totals.
     pub fn new(header: Header, retention: usize) -> Self {
-        let (profile, state, coverage, facts) = Default::default();
+        let (profile, state, coverage, cost, facts) = Default::default();
         let requests = Requests::new(retention);
         Self {
             header,
@@ -47,6 +49,7 @@ impl Model {
             profile,
             state,
             coverage,
+            cost,
             facts,
             rss_bytes: None,
             limit_bytes: None,
@@ -81,9 +84,10 @@ impl Model {
             Event::Sample(moment) => {
                 match moment.request.and_then(|seq| self.requests.get_mut(seq)) {
                     Some(row) => row.add_sample(moment.stack),
-                    None => self
-                        .profile
-                        .add_unowned(moment.stack, moment.unsure || moment.request.is_some()),
+                    None => self.profile.add_unowned(
+                        moment.stack,
+                        moment.unsure || moment.unwatched || moment.request.is_some(),
+                    ),
                 }
             }
             Event::Place(place) => self.state.define(place),
@@ -93,6 +97,7 @@ impl Model {
                 (self.rss_bytes, self.limit_bytes) =
                     (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
             }
+            Event::Cost { at_ns, spent_ns } => self.cost.add(at_ns, spent_ns),
             Event::Fact(fact) => self.facts.apply(fact),
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),

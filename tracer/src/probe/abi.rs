@@ -12,11 +12,16 @@ macro_rules! shared {
 }
 
 pub const RING_BYTES: u32 = 32 << 20;
+pub const ALARM_BYTES: u32 = 4096;
 /// Wire bytes travel in pieces of at most this size.
 pub const PIECE_BYTES: usize = 16 << 10;
 /// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
 pub const PARSE_PREFIX_BYTES: usize = 256;
 pub const MAX_FRAMES: usize = 128;
+/// Both sides keep a table of this many stacks of `Math.random` calls, indexed by their ids.
+pub const KNOWN_STACKS: usize = 4096;
+/// A cookie has its `point` or its aim below this bit, and from there what its trap costs in ns.
+pub const TRAP_SHIFT: u32 = 32;
 /// The `AIMS` array has the processor's watchpoints first, and then the watched Maps.
 pub const WATCHPOINTS: u32 = 4;
 pub const WATCHED_MAPS: u32 = 8;
@@ -31,6 +36,8 @@ pub mod owner {
     pub const UNSURE: u64 = 1;
     /// Only in `Switch`: callbacks are being dispatched, and none has shown itself yet.
     pub const BETWEEN: u64 = 2;
+    /// The owner probes are off.
+    pub const UNWATCHED: u64 = 3;
     /// Tokens count up from here in steps of two.
     pub const FIRST_TOKEN: u64 = 4;
     /// Set in tokens that descend from a read of the HTTP server.
@@ -46,6 +53,7 @@ pub mod point {
     pub const STREAM_GONE: u64 = 5;
     pub const FILE_WRITE: u64 = 6;
     pub const FILE_OPEN: u64 = 7;
+    pub const FILE_CLOSE: u64 = 8;
 
     pub const MICROTASK: u64 = 10;
     pub const PERFORM_THEN: u64 = 11;
@@ -90,17 +98,52 @@ pub mod kind {
     /// For writing. The record's `stream` has the flags, and its bytes the path.
     pub const FILE_OPEN: u32 = 11;
     pub const ACCESS: u32 = 12;
+    pub const FILE_CLOSE: u32 = 13;
+    /// The owner probes start over, with empty tables.
+    pub const WINDOW: u32 = 14;
 }
 
-/// Indexes into the `SHARED` array.
+/// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
+pub mod group {
+    pub const WIRE: u32 = 0;
+    pub const GC: u32 = 1;
+    pub const OWNERS: u32 = 2;
+    pub const RANDOM: u32 = 3;
+    pub const SAMPLES: u32 = 4;
+    pub const MAPS: u32 = 5;
+    pub const WATCHPOINTS: u32 = 6;
+    pub const COUNT: u32 = 7;
+}
+
+/// Indexes into the `COUNTERS` array.
 pub mod slot {
-    /// Written by userspace: 0 while the owner probes are off, and a new number each time they come on.
-    pub const OWNER_WINDOW: u32 = 0;
-    pub const LOST_WIRE: u32 = 1;
-    pub const LOST_OTHER: u32 = 2;
+    pub const LOST_WIRE: u32 = 0;
+    pub const LOST_OTHER: u32 = 1;
     /// Signs of JavaScript in threads other than the main one, which are not followed.
-    pub const OTHER_THREAD_HITS: u32 = 3;
-    pub const COUNT: u32 = 4;
+    pub const OTHER_THREAD_HITS: u32 = 2;
+    pub const COUNT: u32 = 3;
+}
+
+shared! {
+    /// What userspace allows a group.
+    pub struct Grant {
+        /// 0 while the group is off, and a new number each time that it comes on.
+        pub window: u64,
+        /// The group is cut off once its meter reaches this.
+        pub limit_ns: u64,
+    }
+}
+
+shared! {
+    /// What a group has cost the target since it was loaded. Only the kernel side writes it.
+    pub struct Meter {
+        pub main_thread_ns: u64,
+        pub other_threads_ns: u64,
+        pub hits: u64,
+        /// The last window that reached its limit, and when.
+        pub cut_window: u64,
+        pub cut_at_ns: u64,
+    }
 }
 
 shared! {
@@ -125,6 +168,8 @@ shared! {
         pub libuv_stream_part: u64,
         pub tls_stream_part: u64,
         pub parser_listener_part: u64,
+        /// The address of `TLSWrap::OnStreamRead`, as its listener's vtable has it.
+        pub tls_read: u64,
     }
 }
 
@@ -181,6 +226,8 @@ shared! {
         /// The interpreter's registers, which are newer than its frame.
         pub bytecode_array: u64,
         pub bytecode_offset: u64,
+        /// Of a call's frames. They are left out if the table of known stacks has this id.
+        pub id: u64,
         pub generator: Generator,
         pub access: Access,
     }

@@ -29,13 +29,20 @@ struct Seat {
 pub struct Aims {
     thread: NonZeroU32,
     program: OwnedFd,
+    /// Of the first watchpoint.
+    cookie: u64,
     table: Array<MapData, Words>,
     seats: [Option<Seat>; (WATCHPOINTS + WATCHED_MAPS) as usize],
 }
 
 impl Aims {
-    pub(super) fn new(thread: NonZeroU32, program: OwnedFd, table: Array<MapData, Words>) -> Self {
-        Self { thread, program, table, seats: Default::default() }
+    pub(super) fn new(
+        thread: NonZeroU32,
+        program: OwnedFd,
+        cookie: u64,
+        table: Array<MapData, Words>,
+    ) -> Self {
+        Self { thread, program, cookie, table, seats: Default::default() }
     }
 
     pub fn clear(&mut self) {
@@ -45,11 +52,11 @@ impl Aims {
     /// Call it often: an aim that has used up its hits costs the target a trap each time until then.
     pub fn set(&mut self, wanted: &[Aim]) -> io::Result<()> {
         for index in 0..self.seats.len() {
+            let Some(seat) = &mut self.seats[index] else { continue };
             let hits = self
                 .table
                 .get(&(index as u32), 0)
                 .map_or(0, |words| bytemuck::cast::<Words, Aim>(words).hits);
-            let Some(seat) = &mut self.seats[index] else { continue };
             seat.is_spent |= hits > MAX_HITS_PER_AIM;
             if seat.is_spent {
                 seat.watchpoint = None;
@@ -80,8 +87,14 @@ impl Aims {
                 seats.find(|&index| self.seats[index].is_none()).filter(|_| !is_seated)
             {
                 self.write(index, *aim);
-                let watch =
-                    || perf::watchpoint(self.thread, aim.word, self.program.as_fd(), index as u64);
+                let watch = || {
+                    perf::watchpoint(
+                        self.thread,
+                        aim.word,
+                        self.program.as_fd(),
+                        self.cookie + index as u64,
+                    )
+                };
                 let watchpoint = (aim.word != 0).then(watch).transpose()?;
                 self.seats[index] =
                     Some(Seat { aim: *aim, since: Instant::now(), is_spent: false, watchpoint });

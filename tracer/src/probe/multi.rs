@@ -2,7 +2,6 @@
 //! tenth of a second where a perf event for each probe takes seconds.
 
 use super::syscall::{attributes, create};
-use crate::target::points::Point;
 use anyhow::{Context, Result, anyhow, ensure};
 use aya_obj::{
     Object,
@@ -85,15 +84,15 @@ impl Loader {
     }
 }
 
+/// Each point is an offset in the file, and a cookie.
 pub fn attach(
     program: BorrowedFd,
     binary: &Path,
     pid: NonZeroU32,
-    points: &[&Point],
+    points: &[(u64, u64)],
 ) -> Result<OwnedFd> {
     ensure!(!points.is_empty(), "a group has no probes");
-    let offsets: Vec<u64> = points.iter().map(|point| point.file_offset).collect();
-    let cookies: Vec<u64> = points.iter().map(|point| point.cookie).collect();
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = points.iter().copied().unzip();
     Ok(link(program, &CString::new(binary.as_os_str().as_bytes())?, pid, &offsets, &cookies)?)
 }
 

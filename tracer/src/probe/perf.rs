@@ -63,10 +63,15 @@ pub fn cpu_clock(thread: NonZeroU32) -> io::Result<OwnedFd> {
     open(&task_clock(), thread)
 }
 
-pub fn sampler(thread: NonZeroU32, hertz: u64, program: BorrowedFd) -> io::Result<OwnedFd> {
+pub fn sampler(
+    thread: NonZeroU32,
+    hertz: u64,
+    program: BorrowedFd,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
     let mut clock = task_clock();
     clock.__bindgen_anon_1.sample_period = 1_000_000_000 / hertz;
-    open_with(clock, thread, program, 0)
+    open_with(clock, thread, program, cookie)
 }
 
 /// One of the processor's debug registers, on the word at `address`.

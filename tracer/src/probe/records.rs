@@ -11,8 +11,11 @@ pub enum Record<'a> {
     Closed(Wire),
     FileWrite(Wire, &'a [u8]),
     FileOpen(Wire, &'a [u8]),
+    FileClose(Wire),
+    Window,
     Switch(Switch),
     Parse(Parse, &'a [u8]),
+    /// With no frames if its stack is a known one.
     Draw(Stack, &'a [Frame]),
     Sample(Stack, &'a [Frame]),
     Access(Stack, &'a [Frame]),
@@ -43,6 +46,8 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::ACCESS => split_stack(bytes).map(|(stack, frames)| Record::Access(stack, frames))?,
         kind::FILE_WRITE => split(bytes).map(|(wire, bytes)| Record::FileWrite(wire, bytes))?,
         kind::FILE_OPEN => split(bytes).map(|(wire, bytes)| Record::FileOpen(wire, bytes))?,
+        kind::FILE_CLOSE => Record::FileClose(split(bytes)?.0),
+        kind::WINDOW => Record::Window,
         kind::FULL_GC => Record::FullGc,
         _ => return None,
     };

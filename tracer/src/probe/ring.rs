@@ -2,9 +2,12 @@
 
 use super::{
     abi::{Header, slot},
+    queue::Queue,
     records::{self, Record},
 };
-use aya::maps::{Array, MapData, RingBuf};
+use aya::maps::{Array, MapData};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
@@ -14,13 +17,13 @@ pub struct Counters {
 }
 
 pub struct Ring {
-    records: RingBuf<MapData>,
-    shared: Array<MapData, u64>,
+    records: Queue,
+    counters: Array<MapData, u64>,
 }
 
 impl Ring {
-    pub(super) fn new(records: RingBuf<MapData>, shared: Array<MapData, u64>) -> Self {
-        Self { records, shared }
+    pub(super) fn new(records: Queue, counters: Array<MapData, u64>) -> Self {
+        Self { records, counters }
     }
 
     /// Takes up to `limit` records. If that empties the ring, it returns the counters as they stood
@@ -30,22 +33,25 @@ impl Ring {
         limit: usize,
         mut take: impl FnMut(Header, Record),
     ) -> Option<Counters> {
-        for _ in 0..limit {
-            let Some(item) = self.records.next() else { break };
-            if let Some((header, record)) = records::parse(&item) {
-                take(header, record);
-            }
-        }
-        let read = |slot| self.shared.get(&slot, 0).unwrap_or(0);
+        let mut take_next = || {
+            self.records.next(|bytes| {
+                records::parse(bytes).into_iter().for_each(|(header, record)| take(header, record))
+            })
+        };
+        (0..limit).all(|_| take_next());
+        let read = |slot| self.counters.get(&slot, 0).unwrap_or(0);
         let counters = Counters {
             lost_wire: read(slot::LOST_WIRE),
             lost_other: read(slot::LOST_OTHER),
             other_thread_hits: read(slot::OTHER_THREAD_HITS),
         };
-        let Some(item) = self.records.next() else { return Some(counters) };
-        if let Some((header, record)) = records::parse(&item) {
-            take(header, record);
-        }
-        None
+        (!take_next()).then_some(counters)
+    }
+
+    /// Sleeps for `limit`, or until the kernel side has put out a lot.
+    pub fn wait(&self, limit: Duration) {
+        let limit = Timespec::try_from(limit).unwrap_or_default();
+        // Woken or not, the caller looks at the ring next.
+        let _ = poll(&mut [PollFd::new(&self.records, PollFlags::IN)], Some(&limit));
     }
 }

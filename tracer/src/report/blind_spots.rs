@@ -6,12 +6,9 @@ use crate::{
     model::{Model, UserRow},
 };
 
-const NOT_BUILT: [&str; 2] = [
-    "the cost to the target is neither measured nor limited yet: every probe group stays on, as with --budget 100",
-    "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced",
-];
-/// Turning groups on and off takes a moment, which is no gap worth a word.
-const NEGLIGIBLE_OFF_NS: u64 = 1_500_000_000;
+const NOT_BUILT: &str = "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced";
+/// The last traps of a window, and the rounding of its times, are no excess worth a word.
+const NEGLIGIBLE_EXCESS: f64 = 1.02;
 
 fn skipped(reason: Skip, number: u64) -> String {
     let what = match reason {
@@ -38,6 +35,8 @@ pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str>
         Some("fewer than two users were seen")
     } else if coverage.lost_wire > 0 {
         Some("wire events were lost")
+    } else if coverage.pauses > 0 {
+        Some("the trace was paused")
     } else {
         coverage
             .skipped
@@ -45,6 +44,41 @@ pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str>
             .any(|&reason| !matches!(reason, Skip::NotMcp | Skip::Partial))
             .then_some("some MCP traffic could not be read")
     }
+}
+
+/// What the budget, or a pause, kept the probes from seeing.
+fn rationing(model: &Model) -> Vec<String> {
+    let (coverage, mut spots) = (&model.coverage, Vec::new());
+    let wire_ns = coverage.on_ns(Group::Wire, model.now_ns);
+    if coverage.pauses > 0 {
+        let (pauses, off) =
+            (count(coverage.pauses, "time"), duration(model.now_ns.saturating_sub(wire_ns)));
+        spots.push(format!("the trace was paused {pauses}, and saw nothing for {off}"));
+    }
+    for (group, subject, consequence) in [
+        (Group::Owners, "the owner probes were", "CPU time and accesses are known only then"),
+        (Group::Random, "the Math.random probe was", "there were more calls than were counted"),
+    ] {
+        let came_back = coverage.windows(group) > coverage.windows(Group::Wire);
+        let on_ns = coverage.on_ns(group, model.now_ns);
+        if came_back || coverage.cuts(group) > 0 || (on_ns > 0 && on_ns < wire_ns / 2) {
+            spots.push(format!(
+                "{subject} on for {} of {}: {consequence}",
+                duration(on_ns),
+                duration(wire_ns)
+            ));
+        }
+    }
+    if let Some((peak, budget)) = model.cost.peak_share().zip(model.header.budget)
+        && peak > NEGLIGIBLE_EXCESS * budget
+    {
+        spots.push(format!(
+            "the probes cost {} of a core for 10 s, over the budget of {}: the wire and the samples stay on, and the rest get at least 1%",
+            percent(peak),
+            percent(budget)
+        ));
+    }
+    spots
 }
 
 pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
@@ -70,15 +104,8 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
             "{field} has {values} values and names no user: if it should, use --user-from {field}"
         ));
     }
-    let (wire_ns, owners_ns) =
-        (coverage.on_ns(Group::Wire, model.now_ns), coverage.on_ns(Group::Owners, model.now_ns));
-    if wire_ns.saturating_sub(owners_ns) > NEGLIGIBLE_OFF_NS {
-        spots.push(format!(
-            "the owner probes, Map probes and watchpoints were on for {} of {}",
-            duration(owners_ns),
-            duration(wire_ns)
-        ));
-    }
+    spots.extend(rationing(model));
+    let wire_ns = coverage.on_ns(Group::Wire, model.now_ns);
     if wire_ns < 20_000_000_000 {
         spots.push("growth takes 20 s to show, and the trace is shorter".into());
     }
@@ -103,6 +130,6 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
     if retired > 0 {
         spots.push(format!("the first {} count only in totals", count(retired, "request")));
     }
-    spots.extend(NOT_BUILT.map(String::from));
+    spots.push(NOT_BUILT.into());
     spots
 }

@@ -149,7 +149,13 @@ struct Upstream<'a> {
 struct Coverage<'a> {
     lost_events: u64,
     attributed_share: f64,
+    /// Shares of one core: over the whole trace, over its dearest 10 s, and what was allowed.
+    overhead_share: Option<f64>,
+    peak_overhead_share: Option<f64>,
+    budget_share: Option<f64>,
     probes_on_ns: BTreeMap<Group, Nanos>,
+    probes_cost_ns: &'a BTreeMap<Group, Nanos>,
+    probes_windows: BTreeMap<Group, u64>,
     skipped: &'a BTreeMap<Skip, u64>,
     user_hints: BTreeMap<&'a str, u64>,
     dropped: &'a BTreeMap<Arc<str>, u64>,
@@ -185,6 +191,15 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
                 .coverage
                 .groups()
                 .map(|group| (group, model.coverage.on_ns(group, model.now_ns)))
+                .collect(),
+            overhead_share: model.cost.share(),
+            peak_overhead_share: model.cost.peak_share(),
+            budget_share: model.header.budget,
+            probes_cost_ns: &model.cost.spent_ns,
+            probes_windows: model
+                .coverage
+                .groups()
+                .map(|group| (group, model.coverage.windows(group)))
                 .collect(),
             skipped: &model.coverage.skipped,
             user_hints: blind_spots::user_hints(model, users).into_iter().collect(),

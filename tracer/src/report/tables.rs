@@ -5,7 +5,7 @@ use super::{
     words::{self, plain},
 };
 use crate::{
-    event::{Kind, facts::Credential},
+    event::{Group, Kind, facts::Credential},
     model::{Model, RequestRow, StateRow, UserRow},
     rules::Finding,
 };
@@ -141,6 +141,33 @@ pub fn random(model: &Model) -> Table {
         ],
         rows,
     )
+}
+
+pub fn probes(model: &Model) -> Table {
+    let row = |group: Group| {
+        let name = match group {
+            Group::Wire => "wire",
+            Group::Gc => "collections",
+            Group::Owners => "owners",
+            Group::Random => "Math.random",
+            Group::Samples => "CPU samples",
+            Group::Maps => "Maps",
+            Group::Watchpoints => "watchpoints",
+        };
+        let share = |nanos: u64| 100.0 * nanos as f64 / model.now_ns.max(1) as f64;
+        let on_ns = model.coverage.on_ns(group, model.now_ns);
+        let cost = model.cost.spent_ns.get(&group).map(|&nanos| format!("{:.2}%", share(nanos)));
+        [
+            name.into(),
+            words::duration(on_ns),
+            model.coverage.windows(group).to_string(),
+            cost.unwrap_or(UNKNOWN.into()),
+            if model.coverage.is_on(group) && model.end.is_none() { "on" } else { "" }.into(),
+        ]
+    };
+    let columns =
+        [("PROBES", Left), ("ON FOR", Right), ("WINDOWS", Right), ("OF A CORE", Right), ("", Left)];
+    Table::new(columns, Group::ALL.into_iter().map(row))
 }
 
 pub fn findings(findings: &[Finding]) -> Table {

@@ -45,6 +45,10 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         write_table("Math.random", &tables::random(model), MAX_ROWS, out)?;
     }
 
+    let overhead = model.cost.share().map(|share| format!(": {:.1}% of a core", 100.0 * share));
+    let title = format!("Cost to the target{}", overhead.unwrap_or_default());
+    write_table(&title, &tables::probes(model), MAX_ROWS, out)?;
+
     writeln!(out, "\nCoverage")?;
     let followed = words::percent(model.attributed_share());
     writeln!(

@@ -61,7 +61,7 @@ pub fn bytes(bytes: u64) -> String {
 
 /// Rounded down, so that 100% means all.
 pub fn percent(share: f64) -> String {
-    format!("{}%", (share * 1000.0).floor() / 10.0)
+    format!("{}%", (share * 1000.0 + 1e-9).floor() / 10.0)
 }
 
 pub fn count(number: u64, noun: &str) -> String {

@@ -17,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 
 /// How much to decode of a function whose symbol has no size.
 const UNSIZED_BYTES: u64 = 512;
+const LONGEST_INSTRUCTION: u64 = 15;
 const SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_11Environment";
 const WRAP_SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_9AsyncWrap";
 const PUBLIC_SCOPE: &str = "_ZN4node13CallbackScopeC2EPNS_11Environment";
@@ -26,6 +27,8 @@ pub struct Point {
     pub group: Group,
     pub file_offset: u64,
     pub cookie: u64,
+    /// Else the kernel must single-step its instruction.
+    pub is_emulated: bool,
 }
 
 pub struct Plan {
@@ -38,6 +41,7 @@ pub fn derive(binary: &Binary, layout: &Layout) -> Result<Plan> {
         function_shared: layout.function_shared,
         promise_reaction_type: layout.types.promise_reaction.into(),
         first_job_type: layout.types.first_job.into(),
+        tls_read: u64::MAX,
         ..bytemuck::Zeroable::zeroed()
     };
     let mut planner = Planner { binary, plan: Plan { points: Vec::new(), build } };
@@ -69,12 +73,15 @@ impl<'a> Planner<'a> {
             ("_ZN4node14StreamResourceD2Ev", point::STREAM_GONE),
             ("uv_fs_write", point::FILE_WRITE),
             ("uv_fs_open", point::FILE_OPEN),
+            ("uv_fs_close", point::FILE_CLOSE),
         ] {
             self.add_entry(Group::Wire, self.function(prefix)?.1, cookie, Needs::Arguments)?;
         }
         // This thunk jumps to the plain symbol. A build without OpenSSL has neither.
         if let Ok((part, _)) = self.thunk("7TLSWrap7DoWriteE") {
             self.plan.build.tls_stream_part = part;
+            let (_, read) = self.thunk("7TLSWrap12OnStreamReadE")?;
+            self.plan.build.tls_read = read.address.wrapping_add(self.binary.bias);
             let (_, write) = self.function("_ZN4node6crypto7TLSWrap7DoWriteE")?;
             self.add_entry(Group::Wire, write, point::TLS_WRITE, Needs::Arguments)?;
         }
@@ -228,8 +235,30 @@ impl<'a> Planner<'a> {
         let file_offset = self.binary.elf.offset_of(address).context("its code is cut short")?;
         // Identical functions are folded into one.
         if !self.plan.points.iter().any(|known| known.file_offset == file_offset) {
-            self.plan.points.push(Point { group, file_offset, cookie });
+            let bytes = self.binary.elf.bytes(address, LONGEST_INSTRUCTION).unwrap_or_default();
+            let is_emulated = Code::decode(address, &bytes).starts_emulated();
+            self.plan.points.push(Point { group, file_offset, cookie, is_emulated });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        target::Target,
+        testing::{NODES, Script},
+    };
+
+    #[test]
+    fn no_probe_makes_the_kernel_single_step() {
+        for node in NODES {
+            let mut script = Script::start(node, "console.log('ready'); process.stdin.resume()");
+            script.line();
+            let target = Target::open(script.pid()).unwrap();
+            let mut points = super::derive(&target.binary, &target.layout).unwrap().points;
+            points.retain(|point| !point.is_emulated);
+            assert!(points.is_empty(), "Node {node}: {points:x?}");
+        }
     }
 }

@@ -5,7 +5,13 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::inotify,
 };
-use std::{fs, os::fd::OwnedFd, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 const READ_BITS: u32 = 0o444;
 
@@ -42,12 +48,14 @@ impl Presence {
         self.identity.is_none() || !self.paths.iter().any(|path| identify(path) == self.identity)
     }
 
-    /// Sleeps until the file may have changed, or for `limit`.
-    pub fn wait(&self, limit: Duration) {
-        let Some(changes) = &self.changes else { return std::thread::sleep(limit) };
+    /// Sleeps until the file may have changed, until `other` is readable, or for `limit`.
+    pub fn wait(&self, other: BorrowedFd, limit: Duration) {
+        let watched = [other].into_iter().chain(self.changes.as_ref().map(AsFd::as_fd));
+        let mut watched: Vec<PollFd> =
+            watched.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
         let limit = Timespec::try_from(limit).unwrap_or_default();
-        if poll(&mut [PollFd::new(changes, PollFlags::IN)], Some(&limit))
-            .is_ok_and(|ready| ready > 0)
+        if poll(&mut watched, Some(&limit)).is_ok_and(|ready| ready > 0)
+            && let Some(changes) = &self.changes
         {
             let _ = rustix::io::read(changes, &mut [0; 4096]);
         }

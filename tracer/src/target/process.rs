@@ -118,6 +118,16 @@ impl Process {
         arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect()
     }
 
+    /// Of all its threads. Unlike a perf counter's, reading this clock interrupts none of them.
+    pub fn cpu_ns(&self) -> Option<u64> {
+        const SCHEDULER_CLOCK: i32 = 2;
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let clock = !(self.pid.get() as i32) << 3 | SCHEDULER_CLOCK;
+        // SAFETY: `time` is ours to write.
+        let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+        is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
     pub fn rss_bytes(&self) -> Option<u64> {
         let pages = StatM::from_file(self.proc_path("statm")).ok()?.resident;
         (pages > 0).then(|| pages * procfs::page_size())

@@ -51,6 +51,10 @@ impl Code {
         first_emulated(&self.instructions, needs).unwrap_or(self.address)
     }
 
+    pub fn starts_emulated(&self) -> bool {
+        self.instructions.first().is_some_and(is_emulated)
+    }
+
     /// The direct calls and tail calls to any of `targets`.
     pub fn calls_to(&self, targets: &[u64]) -> Vec<u64> {
         let calls = self.instructions.iter().filter(|found| {
@@ -124,12 +128,16 @@ pub fn ends_with_store(bytes: &[u8]) -> bool {
     })
 }
 
+fn is_emulated(instruction: &Instruction) -> bool {
+    let is_push =
+        instruction.mnemonic() == Mnemonic::Push && instruction.op0_kind() == OpKind::Register;
+    is_push || instruction.op0_kind() == OpKind::NearBranch64
+}
+
 fn first_emulated(instructions: &[Instruction], needs: Needs) -> Option<u64> {
     let mut factory = InstructionInfoFactory::new();
     for instruction in instructions {
-        let is_push =
-            instruction.mnemonic() == Mnemonic::Push && instruction.op0_kind() == OpKind::Register;
-        if is_push || instruction.op0_kind() == OpKind::NearBranch64 {
+        if is_emulated(instruction) {
             return Some(instruction.ip());
         }
         let clobbers = factory.info(instruction).used_registers().iter().any(|used| {

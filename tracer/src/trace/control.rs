@@ -1,35 +1,53 @@
-//! Holds the probes: turns them on and off, aims them, and drops those that have become dangerous.
+//! Holds the probes: does what the governor says, aims them, and drops those that have become dangerous.
 
-use super::{link::Link, windows::Windows};
+use super::{
+    governor::{Governor, Limits, Situation, is_governed},
+    link::Link,
+};
 use crate::{
-    event::{Event, Group},
-    probe::Probes,
+    event::{Event, Group, Nanos},
+    probe::{Probes, abi::Aim},
     target::{Blindness, presence::Presence},
 };
 use anyhow::Result;
 use std::time::Duration;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// While a window is open and may have to close soon.
+const QUICK_INTERVAL: Duration = Duration::from_millis(4);
+const QUICK_FOR_NS: Nanos = 100_000_000;
+const COST_INTERVAL_NS: Nanos = 1_000_000_000;
+const MAX_UNSENT: usize = 1 << 16;
+/// On a busy host, probes that must come off should not wait for a core.
+const URGENT_NICENESS: i32 = -10;
 /// In the order in which they come on, so that each request that is seen is seen by all of them.
 const ALL: [Group; 7] = [
     Group::Gc,
-    Group::Owners,
     Group::Maps,
     Group::Watchpoints,
     Group::Random,
+    Group::Owners,
     Group::Samples,
     Group::Wire,
 ];
 /// These have probes in V8's builtins, or are of no use without owners.
 const ON_BUILTINS: [Group; 4] = [Group::Owners, Group::Maps, Group::Watchpoints, Group::Random];
-const IN_WINDOWS: [Group; 3] = [Group::Owners, Group::Maps, Group::Watchpoints];
+
+/// Both are shares of one core.
+pub struct Terms {
+    pub budget: Option<f64>,
+    /// What the target used just before the trace.
+    pub load: f64,
+}
 
 pub struct Control {
     probes: Probes,
     presence: Presence,
-    windows: Option<Windows>,
+    governor: Option<Governor>,
     /// Groups that cannot or must not be on.
     barred: Vec<Group>,
+    window_opened_ns: Nanos,
+    cost_reported_ns: Nanos,
     link: Link,
     unsent: Vec<Event>,
 }
@@ -39,7 +57,7 @@ impl Control {
         probes: Probes,
         presence: Presence,
         blindness: Option<Blindness>,
-        windows: Option<Windows>,
+        terms: &Terms,
         link: Link,
     ) -> Result<Self> {
         let barred = match blindness {
@@ -49,19 +67,41 @@ impl Control {
             }
             Some(Blindness::BuiltinsCopied | Blindness::BinaryGone) => ON_BUILTINS.into(),
         };
-        let unsent = Vec::from_iter(blindness.map(blind_spot));
-        let mut control = Self { probes, presence, windows, barred, link, unsent };
-        // The Map probes wait until there is a Map to watch.
-        ALL.into_iter()
-            .filter(|&group| group != Group::Maps)
-            .try_for_each(|group| control.turn_on(group))?;
+        let mut control = Self {
+            probes,
+            presence,
+            governor: None,
+            barred,
+            window_opened_ns: 0,
+            cost_reported_ns: 0,
+            link,
+            unsent: Vec::from_iter(blindness.map(blind_spot)),
+        };
+        let start = control.situation(&[]);
+        control.governor = terms.budget.map(|share| Governor::new(share, terms.load, start));
+        let limits = control.limits(&[]);
+        ALL.into_iter().try_for_each(|group| control.apply(group, limits[group as usize]))?;
         Ok(control)
     }
 
     pub fn run(mut self) {
+        // It takes a privilege that tracing does not.
+        let _ =
+            rustix::process::setpriority_process(Some(rustix::thread::gettid()), URGENT_NICENESS);
         while !self.link.is_stopping() {
             self.link.offer(&mut self.unsent);
-            self.presence.wait(CHECK_INTERVAL);
+            if self.unsent.len() > MAX_UNSENT {
+                // No one is reading. A trace that cannot say what was on must not go on.
+                self.link.stop();
+            }
+            let is_young = self.link.now() < self.window_opened_ns + QUICK_FOR_NS;
+            let is_quick = is_young && self.probes.is_on(Group::Owners);
+            let interval = if is_quick { QUICK_INTERVAL } else { CHECK_INTERVAL };
+            self.presence.wait(self.probes.meters.alarm(), interval);
+            self.probes.meters.clear_alarms();
+            if self.link.notices.pause.read() {
+                self.pause();
+            }
             if !self.barred.contains(&Group::Random)
                 && self.presence.is_gone()
                 && !self.link.is_stopping()
@@ -69,26 +109,45 @@ impl Control {
                 self.bar(&ON_BUILTINS, blind_spot(Blindness::BinaryGone));
             }
             self.steer();
+            if self.link.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
+                self.report_cost();
+            }
         }
-        self.turn_off(&ALL);
+        self.turn_all_off();
+        self.link.report_probes_off();
+        self.report_cost();
         self.link.send(std::mem::take(&mut self.unsent));
     }
 
-    fn steer(&mut self) {
-        let (now_ns, replied_ns) = (self.link.now(), self.link.notices.last_owned_reply_ns.read());
-        if self.windows.as_mut().is_some_and(|windows| !windows.is_open(now_ns, replied_ns)) {
-            return self.turn_off(&IN_WINDOWS);
+    fn pause(&mut self) {
+        self.turn_all_off();
+        self.link.notices.is_paused.post(true);
+        while self.link.notices.pause.read() && !self.link.is_stopping() {
+            std::thread::sleep(QUICK_INTERVAL);
         }
+        self.link.report_resumption();
+        self.link.notices.is_paused.post(false);
+    }
+
+    fn steer(&mut self) {
         let mut aims = self.link.notices.aims.read();
-        for group in IN_WINDOWS {
-            let is_needed = group != Group::Maps || aims.iter().any(|aim| aim.word == 0);
-            if let Some(Err(error)) =
-                is_needed.then(|| self.turn_on(group)).filter(|_| !self.link.is_stopping())
+        let limits = self.limits(&aims);
+        // Whatever must come off does so first.
+        let (on, off): (Vec<Group>, Vec<Group>) =
+            ALL.into_iter().partition(|&group| limits[group as usize].is_some());
+        for group in off.into_iter().chain(on) {
+            if let Err(error) = self.apply(group, limits[group as usize])
+                && !self.link.is_stopping()
             {
                 self.bar(&[group], Event::BlindSpot { text: format!("{error:#}") });
             }
         }
-        aims.retain(|aim| aim.word == 0 || self.probes.is_on(Group::Watchpoints));
+        self.link
+            .notices
+            .is_watching
+            .post(self.probes.is_on(Group::Watchpoints) || self.probes.is_on(Group::Maps));
+
+        aims.retain(|aim| self.probes.is_on(group_of(aim)));
         if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.link.is_stopping())
         {
             let text = format!(
@@ -98,34 +157,87 @@ impl Control {
         }
     }
 
+    fn limits(&mut self, aims: &[Aim]) -> Limits {
+        let situation = self.situation(aims);
+        match &mut self.governor {
+            Some(governor) => governor.decide(&situation),
+            None => situation.is_wanted.map(|is_wanted| is_wanted.then_some(Nanos::MAX)),
+        }
+    }
+
+    fn situation(&mut self, aims: &[Aim]) -> Situation {
+        let is_wanted = Group::ALL.map(|group| {
+            // The Map probes cost as much with no Map to watch.
+            let has_use = group != Group::Maps || aims.iter().any(|aim| group_of(aim) == group);
+            has_use && !self.barred.contains(&group) && !self.probes.is_closing(group)
+        });
+        Situation {
+            at_ns: self.link.now(),
+            target_cpu_ns: self.link.process.cpu_ns().unwrap_or(0),
+            usage: Group::ALL.map(|group| self.probes.meters.usage(group)),
+            is_on: Group::ALL.map(|group| self.probes.is_on(group)),
+            is_wanted,
+            has_suspect: self.link.notices.has_suspect.read(),
+            sampled_ns: self.link.notices.sampled_ns.read(),
+        }
+    }
+
+    fn apply(&mut self, group: Group, limit_ns: Option<Nanos>) -> Result<()> {
+        match limit_ns {
+            None => self.turn_off(group),
+            Some(limit_ns) if !self.probes.is_on(group) => {
+                self.probes.turn_on(group, limit_ns)?;
+                let at_ns = self.link.now();
+                self.unsent.push(Event::Probes { at_ns, group, on: true, cut: false });
+                if group == Group::Owners {
+                    self.window_opened_ns = at_ns;
+                }
+            }
+            Some(limit_ns) if is_governed(group) => self.probes.meters.limit(group, limit_ns),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
     fn bar(&mut self, groups: &[Group], reason: Event) {
-        self.turn_off(groups);
+        groups.iter().for_each(|&group| self.turn_off(group));
+        self.probes.await_removal();
         self.barred.extend(groups);
         self.unsent.push(reason);
     }
 
-    fn turn_on(&mut self, group: Group) -> Result<()> {
-        if self.barred.contains(&group) || self.probes.is_on(group) {
-            return Ok(());
+    fn turn_off(&mut self, group: Group) {
+        if self.probes.is_on(group) {
+            // In this order, a cut that comes in between is later than both.
+            let (now_ns, cut_at_ns) = (self.link.now(), self.probes.meters.usage(group).cut_at_ns);
+            let at_ns =
+                cut_at_ns.map_or(now_ns, |at_ns| at_ns.saturating_sub(self.link.origin_ns()));
+            self.unsent.push(Event::Probes { at_ns, group, on: false, cut: cut_at_ns.is_some() });
+            self.probes.turn_off(group);
         }
-        self.probes.turn_on(group)?;
-        self.unsent.push(Event::Probes { at_ns: self.link.now(), group, on: true });
-        Ok(())
     }
 
-    fn turn_off(&mut self, groups: &[Group]) {
-        let at_ns = self.link.now();
-        let on = groups.iter().filter(|&&group| self.probes.is_on(group));
-        self.unsent.extend(on.map(|&group| Event::Probes { at_ns, group, on: false }));
-        self.probes.turn_off(groups);
+    fn turn_all_off(&mut self) {
+        ALL.into_iter().rev().for_each(|group| self.turn_off(group));
+        self.probes.await_removal();
+    }
+
+    fn report_cost(&mut self) {
+        self.cost_reported_ns = self.link.now();
+        let spent = Group::ALL.map(|group| (group, self.probes.meters.usage(group).spent_ns));
+        self.unsent.push(Event::Cost { at_ns: self.cost_reported_ns, spent_ns: spent.into() });
     }
 }
 
 impl Drop for Control {
     fn drop(&mut self) {
-        self.probes.turn_off(&ALL);
+        self.turn_all_off();
         self.link.report_probes_off();
     }
+}
+
+fn group_of(aim: &Aim) -> Group {
+    if aim.word == 0 { Group::Maps } else { Group::Watchpoints }
 }
 
 fn blind_spot(blindness: Blindness) -> Event {

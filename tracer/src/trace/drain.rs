@@ -1,10 +1,10 @@
 //! Moves records from the ring, and changes from the polls, through `capture`.
 //!
-//! It polls the ring: a wake-up would cost the target.
+//! It polls the ring, and is woken only when that fills fast: a wake-up costs the target.
 
 use super::{link::Link, watch::Batch};
 use crate::{capture::Capture, event::Nanos, probe::Ring};
-use std::{sync::mpsc::Receiver, thread, time::Duration};
+use std::{sync::mpsc::Receiver, time::Duration};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const RECORDS_PER_BATCH: usize = 4096;
@@ -13,6 +13,7 @@ const TURN_NS: Nanos = 400_000_000;
 
 pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link: &Link) {
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
+    let (mut last_round_ns, mut watched_ns): (Nanos, Nanos) = (0, 0);
     // What state held at attach must be known before any traffic is judged against it.
     changes
         .try_iter()
@@ -21,9 +22,12 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         .for_each(|change| capture.flow.on_change(change));
     loop {
         let (is_last_round, started_ns) = (link.probes_are_off(), link.now());
-        let idle =
-            ring.drain(RECORDS_PER_BATCH, |header, record| capture.on_record(header, record));
+        let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
+            capture.on_resumption(link.resumed_ns(), header.at_ns.saturating_sub(link.origin_ns()));
+            capture.on_record(header, record);
+        });
         if let Some(counters) = idle {
+            capture.on_resumption(link.resumed_ns(), started_ns);
             capture.on_idle(link.now(), counters);
         }
         // A change counts only after the traffic that caused it.
@@ -40,17 +44,24 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
             return;
         }
 
-        link.notices.last_owned_reply_ns.post(capture.last_owned_reply_ns());
+        link.notices.sampled_ns.post(capture.sampled_ns());
         if std::mem::take(&mut capture.flow.wants_hurry) {
             link.notices.hurry.post(true);
         }
+        if link.notices.is_watching.read() {
+            watched_ns += started_ns - last_round_ns;
+        }
+        last_round_ns = started_ns;
         if started_ns >= turn_ends_ns {
             turn_ends_ns = started_ns + TURN_NS;
             let seated: Vec<u64> = link.notices.aims.read().iter().map(|aim| aim.spot).collect();
-            link.notices.suspects.post(Some(capture.flow.suspects.rotate(&seated)));
+            let suspects = &mut capture.flow.suspects;
+            suspects.end_turn(&seated, std::mem::take(&mut watched_ns));
+            link.notices.suspects.post(Some(suspects.ranked(seen_ns)));
+            link.notices.has_suspect.post(suspects.has_prime(seen_ns));
         }
         if idle.is_some() {
-            thread::sleep(POLL_INTERVAL);
+            ring.wait(POLL_INTERVAL);
         }
     }
 }

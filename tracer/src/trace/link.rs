@@ -10,13 +10,13 @@ use std::{
     ops::Deref,
     sync::{
         Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering},
-        mpsc::{Receiver, SyncSender, sync_channel},
+        atomic::{AtomicBool, AtomicU64, Ordering},
+        mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
     },
 };
 
 /// Past this the ring fills, and what it drops is counted.
-const MAX_QUEUED_BATCHES: usize = 256;
+const MAX_QUEUED_BATCHES: usize = 64;
 
 /// A value that one thread puts up for others.
 #[derive(Default)]
@@ -43,7 +43,14 @@ pub struct Notices {
     /// From `survey`: where the first of those are now.
     pub aims: Notice<Vec<Aim>>,
     pub hurry: Notice<bool>,
-    pub last_owned_reply_ns: Notice<Nanos>,
+    /// From `drain`, for the governor.
+    pub has_suspect: Notice<bool>,
+    pub sampled_ns: Notice<Nanos>,
+    /// From `control`: whether aims are of any use now.
+    pub is_watching: Notice<bool>,
+    /// Asks `control` to take all probes off, and its answer.
+    pub pause: Notice<bool>,
+    pub is_paused: Notice<bool>,
 }
 
 pub struct Shared {
@@ -52,6 +59,7 @@ pub struct Shared {
     origin_ns: u64,
     stopping: AtomicBool,
     probes_are_off: AtomicBool,
+    resumed_ns: AtomicU64,
 }
 
 pub type Handle = Arc<Shared>;
@@ -96,6 +104,15 @@ impl Shared {
         self.probes_are_off.store(true, Ordering::Release);
     }
 
+    /// The probes are about to come back after a pause.
+    pub fn report_resumption(&self) {
+        self.resumed_ns.store(self.now(), Ordering::Release);
+    }
+
+    pub fn resumed_ns(&self) -> Nanos {
+        self.resumed_ns.load(Ordering::Acquire)
+    }
+
     pub fn probes_are_off(&self) -> bool {
         self.probes_are_off.load(Ordering::Acquire)
     }
@@ -104,13 +121,14 @@ impl Shared {
 impl Link {
     pub fn new(process: Arc<Process>) -> (Self, Receiver<Vec<Event>>) {
         let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let (notices, stopping, probes_are_off) = Default::default();
+        let (notices, stopping, probes_are_off, resumed_ns) = Default::default();
         let shared = Arc::new(Shared {
             notices,
             process,
             origin_ns: monotonic_ns(),
             stopping,
             probes_are_off,
+            resumed_ns,
         });
         (Self { shared, events }, receiver)
     }
@@ -128,8 +146,10 @@ impl Link {
 
     /// Leaves the events where they are if there is no room.
     pub fn offer(&self, events: &mut Vec<Event>) {
-        if !events.is_empty() && self.events.try_send(events.clone()).is_ok() {
-            events.clear();
+        if !events.is_empty()
+            && let Err(TrySendError::Full(refused)) = self.events.try_send(std::mem::take(events))
+        {
+            *events = refused;
         }
     }
 }

@@ -5,10 +5,10 @@
 
 mod control;
 mod drain;
+mod governor;
 mod link;
 mod survey;
 mod watch;
-mod windows;
 
 pub use survey::snapshot;
 
@@ -27,15 +27,14 @@ use crate::{
     },
 };
 use anyhow::{Context, Result, anyhow, bail};
-use control::Control;
+use control::{Control, Terms};
 use link::Link;
 use std::{
     sync::mpsc::{Receiver, RecvTimeoutError},
     thread::{self, JoinHandle},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 use watch::Watch;
-use windows::Windows;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -44,8 +43,8 @@ pub struct Options {
     pub internals: bool,
     pub keep_values: bool,
     pub session_names: Vec<String>,
-    /// The share of the time for which the dear groups are on. `None` for always.
-    pub window_share: Option<f64>,
+    /// The share of one core that the probes may cost the target. `None` for no governor.
+    pub budget: Option<f64>,
 }
 
 /// Everything is checked and loaded, and the target is still untouched.
@@ -56,6 +55,8 @@ pub struct Ready {
     probes: Probes,
     ring: Ring,
     state: StateReader,
+    /// The share of a core that the target has used meanwhile.
+    load: f64,
 }
 
 pub struct Trace {
@@ -72,6 +73,7 @@ pub fn header_for(target: &Target) -> Header {
         target: target.info(),
         sample_hz: SAMPLE_HZ,
         keep_values: false,
+        budget: None,
     }
 }
 
@@ -79,6 +81,7 @@ impl Ready {
     pub fn new(pid: u32, options: Options) -> Result<Self> {
         let target = Target::open(pid).map_err(privileges::also_for_probes)?;
         privileges::require_for_probes()?;
+        let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
         let (heap, main_script, internals) =
             (target.heap(), target.main_script(), options.internals);
         // The verifier and the first survey each take a good part of a second.
@@ -98,13 +101,17 @@ impl Ready {
             .map_err(|_| anyhow!("the heap reader failed"))?
             .map_err(|error| target.unreadable(&error))?;
         let (probes, ring) = loaded?;
-        let header = Header { keep_values: options.keep_values, ..header_for(&target) };
-        Ok(Self { header, target, options, probes, ring, state })
+        let used_ns =
+            target.process.cpu_ns().zip(cpu_before_ns).map_or(0, |(now, then)| now - then);
+        let load = used_ns as f64 / started.elapsed().as_nanos() as f64;
+        let Options { keep_values, budget, .. } = options;
+        let header = Header { keep_values, budget, ..header_for(&target) };
+        Ok(Self { header, target, options, probes, ring, state, load })
     }
 
     /// Returns once the probes are live and the first sizes are taken.
     pub fn start(self) -> Result<Trace> {
-        let Self { target, options, probes, ring, mut state, .. } = self;
+        let Self { target, options, probes, ring, mut state, load, .. } = self;
         let presence = Presence::of(&target);
         let blindness = target.blindness()?.or(presence.is_gone().then_some(Blindness::BinaryGone));
         let (link, events) = Link::new(target.process.clone());
@@ -128,7 +135,7 @@ impl Ready {
             probes,
             presence,
             blindness,
-            options.window_share.map(Windows::new),
+            &Terms { budget: options.budget, load },
             link.clone(),
         )?;
         let mut trace = Trace { link: link.handle(), events, threads: Vec::new() };
@@ -146,6 +153,21 @@ impl Trace {
     /// The probes come off, and the last events follow.
     pub fn stop(&self) {
         self.link.stop();
+    }
+
+    /// Runs `work` with every probe off. What the target does meanwhile is a gap in the trace.
+    pub fn paused(&self, work: impl FnOnce()) {
+        let notices = &self.link.notices;
+        let await_answer = |wanted| {
+            while notices.is_paused.read() != wanted && !self.link.probes_are_off() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        notices.pause.post(true);
+        await_answer(true);
+        work();
+        notices.pause.post(false);
+        await_answer(false);
     }
 
     /// The next events, or none if `patience` runs out. `None` after the `End` event.

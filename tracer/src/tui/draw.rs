@@ -52,6 +52,10 @@ pub fn screen(frame: &mut Frame, analysis: &Analysis, cursor: &mut Cursor) {
         View::Random => (tables::random(model), "No call seen yet"),
         View::Findings => return draw_findings(frame, analysis, body, &mut cursor.table),
         View::Coverage => {
+            let [top, body] = Layout::vertical([Constraint::Length(8), Constraint::Fill(1)])
+                .spacing(1)
+                .areas(body);
+            draw_table(frame, tables::probes(model), top, &mut TableState::default());
             let spots = blind_spots::list(model, users)
                 .into_iter()
                 .map(|spot| Line::from(format!("- {}", plain(&spot))));
@@ -97,11 +101,12 @@ fn header(analysis: &Analysis) -> Paragraph<'static> {
     let recent = model.requests.rows().rev().take_while(|row| row.request.at_ns >= since).count();
     let rate = recent as f64 * 1e9 / (model.now_ns - since).max(1_000_000_000) as f64;
     let figures = format!(
-        " {}  {}  {rate:.0}/s  {} followed  {} lost",
+        " {}  {}  {rate:.0}/s  {} followed  {} lost  cost {}",
         count(users.len() as u64, "user"),
         count(model.requests.total(), "request"),
         words::percent(model.attributed_share()),
         model.coverage.lost_events(),
+        model.cost.recent_share().map_or("?".into(), |share| format!("{:.1}%", 100.0 * share)),
     );
     let warning = if model.coverage.notes.is_empty() { "" } else { "  partly blind" };
     let grave = findings.iter().filter(|finding| finding.severity >= Severity::Medium).count();

@@ -6,10 +6,17 @@ use crate::{config::Config, model::Model, report::Analysis};
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+    crossterm::{
+        event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+        execute,
+        terminal::{EnterAlternateScreen, enable_raw_mode},
+    },
     widgets::TableState,
 };
-use std::time::{Duration, Instant};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 const PAGE_ROWS: u16 = 10;
@@ -39,6 +46,13 @@ struct Cursor {
     table: TableState,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    Stay,
+    Suspend,
+    Leave,
+}
+
 /// Holds the terminal, and gives it back when dropped or on a panic.
 pub struct Screen {
     terminal: DefaultTerminal,
@@ -53,13 +67,13 @@ impl Screen {
         Ok(Self { terminal, cursor: Cursor::default(), drawn: None })
     }
 
-    /// Takes the keys that are waiting, and redraws when that is due. False once the user leaves.
-    pub fn update(&mut self, model: &Model, config: &Config) -> Result<bool> {
+    /// Takes the keys that are waiting, and redraws when that is due.
+    pub fn update(&mut self, model: &Model, config: &Config) -> Result<Wish> {
         while event::poll(Duration::ZERO)? {
             if let Event::Key(key) = event::read()?
-                && !self.cursor.on_key(key)
+                && let wish @ (Wish::Suspend | Wish::Leave) = self.cursor.on_key(key)
             {
-                return Ok(false);
+                return Ok(wish);
             }
             self.drawn = None;
         }
@@ -69,7 +83,19 @@ impl Screen {
             })?;
             self.drawn = Some(Instant::now());
         }
-        Ok(true)
+        Ok(Wish::Stay)
+    }
+
+    /// Gives the terminal back while `work` runs. One that has gone shows at the next update.
+    pub fn put_away_for(&mut self, work: &dyn Fn()) {
+        let _ = (ratatui::try_restore(), self.terminal.show_cursor());
+        work();
+        let _ = (
+            enable_raw_mode(),
+            execute!(io::stdout(), EnterAlternateScreen),
+            self.terminal.clear(),
+        );
+        self.drawn = None;
     }
 }
 
@@ -81,10 +107,12 @@ impl Drop for Screen {
 }
 
 impl Cursor {
-    fn on_key(&mut self, key: KeyEvent) -> bool {
+    fn on_key(&mut self, key: KeyEvent) -> Wish {
+        let has_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => return false,
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
+            KeyCode::Char('q') | KeyCode::Esc => return Wish::Leave,
+            KeyCode::Char('c') if has_control => return Wish::Leave,
+            KeyCode::Char('z') if has_control => return Wish::Suspend,
             KeyCode::Tab | KeyCode::Right | KeyCode::Char('l') => self.show(self.view + 1),
             KeyCode::BackTab | KeyCode::Left | KeyCode::Char('h') => {
                 self.show(self.view + VIEWS.len() - 1)
@@ -97,7 +125,7 @@ impl Cursor {
             KeyCode::End | KeyCode::Char('G') => self.table.select_last(),
             _ => {}
         }
-        true
+        Wish::Stay
     }
 
     fn show(&mut self, view: usize) {

@@ -84,7 +84,7 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
         let plan = points::derive(&target.binary, &target.layout).unwrap();
         let (mut probes, mut ring) =
             Probes::load(target.process.pid(), target.binary.path.clone(), plan).unwrap();
-        probes.turn_on(Group::Random).unwrap();
+        probes.turn_on(Group::Random, u64::MAX).unwrap();
         script.poke();
         let drawn: Vec<Option<f64>> =
             script.line().split_whitespace().map(|number| number.parse().ok()).collect();

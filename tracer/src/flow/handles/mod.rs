@@ -128,6 +128,10 @@ impl Handles {
         })
     }
 
+    pub fn forget_strangers(&mut self) {
+        self.table.values_mut().for_each(|handle| handle.is_stranger = false);
+    }
+
     /// Whether the server gave it to this user, or this user was the first to come with it.
     pub fn belongs_to(&self, text: &str, user: &Arc<str>) -> bool {
         self.table.get(text).is_some_and(|handle| handle.given.contains(user))

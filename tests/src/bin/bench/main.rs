@@ -1,0 +1,32 @@
+//! The benchmarks of `docs/performance.md`. Each figure stands beside a yardstick of the same run.
+
+mod attaching;
+mod cost;
+mod heaps;
+mod memory;
+mod rates;
+mod rig;
+
+const SECTIONS: [(&str, fn()); 8] = [
+    ("attach", attaching::run),
+    ("cost", || cost::compare("echo")),
+    ("work", || cost::compare("work")),
+    ("flood", cost::flood),
+    ("latency", rates::latency),
+    ("followed", rates::followed),
+    ("dump", heaps::run),
+    ("memory", memory::run),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names = SECTIONS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&&**name)), "the sections are {names:?}");
+    for (name, run) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|section| section == name) {
+            println!("\n## {name}\n");
+            // On a thread of its own, so that no section inherits another's choice of core.
+            std::thread::spawn(run).join().unwrap();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Servers on one core, and their clients, their upstream and the tracer on another.
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use skillspy_tests::{fixture, node, server::Server};
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    thread,
+    time::{Duration, Instant},
+};
+use tempfile::TempDir;
+
+/// As long as the governor averages over.
+pub const ROUND: Duration = Duration::from_secs(10);
+/// Twins on one core have half of it each.
+pub const HALF_THE_DEFAULT: &[&str] = &["--budget", "2.5"];
+
+pub struct Rig {
+    server_core: usize,
+    client_core: usize,
+    upstream: u16,
+    folder: TempDir,
+}
+
+fn move_to(core: usize) {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    sched_setaffinity(None, &cores).unwrap();
+}
+
+/// Answers each request head, which also makes it a collector that throws spans away.
+fn answer(mut stream: TcpStream) {
+    const REPLY: &[u8] =
+        b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}";
+    let mut bytes = vec![0; 1 << 20];
+    while let Ok(length @ 1..) = stream.read(&mut bytes) {
+        let is_head =
+            [&b"GET /"[..], b"POST /"].iter().any(|start| bytes[..length].starts_with(start));
+        if is_head && stream.write_all(REPLY).is_err() {
+            return;
+        }
+    }
+}
+
+impl Rig {
+    /// Moves the calling thread, and so all that it starts, to the clients' core.
+    pub fn new() -> Self {
+        let allowed = sched_getaffinity(None).unwrap();
+        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let [server_core, .., client_core] = cores[..] else { panic!("this needs two cores") };
+        move_to(client_core);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let upstream = listener.local_addr().unwrap().port();
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|stream| drop(thread::spawn(|| answer(stream))))
+        });
+        Self { server_core, client_core, upstream, folder: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn server(&self, node_flags: &[&str]) -> Server {
+        let mut command = std::process::Command::new(node("24"));
+        command
+            .args(node_flags)
+            .arg(fixture("bench/skill.cjs"))
+            .current_dir(self.folder.path())
+            .env("NODE_PATH", fixture("bench/node_modules"))
+            .env("UPSTREAM", self.upstream.to_string())
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{}", self.upstream))
+            // The others would ask cloud metadata services.
+            .env("OTEL_NODE_RESOURCE_DETECTORS", "env,process")
+            .env("OTEL_METRICS_EXPORTER", "none")
+            .env("OTEL_LOGS_EXPORTER", "none");
+        move_to(self.server_core);
+        let server = Server::run(&mut command);
+        move_to(self.client_core);
+        server
+    }
+}
+
+/// Of all its threads.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let times =
+        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    times.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e9
+}
+
+pub fn timed<T>(seconds: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let result = work();
+    seconds.push(started.elapsed().as_secs_f64());
+    result
+}
+
+pub fn quantile(mut figures: Vec<f64>, share: f64) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() as f64 * share) as usize]
+}
+
+pub fn median(figures: Vec<f64>) -> f64 {
+    quantile(figures, 0.5)
+}
+
+pub fn mean(figures: impl Iterator<Item = f64> + Clone) -> f64 {
+    figures.clone().sum::<f64>() / figures.count() as f64
+}
+
+pub fn table(columns: &[&str]) {
+    println!("| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}

@@ -1,0 +1,83 @@
+//! Clients that call one tool over and over, and check that each call is served.
+
+use crate::{client::Client, server::Server};
+use serde_json::json;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+pub const CLIENTS: usize = 8;
+
+#[derive(Default)]
+struct Shared {
+    served: AtomicU64,
+    is_leaving: AtomicBool,
+}
+
+pub struct Load {
+    shared: Arc<Shared>,
+    clients: Vec<JoinHandle<Vec<Duration>>>,
+}
+
+impl Load {
+    /// Each client calls again as soon as it has its reply. The tool must return its `text`.
+    pub fn saturating(server: &Server, tool: &'static str) -> Self {
+        Self::start(server, tool, None)
+    }
+
+    /// Calls arrive at random, this many a second, however long the replies take.
+    pub fn at_rate(server: &Server, tool: &'static str, rate: f64) -> Self {
+        Self::start(server, tool, Some(CLIENTS as f64 / rate))
+    }
+
+    fn start(server: &Server, tool: &'static str, mean_pause: Option<f64>) -> Self {
+        let shared = Arc::new(Shared::default());
+        let clients = (0..CLIENTS).map(|user| {
+            let (client, shared) = (server.client(&format!("load-{user}")), shared.clone());
+            thread::spawn(move || shared.keep_calling(client, tool, mean_pause))
+        });
+        Self { clients: clients.collect(), shared }
+    }
+
+    pub fn served(&self) -> u64 {
+        self.shared.served.load(Ordering::Relaxed)
+    }
+
+    /// How long after it was due each call had its reply. Panics if one was not served.
+    pub fn stop(mut self) -> Vec<Duration> {
+        self.shared.is_leaving.store(true, Ordering::Relaxed);
+        self.clients.drain(..).flat_map(|client| client.join().expect("a call failed")).collect()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.shared.is_leaving.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Shared {
+    fn keep_calling(
+        &self,
+        mut client: Client,
+        tool: &str,
+        mean_pause: Option<f64>,
+    ) -> Vec<Duration> {
+        let (mut latencies, mut due) = (Vec::new(), Instant::now());
+        while !self.is_leaving.load(Ordering::Relaxed) {
+            let pause = |mean: f64| Duration::from_secs_f64(-mean * (1.0 - fastrand::f64()).ln());
+            due = mean_pause.map_or_else(Instant::now, |mean| due + pause(mean));
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            let text = format!("message {:016x}", fastrand::u64(..));
+            assert_eq!(client.call(tool, json!({ "text": text })), text);
+            latencies.push(due.elapsed());
+            self.served.fetch_add(1, Ordering::Relaxed);
+        }
+        latencies
+    }
+}
