@@ -48,6 +48,25 @@ pub fn register(saved: &u64) -> u64 {
     unsafe { core::ptr::read_volatile(saved) }
 }
 
+/// One of the registers that V8 allocates, by its number in machine code.
+#[inline(always)]
+pub fn numbered_register(regs: &pt_regs, number: u64) -> u64 {
+    match number {
+        1 => register(&regs.rcx),
+        2 => register(&regs.rdx),
+        3 => register(&regs.rbx),
+        6 => register(&regs.rsi),
+        7 => register(&regs.rdi),
+        8 => register(&regs.r8),
+        9 => register(&regs.r9),
+        11 => register(&regs.r11),
+        12 => register(&regs.r12),
+        14 => register(&regs.r14),
+        15 => register(&regs.r15),
+        _ => 0,
+    }
+}
+
 /// Hides a value from the optimizer, so that a bounds check on it stays where the verifier sees it.
 #[inline(always)]
 pub fn opaque(value: usize) -> usize {

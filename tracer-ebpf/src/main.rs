@@ -16,6 +16,7 @@ mod output;
 mod owners;
 mod parse;
 mod stacks;
+mod streams;
 mod target;
 mod wire;
 

@@ -47,6 +47,13 @@ pub fn header(kind: u32, owner: u64) -> Header {
     }
 }
 
+/// Makes the next record wake userspace.
+#[inline(always)]
+pub fn hurry() {
+    // SAFETY: only the main thread sends, and this is the only use.
+    *unsafe { BYTES_SINCE_WAKE_UP.get() } = WAKE_UP_BYTES;
+}
+
 /// Sends the first `length` bytes of `record`, or counts the loss in `loss_slot`.
 #[inline(always)]
 pub fn send<T>(record: &T, length: usize, loss_slot: u32) -> bool {

@@ -12,6 +12,9 @@ use aya_ebpf::{
     programs::{PerfEventContext, ProbeContext},
 };
 
+/// Less than a page, so that a chunk can be read if any of it can.
+const CHUNK_WORDS: usize = 256;
+const FRAME_WORDS: usize = 7;
 const NO_GENERATOR: Generator = Generator { index: 0, cached: 0, state: [0; 2] };
 const NO_ACCESS: Access = Access { spot: 0, point: 0, key: 0, value: 0 };
 
@@ -20,6 +23,28 @@ const NO_ACCESS: Access = Access { spot: 0, point: 0, key: 0, value: 0 };
 struct Report {
     stack: Stack,
     frames: [Frame; MAX_FRAMES],
+    /// A piece of the target's stack, and its address.
+    chunk: [u64; CHUNK_WORDS],
+    chunk_start: u64,
+}
+
+impl Report {
+    /// The words around a frame pointer, out of one read for all the frames that are near.
+    #[inline(always)]
+    fn frame_at(&mut self, frame_pointer: u64) -> [u64; FRAME_WORDS] {
+        let address = frame_pointer.wrapping_sub(40);
+        let start = address & !(8 * CHUNK_WORDS as u64 - 1);
+        let index = opaque((address - start) as usize / 8);
+        if index > CHUNK_WORDS - FRAME_WORDS {
+            return target::words(address);
+        }
+        if start != self.chunk_start {
+            self.chunk_start = start;
+            target::copy(&mut self.chunk, start);
+        }
+        let index = opaque(index).min(CHUNK_WORDS - FRAME_WORDS);
+        core::array::from_fn(|offset| self.chunk[index + offset])
+    }
 }
 
 /// The stacks of `Math.random` calls that userspace has been sent.
@@ -104,6 +129,7 @@ fn mix(id: u64, word: u64) -> u64 {
 #[inline(always)]
 fn walk(report: &mut Report, mut pc: u64, mut frame_pointer: u64) -> usize {
     let mut count = 0;
+    report.chunk_start = u64::MAX;
     repeat(MAX_FRAMES as u64, |index| {
         let [
             bytecode_offset,
@@ -113,7 +139,7 @@ fn walk(report: &mut Report, mut pc: u64, mut frame_pointer: u64) -> usize {
             context,
             caller,
             return_to,
-        ] = target::words(frame_pointer.wrapping_sub(40));
+        ] = report.frame_at(frame_pointer);
         // A closure can move at any scavenge, so take what it shares with its siblings now.
         let is_javascript = context & function & 1 != 0;
         let shared = if is_javascript { field(function, build!(function_shared)) } else { 0 };

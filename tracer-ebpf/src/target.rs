@@ -1,7 +1,10 @@
 //! Reads of the target's memory. A failed read gives zeroes, which every caller tolerates.
+//!
+//! They are most of what a program costs, and a long one costs no more than a short one.
 
 use crate::abi::Build;
 use aya_ebpf::helpers::generated as helper;
+use core::mem::MaybeUninit;
 
 // SAFETY: `Build` is plain integers. The loader overwrites them.
 #[unsafe(no_mangle)]
@@ -20,21 +23,29 @@ pub fn facts() -> &'static Build {
     &BUILD
 }
 
+/// Integers, and arrays of them.
+pub trait Plain {}
+impl Plain for u8 {}
+impl Plain for u64 {}
+impl Plain for [u64; 2] {}
+
 /// Fills `into` from `address`, and says whether that worked.
 #[inline(always)]
-pub fn copy(into: &mut [u8], address: u64) -> bool {
-    // SAFETY: the helper writes `into.len()` bytes, and checks the source itself.
-    unsafe {
-        helper::bpf_probe_read_user(into.as_mut_ptr().cast(), into.len() as u32, address as _) == 0
-    }
+pub fn copy<T: Plain>(into: &mut [T], address: u64) -> bool {
+    let length = size_of_val(into) as u32;
+    // SAFETY: the helper writes `length` bytes, of which any make a `T`, and checks the source itself.
+    unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), length, address as _) == 0 }
 }
 
 #[inline(always)]
 pub fn words<const N: usize>(address: u64) -> [u64; N] {
-    let mut words = [0; N];
-    // SAFETY: the helper writes the array's own size, and checks the source itself.
-    unsafe { helper::bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * N as u32, address as _) };
-    words
+    // Zeroing it here would be a loop over its bytes.
+    let mut words = MaybeUninit::<[u64; N]>::uninit();
+    // SAFETY: the helper checks the source itself, and fills the whole array, if need be with zeroes.
+    unsafe {
+        helper::bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * N as u32, address as _);
+        words.assume_init()
+    }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@ use crate::{
     abi::{PIECE_BYTES, Wire, group, kind, owner, point, slot},
     bpf::{Global, Hit, opaque, register, repeat},
     meter, output, owners,
+    streams::{self, Traits},
     target::{self, build, word},
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
@@ -15,11 +16,8 @@ const MAX_PIECES: u64 = 1 << 14;
 const MAX_FILE_PIECES: u64 = 8;
 const PATH_BYTES: u64 = 256;
 const OPEN_FOR_WRITING: u64 = 3;
-/// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
-const UV_STREAM_FD: u64 = 184;
-/// `StreamResource::listener_`, and `OnStreamRead` in a listener's vtable.
-const STREAM_LISTENER: u64 = 8;
-const ON_STREAM_READ: u64 = 24;
+/// Descriptions of buffers are read this many at a time.
+const BUFFERS_AT_ONCE: u64 = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -28,6 +26,7 @@ struct Piece {
     /// Only half is used. The verifier bounds an offset and a length, and not their sum.
     bytes: [u8; 2 * PIECE_BYTES],
     filled: usize,
+    buffers: [[u64; 2]; BUFFERS_AT_ONCE as usize],
 }
 
 // SAFETY: integers only.
@@ -55,7 +54,6 @@ fn on_hit(hit: Hit) {
             (kind, word(this + 8), Cursor::over_bytes(word(third), second))
         }
         // DoTryWrite(uv_buf_t**, size_t*)
-        point::STREAM_WRITE if is_under_tls(this) => return,
         point::STREAM_WRITE => (kind::WRITE, this, Cursor::over_buffers(word(second), word(third))),
         // DoWrite(WriteWrap*, uv_buf_t*, size_t)
         point::TLS_WRITE => {
@@ -84,13 +82,21 @@ fn on_hit(hit: Hit) {
         _ => {
             let kind = if hit.point == point::FILE_CLOSE { kind::FILE_CLOSE } else { kind::CLOSED };
             let fd = i64::from(third as i32);
+            streams::forget(this);
             let gone = Wire { header: output::header(kind, 0), stream: this, fd };
             output::send(&gone, size_of::<Wire>(), slot::LOST_WIRE);
             return;
         }
     };
 
-    let fd = descriptor(stream);
+    let Traits { fd, is_under_tls } = if kind == kind::HTTP_READ {
+        Traits { fd: -1, is_under_tls: false }
+    } else {
+        streams::traits(stream)
+    };
+    if is_under_tls && hit.point == point::STREAM_WRITE {
+        return;
+    }
     let libuv_wrap = stream - build!(libuv_stream_part);
     let owner = if kind == kind::WRITE {
         owners::on_write(if hit.point == point::TLS_WRITE { this } else { libuv_wrap })
@@ -111,39 +117,24 @@ fn on_hit(hit: Hit) {
     }
 }
 
-/// Such a stream carries the ciphertext of what `TLS_WRITE` has already seen.
-#[inline(always)]
-fn is_under_tls(stream: u64) -> bool {
-    word(word(word(stream + STREAM_LISTENER)) + ON_STREAM_READ) == build!(tls_read)
-}
-
-/// A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
-#[inline(always)]
-fn descriptor(stream: u64) -> i64 {
-    let handle = word(stream - 8);
-    if word(handle) != stream - build!(libuv_stream_part) {
-        return -1;
-    }
-    i64::from(word(handle + UV_STREAM_FD) as i32)
-}
-
 /// What is left to send of an array of `uv_buf_t`.
 struct Cursor {
     address: u64,
     bytes_left: u64,
     next_buffer: u64,
     buffers_left: u64,
+    buffers_taken: u64,
 }
 
 impl Cursor {
     #[inline(always)]
     fn over_bytes(address: u64, bytes_left: u64) -> Self {
-        Self { address, bytes_left, next_buffer: 0, buffers_left: 0 }
+        Self { address, bytes_left, next_buffer: 0, buffers_left: 0, buffers_taken: 0 }
     }
 
     #[inline(always)]
     fn over_buffers(next_buffer: u64, buffers_left: u64) -> Self {
-        Self { address: 0, bytes_left: 0, next_buffer, buffers_left }
+        Self { address: 0, bytes_left: 0, next_buffer, buffers_left, buffers_taken: 0 }
     }
 
     #[inline(always)]
@@ -166,7 +157,13 @@ impl Cursor {
             if self.buffers_left == 0 {
                 return false;
             }
-            [self.address, self.bytes_left] = target::words(self.next_buffer);
+            let index = opaque(self.buffers_taken as usize) % BUFFERS_AT_ONCE as usize;
+            if index == 0 {
+                let count = opaque(self.buffers_left as usize).min(BUFFERS_AT_ONCE as usize);
+                target::copy(&mut piece.buffers[..count], self.next_buffer);
+            }
+            [self.address, self.bytes_left] = piece.buffers[index];
+            self.buffers_taken += 1;
             self.next_buffer += 16;
             self.buffers_left -= 1;
         }

@@ -8,7 +8,7 @@ use crate::{
 };
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
-const RUN_BITS: u64 = 18;
+const RUN_BITS: u64 = 17;
 const RUNS: u64 = 1 << RUN_BITS;
 
 /// Ids whose owner was learnt or changed after they were allocated.
@@ -20,6 +20,18 @@ static ASSIGNED_IDS: LruHashMap<u64, Booking> = LruHashMap::with_max_entries(1 <
 pub struct Execution {
     pub id: u64,
     pub trigger: u64,
+}
+
+/// Node's async state at a hit.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub execution: Execution,
+    /// The last id that was allocated.
+    pub counter: u64,
+}
+
+impl Reading {
+    pub const NONE: Self = Self { execution: Execution { id: 0, trigger: 0 }, counter: 0 };
 }
 
 impl Execution {
@@ -66,20 +78,19 @@ impl AsyncIds {
     }
 
     #[inline(always)]
-    pub fn execution(&self) -> Execution {
-        if self.fields == 0 {
-            return Execution { id: 0, trigger: 0 };
-        }
-        Execution::at(self.fields)
+    pub fn read(&self) -> Reading {
+        let [id, trigger, counter] =
+            if self.fields == 0 { [0; 3] } else { target::words(self.fields) };
+        let execution = Execution { id: target::async_id(id), trigger: target::async_id(trigger) };
+        Reading { execution, counter: target::async_id(counter) }
     }
 
     /// Books the ids that were allocated since the last call, and says whether there were any.
     #[inline(always)]
-    pub fn book_new(&mut self, owner: u64) -> bool {
-        if self.fields == 0 {
+    pub fn book_new(&mut self, counter: u64, owner: u64) -> bool {
+        if counter == 0 {
             return false;
         }
-        let counter = target::async_id(word(self.fields + 16));
         if self.last_old_id == 0 {
             self.last_old_id = counter;
         } else if counter <= self.last_booked_id {

@@ -58,36 +58,34 @@ impl Microtasks {
             return;
         }
         self.next_position = end;
-        let jobs = &mut self.jobs;
-        repeat((end - start).min(JOBS), |index| {
-            let position = start + index;
-            let immediate = then.was_settled && index == 0;
-            let reaction_owner = then.queued_for;
-            jobs[(position % JOBS) as usize] =
-                Job { position, reaction_owner, queued_by, immediate };
-            true
-        });
+        let (jobs, reaction_owner) = (&mut self.jobs, then.queued_for);
+        let job = |position, immediate| Job { position, reaction_owner, queued_by, immediate };
+        jobs[(start % JOBS) as usize] = job(start, then.was_settled);
+        if end - start > 1 {
+            repeat((end - start).min(JOBS) - 1, |index| {
+                let position = start + 1 + index;
+                jobs[(position % JOBS) as usize] = job(position, false);
+                true
+            });
+        }
     }
 
     /// The owner of `task`, which starts now.
     #[inline(always)]
-    pub fn owner_of(&self, task: u64, reactions: &Reactions) -> u64 {
+    pub fn owner_of(&self, task: u64, task_type: u64, reactions: &mut Reactions) -> u64 {
         // The two reaction job types, fulfill and reject, come first.
-        let is_reaction = target::instance_type(task).wrapping_sub(build!(first_job_type)) < 2;
-        let booked = if is_reaction { reactions.take(task) } else { None };
+        let is_reaction = task_type.wrapping_sub(build!(first_job_type)) < 2;
         let job = &self.jobs[(self.finished % JOBS) as usize];
-        if self.finished < self.first_position {
-            return booked.unwrap_or(NOBODY);
-        }
-        if job.position != self.finished {
-            return booked.unwrap_or(UNSURE);
-        }
-        match booked {
-            // A booking at an immediate job's address was left by a reaction that died unused.
-            Some(owner) if !job.immediate => owner,
-            _ if is_reaction => job.reaction_owner,
-            _ => job.queued_by,
-        }
+        let is_known = self.finished >= self.first_position && job.position == self.finished;
+        // A booking at an immediate job's address was left by a reaction that died unused.
+        let may_be_booked = is_reaction && !(is_known && job.immediate);
+        let otherwise = match (is_known, is_reaction) {
+            (true, true) => job.reaction_owner,
+            (true, false) => job.queued_by,
+            _ if self.finished < self.first_position => NOBODY,
+            _ => UNSURE,
+        };
+        if may_be_booked { reactions.take_or(task, otherwise) } else { otherwise }
     }
 
     /// The position that the next job will get. A running job is neither queued nor finished.

@@ -15,11 +15,11 @@ use crate::{
         owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE, UNWATCHED},
         point, slot,
     },
-    bpf::{Global, Hit, register},
+    bpf::{Global, Hit, numbered_register, register},
     meter, output, parse,
     target::{self, build, word},
 };
-use async_ids::{AsyncIds, Execution};
+use async_ids::{AsyncIds, Execution, Reading};
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use microtasks::Microtasks;
 use reactions::Reactions;
@@ -27,6 +27,7 @@ use switches::Switches;
 
 /// `BaseObject::realm_`.
 const WRAP_REALM: u64 = 16;
+const ZERO_FLAG: u64 = 1 << 6;
 
 /// An owner, and the window of the owner probes in which that was learnt.
 #[repr(C)]
@@ -77,11 +78,14 @@ fn tracker() -> Option<&'static mut Tracker> {
 
 #[uprobe]
 fn owners(context: ProbeContext) -> u32 {
-    meter::on_probe(group::OWNERS, &context, |hit| {
-        if let Some(tracker) = tracker() {
-            tracker.on_hit(&hit);
-        }
-    })
+    meter::on_probe(group::OWNERS, &context, on_hit)
+}
+
+#[inline(always)]
+fn on_hit(hit: Hit) {
+    if let Some(tracker) = tracker() {
+        tracker.on_hit(&hit);
+    }
 }
 
 /// The owner now. It books nothing, so a sample may ask in the middle of any operation.
@@ -90,7 +94,7 @@ pub fn current() -> u64 {
     let Some(tracker) = tracker() else {
         return UNWATCHED;
     };
-    let owner = tracker.owner_of(tracker.ids.execution());
+    let owner = tracker.owner_of(tracker.ids.read().execution);
     if owner >= FIRST_TOKEN {
         tracker.switches.announce(owner, true);
     }
@@ -114,7 +118,7 @@ pub fn on_write(wrap: u64) -> u64 {
     let Some(tracker) = tracker() else {
         return NOBODY;
     };
-    let execution = tracker.ids.execution();
+    let execution = tracker.ids.read().execution;
     let owner = tracker.owner_of(execution);
     let socket = wrap_id(wrap);
     if socket != execution.id {
@@ -146,6 +150,7 @@ impl Tracker {
         self.reactions.reset(window);
         self.microtasks.reset();
         self.ids.reset(window);
+        output::hurry();
         output::send(&output::header(kind::WINDOW, 0), size_of::<Header>(), slot::LOST_OTHER);
     }
 
@@ -157,24 +162,44 @@ impl Tracker {
 
     #[inline(always)]
     fn on_hit(&mut self, hit: &Hit) {
-        let opened = self.opened_scope(hit);
-        let mut execution = self.ids.execution();
         let starts_microtask = hit.point == point::MICROTASK;
+        let ends_microtasks = hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE;
+        let opens_scope = (point::SCOPE_RCX..=point::SCOPE_OPAQUE).contains(&hit.point);
+        let opened = if opens_scope { self.opened_scope(hit) } else { Reading::NONE.execution };
+        let is_running = starts_microtask || (self.in_microtask && !ends_microtasks);
+        // Within a microtask's own work, who ran does not depend on Node's async state.
+        let is_plain = self.in_microtask && self.owner == self.microtask_owner;
+        let early = if is_plain { Reading::NONE } else { self.ids.read() };
+        let ran = if is_plain { self.owner } else { self.stretch_owner(early.execution) };
+
         if starts_microtask {
             self.microtasks.locate(register(&hit.regs.rax));
         }
-        let ends_microtasks = hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE;
-        self.close_stretch(execution, starts_microtask || (self.in_microtask && !ends_microtasks));
-
-        let from_event_loop = opened.is_some() && execution.id == 0 && !self.in_microtask;
+        let then = self.reactions.book_expected();
+        self.microtasks.book_new(ran, then, is_running);
+        let mut task_owner = NOBODY;
         if starts_microtask {
-            let task = word(register(&hit.regs.r13) + build!(current_microtask));
-            self.microtask_owner = self.microtasks.owner_of(task, &self.reactions);
+            let task = numbered_register(hit.regs, build!(task_register));
+            let task_type = numbered_register(hit.regs, build!(task_type_register));
+            task_owner = self.microtasks.owner_of(task, task_type, &mut self.reactions);
+            // The commonest hit of all. The ids that were allocated can wait for the next one.
+            if is_plain && task_owner == ran && self.execution_id == self.microtask_execution_id {
+                return self.switches.announce(ran, false);
+            }
+        }
+        let Reading { mut execution, counter } = if is_plain { self.ids.read() } else { early };
+        if self.ids.book_new(counter, ran) {
+            self.note_rival(ran);
+        }
+
+        let from_event_loop = opens_scope && execution.id == 0 && !self.in_microtask;
+        if starts_microtask {
+            self.microtask_owner = task_owner;
             self.microtask_execution_id = execution.id;
             self.in_microtask = true;
         } else if ends_microtasks {
             self.in_microtask = false;
-        } else if let Some(opened) = opened {
+        } else if opens_scope {
             execution = opened;
         }
 
@@ -190,7 +215,8 @@ impl Tracker {
         if hit.point == point::JSON_PARSE {
             owner = self.start_parsed_owner(owner, register(&hit.regs.rsi), execution);
         } else if hit.point == point::PERFORM_THEN {
-            self.reactions.expect(register(&hit.regs.rax), owner);
+            let is_pending = register(&hit.regs.eflags) & ZERO_FLAG != 0;
+            self.reactions.expect_at_once(register(&hit.regs.rax), is_pending, owner);
         } else if hit.point == point::PROTOTYPE_THEN {
             self.reactions.expect(word(register(&hit.regs.rsp) + 8), owner);
         } else if hit.point == point::AWAIT_VALUE {
@@ -214,12 +240,13 @@ impl Tracker {
             _ if between_callbacks && self.sole_owner == UNSURE => BETWEEN,
             _ => owner,
         };
-        self.switches.announce(shown, !starts_microtask && opened.is_none());
+        self.switches.announce(shown, !starts_microtask && !opens_scope);
     }
 
-    /// The async context of the callback scope that this hit opens.
+    /// The async context of the callback scope that this hit opens. An `Option` would hold
+    /// uninitialized words, whose copying the verifier refuses.
     #[inline(always)]
-    fn opened_scope(&mut self, hit: &Hit) -> Option<Execution> {
+    fn opened_scope(&mut self, hit: &Hit) -> Execution {
         let second = register(&hit.regs.rsi);
         let (env, context) = match hit.point {
             point::SCOPE_RCX => (second, register(&hit.regs.rcx)),
@@ -228,21 +255,10 @@ impl Tracker {
                 let env = word(word(second + WRAP_REALM) + build!(realm_env));
                 (env, second + build!(wrap_async_id))
             }
-            point::SCOPE_OPAQUE => (second, 0),
-            _ => return None,
+            _ => (second, 0),
         };
         self.ids.locate(env);
-        Some(Execution::at(context))
-    }
-
-    #[inline(always)]
-    fn close_stretch(&mut self, execution: Execution, microtask_is_running: bool) {
-        let owner = self.stretch_owner(execution);
-        if self.ids.book_new(owner) {
-            self.note_rival(owner);
-        }
-        let then = self.reactions.book_expected();
-        self.microtasks.book_new(owner, then, microtask_is_running);
+        Execution::at(context)
     }
 
     #[inline(always)]

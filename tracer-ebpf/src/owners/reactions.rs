@@ -10,6 +10,8 @@ use crate::{
 use aya_ebpf::{macros::map, maps::HashMap};
 
 const CAPACITY: usize = 1 << 14;
+/// Most reactions run at once, and never get past a table of this size to the slower hash map.
+const RECENT: usize = 128;
 /// How many instance types a reaction can take on as it becomes a job.
 const JOB_TYPES: u64 = 2;
 /// Not 0, and no pointer either.
@@ -29,7 +31,7 @@ pub struct Then {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Moved {
+struct Entry {
     address: u64,
     owner: u64,
 }
@@ -44,8 +46,10 @@ pub struct Reactions {
     caller: u64,
     was_settled: bool,
     overflowed: bool,
+    /// Empty where the address is 0.
+    recent: [Entry; RECENT],
     moved_count: usize,
-    moved: [Moved; CAPACITY],
+    moved: [Entry; CAPACITY],
 }
 
 /// The newest reaction of a promise, and whether it has settled.
@@ -72,9 +76,20 @@ impl Reactions {
     pub fn reset(&mut self, window: u64) {
         self.window = window;
         self.promise = 0;
+        repeat(RECENT as u64, |index| {
+            self.recent[index as usize % RECENT].address = 0;
+            true
+        });
     }
 
-    /// `then` is about to add a reaction, which does not exist yet.
+    /// A reaction is about to be added, before any other code can run.
+    #[inline(always)]
+    pub fn expect_at_once(&mut self, promise: u64, is_pending: bool, caller: u64) {
+        (self.promise, self.caller) = (promise, caller);
+        (self.previous_head, self.was_settled) = (0, !is_pending);
+    }
+
+    /// `then` is about to add a reaction, perhaps after a subclass's constructor has run.
     #[inline(always)]
     pub fn expect(&mut self, promise: u64, caller: u64) {
         self.promise = promise;
@@ -101,17 +116,26 @@ impl Reactions {
         }
         if head != self.previous_head {
             self.promise = 0;
-            self.book(head, self.caller);
+            let new = Entry { address: head, owner: self.caller };
+            let old = core::mem::replace(self.recent_at(head), new);
+            if old.address != 0 && old.address != head {
+                self.book(old.address, old.owner);
+            }
         }
         not_queued
     }
 
     #[inline(always)]
-    pub fn take(&self, task: u64) -> Option<u64> {
+    pub fn take_or(&mut self, task: u64, otherwise: u64) -> u64 {
+        let recent = self.recent_at(task);
+        if recent.address == task {
+            recent.address = 0;
+            return recent.owner;
+        }
         // SAFETY: the entry is copied at once, and only this thread changes the map.
-        let booking = *unsafe { REACTIONS.get(task) }?;
+        let Some(&booking) = (unsafe { REACTIONS.get(task) }) else { return otherwise };
         let _ = REACTIONS.remove(task);
-        (booking.window == self.window).then_some(booking.owner)
+        if booking.window == self.window { booking.owner } else { otherwise }
     }
 
     /// Called while a collection's forwarding addresses are still in place.
@@ -119,6 +143,14 @@ impl Reactions {
     pub fn follow_moves(&mut self) {
         self.promise = forwarded(self.promise);
         self.previous_head = forwarded(self.previous_head);
+        repeat(RECENT as u64, |index| {
+            let recent = &mut self.recent[index as usize % RECENT];
+            let (address, owner) = (core::mem::take(&mut recent.address), recent.owner);
+            if address != 0 {
+                self.book(address, owner);
+            }
+            true
+        });
         // A full table is mostly reactions that will never run. Starting over is a loss, once.
         if self.overflowed {
             output::count(slot::LOST_OTHER);
@@ -140,6 +172,11 @@ impl Reactions {
     }
 
     #[inline(always)]
+    fn recent_at(&mut self, address: u64) -> &mut Entry {
+        &mut self.recent[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % RECENT]
+    }
+
+    #[inline(always)]
     fn sort_out(&mut self, address: u64, booking: Booking) {
         let map_word = field(address, 0);
         // V8 pins an object by forwarding it to itself.
@@ -156,7 +193,7 @@ impl Reactions {
         }
         if keep {
             self.moved[self.moved_count % CAPACITY] =
-                Moved { address: now_at, owner: booking.owner };
+                Entry { address: now_at, owner: booking.owner };
             self.moved_count += 1;
         }
         let _ = REACTIONS.remove(address);

@@ -191,7 +191,7 @@ impl Capture {
         wire.observe(activity, at_ns, &mut |seen| {
             match &seen {
                 Seen::Called { request, envelope, claims } => {
-                    flow.on_request(request, envelope, claims)
+                    flow.on_request(request, envelope, claims, at_ns)
                 }
                 Seen::Answered(answer) => _ = flow.on_answer(answer, at_ns),
                 Seen::Stray { sent_to, meant_for } => {

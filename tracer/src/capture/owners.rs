@@ -11,10 +11,10 @@ use crate::{
 use hashlink::LinkedHashMap;
 use std::collections::VecDeque;
 
-const TOKENS: usize = 1 << 19;
-const UNITS: usize = 1 << 18;
+const TOKENS: usize = 1 << 17;
+const UNITS: usize = 1 << 16;
 const MAX_UNPARSED: usize = 1 << 12;
-const MAX_OPEN: usize = 1 << 17;
+const MAX_OPEN: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {

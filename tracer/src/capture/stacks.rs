@@ -133,6 +133,7 @@ impl Stacks {
         detail: Detail,
         events: &mut Vec<Event>,
     ) -> u32 {
+        self.reader.refresh();
         let mut found: Vec<Numbered> = Vec::with_capacity(raw.len());
         for (depth, frame) in raw.iter().enumerate() {
             let is_top = depth == 0;

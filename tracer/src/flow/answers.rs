@@ -1,8 +1,9 @@
 //! What a reply says: whether the server refused, and whether its answer depends on who asks.
 
 use super::{calls::Call, leaves::Leaf};
+use aho_corasick::AhoCorasick;
 use hashlink::LruCache;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 const MAX_CALLS: usize = 4096;
 const MAX_ANSWERS: usize = 8;
@@ -38,18 +39,23 @@ const FAILURES: [&str; 17] = [
     "no session",
     "out of order",
 ];
+type Phrases = LazyLock<AhoCorasick>;
+static ANY_DENIAL: Phrases = LazyLock::new(|| in_any_case(&DENIALS));
+static ANY_FAILURE: Phrases = LazyLock::new(|| in_any_case(&FAILURES));
 const FLAGS: [&str; 6] = ["ok", "success", "found", "valid", "authenticated", "accepted"];
 
-fn says(reply: &[Leaf], phrases: &[&str]) -> bool {
+fn in_any_case(phrases: &[&str]) -> AhoCorasick {
+    AhoCorasick::builder().ascii_case_insensitive(true).build(phrases).expect("a few short phrases")
+}
+
+fn says(reply: &[Leaf], phrases: &Phrases) -> bool {
     let is_short = reply.iter().map(|leaf| leaf.text.len()).sum::<usize>() <= MAX_REFUSAL_BYTES;
     // A field named `error` counts by its value, which is a leaf only if it is not null.
     let mut texts = reply.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf)));
     is_short
         && texts.any(|(name, leaf)| {
-            let text = leaf.text.to_lowercase();
-            phrases
-                .iter()
-                .any(|phrase| text.contains(phrase) || (name == *phrase && !leaf.is_number))
+            let is_named_so = || phrases.find(name).is_some_and(|found| found.len() == name.len());
+            phrases.is_match(&leaf.text) || (!leaf.is_number && is_named_so())
         })
 }
 
@@ -57,10 +63,11 @@ fn says(reply: &[Leaf], phrases: &[&str]) -> bool {
 pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
     let compact = || source.replace(['\\', ' '], "");
     let is_flagged = source.len() <= 4 * MAX_REFUSAL_BYTES
+        && source.contains("false")
         && FLAGS.iter().any(|flag| compact().contains(&format!("\"{flag}\":false")));
     let is_null =
         reply.iter().filter(|leaf| leaf.name.is_some()).map(|leaf| leaf.text.as_str()).eq(["null"]);
-    is_flagged || is_null || says(reply, &FAILURES) || says(reply, &DENIALS)
+    is_flagged || is_null || says(reply, &ANY_FAILURE) || says(reply, &ANY_DENIAL)
 }
 
 #[derive(Default)]
@@ -89,7 +96,7 @@ impl Comparisons {
         let Some(answers) = self.0.get_mut(&key) else { return false };
         if call.accepted {
             answers.served.get_or_insert_with(|| user.clone());
-        } else if says(reply, &DENIALS) {
+        } else if says(reply, &ANY_DENIAL) {
             answers.denied = Some(user.clone());
         }
         let is_guarded = answers.served.is_some()

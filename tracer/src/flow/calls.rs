@@ -2,11 +2,13 @@
 
 use super::accesses::Touch;
 use crate::event::{Nanos, Seq, facts::Party};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::VecDeque, sync::Arc};
 
 const MAX_CALLS: usize = 1 << 14;
 /// How many of the latest calls a search by user or by id looks at.
-const MAX_SEARCHED: usize = 2048;
+const MAX_SEARCHED: usize = 4096;
+/// A search finds a call from this long before it was whole.
+const ARRIVAL_NS: Nanos = 5_000_000;
 
 pub struct Call {
     /// At its first byte.
@@ -44,29 +46,73 @@ impl Call {
     }
 }
 
+/// What a search by time needs of a call, apart so that it reads little memory.
+struct Span {
+    /// When it was whole. Unlike first bytes, these are in order.
+    arrived_ns: Nanos,
+    start_ns: Nanos,
+    end_ns: Nanos,
+    /// The oldest call that was open then, or itself.
+    oldest_open: Seq,
+}
+
+/// Requests are numbered without gaps, so a number gives a position.
 #[derive(Default)]
-pub struct Calls(BTreeMap<Seq, Call>);
+pub struct Calls {
+    first: Seq,
+    calls: VecDeque<Call>,
+    spans: VecDeque<Span>,
+    oldest_open: Seq,
+}
 
 impl Calls {
-    pub fn add(&mut self, call: Call) {
-        if self.0.len() == MAX_CALLS {
-            self.0.pop_first();
+    pub fn add(&mut self, call: Call, arrived_ns: Nanos) {
+        let request = call.party.request;
+        if self.calls.is_empty() {
+            self.first = request;
+        } else if self.calls.len() == MAX_CALLS {
+            (self.first, _, _) = (self.first + 1, self.calls.pop_front(), self.spans.pop_front());
         }
-        self.0.insert(call.party.request, call);
+        self.oldest_open = self.oldest_open.max(self.first);
+        while self
+            .index(self.oldest_open)
+            .is_some_and(|index| self.spans[index].end_ns != Nanos::MAX)
+        {
+            self.oldest_open += 1;
+        }
+        let (start_ns, oldest_open) = (call.party.at_ns, self.oldest_open);
+        self.spans.push_back(Span { arrived_ns, start_ns, end_ns: Nanos::MAX, oldest_open });
+        self.calls.push_back(call);
+    }
+
+    pub fn end(&mut self, request: Seq, at_ns: Nanos) -> Option<&mut Call> {
+        let index = self.index(request)?;
+        (self.spans[index].end_ns, self.calls[index].end_ns) = (at_ns, Some(at_ns));
+        self.calls.get_mut(index)
     }
 
     pub fn get(&self, request: Seq) -> Option<&Call> {
-        self.0.get(&request)
+        self.calls.get(self.index(request)?)
     }
 
     pub fn get_mut(&mut self, request: Seq) -> Option<&mut Call> {
-        self.0.get_mut(&request)
+        self.index(request).and_then(|index| self.calls.get_mut(index))
     }
 
     /// Those that were in flight at some time between the two, the latest first.
     pub fn during(&self, from_ns: Nanos, to_ns: Nanos) -> impl Iterator<Item = &Call> {
-        let begun = self.0.values().rev().skip_while(move |call| call.party.at_ns > to_ns);
-        begun.take(MAX_SEARCHED).filter(move |call| call.overlaps(from_ns, to_ns))
+        let before = self.spans.partition_point(|span| span.arrived_ns < from_ns).checked_sub(1);
+        let start = before.and_then(|index| self.index(self.spans[index].oldest_open)).unwrap_or(0);
+        let end =
+            self.spans.partition_point(|span| span.arrived_ns <= to_ns.saturating_add(ARRIVAL_NS));
+        let indexes = (start..end).rev().take(MAX_SEARCHED).filter(move |&index| {
+            self.spans[index].start_ns <= to_ns && self.spans[index].end_ns >= from_ns
+        });
+        indexes.map(|index| &self.calls[index])
+    }
+
+    fn index(&self, request: Seq) -> Option<usize> {
+        Some(request.checked_sub(self.first)? as usize).filter(|&index| index < self.calls.len())
     }
 
     /// Another user's request that has this one's JSON-RPC id, and is in flight at `at_ns`.

@@ -7,15 +7,19 @@ use super::{
     suspects::Suspicion,
     values::{Value, contains},
 };
-use crate::event::{
-    Nanos, Seq,
-    facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Party, Privacy, Shape, Sink},
+use crate::{
+    event::{
+        Nanos, Seq,
+        facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Party, Privacy, Shape, Sink},
+    },
+    state::contents::Hurry,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
 const WAIT_NS: Nanos = 1200 * MILLISECOND;
+const NAMESAKE_INTERVAL_NS: Nanos = 5000 * MILLISECOND;
 const MAX_VALUES: usize = 6;
 const MAX_WAITING: usize = 256;
 const MAX_PACES: usize = 4096;
@@ -47,9 +51,27 @@ struct Pace {
 pub struct Inquiries {
     waiting: VecDeque<Inquiry>,
     paces: FxHashMap<(Arc<str>, Sink, Class, bool), Pace>,
+    /// Tools for whose crossings a place has been found.
+    explained: FxHashSet<Arc<str>>,
+    /// When a reply last seemed meant for a request with the same id.
+    misrouted_ns: Option<Nanos>,
+    next_namesake_ns: Nanos,
 }
 
 impl Inquiries {
+    /// Whether two open requests with one id are reason to look for the table that mixes them up.
+    /// Clients count alike, so most are not.
+    pub fn wants_namesakes(&self, at_ns: Nanos) -> bool {
+        at_ns >= self.next_namesake_ns
+            || self
+                .misrouted_ns
+                .is_some_and(|misrouted_ns| at_ns < misrouted_ns + NAMESAKE_INTERVAL_NS)
+    }
+
+    pub fn note_namesake(&mut self, at_ns: Nanos) {
+        self.next_namesake_ns = at_ns + NAMESAKE_INTERVAL_NS;
+    }
+
     /// How many crossings this one stands for, if it is to be looked into.
     fn admit(
         &mut self,
@@ -113,18 +135,24 @@ impl Flow {
                     .take(MAX_VALUES - chosen.len())
                     .collect::<Vec<_>>(),
             );
+            let names_writer_alone =
+                names.clone().count() > 0 && names.into_iter().all(|name| *name.owner() == owner);
             self.inquiries.waiting.push_back(Inquiry {
                 reader: reader.clone(),
                 sink,
                 values: chosen.into_iter().map(|value| value.text.clone()).collect(),
                 is_reader_sure,
-                names_writer_alone: names.clone().count() > 0
-                    && names.into_iter().all(|name| *name.owner() == owner),
+                names_writer_alone,
                 has_several_owners: others.iter().any(|value| value.class.is_own()),
                 count,
                 namesake,
             });
-            self.wants_hurry |= class.is_own();
+            let is_telling = class > Class::Identity || names_writer_alone;
+            let is_new = !self.inquiries.explained.contains(&reader.tool);
+            let hurry = if is_telling && is_new { Hurry::Everything } else { Hurry::Maps };
+            self.hurry = self.hurry.max(Some(hurry).filter(|_| is_telling));
+            self.inquiries.misrouted_ns =
+                namesake.map(|_| reader.at_ns).or(self.inquiries.misrouted_ns);
         }
         self.calls.get_mut(reader.request)?.got_data_of =
             Some(owner).filter(|_| is_wholly_theirs && is_own_data);
@@ -227,6 +255,9 @@ impl Flow {
             && !crossing.predates
         {
             self.suspects.note_unexplained(crossing.reader.at_ns);
+        }
+        if !crossing.holders.is_empty() && self.inquiries.explained.len() < MAX_PACES {
+            self.inquiries.explained.insert(crossing.reader.tool.clone());
         }
         for text in &inquiry.values {
             let value = self.values.get_mut(text)?;

@@ -12,6 +12,7 @@ use crate::{
         Nanos, Outcome, Request, Seq,
         facts::{Class, Fact, Party, Sink},
     },
+    state::contents::Hurry,
     wire::{
         Answer,
         http::Head,
@@ -31,7 +32,13 @@ const PASSWORDS: [&str; 7] = ["password", "passwd", "passphrase", "passcode", "p
 const PARAMETERS: [&str; 6] = ["arguments", "uri", "cursor", "taskId", "requestState", "argument"];
 
 impl Flow {
-    pub fn on_request(&mut self, request: &Request, envelope: &Envelope, claims: &Claims) {
+    pub fn on_request(
+        &mut self,
+        request: &Request,
+        envelope: &Envelope,
+        claims: &Claims,
+        at_ns: Nanos,
+    ) {
         let tool = request.tool.clone().unwrap_or(request.method.clone());
         let party = Party {
             request: request.seq,
@@ -112,9 +119,13 @@ impl Flow {
             reply_hash: 0,
             got_data_of: None,
         };
-        let has_namesake = self.calls.namesakes(&call, request.at_ns).next().is_some();
-        self.wants_hurry |= has_namesake;
-        self.calls.add(call);
+        if self.inquiries.wants_namesakes(at_ns)
+            && self.calls.namesakes(&call, at_ns).next().is_some()
+        {
+            self.inquiries.note_namesake(at_ns);
+            self.hurry = self.hurry.max(Some(Hurry::Maps));
+        }
+        self.calls.add(call, at_ns);
     }
 
     fn note_claims(&mut self, request: &Request, claims: &Claims, party: &Party) {
@@ -139,11 +150,11 @@ impl Flow {
         let source = answer.payload.map(Json::source).unwrap_or_default();
         self.unscanned += u64::from(source.len() > MAX_SCANNED_BYTES);
         let reply = leaves(source);
-        let call = self.calls.get_mut(answer.request)?;
+        let call = self.calls.end(answer.request, at_ns)?;
         if let Some(caller) = &answer.caller {
             call.party.user = caller.user.clone();
         }
-        (call.end_ns, call.got_reply) = (Some(at_ns), answer.payload.is_some());
+        call.got_reply = answer.payload.is_some();
         call.accepted =
             answer.outcome == Outcome::Ok && (call.is_protocol || !is_refusal(source, &reply));
         call.reply_hash = FxBuildHasher.hash_one(source);

@@ -18,7 +18,10 @@ mod suspects;
 mod upstream;
 mod values;
 
-use crate::event::{Nanos, facts::Fact};
+use crate::{
+    event::{Nanos, facts::Fact},
+    state::contents::Hurry,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{mem::take, sync::Arc};
 
@@ -48,7 +51,7 @@ pub struct Flow {
     pub suspects: suspects::Suspects,
 
     /// Something has happened that the next polls may still see the cause of.
-    pub wants_hurry: bool,
+    pub hurry: Option<Hurry>,
     unscanned: u64,
     /// Traffic has been seen whole since then.
     started_ns: Nanos,

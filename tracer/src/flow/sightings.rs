@@ -49,7 +49,15 @@ impl Flow {
         {
             self.tie_handles(number);
             self.weigh_suspicion(number);
+            self.hold_values(number);
         }
+    }
+
+    fn hold_values(&mut self, number: u64) -> Option<()> {
+        let Sighting { key, text, .. } = &self.mirror.get(number)?.sighting;
+        let held = [key, text].map(|text| self.values.find_texts(text));
+        held.iter().flatten().for_each(|text| self.values.hold(text));
+        Some(())
     }
 
     fn weigh_suspicion(&mut self, number: u64) -> Option<()> {

@@ -4,10 +4,12 @@ use super::leaves::{MIN_VALUE_BYTES, head};
 use crate::event::facts::{Class, Party, Privacy};
 use hashlink::LinkedHashMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 /// Of each class, so that a flood of results cannot push out what users sent.
-const MAX_VALUES: usize = 1 << 15;
+const MAX_VALUES: usize = 1 << 14;
+/// The table of what state has been seen to hold, which no flood of other traffic pushes out.
+const HELD: usize = 4;
 /// A longer value is known by this much of it.
 const MAX_VALUE_BYTES: usize = 200;
 /// One that more users than this have had is no one's secret.
@@ -65,9 +67,9 @@ impl Value {
 #[derive(Default)]
 pub struct Values {
     /// By class, the least recently used first.
-    tables: [LinkedHashMap<Arc<str>, Value, FxBuildHasher>; 4],
-    /// For the first eight bytes of values, how many there are of each length.
-    lengths: FxHashMap<u64, BTreeMap<u8, u32>>,
+    tables: [LinkedHashMap<Arc<str>, Value, FxBuildHasher>; HELD + 1],
+    /// For the first eight bytes of values, how many there are of each length, the longest first.
+    lengths: FxHashMap<u64, Vec<(u8, u32)>>,
     /// Bit `n` is set if there has been a value of `n` bytes, fewer than eight.
     short_lengths: u8,
     last_id: u64,
@@ -139,10 +141,14 @@ impl Values {
         if text.is_empty() || self.get(text).is_some() {
             return None;
         }
-        self.make_room(class);
+        self.make_room(class as usize);
         match prefix(text.as_bytes()) {
             Some(prefix) => {
-                *self.lengths.entry(prefix).or_default().entry(text.len() as u8).or_default() += 1
+                let lengths = self.lengths.entry(prefix).or_insert_with(|| Vec::with_capacity(1));
+                match lengths.binary_search_by(|known| (text.len() as u8).cmp(&known.0)) {
+                    Ok(index) => lengths[index].1 += 1,
+                    Err(index) => lengths.insert(index, (text.len() as u8, 1)),
+                }
             }
             None => self.short_lengths |= 1 << text.len(),
         }
@@ -170,8 +176,8 @@ impl Values {
     pub fn claim(&mut self, text: &str, class: Class, party: &Party) {
         let text = trimmed(text, class);
         // A name may have been mentioned before its bearer came, and a token issued before its use.
-        let lesser =
-            [Class::Result, Class::Sent].into_iter().find_map(|lesser| self.remove(lesser, text));
+        let tables = [Class::Result as usize, Class::Sent as usize, HELD];
+        let lesser = tables.into_iter().find_map(|table| self.remove(table, text));
         if let Some(value) = self.add(text, class, party) {
             value.knowers.extend(
                 lesser.filter(|lesser| lesser.class == Class::Sent).map(|lesser| lesser.first.user),
@@ -237,12 +243,7 @@ impl Values {
             let short = (1..MIN_VALUE_BYTES)
                 .rev()
                 .filter(|length| starts_word && self.short_lengths >> length & 1 != 0);
-            for length in long
-                .into_iter()
-                .flat_map(BTreeMap::keys)
-                .rev()
-                .map(|&length| length.into())
-                .chain(short)
+            for length in long.into_iter().flatten().map(|&(length, _)| length.into()).chain(short)
             {
                 let range = start..start + length;
                 let Some(value) = text
@@ -276,21 +277,32 @@ impl Values {
         self.find(text).into_iter().map(|value| value.text.clone()).collect()
     }
 
-    fn make_room(&mut self, class: Class) {
-        let table = &self.tables[class as usize];
-        if let Some((text, oldest)) = table.front().filter(|_| table.len() >= MAX_VALUES) {
-            self.dropped += u64::from(!oldest.is_public);
-            self.remove(class, &text.clone());
+    /// State has been seen to hold it.
+    pub fn hold(&mut self, text: &str) {
+        let mut tables = [Class::Result, Class::Sent].into_iter();
+        if let Some(value) = tables.find_map(|class| self.tables[class as usize].remove(text)) {
+            self.make_room(HELD);
+            self.tables[HELD].insert(value.text.clone(), value);
         }
     }
 
-    fn remove(&mut self, class: Class, text: &str) -> Option<Value> {
-        let value = self.tables[class as usize].remove(text)?;
+    fn make_room(&mut self, table: usize) {
+        let values = &self.tables[table];
+        if let Some((text, oldest)) = values.front().filter(|_| values.len() >= MAX_VALUES) {
+            self.dropped += u64::from(!oldest.is_public);
+            self.remove(table, &text.clone());
+        }
+    }
+
+    fn remove(&mut self, table: usize, text: &str) -> Option<Value> {
+        let value = self.tables[table].remove(text)?;
         if let Some(prefix) = prefix(text.as_bytes())
             && let Some(lengths) = self.lengths.get_mut(&prefix)
         {
-            lengths.entry(text.len() as u8).and_modify(|count| *count -= 1);
-            lengths.retain(|_, count| *count > 0);
+            lengths.retain_mut(|(length, count)| {
+                *count -= u32::from(usize::from(*length) == text.len());
+                *count > 0
+            });
             if lengths.is_empty() {
                 self.lengths.remove(&prefix);
             }

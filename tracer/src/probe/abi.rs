@@ -56,6 +56,7 @@ pub mod point {
     pub const FILE_CLOSE: u64 = 8;
 
     pub const MICROTASK: u64 = 10;
+    /// At its branch on the promise's status, so that the zero flag says whether that is pending.
     pub const PERFORM_THEN: u64 = 11;
     pub const PROTOTYPE_THEN: u64 = 12;
     /// A callback scope opens, with its async context behind rcx, behind r8, or in an `AsyncWrap`.
@@ -151,8 +152,9 @@ shared! {
     pub struct Build {
         /// `JSFunction::shared`.
         pub function_shared: u64,
-        /// `Isolate::current_microtask`, from r13.
-        pub current_microtask: u64,
+        /// The numbers of the registers with a microtask, and with its instance type, as it starts.
+        pub task_register: u64,
+        pub task_type_register: u64,
         /// The native context's `math_random_index`; the state and the cache follow it.
         pub random_index: u64,
         /// Instance types.

@@ -17,6 +17,7 @@ use crate::{
 };
 use anyhow::Result;
 use explore::Discovery;
+use roots::Roots;
 use route::{Measure, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sources::Sources;
@@ -27,7 +28,7 @@ const MAX_PLACES: usize = 50_000;
 /// Deep inside libraries, smaller collections are listed only once they change.
 const NOTABLE_SIZE: u64 = 32;
 /// Routes that are followed on one view of the heap, which a collection may outdate.
-const ROUTES_PER_VIEW: usize = 64;
+const ROUTES_PER_VIEW: usize = 256;
 
 struct Tracked {
     place: Place,
@@ -52,6 +53,7 @@ pub struct StateReader {
     heap: Heap,
     internals: bool,
     sources: Sources,
+    roots: Roots,
     places: Vec<Tracked>,
     /// By file, path and which of several alike.
     index: FxHashMap<(Arc<str>, String, u32), usize>,
@@ -73,19 +75,30 @@ impl StateReader {
             heap,
             internals,
             sources: Sources::new(main_script),
+            roots: Roots::default(),
             places: Vec::new(),
             index: FxHashMap::default(),
             page_bytes: 0,
             truncated: false,
         };
-        reader.explore(&found);
+        reader.take_roots(&found);
+        reader.explore();
         Ok(reader)
     }
 
-    /// Finds new state, and the new addresses of scopes that have moved.
-    pub fn survey(&mut self) {
+    /// Finds new state, and the new addresses of scopes that have moved. Returns whether the
+    /// application has more state than was known.
+    ///
+    /// The scan is most of the cost. At `Depth::Likely` it is left out unless a scope has moved,
+    /// and modules that were loaded since the last one are then not found.
+    pub fn survey(&mut self, depth: Depth) -> bool {
+        let known = self.places.len();
         self.heap.refresh();
-        self.explore(&scan::scan(&self.heap));
+        if depth == Depth::All || !self.roots.are_in_place(&self.heap) {
+            self.take_roots(&scan::scan(&self.heap));
+        }
+        self.explore();
+        self.places[known..].iter().any(|new| new.place.origin == Origin::App && new.always_listed)
     }
 
     /// Whether there was more state than is kept track of.
@@ -93,11 +106,14 @@ impl StateReader {
         self.truncated
     }
 
-    fn explore(&mut self, found: &scan::Scan) {
+    fn take_roots(&mut self, found: &scan::Scan) {
         self.page_bytes = found.page_bytes;
-        let scopes = roots::find(&self.heap, &found.captures, &mut self.sources);
+        self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
+    }
+
+    fn explore(&mut self) {
         let (discoveries, complete) =
-            explore::explore(&self.heap, &scopes, &mut self.sources, self.internals);
+            explore::explore(&self.heap, &self.roots, &mut self.sources, self.internals);
         self.truncated |= !complete;
 
         let mut alike: FxHashMap<(Arc<str>, String), u32> = FxHashMap::default();
@@ -131,9 +147,7 @@ impl StateReader {
     /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
     pub fn poll(&mut self, depth: Depth, at_ns: Nanos, emit: &mut impl FnMut(Event)) -> bool {
         let heap = &self.heap;
-        let is_due = |tracked: &&mut Tracked| {
-            depth == Depth::All || tracked.changed || tracked.place.origin == Origin::App
-        };
+        let is_due = |tracked: &&mut Tracked| tracked.is_within(depth);
         let mut all_found = true;
         for (count, tracked) in self.places.iter_mut().filter(is_due).enumerate() {
             if count % ROUTES_PER_VIEW == 0 {
@@ -154,7 +168,13 @@ impl StateReader {
     }
 
     /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
-    pub fn weigh(&mut self, at_ns: Nanos, go_on: &impl Fn() -> bool, emit: &mut impl FnMut(Event)) {
+    pub fn weigh(
+        &mut self,
+        depth: Depth,
+        at_ns: Nanos,
+        go_on: &impl Fn() -> bool,
+        emit: &mut impl FnMut(Event),
+    ) {
         let heap = &self.heap;
         heap.refresh();
         let mut listed: Vec<&mut Tracked> =
@@ -163,6 +183,7 @@ impl StateReader {
         let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
         let fences: FxHashSet<u64> =
             singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
+        listed.retain(|tracked| tracked.is_within(depth) || tracked.bytes.is_none());
         listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
 
         let mut scale = Scale::new(heap, fences, self.page_bytes);
@@ -180,6 +201,10 @@ impl StateReader {
 }
 
 impl Tracked {
+    fn is_within(&self, depth: Depth) -> bool {
+        depth == Depth::All || self.changed || self.place.origin == Origin::App
+    }
+
     fn record(&mut self, at_ns: Nanos, measure: Measure, emit: &mut impl FnMut(Event)) {
         let previous = self.last.replace(measure);
         if previous == Some(measure) {

@@ -21,9 +21,25 @@ pub struct RootScope {
     pub prefix: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Roots {
     pub scopes: Vec<RootScope>,
     pub native_contexts: Vec<Object>,
+}
+
+impl Roots {
+    /// Whether no collection has moved any of them.
+    pub fn are_in_place(&self, heap: &Heap) -> bool {
+        let is_in_place = |object: Object| heap.object(object.address) == Some(object);
+        self.native_contexts.iter().copied().all(is_in_place)
+            && self.scopes.iter().all(|root| {
+                is_in_place(root.context)
+                    && heap
+                        .scope_of(root.context)
+                        .is_some_and(|scope| scope.info == root.scope.info)
+                    && heap.script_key(root.script) == Some(root.source.key)
+            })
+    }
 }
 
 pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {

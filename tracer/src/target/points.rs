@@ -90,11 +90,16 @@ impl<'a> Planner<'a> {
 
     fn promises(&mut self) -> Result<()> {
         let run = self.code(self.builtin("RunMicrotasks")?)?;
-        let (start, current) = run.microtask_start().context("RunMicrotasks has changed")?;
-        self.plan.build.current_microtask = current;
+        let (start, registers) = run.microtask_start().context("RunMicrotasks has changed")?;
+        [self.plan.build.task_register, self.plan.build.task_type_register] = registers;
         self.add(Group::Owners, start, point::MICROTASK)?;
+        let then = self.code(self.builtin("PerformPromiseThen")?)?.status_branch();
+        self.add(
+            Group::Owners,
+            then.context("PerformPromiseThen has changed")?,
+            point::PERFORM_THEN,
+        )?;
         for (name, cookie, needs) in [
-            ("PerformPromiseThen", point::PERFORM_THEN, Needs::StubArgument),
             ("PromisePrototypeThen", point::PROTOTYPE_THEN, Needs::CallerFrame),
             // These add reactions without a hit, which would hide the one that `then` just added.
             ("PromiseAll", point::WAYPOINT, Needs::Nothing),

@@ -11,8 +11,6 @@ pub enum Needs {
     Nothing,
     /// Those of the C calling convention.
     Arguments,
-    /// The first argument of a V8 stub.
-    StubArgument,
     /// The stack pointer, the frame pointer and V8's context.
     CallerFrame,
     /// A stub's first two arguments, and its caller's frame.
@@ -25,7 +23,6 @@ impl Needs {
         match self {
             Self::Nothing => &[],
             Self::Arguments => &[RDI, RSI, RDX, RCX, R8],
-            Self::StubArgument => &[RAX],
             Self::CallerFrame => &[RSP, RBP, RSI],
             Self::StubCall => &[RAX, RBX, RSP, RBP],
         }
@@ -48,7 +45,7 @@ impl Code {
     /// The first instruction that the kernel emulates, where a hit costs 0.7 µs and not the 12 µs of
     /// a single step. Failing that, the entry itself, which is slow but right.
     pub fn cheap_entry(&self, needs: Needs) -> u64 {
-        first_emulated(&self.instructions, needs).unwrap_or(self.address)
+        first_emulated(&self.instructions, needs.registers()).unwrap_or(self.address)
     }
 
     pub fn starts_emulated(&self) -> bool {
@@ -64,16 +61,42 @@ impl Code {
         calls.map(Instruction::ip).collect()
     }
 
-    /// In `RunMicrotasks`: a place to probe just after the task is stored in the isolate, with the
-    /// queue still in rax, and the offset of that store.
-    pub fn microtask_start(&self) -> Option<(u64, u64)> {
+    /// In `RunMicrotasks`: the branch on the task's type, just after the task is stored in the
+    /// isolate. The queue is still in rax, and the two numbers are the registers of task and type.
+    pub fn microtask_start(&self) -> Option<(u64, [u64; 2])> {
         let store = self.instructions.iter().position(|found| {
             found.mnemonic() == Mnemonic::Mov
                 && found.op0_kind() == OpKind::Memory
                 && found.memory_base() == Register::R13
         })?;
-        let probe = first_emulated(&self.instructions[store..], Needs::StubArgument)?;
-        Some((probe, self.instructions[store].memory_displacement64()))
+        let rest = &self.instructions[store..];
+        let task = rest[0].op1_register();
+        let branch = first_emulated(rest, &[Register::RAX, task])?;
+        let mut before = rest.iter().take_while(|found| found.ip() < branch);
+        let kind =
+            before.clone().filter(|found| found.mnemonic() == Mnemonic::Cmp).last()?.op0_register();
+        let is_type =
+            before.any(|found| found.mnemonic() == Mnemonic::Movzx && found.op0_register() == kind);
+        is_type.then(|| (branch, [task, kind].map(|register| register.number() as u64)))
+    }
+
+    /// In `PerformPromiseThen`: its first branch, on the status of the promise that is still in rax.
+    pub fn status_branch(&self) -> Option<u64> {
+        const STATUS_BITS: u64 = 3;
+        let branch =
+            self.instructions.iter().position(|found| found.flow_control() != FlowControl::Next)?;
+        let before = &self.instructions[..branch];
+        let masks_status = before.iter().any(|found| {
+            found.mnemonic() == Mnemonic::And && found.try_immediate(1).ok() == Some(STATUS_BITS)
+        });
+        let last_flags = before.iter().rfind(|found| found.rflags_modified() != 0)?;
+        let keeps_promise = !before.iter().any(|found| clobbers(found, &[Register::RAX]));
+        let branch = &self.instructions[branch];
+        (masks_status
+            && last_flags.mnemonic() == Mnemonic::Test
+            && keeps_promise
+            && is_emulated(branch))
+        .then(|| branch.ip())
     }
 
     /// In `MathRandom`: the offset of its index, the first field it loads past a context's header.
@@ -134,21 +157,21 @@ fn is_emulated(instruction: &Instruction) -> bool {
     is_push || instruction.op0_kind() == OpKind::NearBranch64
 }
 
-fn first_emulated(instructions: &[Instruction], needs: Needs) -> Option<u64> {
-    let mut factory = InstructionInfoFactory::new();
-    for instruction in instructions {
-        if is_emulated(instruction) {
-            return Some(instruction.ip());
-        }
-        let clobbers = factory.info(instruction).used_registers().iter().any(|used| {
-            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
-                && needs.registers().contains(&used.register().full_register())
-        });
-        if clobbers || instruction.flow_control() != FlowControl::Next {
-            return None;
-        }
-    }
-    None
+fn clobbers(instruction: &Instruction, registers: &[Register]) -> bool {
+    InstructionInfoFactory::new().info(instruction).used_registers().iter().any(|used| {
+        !matches!(used.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+            && registers.contains(&used.register().full_register())
+    })
+}
+
+/// At which these registers are still as they were.
+fn first_emulated(instructions: &[Instruction], registers: &[Register]) -> Option<u64> {
+    let last = instructions.iter().find(|found| {
+        is_emulated(found)
+            || clobbers(found, registers)
+            || found.flow_control() != FlowControl::Next
+    })?;
+    is_emulated(last).then(|| last.ip())
 }
 
 fn reads_object(instruction: &Instruction) -> bool {
@@ -191,6 +214,6 @@ mod tests {
     fn stays_at_the_entry_when_an_argument_would_be_lost() {
         let code = Code::decode(0x1000, &[&MOV_RDI_RAX[..], &PUSH_RBP].concat());
         assert_eq!(code.cheap_entry(Needs::Arguments), 0x1000);
-        assert_eq!(code.cheap_entry(Needs::StubArgument), 0x1003);
+        assert_eq!(code.cheap_entry(Needs::StubCall), 0x1003);
     }
 }

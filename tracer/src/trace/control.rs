@@ -132,9 +132,11 @@ impl Control {
     fn steer(&mut self) {
         let mut aims = self.link.notices.aims.read();
         let limits = self.limits(&aims);
+        let is_on = |group: Group| limits[group as usize].is_some();
+        self.link.notices.is_following.post(is_on(Group::Owners));
+        self.link.notices.is_watching.post(is_on(Group::Watchpoints) || is_on(Group::Maps));
         // Whatever must come off does so first.
-        let (on, off): (Vec<Group>, Vec<Group>) =
-            ALL.into_iter().partition(|&group| limits[group as usize].is_some());
+        let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));
         for group in off.into_iter().chain(on) {
             if let Err(error) = self.apply(group, limits[group as usize])
                 && !self.link.is_stopping()
@@ -142,10 +144,6 @@ impl Control {
                 self.bar(&[group], Event::BlindSpot { text: format!("{error:#}") });
             }
         }
-        self.link
-            .notices
-            .is_watching
-            .post(self.probes.is_on(Group::Watchpoints) || self.probes.is_on(Group::Maps));
 
         aims.retain(|aim| self.probes.is_on(group_of(aim)));
         if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.link.is_stopping())

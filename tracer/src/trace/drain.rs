@@ -6,7 +6,9 @@ use super::{link::Link, watch::Batch};
 use crate::{capture::Capture, event::Nanos, probe::Ring};
 use std::{sync::mpsc::Receiver, time::Duration};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// What an access touched must be read before it changes. Else larger batches cost less.
+const QUICK_INTERVAL: Duration = Duration::from_millis(5);
+const SLOW_INTERVAL: Duration = Duration::from_millis(40);
 const RECORDS_PER_BATCH: usize = 4096;
 /// How long a suspect keeps its watchpoint.
 const TURN_NS: Nanos = 400_000_000;
@@ -45,8 +47,8 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         }
 
         link.notices.sampled_ns.post(capture.sampled_ns());
-        if std::mem::take(&mut capture.flow.wants_hurry) {
-            link.notices.hurry.post(true);
+        if let Some(hurry) = capture.flow.hurry.take() {
+            link.notices.hurry.post(link.notices.hurry.read().max(Some(hurry)));
         }
         if link.notices.is_watching.read() {
             watched_ns += started_ns - last_round_ns;
@@ -61,7 +63,8 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
             link.notices.has_suspect.post(suspects.has_prime(seen_ns));
         }
         if idle.is_some() {
-            ring.wait(POLL_INTERVAL);
+            let is_urgent = link.notices.is_following.read() || link.notices.has_suspect.read();
+            ring.wait(if is_urgent { QUICK_INTERVAL } else { SLOW_INTERVAL });
         }
     }
 }

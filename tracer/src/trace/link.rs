@@ -4,6 +4,7 @@ use crate::{
     clock::monotonic_ns,
     event::{Event, Nanos},
     probe::abi::Aim,
+    state::contents::Hurry,
     target::Process,
 };
 use std::{
@@ -42,11 +43,12 @@ pub struct Notices {
     pub suspects: Notice<Option<Vec<u64>>>,
     /// From `survey`: where the first of those are now.
     pub aims: Notice<Vec<Aim>>,
-    pub hurry: Notice<bool>,
+    pub hurry: Notice<Option<Hurry>>,
     /// From `drain`, for the governor.
     pub has_suspect: Notice<bool>,
     pub sampled_ns: Notice<Nanos>,
-    /// From `control`: whether aims are of any use now.
+    /// From `control`: whether the owner probes are on, and whether aims are of any use now.
+    pub is_following: Notice<bool>,
     pub is_watching: Notice<bool>,
     /// Asks `control` to take all probes off, and its answer.
     pub pause: Notice<bool>,

@@ -122,8 +122,11 @@ impl Ready {
             options.keep_values,
             options.session_names,
         );
-        let (heap, reader, contents) =
-            (target.heap(), FrameReader::new(target.heap()), Contents::new(target.environ()));
+        let (heap, reader, contents) = (
+            target.heap().for_glances(),
+            FrameReader::new(target.heap().for_glances()),
+            Contents::new(target.environ()),
+        );
         let symbolizer =
             Symbolizer::new(target.process.clone(), target.binary.mapping.inode, target.binary.elf);
         let stacks = Stacks::new(symbolizer, reader);

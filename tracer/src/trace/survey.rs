@@ -2,6 +2,7 @@
 
 use super::{link::Link, watch::Watch};
 use crate::{
+    clock::thread_cpu_ns,
     event::{Event, Nanos},
     state::{Depth, StateReader},
     target::{Process, Target},
@@ -9,8 +10,13 @@ use crate::{
 use anyhow::Result;
 use std::time::{Duration, Instant};
 
-/// A task rests this many times as long as it ran.
-const REST_FACTOR: u32 = 12;
+/// A task rests this many times as long as it ran, or less if it is urgent.
+const REST_FACTOR: u32 = 100;
+const URGENT_REST_FACTOR: u32 = 12;
+/// Surveys grow further apart while they find nothing new, from the first of these to the second.
+const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+/// Surveys that are closer than this do not look for new modules.
+const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
 /// For each of the last reads, which delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
@@ -18,31 +24,35 @@ const TRUNCATED: &str = "the heap holds more state than is kept track of: some o
 
 struct Task {
     interval: Duration,
+    rest_factor: u32,
+    started_ns: Nanos,
     ended: Instant,
+    /// CPU time.
     took: Duration,
 }
 
 impl Task {
-    fn every(milliseconds: u64) -> Self {
-        Self {
-            interval: Duration::from_millis(milliseconds),
-            ended: Instant::now(),
-            took: Duration::ZERO,
-        }
+    fn every(interval: Duration, rest_factor: u32) -> Self {
+        Self { interval, rest_factor, started_ns: 0, ended: Instant::now(), took: Duration::ZERO }
     }
 
     fn has_rested(&self, factor: u32) -> bool {
         self.ended.elapsed() >= self.took * factor
     }
 
-    fn is_due(&self) -> bool {
-        self.ended.elapsed() >= self.interval && self.has_rested(REST_FACTOR)
+    /// Nothing can have changed unless the target has run since the last time.
+    fn is_due(&self, watch: &Watch) -> bool {
+        self.ended.elapsed() >= self.interval
+            && self.has_rested(self.rest_factor)
+            && watch.active_ns() >= self.started_ns
     }
 
-    fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let started = Instant::now();
+    fn run<T>(&mut self, link: &Link, work: impl FnOnce() -> T) -> T {
+        self.started_ns = link.now();
+        let cpu_before_ns = thread_cpu_ns();
         let result = work();
-        (self.ended, self.took) = (Instant::now(), started.elapsed());
+        self.ended = Instant::now();
+        self.took = Duration::from_nanos(thread_cpu_ns() - cpu_before_ns);
         result
     }
 }
@@ -70,10 +80,10 @@ pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
         .map_err(|error| target.unreadable(&error))?;
     let mut events = Vec::new();
     if !measure(&mut state, &target.process, Depth::All, 0, &mut events) {
-        state.survey();
+        state.survey(Depth::All);
         measure(&mut state, &target.process, Depth::All, 0, &mut events);
     }
-    state.weigh(0, &|| true, &mut |event| events.push(event));
+    state.weigh(Depth::All, 0, &|| true, &mut |event| events.push(event));
     events.extend(state.is_truncated().then(|| Event::BlindSpot { text: TRUNCATED.into() }));
     Ok(events)
 }
@@ -85,26 +95,41 @@ pub fn first(state: &mut StateReader, link: &Link) {
 }
 
 pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
-    let (mut likely, mut all) = (Task::every(500), Task::every(2000));
-    let (mut survey, mut weigh) = (Task::every(5000), Task::every(0));
-    let mut all_found = true;
+    let mut likely = Task::every(Duration::from_millis(500), URGENT_REST_FACTOR);
+    let mut all = Task::every(Duration::from_secs(2), REST_FACTOR);
+    let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
+    let mut weigh = Task::every(Duration::ZERO, REST_FACTOR);
+    let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
     while !link.is_stopping() {
         let mut events = Vec::new();
-        if survey.is_due() || (!all_found && survey.has_rested(2)) {
-            survey.run(|| state.survey());
+        let is_wanted = watch.wants_survey && survey.has_rested(URGENT_REST_FACTOR);
+        if survey.is_due(&watch) || is_wanted || (!all_found && survey.has_rested(2)) {
+            let is_routine = all_found && !is_wanted && link.now() < scanned_ns + SCAN_INTERVAL_NS;
+            scanned_ns = if is_routine { scanned_ns } else { link.now() };
+            let found_more = survey
+                .run(link, || state.survey(if is_routine { Depth::Likely } else { Depth::All }));
+            survey.interval = if found_more {
+                SURVEY_INTERVALS[0]
+            } else {
+                (3 * survey.interval).min(SURVEY_INTERVALS[1])
+            };
             watch.adopt(&state, link);
-            all_found = true;
-        } else if all.is_due() {
-            all_found =
-                all.run(|| measure(&mut state, &link.process, Depth::All, link.now(), &mut events));
-        } else if likely.is_due() {
-            all_found &= likely
-                .run(|| measure(&mut state, &link.process, Depth::Likely, link.now(), &mut events));
-        } else if weigh.is_due() {
+            (all_found, watch.wants_survey) = (true, false);
+        } else if all.is_due(&watch) {
+            all_found = all.run(link, || {
+                measure(&mut state, &link.process, Depth::All, link.now(), &mut events)
+            });
+        } else if likely.is_due(&watch) {
+            all_found &= likely.run(link, || {
+                measure(&mut state, &link.process, Depth::Likely, link.now(), &mut events)
+            });
+        } else if weigh.is_due(&watch) {
             let deadline = Instant::now() + WEIGHING_LIMIT;
             let go_on = || Instant::now() < deadline && !link.is_stopping();
-            weigh.run(|| state.weigh(link.now(), &go_on, &mut |event| events.push(event)));
-            weigh.interval = Duration::from_secs(2);
+            weigh.run(link, || {
+                state.weigh(weighing, link.now(), &go_on, &mut |event| events.push(event))
+            });
+            (weigh.interval, weighing) = (Duration::from_secs(2), Depth::Likely);
         }
         watch.step(&state, link);
         send_if_alive(events, link);
@@ -113,11 +138,13 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let mut events = Vec::new();
     if !link.target_has_exited() {
         if survey.took < CLOSING_LIMIT {
-            state.survey();
+            state.survey(Depth::All);
         }
         measure(&mut state, &link.process, Depth::All, link.now(), &mut events);
         let deadline = Instant::now() + CLOSING_LIMIT;
-        state.weigh(link.now(), &|| Instant::now() < deadline, &mut |event| events.push(event));
+        state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
+            events.push(event)
+        });
     }
     send_if_alive(events, link);
     link.send(Vec::from_iter(

@@ -7,7 +7,7 @@ use crate::{
     probe::abi::{Aim, WATCHED_MAPS, WATCHPOINTS},
     state::{
         StateReader,
-        contents::{Change, Contents, Lane},
+        contents::{Change, Contents, Hurry, Lane},
     },
 };
 use std::{
@@ -18,12 +18,17 @@ use std::{
 
 const MILLISECOND: Nanos = 1_000_000;
 const MIN_PAUSE_NS: Nanos = 2 * MILLISECOND;
+const MAX_PAUSE_NS: Nanos = 10 * MILLISECOND;
 const MAX_STEP_NS: Nanos = 10 * MILLISECOND;
-const UNLIKELY_STEP_NS: Nanos = MILLISECOND / 10;
+const UNLIKELY_STEP_NS: Nanos = MILLISECOND;
 /// The pause after a step is this many times as long as the step.
 const REST_FACTOR: u64 = 3;
 const AIM_INTERVAL_NS: Nanos = 25 * MILLISECOND;
 const HURRY_INTERVAL_NS: Nanos = 100 * MILLISECOND;
+/// Between windows, and between looks at everything.
+const SLOW_INTERVAL_NS: Nanos = 2000 * MILLISECOND;
+/// A target that has not run for this long has changed nothing. Its clock moves in ticks.
+const IDLE_NS: Nanos = 100 * MILLISECOND;
 const MAX_CONSIDERED: usize = 64;
 const MAX_QUEUED_BATCHES: usize = 256;
 
@@ -36,13 +41,27 @@ pub struct Watch {
     watched: Vec<u64>,
     aimed_ns: Nanos,
     hurried_ns: Nanos,
+    next_sweep_ns: Nanos,
+    /// The target's CPU clock, and when it was last seen to move.
+    activity: (Option<u64>, Nanos),
+    /// Something crossed that no known place explains.
+    pub wants_survey: bool,
 }
 
 impl Watch {
     /// Reads what the state holds at the start.
     pub fn start(contents: Contents, state: &StateReader, link: &Link) -> (Self, Receiver<Batch>) {
         let (changes, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let mut watch = Self { contents, changes, watched: Vec::new(), aimed_ns: 0, hurried_ns: 0 };
+        let mut watch = Self {
+            contents,
+            changes,
+            watched: Vec::new(),
+            aimed_ns: 0,
+            hurried_ns: 0,
+            next_sweep_ns: 0,
+            activity: (None, 0),
+            wants_survey: false,
+        };
         watch.adopt(state, link);
         (watch, receiver)
     }
@@ -56,9 +75,20 @@ impl Watch {
     /// Does what is due, and pauses.
     pub fn step(&mut self, state: &StateReader, link: &Link) {
         let (started_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());
-        if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS && link.notices.hurry.take() {
+        if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS
+            && let Some(hurry) = link.notices.hurry.take()
+        {
             self.hurried_ns = started_ns;
-            self.contents.hurry(state);
+            let sweeps = hurry == Hurry::Everything && started_ns >= self.next_sweep_ns;
+            if sweeps {
+                self.next_sweep_ns =
+                    started_ns + SLOW_INTERVAL_NS.max(started_ns / 8).min(10 * SLOW_INTERVAL_NS);
+                self.wants_survey = true;
+            }
+            self.contents.hurry(state, if sweeps { Hurry::Everything } else { Hurry::Maps });
+        }
+        if self.is_idle(link) && self.contents.next_due_ns() > Some(self.activity.1 + IDLE_NS) {
+            return thread::sleep(Duration::from_nanos(MAX_PAUSE_NS / 2));
         }
         let mut changes = Vec::new();
         self.contents.poll_due(
@@ -78,6 +108,7 @@ impl Watch {
         self.send(changes, link);
 
         if let Some(suspects) = link.notices.suspects.take() {
+            self.contents.set_suspects(&suspects);
             let aims = suspects
                 .into_iter()
                 .take(MAX_CONSIDERED)
@@ -90,7 +121,9 @@ impl Watch {
             (self.watched, self.aimed_ns) = (seated.map(|aim| aim.spot).collect(), 0);
         }
         // A collection may have moved them.
-        if started_ns >= self.aimed_ns + AIM_INTERVAL_NS {
+        let interval_ns =
+            if link.notices.is_watching.read() { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
+        if self.aimed_ns == 0 || started_ns >= self.aimed_ns + interval_ns {
             self.aimed_ns = started_ns;
             link.notices.aims.post(
                 self.watched.iter().filter_map(|&site| self.contents.aim(state, site)).collect(),
@@ -98,7 +131,23 @@ impl Watch {
         }
         let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
             .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
-        thread::sleep(Duration::from_nanos(pause_ns));
+        let until_due_ns =
+            self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(link.now());
+        thread::sleep(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))));
+    }
+
+    /// Whether the target has not run for a while.
+    fn is_idle(&mut self, link: &Link) -> bool {
+        let (cpu_ns, now_ns) = (link.process.cpu_ns(), link.now());
+        if cpu_ns.is_none() || cpu_ns != self.activity.0 {
+            self.activity = (cpu_ns, now_ns);
+        }
+        now_ns > self.activity.1 + IDLE_NS
+    }
+
+    /// When the target was last seen to run.
+    pub fn active_ns(&self) -> Nanos {
+        self.activity.1
     }
 
     fn send(&self, changes: Vec<Change>, link: &Link) {

@@ -95,9 +95,17 @@ impl Heap {
         let types = &self.layout.types;
         for address in (pc.saturating_sub(MAX_CODE_BYTES) / 8..pc / 8).rev().map(|word| word * 8) {
             let map = self.word(address)?;
-            if !is_pointer(map) || self.type_described_by(map) != Some(types.instruction_stream) {
+            // That map never moves, and checking each word that could be a pointer takes a read.
+            let is_header = match self.stream_map.get() {
+                Some(&known) => map == known,
+                None => {
+                    is_pointer(map) && self.type_described_by(map) == Some(types.instruction_stream)
+                }
+            };
+            if !is_header {
                 continue;
             }
+            self.stream_map.get_or_init(|| map);
             let stream = self.object(address + 1)?;
             let mut codes = [8, 16]
                 .into_iter()

@@ -38,6 +38,11 @@ impl FrameReader {
         Self { heap, scripts: LruCache::new(MAX_SCRIPTS) }
     }
 
+    /// Call it before each stack.
+    pub fn refresh(&self) {
+        self.heap.refresh();
+    }
+
     /// Innermost first. Empty for a built-in function, and `None` if `shared` is no function.
     pub fn read(
         &mut self,
@@ -47,7 +52,6 @@ impl FrameReader {
         is_drawing: bool,
     ) -> Option<Vec<Frame>> {
         let heap = &self.heap;
-        heap.refresh();
         let of_type = |value, wanted| {
             heap.object(value).filter(|found: &Object| found.instance_type == wanted)
         };

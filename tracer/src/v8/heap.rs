@@ -2,9 +2,12 @@
 
 use super::{
     Layout,
-    memory::{Cache, Memory},
+    memory::{Cache, FEW_BLOCKS, MANY_BLOCKS, Memory},
 };
-use std::{cell::RefCell, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    sync::Arc,
+};
 
 const MAP_INSTANCE_TYPE: u64 = 12;
 const FIRST_NON_STRING_TYPE: u16 = 0x80;
@@ -56,6 +59,8 @@ pub struct Heap {
     pub layout: Arc<Layout>,
     pub(super) memory: Arc<dyn Memory>,
     cache: RefCell<Cache>,
+    /// Of instruction streams, once one has been seen.
+    pub(super) stream_map: OnceCell<u64>,
 }
 
 pub(super) fn is_pointer(value: u64) -> bool {
@@ -68,7 +73,17 @@ pub(super) fn as_smi(value: u64) -> Option<i64> {
 
 impl Heap {
     pub fn new(memory: Arc<dyn Memory>, layout: Arc<Layout>) -> Self {
-        Self { layout, cache: RefCell::new(Cache::new(memory.clone())), memory }
+        Self {
+            layout,
+            cache: RefCell::new(Cache::new(memory.clone(), MANY_BLOCKS)),
+            memory,
+            stream_map: OnceCell::new(),
+        }
+    }
+
+    /// For a reader that looks at a few objects, and then refreshes.
+    pub fn for_glances(self) -> Self {
+        Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
     }
 
     /// Makes the next reads see the target as it is now.

@@ -11,7 +11,9 @@ pub trait Memory: Send + Sync {
 }
 
 const BLOCK_BYTES: usize = 4096;
-const BLOCKS: usize = 1024;
+/// Powers of two: for walks over much of the heap, and for a few objects at a time.
+pub const MANY_BLOCKS: usize = 1024;
+pub const FEW_BLOCKS: usize = 64;
 
 #[derive(Clone, Copy, Default)]
 struct Tag {
@@ -29,8 +31,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(memory: Arc<dyn Memory>) -> Self {
-        let (tags, bytes) = (vec![Tag::default(); BLOCKS], vec![0; BLOCKS * BLOCK_BYTES]);
+    pub fn new(memory: Arc<dyn Memory>, blocks: usize) -> Self {
+        let (tags, bytes) = (vec![Tag::default(); blocks], vec![0; blocks * BLOCK_BYTES]);
         Self { memory, generation: 1, tags, bytes }
     }
 
@@ -43,7 +45,8 @@ impl Cache {
     pub fn block_from(&mut self, address: u64) -> Option<&[u8]> {
         let block = address / BLOCK_BYTES as u64;
         // V8's pages are aligned alike, so their headers would all share a few slots.
-        let slot = (block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % BLOCKS;
+        let slot =
+            (block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize & (self.tags.len() - 1);
         let bytes = &mut self.bytes[slot * BLOCK_BYTES..][..BLOCK_BYTES];
         let tag = &mut self.tags[slot];
         if tag.block != block || tag.generation != self.generation {

@@ -49,9 +49,11 @@ impl<'a> Json<'a> {
     }
 
     pub fn string(self) -> Option<Cow<'a, str>> {
-        self.0
-            .starts_with('"')
-            .then(|| serde_json::from_str(self.0).ok().map(|Lossy(text)| text))?
+        let content = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        if !content.contains('\\') {
+            return Some(content.into());
+        }
+        serde_json::from_str(self.0).ok().map(|Lossy(text)| text)
     }
 
     /// A string's content, or a number as it was written.

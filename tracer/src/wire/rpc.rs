@@ -9,6 +9,8 @@ use std::borrow::Cow;
 
 /// The SDK stops at 100.
 const MAX_BATCH: usize = 1000;
+/// A double holds every integer of this many.
+const SAFE_DIGITS: usize = 15;
 const MAX_ID_CHARACTERS: usize = 128;
 
 /// 7 and "7" are different ids.
@@ -23,7 +25,9 @@ impl Id {
         let is_string = json.source().starts_with('"');
         let text = json.scalar()?;
         // The server writes a number back as JavaScript has read it.
-        let text = if is_string { text } else { text.parse::<f64>().ok()?.to_string().into() };
+        let is_small = text.len() <= SAFE_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
+        let text =
+            if is_string || is_small { text } else { text.parse::<f64>().ok()?.to_string().into() };
         Some(Self { text: shorten(&text, MAX_ID_CHARACTERS).to_owned(), is_string })
     }
 }
@@ -80,7 +84,8 @@ fn message(json: Json) -> Option<Message> {
             payload: member(&members, "error")?,
         });
     };
-    let failed = payload.get("isError").is_some_and(|flag| flag.source() == "true");
+    let failed = payload.source().contains("true")
+        && payload.get("isError").is_some_and(|flag| flag.source() == "true");
     Some(Message::Response {
         id,
         outcome: if failed { Outcome::ToolError } else { Outcome::Ok },

@@ -1,7 +1,7 @@
 //! What the state holds, entry by entry: polls each place, and tells what came and went.
 //!
-//! A place that changes is polled every few milliseconds and a quiet one rarely. Each rests many
-//! times as long as its last poll took.
+//! A place that changes is polled every few milliseconds, and a quiet one more rarely the longer it
+//! stays so. Each rests many times as long as its last poll took.
 
 mod entries;
 mod environment;
@@ -23,13 +23,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
-/// A place rests this many times as long as its poll took: less if that was quick and it is the
-/// application's own.
-const REST_FACTOR: u64 = 120;
+/// A place rests this many times as long as its poll took: less if it is a suspect, and less again
+/// if that was quick and it is the application's own.
+const REST_FACTOR: u64 = 400;
+const SUSPECT_REST_FACTOR: u64 = 120;
 const QUICK_REST_FACTOR: u64 = 40;
 const QUICK_NS: Nanos = 300_000;
 /// A place counts as busy for this long after a change.
 const BUSY_NS: Nanos = 5000 * MILLISECOND;
+/// A library's place waits twice as long as it has been quiet, up to this.
+const LONGEST_WAIT_NS: Nanos = 60_000 * MILLISECOND;
+/// Quiet places share one view of the heap for this long.
+const VIEW_NS: Nanos = MILLISECOND;
 /// Stands for `process.env` among the places.
 const ENVIRONMENT: usize = usize::MAX;
 
@@ -80,6 +85,13 @@ pub enum Lane {
     Unlikely,
 }
 
+/// What to poll at once, since it may hold what is being looked for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hurry {
+    Maps,
+    Everything,
+}
+
 /// How to find a site's word again.
 struct Address {
     place: usize,
@@ -114,6 +126,9 @@ pub struct Contents {
     due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
     sites: FxHashMap<u64, (Arc<Site>, Address)>,
     by_path: FxHashMap<(Arc<str>, String), usize>,
+    /// The places of the sites that are suspects.
+    suspects: FxHashSet<usize>,
+    viewed_ns: Nanos,
     places_known: usize,
     sources_known: FxHashSet<ScriptKey>,
     /// When places were last looked for. What is found later was not there then.
@@ -186,24 +201,30 @@ impl Contents {
         }
     }
 
-    /// Makes every keyed collection due, since one of them may hold what is being looked for.
-    pub fn hurry(&mut self, state: &StateReader) {
+    /// Makes places due as soon as they have rested.
+    pub fn hurry(&mut self, state: &StateReader, hurry: Hurry) {
         let is_map = |index: usize| {
             state.places.get(index).is_some_and(|tracked| tracked.route.kind == Kind::Map)
         };
-        let [likely, _] = &mut self.due;
-        let due = std::mem::take(likely).into_iter();
-        *likely = due
-            .map(|Reverse((due_ns, index))| {
-                Reverse((
-                    self.polled
-                        .get(&index)
-                        .filter(|_| is_map(index))
-                        .map_or(due_ns, |polled| polled.rested_ns.min(due_ns)),
-                    index,
-                ))
-            })
-            .collect();
+        for lane in self.due.iter_mut().take(if hurry == Hurry::Maps { 1 } else { 2 }) {
+            let mut due = std::mem::take(lane).into_vec();
+            for Reverse((due_ns, index)) in &mut due {
+                let polled =
+                    self.polled.get(index).filter(|_| hurry == Hurry::Everything || is_map(*index));
+                *due_ns = polled.map_or(*due_ns, |polled| polled.rested_ns.min(*due_ns));
+            }
+            *lane = due.into();
+        }
+    }
+
+    pub fn set_suspects(&mut self, sites: &[u64]) {
+        self.suspects =
+            sites.iter().filter_map(|site| Some(self.sites.get(site)?.1.place)).collect();
+    }
+
+    /// Of the likely lane.
+    pub fn next_due_ns(&self) -> Option<Nanos> {
+        self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
     }
 
     /// Where a site is now, if a watchpoint or the Map probes can see it.
@@ -255,15 +276,23 @@ impl Contents {
         let extent =
             if started_ns >= polled.next_whole_ns { Extent::Whole } else { Extent::Newest };
         let mut reader = Reader { state, index, sites: &mut self.sites };
+        let is_busy =
+            |polled: &Polled| polled.changed_ns.is_some_and(|at_ns| started_ns - at_ns < BUSY_NS);
+        let mut needs_view = is_busy(polled) || started_ns > self.viewed_ns + VIEW_NS;
+        if needs_view {
+            self.viewed_ns = started_ns;
+        }
         let read = || {
-            state.heap.refresh();
+            if std::mem::replace(&mut needs_view, true) {
+                state.heap.refresh();
+            }
             match index {
                 ENVIRONMENT => reader.environment(self.environ?),
                 _ => reader.entries(&polled.children, extent),
             }
         };
         let is_first = polled.history.is_unread();
-        if polled.history.update(read, started_ns, now, changes) && !is_first {
+        if polled.history.update(read, self.viewed_ns, now, changes) && !is_first {
             polled.changed_ns = Some(started_ns);
         }
 
@@ -272,18 +301,23 @@ impl Contents {
         let tracked = state.places.get(index);
         let is_own = tracked.is_none_or(|tracked| tracked.place.origin == Origin::App);
         let is_map = tracked.is_some_and(|tracked| tracked.route.kind == Kind::Map);
-        let rest_ns =
-            cost_ns * if is_own && cost_ns < QUICK_NS { QUICK_REST_FACTOR } else { REST_FACTOR };
-        polled.rested_ns = ended_ns + rest_ns;
-        let is_busy = polled.changed_ns.is_some_and(|at_ns| ended_ns - at_ns < BUSY_NS);
-        let (lane, interval_ms) = match (is_own, is_busy) {
-            (true, true) => (Lane::Likely, 3),
-            (false, true) => (Lane::Likely, 25),
-            (true, false) => (Lane::Likely, 100),
-            (false, false) if is_map || polled.changed_ns.is_some() => (Lane::Likely, 1000),
-            (false, false) => (Lane::Unlikely, 2000),
+        let rest_factor = match self.suspects.contains(&index) {
+            _ if is_own && cost_ns < QUICK_NS => QUICK_REST_FACTOR,
+            true => SUSPECT_REST_FACTOR,
+            false => REST_FACTOR,
         };
-        let interval_ns = interval_ms * MILLISECOND;
+        let rest_ns = cost_ns * rest_factor;
+        polled.rested_ns = ended_ns + rest_ns;
+        let quiet_ns =
+            (2 * (ended_ns - polled.changed_ns.unwrap_or(0))).clamp(2 * BUSY_NS, LONGEST_WAIT_NS);
+        let (lane, interval_ns) = match (is_own, is_busy(polled)) {
+            (true, true) => (Lane::Likely, 3 * MILLISECOND),
+            (false, true) => (Lane::Likely, 25 * MILLISECOND),
+            (true, false) => (Lane::Likely, 100 * MILLISECOND),
+            (false, false) if polled.changed_ns.is_some() => (Lane::Likely, 1000 * MILLISECOND),
+            (false, false) if is_map => (Lane::Likely, quiet_ns / 4),
+            (false, false) => (Lane::Unlikely, quiet_ns),
+        };
         let mut wait_ns = interval_ns.max(rest_ns);
         if extent == Extent::Whole && polled.history.has_order() {
             polled.next_whole_ns = ended_ns + rest_ns.max(250 * MILLISECOND);

@@ -7,6 +7,7 @@ pub use head::{Head, Side};
 use crate::event::Skip;
 
 const MAX_HEAD_BYTES: usize = 128 << 10;
+const USUAL_HEAD_BYTES: usize = 512;
 const MAX_CHUNK_LINE_BYTES: usize = 16 << 10;
 const MAX_METHOD_BYTES: usize = 16;
 
@@ -142,7 +143,10 @@ impl Framer {
     }
 
     fn finish_head<'a>(&mut self, input: &mut &'a [u8]) -> Part<'a> {
-        let Some(head) = Head::parse(self.side, &std::mem::take(&mut self.partial)) else {
+        let head = Head::parse(self.side, &self.partial);
+        self.partial.clear();
+        self.partial.shrink_to(USUAL_HEAD_BYTES);
+        let Some(head) = head else {
             return self.fail(input, Skip::Malformed);
         };
         self.state = match head.header("content-length").map(|length| length.trim().parse()) {

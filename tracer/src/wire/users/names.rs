@@ -50,59 +50,62 @@ const IDENTITY: [&str; 14] = [
     "workspace",
 ];
 
-/// The words of `X-Api-Key`, `api_key` or `apiKey`, in lower case.
-pub fn words(name: &str) -> Vec<String> {
-    let mut words = vec![String::new()];
-    let mut after_lower = false;
-    for letter in name.chars() {
-        if !letter.is_ascii_alphanumeric() || (after_lower && letter.is_ascii_uppercase()) {
-            words.push(String::new());
-        }
-        if let Some(word) = words.last_mut().filter(|_| letter.is_ascii_alphanumeric()) {
-            word.push(letter.to_ascii_lowercase());
-        }
-        after_lower = letter.is_ascii_lowercase();
-    }
-    words.retain(|word| !word.is_empty());
-    words
+/// A field's name: `X-Api-Key`, `api_key` and `apiKey` have the same words.
+#[derive(Clone, Copy)]
+pub struct Name<'a>(&'a [u8]);
+
+fn starts_with(word: &[u8], start: &str) -> bool {
+    word.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
 }
 
-/// A field's name, taken apart once.
-pub struct Name(Vec<String>);
+fn ends_with(word: &[u8], end: &str) -> bool {
+    word.len().checked_sub(end.len()).is_some_and(|at| starts_with(&word[at..], end))
+}
 
-impl Name {
-    pub fn of(name: &str) -> Self {
-        Self(words(name))
+fn is_among(word: &[u8], list: &[&str]) -> bool {
+    list.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+impl<'a> Name<'a> {
+    pub fn of(name: &'a str) -> Self {
+        Self(name.as_bytes())
     }
 
-    pub fn has(&self, list: &[&str]) -> bool {
-        self.0.iter().any(|word| list.contains(&word.as_str()))
-    }
-
-    pub fn is_secret(&self) -> bool {
-        let is_secret = |word: &String| {
-            let is_auth =
-                word.ends_with("auth") || (word.starts_with("auth") && !word.starts_with("author"));
-            is_auth || ["token", "apikey", "secret"].iter().any(|end| word.ends_with(end))
-        };
-        self.has(&SECRET) || self.0.iter().any(is_secret)
-    }
-
-    pub fn is_session(&self) -> bool {
-        self.0.iter().any(|word| {
-            SESSION.iter().any(|known| word == known || (known.len() > 4 && word.ends_with(known)))
+    fn words(self) -> impl Iterator<Item = &'a [u8]> {
+        let runs = self.0.split(|byte| !byte.is_ascii_alphanumeric());
+        runs.flat_map(|run| {
+            run.chunk_by(|left, right| !left.is_ascii_lowercase() || !right.is_ascii_uppercase())
         })
     }
 
-    pub fn is_tenant(&self) -> bool {
-        self.0.iter().any(|word| word.starts_with("tenant"))
+    pub fn has(self, list: &[&str]) -> bool {
+        self.words().any(|word| is_among(word, list))
     }
 
-    pub fn is_identity(&self) -> bool {
+    pub fn is_secret(self) -> bool {
+        self.words().any(|word| {
+            is_among(word, &SECRET)
+                || (starts_with(word, "auth") && !starts_with(word, "author"))
+                || ["auth", "token", "apikey", "secret"].iter().any(|end| ends_with(word, end))
+        })
+    }
+
+    pub fn is_session(self) -> bool {
+        self.words().any(|word| {
+            is_among(word, &SESSION)
+                || SESSION.iter().any(|known| known.len() > 4 && ends_with(word, known))
+        })
+    }
+
+    pub fn is_tenant(self) -> bool {
+        self.words().any(|word| starts_with(word, "tenant"))
+    }
+
+    pub fn is_identity(self) -> bool {
         self.has(&IDENTITY) || self.is_tenant()
     }
 
-    pub fn is_passing(&self) -> bool {
+    pub fn is_passing(self) -> bool {
         self.has(&PASSING)
     }
 }

@@ -1,0 +1,59 @@
+//! What a stream is. That takes five reads, so the answer is remembered.
+
+use crate::{
+    bpf::Global,
+    target::{self, build, word},
+};
+
+const REMEMBERED: usize = 256;
+/// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
+const UV_STREAM_FD: u64 = 184;
+/// In the vtable of a stream's listener.
+const ON_STREAM_READ: u64 = 24;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Or -1 where it is not known.
+    pub fd: i64,
+    /// It carries the ciphertext of a TLS stream.
+    pub is_under_tls: bool,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Entry {
+    stream: u64,
+    listener: u64,
+    traits: Traits,
+}
+
+// SAFETY: integers and booleans only.
+static ENTRIES: Global<[Entry; REMEMBERED]> = unsafe { Global::zeroed() };
+
+#[inline(always)]
+fn entry(stream: u64) -> &'static mut Entry {
+    // SAFETY: this is the main thread, and each run of a program asks once.
+    let entries = unsafe { ENTRIES.get() };
+    &mut entries[(stream.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % REMEMBERED]
+}
+
+#[inline(always)]
+pub fn traits(stream: u64) -> Traits {
+    // A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
+    let [handle, _vtable, listener] = target::words(stream - 8);
+    let entry = entry(stream);
+    if entry.stream != stream || entry.listener != listener {
+        let is_libuv = word(handle) == stream - build!(libuv_stream_part);
+        let fd = if is_libuv { i64::from(word(handle + UV_STREAM_FD) as i32) } else { -1 };
+        let is_under_tls = word(word(listener) + ON_STREAM_READ) == build!(tls_read);
+        *entry = Entry { stream, listener, traits: Traits { fd, is_under_tls } };
+    }
+    entry.traits
+}
+
+/// Addresses are reused at once.
+#[inline(always)]
+pub fn forget(stream: u64) {
+    entry(stream).stream = 0;
+}
