@@ -1,19 +1,31 @@
 //! Every rule fires on the faulty fixtures, at the lines that they mark, and none on their twins.
 
 use crate::traffic::{self, Crowd, Login, USERS, User};
-use serde_json::Value;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 use skillspy_tests::{
-    fixture, node,
+    fixture,
+    load::Load,
+    node,
     server::Server,
-    skillspy::{Recorder, Recording, items},
+    skillspy::{Recorder, Recording, blind_spots, items},
 };
-use std::{collections::BTreeSet, fs, ops::Range, sync::atomic::Ordering, thread, time::Duration};
+use std::{collections::BTreeSet, fs, sync::atomic::Ordering, thread, time::Duration};
 
 const KEY_ON_COMMAND_LINE: &str = "planted-0123456789";
-const A_FIFTH_OF_THE_TIME: &[&str] = &["--windows", "20"];
+/// The least that the governed groups ever get, which is a part of what these servers would cost.
+const IN_WINDOWS: &[&str] = &["--budget", "1"];
 
-const ORDINARY: Range<u64> = 5..35;
-const BACK_TO_BACK: Range<u64> = 0..1;
+/// What goes on while the four users are traced.
+#[derive(Clone, Copy, PartialEq)]
+enum Scene {
+    Ordinary,
+    BackToBack,
+    /// Other clients call `echo` as fast as they can.
+    Saturated,
+    /// The tracer is stopped until it loses events, and suspended, in turns.
+    Gaps,
+}
 
 struct Run {
     recording: Recording,
@@ -26,7 +38,7 @@ fn run(
     script: &str,
     login: Login,
     round: fn(&mut User),
-    pauses_ms: Range<u64>,
+    scene: Scene,
     flags: &[&str],
 ) -> Run {
     let (upstream, folder) =
@@ -42,13 +54,18 @@ fn run(
             .env("STORE_FILE", folder.path().join("b.json")),
     );
     let mut crowd = Crowd::default();
-    crowd.pauses_ms = pauses_ms;
+    crowd.pauses_ms = if scene == Scene::BackToBack { 0..1 } else { 5..35 };
+    let _load = (scene == Scene::Saturated).then(|| Load::saturating(&server, "echo"));
     let recording = thread::scope(|scope| {
         scope.spawn(|| crowd.visit(server.port, login, round));
         let traced = scope.spawn(|| {
             // The server has been serving for a while.
             thread::sleep(Duration::from_secs(1));
-            Recorder::start(server.pid(), &[&["--duration", "28s"], flags].concat()).wait()
+            let recorder = Recorder::start(server.pid(), &[&["--duration", "28s"], flags].concat());
+            if scene == Scene::Gaps {
+                make_gaps(&recorder, &server);
+            }
+            recorder.wait()
         });
         let recording = traced.join();
         crowd.is_leaving.store(true, Ordering::Relaxed);
@@ -57,6 +74,17 @@ fn run(
     let mut secrets = crowd.secrets.into_inner().unwrap();
     secrets.push(KEY_ON_COMMAND_LINE.into());
     Run { report: recording.json(), recording, secrets }
+}
+
+fn make_gaps(recorder: &Recorder, server: &Server) {
+    let (mut client, text) = (server.client("bulk"), "x".repeat(3_000_000));
+    for signal in [Signal::STOP, Signal::TSTP, Signal::STOP, Signal::TSTP] {
+        thread::sleep(Duration::from_secs(3));
+        recorder.process.signal(signal);
+        (0..7).for_each(|_| drop(client.call("echo", json!({ "text": text }))));
+        thread::sleep(Duration::from_secs(1));
+        recorder.process.signal(Signal::CONT);
+    }
 }
 
 pub fn alarms(report: &Value) -> impl Iterator<Item = &Value> {
@@ -136,7 +164,7 @@ fn finding<'a>(report: &'a Value, rule: &str, state: &str) -> &'a Value {
 
 #[test]
 fn es_module_faults_are_found_with_both_sides() {
-    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, ORDINARY, &[]);
+    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, Scene::Ordinary, &[]);
     check_findings(&run, "travel.mjs");
     check_secrecy(&run);
     let sides = [
@@ -208,7 +236,7 @@ fn commonjs_faults_are_found() {
         "desk.cjs",
         Login::Tenant,
         traffic::desk,
-        ORDINARY,
+        Scene::Ordinary,
         &["--user-from", "header:x-tenant"],
     );
     check_findings(&run, "desk.cjs");
@@ -219,27 +247,46 @@ fn commonjs_faults_are_found() {
 }
 
 #[test]
-fn es_module_faults_are_found_in_windows() {
-    let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, ORDINARY, A_FIFTH_OF_THE_TIME);
+fn es_module_faults_are_found_beside_saturating_traffic() {
+    let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, Scene::Saturated, &[]);
     check_findings(&run, "travel.mjs");
     let on_ns = |group: &str| run.report["coverage"]["probes_on_ns"][group].as_f64().unwrap();
-    assert!(
-        ["owners", "maps", "watchpoints"]
-            .iter()
-            .all(|group| (0.1..0.24).contains(&(on_ns(group) / on_ns("wire"))))
-    );
+    assert!(on_ns("owners") < 0.5 * on_ns("wire"));
 }
 
 #[test]
-fn commonjs_faults_are_found_in_windows() {
+fn commonjs_faults_are_found_beside_saturating_traffic() {
     check_findings(
-        &run("musl", "desk.cjs", Login::Tenant, traffic::desk, ORDINARY, A_FIFTH_OF_THE_TIME),
+        &run("musl", "desk.cjs", Login::Tenant, traffic::desk, Scene::Saturated, &[]),
         "desk.cjs",
     );
 }
 
+#[test]
+fn the_twin_is_quiet_beside_saturating_traffic() {
+    let run = run("24", "travel-twin.mjs", Login::Jwt, traffic::travel, Scene::Saturated, &[]);
+    check_findings(&run, "travel-twin.mjs");
+}
+
+#[test]
+fn gaps_make_up_no_finding() {
+    let check = |script, login, round| {
+        let run = run("24", script, login, round, Scene::Gaps, &[]);
+        check_findings(&run, script);
+        assert!(
+            ["fell behind", "paused 2 times"]
+                .iter()
+                .all(|spot| blind_spots(&run.report).contains(spot))
+        );
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| check("travel-twin.mjs", Login::Jwt, traffic::travel as fn(&mut User)));
+        check("desk-twin.cjs", Login::Tenant, traffic::desk);
+    });
+}
+
 fn check_twin(node_name: &str, script: &str, login: Login, round: fn(&mut User), flags: &[&str]) {
-    let run = run(node_name, script, login, round, ORDINARY, flags);
+    let run = run(node_name, script, login, round, Scene::Ordinary, flags);
     check_findings(&run, script);
     assert!(
         run.recording.report_command(&["--fail-on", "medium"]).output().unwrap().status.success()
@@ -253,7 +300,7 @@ fn the_es_module_twin_is_quiet() {
 
 #[test]
 fn the_es_module_twin_is_quiet_in_windows_and_with_opaque_tokens() {
-    check_twin("24", "travel-twin.mjs", Login::Opaque, traffic::travel, A_FIFTH_OF_THE_TIME);
+    check_twin("24", "travel-twin.mjs", Login::Opaque, traffic::travel, IN_WINDOWS);
 }
 
 #[test]
@@ -264,6 +311,9 @@ fn the_commonjs_twin_is_quiet() {
 #[test]
 fn with_no_pause_between_calls_the_faults_are_found_and_the_twin_is_quiet() {
     for script in ["travel.mjs", "travel-twin.mjs"] {
-        check_findings(&run("22", script, Login::Jwt, traffic::travel, BACK_TO_BACK, &[]), script);
+        check_findings(
+            &run("22", script, Login::Jwt, traffic::travel, Scene::BackToBack, &[]),
+            script,
+        );
     }
 }

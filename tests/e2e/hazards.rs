@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use skillspy_tests::{
     node,
     server::Server,
-    skillspy::{Recorder, command, items},
+    skillspy::{Recorder, blind_spots, command, items},
     wait_for,
 };
-use std::{fs, os::unix::fs::FileExt, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 use tempfile::TempDir;
 
 fn copy_of(name: &str) -> (TempDir, PathBuf) {
@@ -20,34 +20,6 @@ fn copy_of(name: &str) -> (TempDir, PathBuf) {
     // A child copies it: a descriptor open for writing here would leak into other tests' forks.
     assert!(Command::new("cp").arg(node(name)).arg(&copy).status().unwrap().success());
     (folder, copy)
-}
-
-fn blind_spots(report: &Value) -> String {
-    report["coverage"]["blind_spots"].to_string()
-}
-
-/// How many bytes of the code in memory differ from its file.
-pub fn breakpoints(pid: u32) -> usize {
-    let (binary, memory) = (
-        fs::File::open(format!("/proc/{pid}/exe")).unwrap(),
-        fs::File::open(format!("/proc/{pid}/mem")).unwrap(),
-    );
-    let path = fs::read_link(format!("/proc/{pid}/exe")).unwrap();
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let code = maps
-        .lines()
-        .filter(|line| line.contains(" r-xp ") && line.ends_with(path.to_str().unwrap()));
-    let differences = code.map(|line| {
-        let fields: Vec<&str> = line.split([' ', '-']).collect();
-        let [start, end, offset] =
-            [0, 1, 4].map(|index| u64::from_str_radix(fields[index], 16).unwrap());
-        let (mut loaded, mut stored) =
-            (vec![0; (end - start) as usize], vec![0; (end - start) as usize]);
-        memory.read_exact_at(&mut loaded, start).unwrap();
-        binary.read_exact_at(&mut stored, offset).unwrap();
-        loaded.iter().zip(&stored).filter(|(left, right)| left != right).count()
-    });
-    differences.sum()
 }
 
 fn a_worker_survives_an_upgrade_of_node(name: &str) {
@@ -116,14 +88,14 @@ fn a_killed_tracer_leaves_no_probe_and_a_neighbour_never_has_one() {
     let mut recorder = Recorder::start(server.pid(), &[]);
     neighbour.client("neighbour").call("note", json!({}));
     server.client("alice").call("note", json!({}));
-    assert!(breakpoints(server.pid()) > 10 && breakpoints(neighbour.pid()) == 0);
+    assert!(server.breakpoints().len() > 10 && neighbour.breakpoints().is_empty());
     wait_for("a flush", || {
         (items(&recorder.recording.json(), "requests").len() == 2).then_some(())
     });
 
     recorder.process.signal(Signal::KILL);
     recorder.process.0.wait().unwrap();
-    wait_for("the probes to go", || (breakpoints(server.pid()) == 0).then_some(()));
+    wait_for("the probes to go", || server.breakpoints().is_empty().then_some(()));
     assert_eq!(server.client("alice").call("echo", json!({ "text": "alive" })), "alive");
     let report = recorder.recording.json();
     assert!(
@@ -135,9 +107,9 @@ fn a_killed_tracer_leaves_no_probe_and_a_neighbour_never_has_one() {
 fn events_that_a_stopped_tracer_loses_are_counted() {
     let server = Server::start("24", "basic.mjs", &[]);
     let mut client = server.client("alice");
-    let recorder = Recorder::start(server.pid(), &[]);
+    let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
     recorder.process.signal(Signal::STOP);
-    client.call("hot", json!({ "count": 200_000 }));
+    client.call("hot", json!({ "count": 400_000 }));
     recorder.process.signal(Signal::CONT);
     wait_for("the ring to drain", || {
         (recorder.recording.json()["coverage"]["lost_events"] != 0).then_some(())
@@ -159,5 +131,5 @@ fn kernels_without_uprobe_multi_get_the_same_trace() {
     let recorder = Recorder::start_with(skillspy, server.pid(), &[]);
     server.client("alice").call("hot", json!({ "count": 5 }));
     assert_eq!(recorder.stop().json()["requests"][1]["random_calls"], 5);
-    assert_eq!(breakpoints(server.pid()), 0);
+    assert!(server.breakpoints().is_empty());
 }

@@ -15,6 +15,7 @@ macro_rules! on_each_node {
     };
 }
 
+mod budget;
 mod commands;
 mod faults;
 mod hazards;
@@ -24,6 +25,7 @@ mod profile;
 mod published;
 mod refusals;
 mod state;
+mod survival;
 mod traffic;
 mod users;
 mod wire;

@@ -56,6 +56,11 @@ pub fn isolate_network() {
 pub struct Process(pub Child);
 
 impl Process {
+    pub fn is_stopped(&self) -> bool {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        status.contains("(stopped)")
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }

@@ -1,8 +1,9 @@
 //! Clients that call one tool over and over, and check that each call is served.
 
-use crate::{client::Client, server::Server};
-use serde_json::json;
+use crate::{client::Client, server::Server, skillspy::items, wait_for};
+use serde_json::{Value, json};
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -11,7 +12,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const CLIENTS: usize = 8;
+const CLIENTS: usize = 8;
+
+/// Each client numbers its calls in turn, so a gap in the ids is a call that the report lacks.
+pub fn seen_share(report: &Value) -> f64 {
+    let mut ids: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
+    for request in items(report, "requests") {
+        let (user, id) = (request["user"].as_str().unwrap(), request["rpc_id"].as_str().unwrap());
+        if user.starts_with("load-") {
+            ids.entry(user).or_default().push(id.parse().unwrap());
+        }
+    }
+    assert_eq!(ids.len(), CLIENTS);
+    let made: u64 = ids.values().map(|ids| ids[ids.len() - 1] - ids[0] + 1).sum();
+    ids.values().map(Vec::len).sum::<usize>() as f64 / made as f64
+}
 
 #[derive(Default)]
 struct Shared {
@@ -46,6 +61,12 @@ impl Load {
 
     pub fn served(&self) -> u64 {
         self.shared.served.load(Ordering::Relaxed)
+    }
+
+    /// Returns once this many more calls have been served.
+    pub fn await_calls(&self, count: u64) {
+        let wanted = self.served() + count;
+        wait_for("calls to be served", || (self.served() >= wanted).then_some(()));
     }
 
     /// How long after it was due each call had its reply. Panics if one was not served.

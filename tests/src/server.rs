@@ -3,8 +3,10 @@
 use crate::{Process, client::Client, fixture, node, wait_for};
 use serde_json::Value;
 use std::{
+    fs::{self, File},
     io::{BufRead, BufReader, Write},
     net::TcpStream,
+    os::unix::fs::FileExt,
     path::Path,
     process::{ChildStdout, Command, Stdio},
     thread,
@@ -63,6 +65,31 @@ impl Server {
 
     pub fn is_alive(&mut self) -> bool {
         self.process.0.try_wait().unwrap().is_none()
+    }
+
+    pub fn memory(&self) -> File {
+        File::open(format!("/proc/{}/mem", self.pid())).unwrap()
+    }
+
+    /// The addresses at which the code in memory differs from its file.
+    pub fn breakpoints(&self) -> Vec<u64> {
+        let executable = format!("/proc/{}/exe", self.pid());
+        let (binary, path) = (File::open(&executable).unwrap(), fs::read_link(executable).unwrap());
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap();
+        let is_code =
+            |line: &&str| line.contains(" r-xp ") && line.ends_with(path.to_str().unwrap());
+        let mut addresses = Vec::new();
+        for line in maps.lines().filter(is_code) {
+            let fields: Vec<&str> = line.split([' ', '-']).collect();
+            let [start, end, offset] =
+                [0, 1, 4].map(|index| u64::from_str_radix(fields[index], 16).unwrap());
+            let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (end - start) as usize]);
+            self.memory().read_exact_at(&mut loaded, start).unwrap();
+            binary.read_exact_at(&mut stored, offset).unwrap();
+            let differences = (0..loaded.len()).filter(|&index| loaded[index] != stored[index]);
+            addresses.extend(differences.map(|index| start + index as u64));
+        }
+        addresses
     }
 
     /// With a session, and the user in `X-User-Id`.

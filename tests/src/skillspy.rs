@@ -41,6 +41,10 @@ pub fn items<'a>(document: &'a Value, key: &str) -> &'a [Value] {
     document[key].as_array().unwrap_or_else(|| panic!("no array {key}"))
 }
 
+pub fn blind_spots(report: &Value) -> String {
+    report["coverage"]["blind_spots"].to_string()
+}
+
 pub struct Recorder {
     pub process: Process,
     stderr: BufReader<ChildStderr>,

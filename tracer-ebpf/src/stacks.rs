@@ -7,7 +7,8 @@ use crate::{
     target::{self, build, field, word},
 };
 use aya_ebpf::{
-    bindings::pt_regs,
+    EbpfContext,
+    bindings::{bpf_perf_event_data, pt_regs},
     macros::{perf_event, uprobe},
     programs::{PerfEventContext, ProbeContext},
 };
@@ -64,14 +65,17 @@ static KNOWN: Global<Known> = unsafe { Global::zeroed() };
 #[uprobe]
 fn random(context: ProbeContext) -> u32 {
     meter::on_probe(group::RANDOM, &context, |hit| {
-        send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS);
+        send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS, 0);
     })
 }
 
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
+    // SAFETY: this is a perf event's context.
+    let period_ns =
+        register(unsafe { &(*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period });
     meter::on_event(group::SAMPLES, &context, |hit| {
-        send(kind::SAMPLE, hit.regs, NO_GENERATOR, NO_ACCESS);
+        send(kind::SAMPLE, hit.regs, NO_GENERATOR, NO_ACCESS, period_ns);
     })
 }
 
@@ -83,7 +87,7 @@ pub fn forget_known() {
 
 #[inline(always)]
 pub fn send_access(regs: &pt_regs, access: Access) {
-    send(kind::ACCESS, regs, NO_GENERATOR, access);
+    send(kind::ACCESS, regs, NO_GENERATOR, access, 0);
 }
 
 #[inline(always)]
@@ -94,7 +98,7 @@ fn generator(native_context: u64) -> Generator {
 }
 
 #[inline(always)]
-fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access) {
+fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access, period_ns: u64) {
     let owner = owners::current();
     // SAFETY: this is the main thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
@@ -103,6 +107,7 @@ fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access) {
         top_of_stack: word(register(&regs.rsp)),
         bytecode_array: register(&regs.r12),
         bytecode_offset: register(&regs.r9),
+        period_ns,
         id: 0,
         generator,
         access,

@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     event::{Event, Moment, Nanos, Reply, Seq, Skip},
-    probe::abi::owner,
+    probe::{
+        SAMPLE_PERIOD_NS,
+        abi::{Stack, owner},
+    },
     wire::{Seen, Unit},
 };
 use hashlink::LinkedHashMap;
@@ -74,16 +77,19 @@ impl Book {
         }
     }
 
-    pub fn add_moment(&mut self, kind: fn(Moment) -> Event, token: u64, at_ns: Nanos, stack: u32) {
+    pub fn add_moment(
+        &mut self,
+        kind: fn(Moment) -> Event,
+        seen: &Stack,
+        at_ns: Nanos,
+        stack: u32,
+    ) {
+        let (token, skipped) =
+            (seen.header.owner, (seen.period_ns / SAMPLE_PERIOD_NS).saturating_sub(1) as u32);
+        let unwatched = token == owner::UNWATCHED;
         self.add(
             self.owners.of(token),
-            kind(Moment {
-                at_ns,
-                request: None,
-                unsure: false,
-                unwatched: token == owner::UNWATCHED,
-                stack,
-            }),
+            kind(Moment { at_ns, request: None, unsure: false, unwatched, skipped, stack }),
         );
     }
 

@@ -98,3 +98,25 @@ impl Files {
         (flags & libc::O_ACCMODE != libc::O_RDONLY).then(|| is_log(&path, flags))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::fd::AsRawFd;
+
+    #[test]
+    fn a_write_goes_with_its_open_whatever_has_the_descriptor_by_now() {
+        let mut files = Files::new(Arc::new(Process::open(std::process::id()).unwrap()));
+        let log = tempfile::Builder::new().suffix(".log").tempfile().unwrap();
+        let fd = log.as_raw_fd().into();
+        let mut write_to = |path: &[u8], at_ns| {
+            files.on_close(fd);
+            files.on_open(path, libc::O_WRONLY as u64, at_ns);
+            files.log_at(fd, at_ns + 1).is_some()
+        };
+        assert_eq!(
+            [write_to(b"/data/store.json\0", 10), write_to(b"/data/a.log\0", 20)],
+            [false, true]
+        );
+    }
+}

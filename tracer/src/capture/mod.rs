@@ -127,18 +127,17 @@ impl Capture {
                 }
             }
             Record::Access(stack, frames) => _ = self.on_access(&stack, frames),
-            Record::Draw(stack, frames) => {
-                let number = next_number(&stack.generator, self.heap.layout.doubles);
-                let stack = self.stacks.number_draw(&stack, frames, &mut self.book.events);
-                self.book.add_moment(Event::Random, token, at_ns, stack);
-                number
-                    .into_iter()
-                    .for_each(|number| self.flow.draws.add(Draw { number, stack, at_ns }));
+            Record::Draw(seen, frames) => {
+                let stack = self.stacks.number_draw(&seen, frames, &mut self.book.events);
+                self.book.add_moment(Event::Random, &seen, at_ns, stack);
+                if let Some(number) = next_number(&seen.generator, self.heap.layout.doubles) {
+                    self.flow.draws.add(Draw { number, stack, at_ns });
+                }
             }
-            Record::Sample(stack, frames) => {
+            Record::Sample(seen, frames) => {
                 let stack =
-                    self.stacks.number(&stack, frames, Detail::WithNative, &mut self.book.events);
-                self.book.add_moment(Event::Sample, token, at_ns, stack);
+                    self.stacks.number(&seen, frames, Detail::WithNative, &mut self.book.events);
+                self.book.add_moment(Event::Sample, &seen, at_ns, stack);
             }
             Record::FullGc => self.stacks.on_full_gc(),
         }

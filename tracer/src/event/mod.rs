@@ -154,7 +154,8 @@ pub enum Group {
 }
 
 impl Group {
-    pub const ALL: [Self; 7] = [
+    pub const COUNT: usize = 7;
+    pub const ALL: [Self; Self::COUNT] = [
         Self::Wire,
         Self::Gc,
         Self::Owners,
@@ -243,7 +244,14 @@ pub struct Moment {
     /// There is no `request`, because the owner probes were off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwatched: bool,
+    /// A sample stands for this many more, which were not taken.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub skipped: u32,
     pub stack: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 /// A piece of state: a variable, or a path from one.

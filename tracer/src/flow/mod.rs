@@ -14,7 +14,7 @@ mod messages;
 mod mirror;
 mod provenance;
 mod sightings;
-mod suspects;
+pub mod suspects;
 mod upstream;
 mod values;
 

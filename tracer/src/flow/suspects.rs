@@ -2,7 +2,7 @@
 
 use crate::{event::Nanos, state::contents::Site};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 const MAX_SUSPECTS: usize = 4096;
 /// Once it has been caught this often, the case against it is made and others need the turns more.
@@ -94,14 +94,13 @@ impl Suspects {
         }
     }
 
-    /// In the order in which they should get the next turn.
-    pub fn ranked(&self, now_ns: Nanos) -> Vec<u64> {
-        let mut order: Vec<(u64, u64)> = self
-            .current(now_ns)
-            .map(|suspect| (suspect.credit + suspect.suspicion() as u64, suspect.site.id))
-            .collect();
-        order.sort_unstable_by(|left, right| right.cmp(left));
-        order.into_iter().map(|(_, id)| id).collect()
+    /// Their sites, in the order in which they should get the next turn.
+    pub fn ranked(&self, now_ns: Nanos) -> Vec<(u64, Suspicion)> {
+        let mut order: Vec<&Suspect> = self.current(now_ns).collect();
+        order.sort_unstable_by_key(|suspect| {
+            Reverse((suspect.credit + suspect.suspicion() as u64, suspect.site.id))
+        });
+        order.into_iter().map(|suspect| (suspect.site.id, suspect.suspicion())).collect()
     }
 
     /// Whether there is something to catch that is worth the whole budget.

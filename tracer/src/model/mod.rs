@@ -82,12 +82,11 @@ impl Model {
                 }
             }
             Event::Sample(moment) => {
+                let count = 1 + u64::from(moment.skipped);
+                let is_unknown = moment.unsure || moment.unwatched || moment.request.is_some();
                 match moment.request.and_then(|seq| self.requests.get_mut(seq)) {
-                    Some(row) => row.add_sample(moment.stack),
-                    None => self.profile.add_unowned(
-                        moment.stack,
-                        moment.unsure || moment.unwatched || moment.request.is_some(),
-                    ),
+                    Some(row) => row.add_samples(moment.stack, count),
+                    None => self.profile.add_unowned(moment.stack, is_unknown, count),
                 }
             }
             Event::Place(place) => self.state.define(place),

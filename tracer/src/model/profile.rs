@@ -57,8 +57,8 @@ impl Profile {
         self.stacks.get(&stack).into_iter().flatten().filter_map(|id| self.frames.get(id))
     }
 
-    pub fn add_unowned(&mut self, stack: u32, is_unknown: bool) {
-        self.add_samples(if is_unknown { Root::Unknown } else { Root::Nobody }, stack, 1);
+    pub fn add_unowned(&mut self, stack: u32, is_unknown: bool, count: u64) {
+        self.add_samples(if is_unknown { Root::Unknown } else { Root::Nobody }, stack, count);
     }
 
     pub fn retire(&mut self, row: &RequestRow) {

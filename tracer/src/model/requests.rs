@@ -67,9 +67,9 @@ impl RequestRow {
         self.request.tool.as_ref().unwrap_or(&self.request.method)
     }
 
-    pub fn add_sample(&mut self, stack: u32) {
+    pub fn add_samples(&mut self, stack: u32, count: u64) {
         if self.samples.len() < MAX_STACKS_PER_REQUEST || self.samples.contains_key(&stack) {
-            *self.samples.entry(stack).or_default() += 1;
+            *self.samples.entry(stack).or_default() += count;
         }
     }
 

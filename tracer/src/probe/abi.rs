@@ -228,6 +228,8 @@ shared! {
         /// The interpreter's registers, which are newer than its frame.
         pub bytecode_array: u64,
         pub bytecode_offset: u64,
+        /// The CPU time that a sample stands for.
+        pub period_ns: u64,
         /// Of a call's frames. They are left out if the table of known stacks has this id.
         pub id: u64,
         pub generator: Generator,

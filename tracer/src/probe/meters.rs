@@ -20,7 +20,7 @@ pub struct Meters {
     meters: Array<MapData, [u64; size_of::<Meter>() / 8]>,
     grants: Array<MapData, [u64; size_of::<Grant>() / 8]>,
     alarms: Queue,
-    windows: [u64; Group::ALL.len()],
+    windows: [u64; Group::COUNT],
     windows_opened: u64,
 }
 

@@ -38,6 +38,9 @@ use traps::Traps;
 
 /// Odd, so that sampling does not keep step with a timer.
 pub const SAMPLE_HZ: u64 = 499;
+pub const SAMPLE_PERIOD_NS: Nanos = 1_000_000_000 / SAMPLE_HZ;
+/// While samples can have no owner, one is taken for this many.
+const THINNING: u64 = 7;
 const LAST_LINES_SHOWN: usize = 6;
 const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
     CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
@@ -129,6 +132,7 @@ impl Probes {
         self.links.insert(group, links);
         // Only now: with some of its probes missing, the owner tracker would book wrongly.
         self.meters.open(group, limit_ns);
+        self.pace_samples(group);
         Ok(())
     }
 
@@ -136,6 +140,7 @@ impl Probes {
     pub fn turn_off(&mut self, group: Group) {
         let Some(links) = self.links.remove(&group) else { return };
         self.meters.close(group);
+        self.pace_samples(group);
         if group == Group::Watchpoints {
             self.aims.clear();
         }
@@ -145,6 +150,19 @@ impl Probes {
     /// Returns once the breakpoints of all groups that are off have gone.
     pub fn await_removal(&mut self) {
         self.closing.drain(..).for_each(|(_, thread)| _ = thread.join());
+    }
+
+    fn sample_period_ns(&self) -> Nanos {
+        SAMPLE_PERIOD_NS * if self.is_on(Group::Owners) { 1 } else { THINNING }
+    }
+
+    fn pace_samples(&self, switched: Group) {
+        if switched == Group::Owners
+            && let Some([Link::Descriptor(event), ..]) =
+                self.links.get(&Group::Samples).map(Vec::as_slice)
+        {
+            perf::set_period(event.as_fd(), self.sample_period_ns());
+        }
     }
 
     fn attach(&mut self, group: Group) -> Result<Vec<Link>> {
@@ -159,9 +177,9 @@ impl Probes {
             Group::Watchpoints => return Ok(Vec::new()),
             Group::Samples => {
                 let (program, cookie) = (self.sampler.as_fd(), cookie(0, sample_ns));
-                return Ok(vec![Link::Descriptor(perf::sampler(
-                    self.pid, SAMPLE_HZ, program, cookie,
-                )?)]);
+                let event_and_link =
+                    perf::sampler(self.pid, self.sample_period_ns(), program, cookie)?;
+                return Ok(event_and_link.map(Link::Descriptor).into());
             }
         };
         let points = self.plan.points.iter().filter(|point| point.group == group).map(|point| {

@@ -9,7 +9,7 @@ use aya_obj::generated::{
 use std::{
     io,
     num::NonZeroU32,
-    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
 const ON_READ_OR_WRITE: u32 = 3;
@@ -52,10 +52,12 @@ fn open_with(
     thread: NonZeroU32,
     program: BorrowedFd,
     cookie: u64,
-) -> io::Result<OwnedFd> {
+) -> io::Result<[OwnedFd; 2]> {
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_hv(1);
-    syscall::link_event(program, open(&attributes, thread)?.as_fd(), cookie)
+    let event = open(&attributes, thread)?;
+    let link = syscall::link_event(program, event.as_fd(), cookie)?;
+    Ok([event, link])
 }
 
 /// Counts the nanoseconds for which the thread runs.
@@ -63,15 +65,22 @@ pub fn cpu_clock(thread: NonZeroU32) -> io::Result<OwnedFd> {
     open(&task_clock(), thread)
 }
 
+/// Returns the event, and the link that keeps its program attached.
 pub fn sampler(
     thread: NonZeroU32,
-    hertz: u64,
+    period_ns: u64,
     program: BorrowedFd,
     cookie: u64,
-) -> io::Result<OwnedFd> {
+) -> io::Result<[OwnedFd; 2]> {
     let mut clock = task_clock();
-    clock.__bindgen_anon_1.sample_period = 1_000_000_000 / hertz;
+    clock.__bindgen_anon_1.sample_period = period_ns;
     open_with(clock, thread, program, cookie)
+}
+
+pub fn set_period(sampler: BorrowedFd, period_ns: u64) {
+    const SET_PERIOD: libc::Ioctl = 0x4008_2404;
+    // SAFETY: the kernel reads one integer. If it refuses, samples still say what their period was.
+    unsafe { libc::ioctl(sampler.as_raw_fd(), SET_PERIOD, &raw const period_ns) };
 }
 
 /// One of the processor's debug registers, on the word at `address`.
@@ -86,5 +95,5 @@ pub fn watchpoint(
     watch.__bindgen_anon_1.sample_period = 1;
     watch.__bindgen_anon_3.bp_addr = address;
     watch.__bindgen_anon_4.bp_len = 8;
-    open_with(watch, thread, program, cookie)
+    open_with(watch, thread, program, cookie).map(|[_, link]| link)
 }

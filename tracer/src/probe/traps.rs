@@ -6,7 +6,7 @@ use crate::{clock::monotonic_ns, event::Nanos, target::Process};
 use std::{hint::black_box, num::NonZeroU32, os::fd::BorrowedFd, path::Path};
 
 const TRIES: usize = 101;
-const SAMPLING_HZ: u64 = 10_000;
+const SAMPLING_PERIOD_NS: Nanos = 100_000;
 const SAMPLING_NS: Nanos = 5_000_000;
 /// Two readings of the clock are never this far apart without an interrupt.
 const INTERRUPT_NS: Nanos = 400;
@@ -94,7 +94,7 @@ pub fn measure<L>(
     if let Ok(_watchpoint) = perf::watchpoint(thread, &raw const word as u64, event_program, 0) {
         traps.watchpoint_ns = cost(time(|| _ = black_box(*black_box(&word))));
     }
-    if let Ok(_sampler) = perf::sampler(thread, SAMPLING_HZ, event_program, 0) {
+    if let Ok(_sampler) = perf::sampler(thread, SAMPLING_PERIOD_NS, event_program, 0) {
         traps.sample_ns = interrupts().map_or(traps.sample_ns, cost);
     }
     (traps, links)

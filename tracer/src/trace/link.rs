@@ -3,6 +3,7 @@
 use crate::{
     clock::monotonic_ns,
     event::{Event, Nanos},
+    flow::suspects::Suspicion,
     probe::abi::Aim,
     state::contents::Hurry,
     target::Process,
@@ -40,7 +41,7 @@ impl<T: Clone + Default> Notice<T> {
 #[derive(Default)]
 pub struct Notices {
     /// From `drain`, once a turn: the sites to watch, the most deserving first.
-    pub suspects: Notice<Option<Vec<u64>>>,
+    pub suspects: Notice<Option<Vec<(u64, Suspicion)>>>,
     /// From `survey`: where the first of those are now.
     pub aims: Notice<Vec<Aim>>,
     pub hurry: Notice<Option<Hurry>>,

@@ -4,7 +4,8 @@ use super::link::Link;
 use crate::{
     clock::thread_cpu_ns,
     event::Nanos,
-    probe::abi::{Aim, WATCHED_MAPS, WATCHPOINTS},
+    flow::suspects::Suspicion,
+    probe::abi::{Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS},
     state::{
         StateReader,
         contents::{Change, Contents, Hurry, Lane},
@@ -29,6 +30,7 @@ const HURRY_INTERVAL_NS: Nanos = 100 * MILLISECOND;
 const SLOW_INTERVAL_NS: Nanos = 2000 * MILLISECOND;
 /// A target that has not run for this long has changed nothing. Its clock moves in ticks.
 const IDLE_NS: Nanos = 100 * MILLISECOND;
+const FEW_HITS: u64 = 50;
 const MAX_CONSIDERED: usize = 64;
 const MAX_QUEUED_BATCHES: usize = 256;
 
@@ -38,7 +40,7 @@ pub type Batch = (Nanos, Vec<Change>);
 pub struct Watch {
     contents: Contents,
     changes: SyncSender<Batch>,
-    watched: Vec<u64>,
+    watched: Vec<(u64, Suspicion)>,
     aimed_ns: Nanos,
     hurried_ns: Nanos,
     next_sweep_ns: Nanos,
@@ -108,17 +110,22 @@ impl Watch {
         self.send(changes, link);
 
         if let Some(suspects) = link.notices.suspects.take() {
-            self.contents.set_suspects(&suspects);
-            let aims = suspects
-                .into_iter()
-                .take(MAX_CONSIDERED)
-                .filter_map(|site| self.contents.aim(state, site));
-            let (maps, words): (Vec<Aim>, Vec<Aim>) = aims.partition(|aim| aim.word == 0);
-            let seated = words
-                .iter()
-                .take(WATCHPOINTS as usize)
-                .chain(maps.iter().take(WATCHED_MAPS as usize));
-            (self.watched, self.aimed_ns) = (seated.map(|aim| aim.spot).collect(), 0);
+            self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
+            let (watchable, is_watching) =
+                (suspects.into_iter().take(MAX_CONSIDERED), link.notices.is_watching.read());
+            if is_watching
+                || link.notices.has_suspect.read()
+                || started_ns >= self.aimed_ns + SLOW_INTERVAL_NS
+            {
+                let aims =
+                    watchable.filter_map(|suspect| Some((suspect, self.aim(state, suspect)?)));
+                let (maps, words): (Vec<_>, Vec<_>) = aims.partition(|(_, aim)| aim.word == 0);
+                let seated = words
+                    .iter()
+                    .take(WATCHPOINTS as usize)
+                    .chain(maps.iter().take(WATCHED_MAPS as usize));
+                (self.watched, self.aimed_ns) = (seated.map(|(suspect, _)| *suspect).collect(), 0);
+            }
         }
         // A collection may have moved them.
         let interval_ns =
@@ -126,7 +133,7 @@ impl Watch {
         if self.aimed_ns == 0 || started_ns >= self.aimed_ns + interval_ns {
             self.aimed_ns = started_ns;
             link.notices.aims.post(
-                self.watched.iter().filter_map(|&site| self.contents.aim(state, site)).collect(),
+                self.watched.iter().filter_map(|&suspect| self.aim(state, suspect)).collect(),
             );
         }
         let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
@@ -134,6 +141,12 @@ impl Watch {
         let until_due_ns =
             self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(link.now());
         thread::sleep(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))));
+    }
+
+    /// What merely changes is often busy, and a few accesses show whether there is more to it.
+    fn aim(&self, state: &StateReader, (site, suspicion): (u64, Suspicion)) -> Option<Aim> {
+        let hits = if suspicion == Suspicion::Changes { MAX_HITS_PER_AIM - FEW_HITS } else { 0 };
+        Some(Aim { hits, ..self.contents.aim(state, site)? })
     }
 
     /// Whether the target has not run for a while.

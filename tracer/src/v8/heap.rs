@@ -4,6 +4,7 @@ use super::{
     Layout,
     memory::{Cache, FEW_BLOCKS, MANY_BLOCKS, Memory},
 };
+use rustc_hash::FxHashMap;
 use std::{
     cell::{OnceCell, RefCell},
     sync::Arc,
@@ -61,6 +62,8 @@ pub struct Heap {
     cache: RefCell<Cache>,
     /// Of instruction streams, once one has been seen.
     pub(super) stream_map: OnceCell<u64>,
+    /// Where the name of each property that was asked for last was.
+    pub(super) last_keys: RefCell<FxHashMap<u64, u64>>,
 }
 
 pub(super) fn is_pointer(value: u64) -> bool {
@@ -78,6 +81,7 @@ impl Heap {
             cache: RefCell::new(Cache::new(memory.clone(), MANY_BLOCKS)),
             memory,
             stream_map: OnceCell::new(),
+            last_keys: RefCell::default(),
         }
     }
 

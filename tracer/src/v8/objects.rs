@@ -1,7 +1,8 @@
 //! Named properties of JavaScript objects, in fast and in dictionary mode.
 
 use super::{Class, Heap, Object, heap::as_smi};
-use std::ops::ControlFlow;
+use rustc_hash::FxBuildHasher;
+use std::{hash::BuildHasher, ops::ControlFlow};
 
 pub(super) const PROPERTIES: u64 = 8;
 pub(super) const ELEMENTS: u64 = 16;
@@ -25,6 +26,7 @@ const CELL_NAME: u64 = 8;
 const CELL_DETAILS: u64 = 16;
 const CELL_VALUE: u64 = 24;
 
+const MAX_LAST_KEYS: usize = 1 << 15;
 const MAX_KEY_UNITS: usize = 128;
 /// Slots of a dictionary that are looked at, full or empty.
 const MAX_SLOTS: u64 = 1 << 24;
@@ -57,8 +59,25 @@ impl Heap {
     }
 
     pub fn property(&self, object: Object, wanted: &Key) -> Option<Property> {
+        // Each name is on a page of its own, so first try only the one that matched last time.
+        let name = FxBuildHasher.hash_one((object.map, wanted));
+        let last_key = self.last_keys.borrow().get(&name).copied();
+        if let Some(found) = last_key.and_then(|key| self.find_property(object, wanted, Some(key)))
+        {
+            return Some(found);
+        }
+        let found = self.find_property(object, wanted, None)?;
+        let mut last_keys = self.last_keys.borrow_mut();
+        if last_keys.len() == MAX_LAST_KEYS {
+            last_keys.clear();
+        }
+        last_keys.insert(name, found.key.address);
+        Some(found)
+    }
+
+    fn find_property(&self, object: Object, wanted: &Key, only: Option<u64>) -> Option<Property> {
         let mut found = None;
-        self.visit_properties(object, |property| {
+        self.visit_properties_with(object, only, |property| {
             // Lengths rule out most names without reading them.
             let may_match = match wanted {
                 Key::Name(name) => {
@@ -108,6 +127,15 @@ impl Heap {
     pub fn visit_properties(
         &self,
         object: Object,
+        visit: impl FnMut(Property) -> ControlFlow<()>,
+    ) -> Option<()> {
+        self.visit_properties_with(object, None, visit)
+    }
+
+    fn visit_properties_with(
+        &self,
+        object: Object,
+        only_key: Option<u64>,
         mut visit: impl FnMut(Property) -> ControlFlow<()>,
     ) -> Option<()> {
         if object.instance_type <= self.layout.types.proxy {
@@ -115,6 +143,9 @@ impl Heap {
         }
         let bits = self.u32_field(self.map_of(object), MAP_BIT_FIELD3)?;
         let mut offer = |key: u64, details: i64, slot: u64| {
+            if only_key.is_some_and(|only| only != key) {
+                return ControlFlow::Continue(());
+            }
             let key = self
                 .object(key)
                 .filter(|&key| matches!(self.class(key), Class::String | Class::Symbol));

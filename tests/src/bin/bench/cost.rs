@@ -1,16 +1,19 @@
 //! CPU for each request, on twin servers that share one core and are saturated at the same time.
 
-use crate::rig::{HALF_THE_DEFAULT, ROUND, Rig, cpu_seconds, mean, table};
-use serde_json::Value;
+use crate::rig::{HALF_THE_DEFAULT, ROUND, Rig, cpu_seconds, mean, quantile, table, timed};
+use serde_json::{Value, json};
 use skillspy_tests::{
-    load::{CLIENTS, Load},
+    client::tool_call,
+    load::{Load, seen_share},
     server::Server,
-    skillspy::{Recorder, items},
+    skillspy::Recorder,
 };
-use std::thread;
+use std::{os::unix::fs::FileExt, thread, time::Duration};
 
 const OPEN_TELEMETRY: &[&str] =
     &["--require", "@opentelemetry/auto-instrumentations-node/register"];
+
+const PAIRS: usize = 2;
 
 enum Treatment {
     Skillspy(&'static [&'static str]),
@@ -28,48 +31,59 @@ struct Traced {
     own_share: f64,
     /// Of a core.
     measured_overhead: f64,
-    served: f64,
     report: Value,
 }
 
-/// Returns each server's CPU seconds and the calls that it served.
-fn saturate(servers: [&Server; 2], tool: &'static str) -> [(f64, f64); 2] {
-    let before = servers.map(|server| cpu_seconds(server.pid()));
-    let loads = servers.map(|server| Load::saturating(server, tool));
-    thread::sleep(ROUND);
-    let served = loads.map(|load| thread::spawn(|| load.stop())).map(|calls| calls.join().unwrap());
-    [0, 1].map(|twin| (cpu_seconds(servers[twin].pid()) - before[twin], served[twin].len() as f64))
+struct Twin {
+    server: Server,
+    load: Load,
 }
 
-fn round(untraced: &Server, treated: &Server, tool: &'static str, flags: Option<&[&str]>) -> Round {
-    let recorder = flags.map(|flags| Recorder::start(treated.pid(), flags));
+impl Twin {
+    fn start(rig: &Rig, node_flags: &[&str], tool: &'static str) -> Self {
+        let server = rig.server(node_flags);
+        Self { load: Load::saturating(&server, tool), server }
+    }
+
+    /// Its CPU seconds, and the calls that it has served.
+    fn read(&self) -> [f64; 2] {
+        [cpu_seconds(self.server.pid()), self.load.served() as f64]
+    }
+}
+
+fn round(untraced: &Twin, treated: &Twin, flags: Option<&[&str]>) -> Round {
+    let recorder = flags.map(|flags| Recorder::start(treated.server.pid(), flags));
     let own_seconds = |recorder: &Recorder| cpu_seconds(recorder.process.0.id());
     let own_before = recorder.as_ref().map_or(0.0, own_seconds);
-    let [(plain_seconds, plain_served), (seconds, served)] = saturate([untraced, treated], tool);
+    let before = [untraced.read(), treated.read()];
+    thread::sleep(ROUND);
+    let after = [untraced.read(), treated.read()];
+    let [[plain_seconds, plain_served], [seconds, served]] =
+        [0, 1].map(|twin| [0, 1].map(|figure| after[twin][figure] - before[twin][figure]));
     let untraced_seconds = plain_seconds / plain_served;
     let traced = recorder.map(|recorder| Traced {
         own_share: (own_seconds(&recorder) - own_before) / seconds,
         measured_overhead: (seconds - served * untraced_seconds) / ROUND.as_secs_f64(),
-        // Each client begins with an `initialize`.
-        served: served + CLIENTS as f64,
         report: recorder.stop().json(),
     });
     Round { untraced_seconds, ratio: seconds / served / untraced_seconds, traced }
 }
 
-/// Two pairs of twins, of two rounds each. Where the twins are alike, they swap roles.
+/// Pairs of twins, of two rounds each. Where the twins are alike, they swap roles.
 fn rounds(rig: &Rig, tool: &'static str, treatment: &Treatment) -> Vec<Round> {
     let of_a_pair = |_| {
         let (node_flags, flags) = match *treatment {
             Treatment::Skillspy(flags) => (&[][..], Some(flags)),
             Treatment::NodeFlags(flags) => (flags, None),
         };
-        let twins = [rig.server(&[]), rig.server(node_flags)];
-        saturate([&twins[0], &twins[1]], tool);
+        let twins = [&[][..], node_flags].map(|node_flags| Twin::start(rig, node_flags, tool));
+        thread::sleep(ROUND);
         let second = usize::from(node_flags.is_empty());
-        [0, second].map(|plain| round(&twins[plain], &twins[1 - plain], tool, flags))
+        let rounds = [0, second].map(|plain| round(&twins[plain], &twins[1 - plain], flags));
+        twins.into_iter().for_each(|twin| drop(twin.load.stop()));
+        rounds
     };
-    (0..2).flat_map(of_a_pair).collect()
+    (0..PAIRS).flat_map(of_a_pair).collect()
 }
 
 fn print(name: &str, rounds: &[Round]) {
@@ -91,8 +105,8 @@ fn print(name: &str, rounds: &[Round]) {
     println!(
         " {:.1}% ({:.1}%) | {:.2}% | {} | {:.1}% | {:.0}% |",
         percent(&|traced| traced.measured_overhead),
-        percent(&|traced| traced.report["coverage"]["overhead_share"].as_f64().unwrap_or(0.0)),
-        percent(&|traced| items(&traced.report, "requests").len() as f64 / traced.served),
+        percent(&|traced| coverage(traced, "overhead_share")),
+        percent(&|traced| seen_share(&traced.report)),
         percent(&|traced| coverage(traced, "lost_events")) / 100.0 * rounds.len() as f64,
         percent(&|traced| coverage(traced, "attributed_share")),
         percent(&|traced| traced.own_share),
@@ -128,5 +142,33 @@ pub fn flood() {
         "\nThe loop is the first Math.random site in {} of {} reports",
         shown.count(),
         rounds.len()
+    );
+}
+
+/// From the start of a hot loop on an idle server until one of the breakpoints has gone.
+pub fn flood_removal() {
+    let server = Rig::new().server(&[]);
+    let mut client = server.client("alice");
+    let mut seconds = Vec::new();
+    for _ in 0..5 {
+        let _recorder = Recorder::start(server.pid(), &[]);
+        let (memory, addresses) = (server.memory(), server.breakpoints());
+        let is_set = |address: &u64| {
+            let mut byte = [0];
+            memory.read_exact_at(&mut byte, *address).unwrap();
+            byte == [0xcc]
+        };
+        let call = client.encode(&tool_call(1, "hot", json!({ "text": "x" })).to_string());
+        timed(&mut seconds, || {
+            client.write(call.as_bytes());
+            while addresses.iter().all(is_set) {
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        client.response();
+    }
+    println!(
+        "Its breakpoint is gone at most {:.0} ms after the call",
+        1e3 * quantile(seconds, 0.99)
     );
 }

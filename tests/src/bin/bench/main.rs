@@ -7,11 +7,12 @@ mod memory;
 mod rates;
 mod rig;
 
-const SECTIONS: [(&str, fn()); 8] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
     ("work", || cost::compare("work")),
     ("flood", cost::flood),
+    ("removal", cost::flood_removal),
     ("latency", rates::latency),
     ("followed", rates::followed),
     ("dump", heaps::run),

@@ -217,9 +217,8 @@ impl Contents {
         }
     }
 
-    pub fn set_suspects(&mut self, sites: &[u64]) {
-        self.suspects =
-            sites.iter().filter_map(|site| Some(self.sites.get(site)?.1.place)).collect();
+    pub fn set_suspects(&mut self, sites: impl Iterator<Item = u64>) {
+        self.suspects = sites.filter_map(|site| Some(self.sites.get(&site)?.1.place)).collect();
     }
 
     /// Of the likely lane.

@@ -19,7 +19,7 @@ const TERMS: [(Group, f64, f64); 4] = [
 ];
 
 /// By `Group`.
-pub type Amounts = [f64; Group::ALL.len()];
+pub type Amounts = [f64; Group::COUNT];
 
 pub fn is_governed(group: Group) -> bool {
     TERMS.iter().any(|terms| terms.0 == group)

@@ -21,7 +21,7 @@ const MEMORY_NS: f64 = 5e8;
 /// there is a suspect to catch, its windows are then short, and use only a part of what is left.
 const DEAR: f64 = 3.0;
 const THRIFT: f64 = 0.15;
-const MAX_REST_NS: f64 = 3e9;
+const MAX_REST_NS: f64 = 5e9;
 /// What the Math.random probe may cost in one such window.
 const GLIMPSE_NS: f64 = 2e6;
 /// A group comes back for good once it would cost no more than this much of what is left.
@@ -39,10 +39,10 @@ pub struct Situation {
     pub at_ns: Nanos,
     pub target_cpu_ns: Nanos,
     /// By `Group`, as are the next two.
-    pub usage: [Usage; Group::ALL.len()],
-    pub is_on: [bool; Group::ALL.len()],
+    pub usage: [Usage; Group::COUNT],
+    pub is_on: [bool; Group::COUNT],
     /// There is a use for it, and nothing against turning it on.
-    pub is_wanted: [bool; Group::ALL.len()],
+    pub is_wanted: [bool; Group::COUNT],
     /// Some state is likely to hand one user's data to another, and has yet to be caught at it.
     pub has_suspect: bool,
     /// When the first requests of a window had last all ended.
@@ -50,7 +50,7 @@ pub struct Situation {
 }
 
 /// For each group, the reading of its meter up to which it is on, or `None` for off.
-pub type Limits = [Option<Nanos>; Group::ALL.len()];
+pub type Limits = [Option<Nanos>; Group::COUNT];
 
 #[derive(Clone, Copy, Default)]
 struct Habit {
@@ -67,7 +67,7 @@ pub struct Governor {
     last: Situation,
     /// The share of a core that the target uses for its own work.
     load: f64,
-    habits: [Habit; Group::ALL.len()],
+    habits: [Habit; Group::COUNT],
 }
 
 impl Governor {

@@ -24,7 +24,7 @@ fn phase(seconds: usize, load: f64, costs: &[(Group, f64)]) -> Phase {
 }
 
 /// For each step, what it cost and which groups were on.
-fn simulate(share: f64, phases: &[Phase]) -> Vec<(f64, [bool; Group::ALL.len()])> {
+fn simulate(share: f64, phases: &[Phase]) -> Vec<(f64, [bool; Group::COUNT])> {
     let mut now = Situation { is_wanted: [true; _], ..Situation::default() };
     let (mut governor, mut limits) = (Governor::new(share, 0.0, now), Limits::default());
     let steps = phases.iter().flat_map(|phase| std::iter::repeat_n(phase, 1000 * phase.seconds));
@@ -51,7 +51,7 @@ fn simulate(share: f64, phases: &[Phase]) -> Vec<(f64, [bool; Group::ALL.len()])
     steps.collect()
 }
 
-fn time_on(steps: &[(f64, [bool; Group::ALL.len()])], group: Group) -> f64 {
+fn time_on(steps: &[(f64, [bool; Group::COUNT])], group: Group) -> f64 {
     steps.iter().filter(|step| step.1[group as usize]).count() as f64 / steps.len() as f64
 }
 
@@ -72,9 +72,8 @@ fn a_flood_on_one_group_leaves_the_others_on() {
 #[test]
 fn a_busy_server_gets_short_windows_until_there_is_a_suspect() {
     let busy = phase(30, 0.5, &[(Group::Wire, 0.02), (Group::Owners, 0.5)]);
-    let [calm, alert] = [false, true].map(|has_suspect| {
-        time_on(&simulate(0.05, &[Phase { has_suspect, ..busy }]), Group::Owners)
-    });
+    let phases = [busy, Phase { has_suspect: true, ..busy }];
+    let [calm, alert] = phases.map(|phase| time_on(&simulate(0.05, &[phase]), Group::Owners));
     assert!(calm > 0.004 && alert > 3.0 * calm, "{calm} {alert}");
 }
 
