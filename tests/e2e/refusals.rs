@@ -1,6 +1,5 @@
 //! Bad input ends with status 2 and one line that names the cause and the fix.
 
-use crate::hazards::breakpoints;
 use serde_json::json;
 use skillspy_tests::{
     Process, node,
@@ -49,7 +48,7 @@ fn an_unknown_major() {
         Command::new(node("18")).args(["-e", "console.error('0'); process.stdin.resume()"]),
     );
     refused_by_all(old.pid(), &["Node 18.", "20, 22, 24 or 26"]);
-    assert!(old.is_alive() && breakpoints(old.pid()) == 0);
+    assert!(old.is_alive() && old.breakpoints().is_empty());
 }
 
 /// Node does not use its debugging metadata, so it runs on with a wrong offset in it.
@@ -72,7 +71,7 @@ fn a_layout_that_fails_an_invariant() {
     );
     let mut server = Server::run(&mut Server::command(&copy, "basic.mjs"));
     refused_by_all(server.pid(), &["invariant", "Alpine"]);
-    assert!(server.is_alive() && breakpoints(server.pid()) == 0);
+    assert!(server.is_alive() && server.breakpoints().is_empty());
 }
 
 #[test]
@@ -118,7 +117,7 @@ fn an_output_that_cannot_be_written() {
     let kept = tempfile::NamedTempFile::new().unwrap();
     kept.as_file().write_all_at(b"kept", 0).unwrap();
     refused(&mut record(kept.path().to_str().unwrap()), &["already exists", "--force"]);
-    assert!(fs::read(&kept).unwrap() == b"kept" && breakpoints(server.pid()) == 0);
+    assert!(fs::read(&kept).unwrap() == b"kept" && server.breakpoints().is_empty());
     refused(
         &mut command(&["top", "--pid", &server.pid().to_string()]),
         &["needs a terminal", "record"],

@@ -41,7 +41,8 @@ fn wire(context: ProbeContext) -> u32 {
 fn on_hit(hit: Hit) {
     // SAFETY: this is the main thread, and the only use in this run.
     let piece = unsafe { PIECE.get() };
-    let this = register(&hit.regs.rdi);
+    let adjustment = if hit.point == point::HTTP_READ { build!(parser_adjustment) } else { 0 };
+    let this = register(&hit.regs.rdi) + adjustment;
     let (second, third) = (register(&hit.regs.rsi), register(&hit.regs.rdx));
 
     let (kind, stream, mut cursor) = match hit.point {

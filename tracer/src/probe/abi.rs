@@ -170,6 +170,8 @@ shared! {
         pub libuv_stream_part: u64,
         pub tls_stream_part: u64,
         pub parser_listener_part: u64,
+        /// What has been taken from `this` by the time of the probe on the parser's reads.
+        pub parser_adjustment: u64,
         /// The address of `TLSWrap::OnStreamRead`, as its listener's vtable has it.
         pub tls_read: u64,
     }

@@ -64,7 +64,13 @@ impl<'a> Planner<'a> {
     fn wire(&mut self) -> Result<()> {
         let (part, read) = self.thunk("6Parser12OnStreamReadE")?;
         self.plan.build.parser_listener_part = part;
-        self.add_entry(Group::Wire, read, point::HTTP_READ, Needs::Arguments)?;
+        match self.code(read)?.jump_after_adjustment() {
+            Some(jump) => {
+                self.plan.build.parser_adjustment = part;
+                self.add(Group::Wire, jump, point::HTTP_READ)?;
+            }
+            None => self.add_entry(Group::Wire, read, point::HTTP_READ, Needs::Arguments)?,
+        }
         let (part, write) = self.thunk("15LibuvStreamWrap10DoTryWriteE")?;
         self.plan.build.libuv_stream_part = part;
         self.add_entry(Group::Wire, write, point::STREAM_WRITE, Needs::Arguments)?;

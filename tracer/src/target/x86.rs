@@ -48,6 +48,14 @@ impl Code {
         first_emulated(&self.instructions, needs.registers()).unwrap_or(self.address)
     }
 
+    /// In a thunk that only moves `this` and jumps: that jump.
+    pub fn jump_after_adjustment(&self) -> Option<u64> {
+        let [adjustment, jump, ..] = &self.instructions[..] else { return None };
+        let moves_this =
+            adjustment.mnemonic() == Mnemonic::Sub && adjustment.op0_register() == Register::RDI;
+        (moves_this && jump.mnemonic() == Mnemonic::Jmp && is_emulated(jump)).then(|| jump.ip())
+    }
+
     pub fn starts_emulated(&self) -> bool {
         self.instructions.first().is_some_and(is_emulated)
     }
