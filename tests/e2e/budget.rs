@@ -42,7 +42,9 @@ fn a_saturated_server_is_seen_whole_and_followed_in_windows() {
 fn a_budget_that_the_wire_alone_exceeds_is_said_to_be() {
     let server = Server::start("24", "basic.mjs", &[]);
     let recorder = Recorder::start(server.pid(), &["--budget", "0.01"]);
-    Load::saturating(&server, "echo").await_calls(5000);
+    let load = Load::saturating(&server, "echo");
+    load.await_calls(5000);
+    load.stop();
     assert!(blind_spots(&recorder.stop().json()).contains("over the budget"));
 }
 

@@ -55,7 +55,7 @@ fn run(
     );
     let mut crowd = Crowd::default();
     crowd.pauses_ms = if scene == Scene::BackToBack { 0..1 } else { 5..35 };
-    let _load = (scene == Scene::Saturated).then(|| Load::saturating(&server, "echo"));
+    let load = (scene == Scene::Saturated).then(|| Load::saturating(&server, "echo"));
     let recording = thread::scope(|scope| {
         scope.spawn(|| crowd.visit(server.port, login, round));
         let traced = scope.spawn(|| {
@@ -71,6 +71,7 @@ fn run(
         crowd.is_leaving.store(true, Ordering::Relaxed);
         recording.unwrap()
     });
+    load.map(Load::stop);
     let mut secrets = crowd.secrets.into_inner().unwrap();
     secrets.push(KEY_ON_COMMAND_LINE.into());
     Run { report: recording.json(), recording, secrets }

@@ -1,4 +1,4 @@
-//! skillspy's internals, public for its own binary only. `docs/architecture.md` is the guide.
+//! skillspy's internals, public for its own binary and fuzz targets only. `docs/architecture.md` is the guide.
 #![doc(hidden)]
 
 mod capture;
@@ -8,6 +8,7 @@ mod config;
 mod event;
 mod fingerprint;
 mod flow;
+pub mod fuzzing;
 mod model;
 mod probe;
 mod report;

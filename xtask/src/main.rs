@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this repository.
 
 mod ebpf;
+mod fuzz;
 mod nodes;
 mod shell;
 mod tools;
@@ -14,7 +15,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
-  bench [SECTION...]     the benchmarks of docs/performance.md";
+  bench [SECTION...]     the benchmarks of docs/performance.md
+  fuzz [TARGET...]       fuzz the wire, recording and heap readers, five minutes each";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -26,6 +28,7 @@ fn main() -> Result<()> {
         ["lint"] => setup().and_then(|()| lint()),
         ["test", filter @ ..] => test(filter),
         ["bench", sections @ ..] => bench(sections),
+        ["fuzz", targets @ ..] => setup().and_then(|()| fuzz::run_targets(targets)),
         _ => bail!(USAGE),
     }
 }
@@ -46,7 +49,8 @@ fn setup() -> Result<()> {
 
 fn lint() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    run(cargo().args(["clippy", "--locked", "--all-targets", "--", "-D", "warnings"]))?;
+    let all_but_ebpf = ["--workspace", "--exclude", "tracer-ebpf", "--all-targets"];
+    run(cargo().args(["clippy", "--locked"]).args(all_but_ebpf).args(["--", "-D", "warnings"]))?;
     ebpf::lint()?;
     ebpf::check()?;
     let programs = fixtures().join("node_modules/.bin");

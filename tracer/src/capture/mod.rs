@@ -188,42 +188,18 @@ impl Capture {
         let Self { wire, book, flow, files, fingerprinter, .. } = self;
         let (at_ns, mut is_unread) = (self.last_ns, false);
         wire.observe(activity, at_ns, &mut |seen| {
-            match &seen {
-                Seen::Called { request, envelope, claims } => {
-                    flow.on_request(request, envelope, claims, at_ns)
-                }
-                Seen::Answered(answer) => _ = flow.on_answer(answer, at_ns),
-                Seen::Stray { sent_to, meant_for } => {
-                    _ = flow.on_stray(*sent_to, *meant_for, at_ns)
-                }
-                Seen::SessionDeleted(session) => flow.on_session_end(session, at_ns),
-                Seen::Printed { fd, bytes } => files
-                    .log_at(*fd, at_ns)
-                    .into_iter()
-                    .for_each(|log| flow.on_log(log.into(), bytes, at_ns)),
-                Seen::Outside(bytes) => flow.on_outside_read(bytes),
-                Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
-                    is_unread |= text.is_err();
-                    let body = text.as_deref().unwrap_or_default();
-                    flow.on_upstream_call(
-                        *unit,
-                        head,
-                        body,
-                        book.request_of(token),
-                        at_ns,
-                        fingerprinter,
-                    );
-                }
-                Seen::Upstream(Traffic::Responding { unit, head }) => {
-                    flow.on_upstream_head(*unit, head)
-                }
-                Seen::Upstream(Traffic::Sent { unit: Some(unit), text: Ok(text) }) => {
-                    flow.on_upstream_body(*unit, text)
-                }
-                Seen::Upstream(Traffic::Sent { .. }) => is_unread = true,
-                Seen::Upstream(Traffic::Ended { unit, .. }) => flow.on_upstream_end(*unit),
-                _ => {}
+            if let Seen::Printed { fd, bytes } = seen
+                && let Some(log) = files.log_at(fd, at_ns)
+            {
+                flow.on_log(log.into(), bytes, at_ns);
             }
+            flow.on_seen(&seen, || book.request_of(token), at_ns, fingerprinter);
+            is_unread |= matches!(
+                seen,
+                Seen::Upstream(
+                    Traffic::Arrived { text: Err(_), .. } | Traffic::Sent { text: Err(_), .. }
+                )
+            );
             book.on_seen(seen, token, at_ns);
         });
         if is_unread && !std::mem::replace(&mut self.has_unread_upstream, true) {

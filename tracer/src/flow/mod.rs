@@ -19,8 +19,10 @@ mod upstream;
 mod values;
 
 use crate::{
-    event::{Nanos, facts::Fact},
+    event::{Nanos, Seq, facts::Fact},
+    fingerprint::Fingerprinter,
     state::contents::Hurry,
+    wire::{Seen, Traffic},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{mem::take, sync::Arc};
@@ -62,6 +64,37 @@ pub struct Flow {
 impl Flow {
     pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
         Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
+    }
+
+    /// `owner` gives the request that the main thread works for.
+    pub fn on_seen(
+        &mut self,
+        seen: &Seen,
+        owner: impl FnOnce() -> Option<Seq>,
+        at_ns: Nanos,
+        fingerprinter: &Fingerprinter,
+    ) {
+        match seen {
+            Seen::Called { request, envelope, claims } => {
+                self.on_request(request, envelope, claims, at_ns)
+            }
+            Seen::Answered(answer) => _ = self.on_answer(answer, at_ns),
+            Seen::Stray { sent_to, meant_for } => _ = self.on_stray(*sent_to, *meant_for, at_ns),
+            Seen::SessionDeleted(session) => self.on_session_end(session, at_ns),
+            Seen::Outside(bytes) => self.on_outside_read(bytes),
+            Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
+                let body = text.as_deref().unwrap_or_default();
+                self.on_upstream_call(*unit, head, body, owner(), at_ns, fingerprinter);
+            }
+            Seen::Upstream(Traffic::Responding { unit, head }) => {
+                self.on_upstream_head(*unit, head)
+            }
+            Seen::Upstream(Traffic::Sent { unit: Some(unit), text: Ok(text) }) => {
+                self.on_upstream_body(*unit, text)
+            }
+            Seen::Upstream(Traffic::Ended { unit, .. }) => self.on_upstream_end(*unit),
+            _ => {}
+        }
     }
 
     /// Everything up to `now_ns` has been seen. At `Nanos::MAX`, nothing is kept waiting.

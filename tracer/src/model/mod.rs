@@ -15,9 +15,13 @@ pub use requests::{RequestRow, Requests, UserRow};
 pub use state::{State, StateRow};
 
 use crate::event::{EndReason, Event, Header, Nanos, Outcome};
+use std::ops::RangeInclusive;
 
 /// An owner that the probes cannot name may be a request that ran this shortly before.
 const DOUBT_NS: Nanos = 20_000_000;
+
+/// How many stacks are kept, which goes with how many requests are.
+const STACKS: RangeInclusive<usize> = 1 << 17..=1 << 20;
 
 pub struct Model {
     pub header: Header,
@@ -39,7 +43,8 @@ pub struct Model {
 impl Model {
     /// Keeps the latest `retention` requests one by one, and older ones as totals.
     pub fn new(header: Header, retention: usize) -> Self {
-        let (profile, state, coverage, cost, facts) = Default::default();
+        let (state, coverage, cost, facts) = Default::default();
+        let profile = Profile::new(retention.clamp(*STACKS.start(), *STACKS.end()));
         let requests = Requests::new(retention);
         Self {
             header,

@@ -5,8 +5,6 @@ use crate::event::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// Of each kind. Later ones count as unknown.
-const MAX_ENTRIES: usize = 1 << 20;
 const MAX_DEPTH: usize = 1024;
 const MAX_USERS_PER_SITE: usize = 1024;
 
@@ -28,6 +26,8 @@ pub struct Site {
 
 #[derive(Default)]
 pub struct Profile {
+    /// Entries of each kind. Later ones count as unknown.
+    limit: usize,
     frames: FxHashMap<u32, Frame>,
     stacks: FxHashMap<u32, Vec<u32>>,
     /// Samples that no kept request holds.
@@ -40,14 +40,18 @@ fn root_of(row: &RequestRow) -> Root {
 }
 
 impl Profile {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
     pub fn define_frame(&mut self, id: u32, frame: Frame) {
-        if self.frames.len() < MAX_ENTRIES {
+        if self.frames.len() < self.limit {
             self.frames.insert(id, frame);
         }
     }
 
     pub fn define_stack(&mut self, id: u32, frames: Vec<u32>) {
-        if self.stacks.len() < MAX_ENTRIES && frames.len() <= MAX_DEPTH {
+        if self.stacks.len() < self.limit && frames.len() <= MAX_DEPTH {
             self.stacks.insert(id, frames);
         }
     }
@@ -96,7 +100,7 @@ impl Profile {
 
     fn add_samples(&mut self, root: Root, stack: u32, count: u64) {
         let key = (root, stack);
-        let has_room = self.samples.len() < MAX_ENTRIES || self.samples.contains_key(&key);
+        let has_room = self.samples.len() < self.limit || self.samples.contains_key(&key);
         *self.samples.entry(if has_room { key } else { (Root::Unknown, u32::MAX) }).or_default() +=
             count;
     }

@@ -111,7 +111,9 @@ impl StateReader {
         self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
     }
 
-    fn explore(&mut self) {
+    /// A survey from the scopes that are known, wherever they seem to be.
+    pub fn explore(&mut self) {
+        self.heap.refresh();
         let (discoveries, complete) =
             explore::explore(&self.heap, &self.roots, &mut self.sources, self.internals);
         self.truncated |= !complete;

@@ -32,7 +32,7 @@ const SLOW_INTERVAL_NS: Nanos = 2000 * MILLISECOND;
 const IDLE_NS: Nanos = 100 * MILLISECOND;
 const FEW_HITS: u64 = 50;
 const MAX_CONSIDERED: usize = 64;
-const MAX_QUEUED_BATCHES: usize = 256;
+const MAX_QUEUED_BATCHES: usize = 64;
 
 /// What one step saw, and when it ended.
 pub type Batch = (Nanos, Vec<Change>);

@@ -10,6 +10,7 @@ use crate::{
         facts::{Carrier, Drawn, Fact, Issuer, Party, Spot},
     },
     flow::draws::{Draws, best_match},
+    state::contents::Site,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
@@ -30,6 +31,7 @@ const CONVINCING_CHANGES: u32 = 2;
 pub struct Kind {
     pub issuer: Issuer,
     reported: Option<(Nanos, Issuer)>,
+    has_weak_store: bool,
     samples: Vec<Sample>,
     /// Goes up each time that the latest handles show a pattern, and down when they do not.
     regularity: i32,
@@ -79,6 +81,7 @@ impl Issuers {
             self.kinds.push(Kind {
                 issuer,
                 reported: None,
+                has_weak_store: false,
                 samples,
                 regularity: 0,
                 evidence,
@@ -146,6 +149,13 @@ impl Kind {
                 .clamp(-MAX_REGULARITY, MAX_REGULARITY);
         }
         self.issuer.pattern = pattern.or(self.issuer.pattern).filter(|_| self.regularity > 0);
+    }
+
+    /// The first to gain the handles as keys is their store, unless it only hangs on another's entries.
+    pub fn offer_store(&mut self, site: &Site) {
+        if self.issuer.store.is_none() || (self.has_weak_store && !site.is_weak) {
+            (self.issuer.store, self.has_weak_store) = (Some(site.spot.clone()), site.is_weak);
+        }
     }
 
     pub fn on_accepted(&mut self, party: &Party) {

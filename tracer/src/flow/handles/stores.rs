@@ -97,7 +97,7 @@ impl Flow {
             kind.stages.add(site.id, &steps, sighting.traits);
         }
         if is_birth && changer.is_none() && (site.is_own || text.len() >= UNMISTAKABLE_BYTES) {
-            kind.issuer.store.get_or_insert(site.spot.clone());
+            kind.offer_store(&site);
         }
         // A transport's own entry changes with every call.
         let is_plumbing = kind.issuer.carrier == Carrier::Transport

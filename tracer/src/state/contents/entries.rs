@@ -19,6 +19,7 @@ use std::{
 
 /// Of a larger collection, the newest this many are read.
 const MAX_ENTRIES: usize = 20_000;
+const MAX_TEXT_BYTES: usize = 8 << 20;
 pub(super) const NEWEST_ENTRIES: usize = 24;
 const MAX_FIELDS: usize = 256;
 const MAX_SITES: usize = 1 << 17;
@@ -81,7 +82,9 @@ impl Reader<'_> {
         spot: impl FnOnce() -> Spot,
     ) -> Option<Arc<Site>> {
         if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
-            let site = Arc::new(Site { id, spot: Arc::new(spot()), is_own });
+            let is_weak =
+                self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
+            let site = Arc::new(Site { id, spot: Arc::new(spot()), is_own, is_weak });
             self.sites.insert(id, (site, Address { place: self.index, word }));
         }
         self.sites.get(&id).map(|known| known.0.clone())
@@ -209,7 +212,8 @@ impl Reader<'_> {
             &tracked.place.path,
             assigned.map_or(Word::OfCollection, |(_, steps)| Word::After(steps)),
         )?;
-        let entries = pairs.into_iter().map(|(key, value)| {
+        let mut text_bytes = 0;
+        let newest_first = pairs.into_iter().rev().map_while(|(key, value)| {
             let content = heap.summarize(value);
             let mut key = match key {
                 _ if class == Class::Array => String::new(),
@@ -217,16 +221,18 @@ impl Reader<'_> {
                 None => content.text.clone(),
             };
             key.truncate(key.floor_char_boundary(MAX_KEY_BYTES));
-            Entry { site: site.clone(), field: 0, key, content }
+            text_bytes += key.len() + content.text.len();
+            (text_bytes <= MAX_TEXT_BYTES).then(|| Entry {
+                site: site.clone(),
+                field: 0,
+                key,
+                content,
+            })
         });
+        let mut entries: Vec<Entry> = newest_first.collect();
+        entries.reverse();
         // What lies before the limit is never read, so it counts as gone.
         let is_whole = is_whole || limit == MAX_ENTRIES;
-        Some(Reading {
-            form,
-            entries: entries.collect(),
-            is_whole,
-            has_order,
-            is_replaceable: false,
-        })
+        Some(Reading { form, entries, is_whole, has_order, is_replaceable: false })
     }
 }

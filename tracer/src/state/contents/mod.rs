@@ -52,6 +52,8 @@ pub struct Site {
     pub id: u64,
     pub spot: Arc<Spot>,
     pub is_own: bool,
+    /// A WeakMap, whose keys are objects that some other place keeps.
+    pub is_weak: bool,
 }
 
 pub struct Sighting {
@@ -165,8 +167,12 @@ impl Contents {
             state.sources.own().filter(|(source, _)| self.sources_known.insert(source.key))
         {
             let spot = Arc::new(Spot { path: "".into(), file: source.file.clone(), line: None });
-            let site =
-                Arc::new(Site { id: spot_id(&(&source.file, source.key)), spot, is_own: true });
+            let site = Arc::new(Site {
+                id: spot_id(&(&source.file, source.key)),
+                spot,
+                is_own: true,
+                is_weak: false,
+            });
             let (id, key, text) = (site.id, String::new(), outline.literals.clone());
             changes.push(Change::Came(Sighting {
                 site,

@@ -7,8 +7,10 @@ use std::collections::VecDeque;
 pub const PERIOD_NS: Nanos = 10_000_000_000;
 /// Of a core: what the governed groups get, whatever the others cost.
 const LEAST_LEFT: f64 = 0.01;
-/// Traps go on for a moment after a group is cut off.
-const HEADROOM: f64 = 0.95;
+/// Of a period's worth, each group can have this much even if the others have spent it all.
+const RESERVE: f64 = 0.015;
+/// For the reserves, and because traps go on for a moment after a group is cut off.
+const HEADROOM: f64 = 0.93;
 /// For each governed group: its part of what is left if all want more, and how much of a period's
 /// worth it can save up and spend at once.
 const TERMS: [(Group, f64, f64); 4] = [
@@ -25,10 +27,14 @@ pub fn is_governed(group: Group) -> bool {
     TERMS.iter().any(|terms| terms.0 == group)
 }
 
+fn governed(amounts: &Amounts) -> f64 {
+    TERMS.iter().map(|terms| amounts[terms.0 as usize]).sum()
+}
+
 struct Bill {
     at_ns: Nanos,
     fixed: f64,
-    governed: f64,
+    spent: Amounts,
 }
 
 pub struct Budget {
@@ -37,7 +43,7 @@ pub struct Budget {
     left: f64,
     /// Of the last period, oldest first.
     bills: VecDeque<Bill>,
-    governed_in_period: f64,
+    in_period: Amounts,
     /// Below zero after traps that came once a group was cut off.
     savings: Amounts,
 }
@@ -45,13 +51,8 @@ pub struct Budget {
 impl Budget {
     pub fn new(share: f64) -> Self {
         let left = HEADROOM * share.max(LEAST_LEFT);
-        let mut budget = Self {
-            share,
-            left,
-            bills: VecDeque::new(),
-            governed_in_period: 0.0,
-            savings: [0.0; _],
-        };
+        let mut budget =
+            Self { share, left, bills: VecDeque::new(), in_period: [0.0; _], savings: [0.0; _] };
         TERMS
             .iter()
             .for_each(|&(group, ..)| budget.savings[group as usize] = budget.capacity(group));
@@ -69,15 +70,22 @@ impl Budget {
 
     /// What a group may spend from now on.
     pub fn allowance(&self, group: Group) -> f64 {
-        self.savings[group as usize].min(self.left * PERIOD_NS as f64 - self.governed_in_period)
+        let period = self.left * PERIOD_NS as f64;
+        let reserve = RESERVE * period - self.in_period[group as usize];
+        self.savings[group as usize].min(reserve.max(period - governed(&self.in_period)))
     }
 
     /// Books what was spent in the `elapsed_ns` up to `at_ns`.
     pub fn book(&mut self, at_ns: Nanos, elapsed_ns: Nanos, spent: &Amounts) {
-        let governed: f64 = TERMS.iter().map(|terms| spent[terms.0 as usize]).sum();
-        self.bills.push_back(Bill { at_ns, fixed: spent.iter().sum::<f64>() - governed, governed });
-        while self.bills.pop_front_if(|bill| bill.at_ns + PERIOD_NS <= at_ns).is_some() {}
-        self.governed_in_period = self.bills.iter().map(|bill| bill.governed).sum();
+        self.bills.push_back(Bill {
+            at_ns,
+            fixed: spent.iter().sum::<f64>() - governed(spent),
+            spent: *spent,
+        });
+        self.in_period = std::array::from_fn(|index| self.in_period[index] + spent[index]);
+        while let Some(old) = self.bills.pop_front_if(|bill| bill.at_ns + PERIOD_NS <= at_ns) {
+            self.in_period = std::array::from_fn(|index| self.in_period[index] - old.spent[index]);
+        }
 
         // After a rise in traffic, the last second says more about the period to come.
         let fixed = self.fixed_rate(at_ns, PERIOD_NS).max(self.fixed_rate(at_ns, PERIOD_NS / 10));

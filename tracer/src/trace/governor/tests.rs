@@ -70,6 +70,13 @@ fn a_flood_on_one_group_leaves_the_others_on() {
 }
 
 #[test]
+fn a_cheap_group_stays_on_while_another_spends_all_that_it_can() {
+    let costs = [(Group::Wire, 0.02), (Group::Owners, 0.5), (Group::Random, 0.0001)];
+    let busy = Phase { has_suspect: true, ..phase(40, 0.5, &costs) };
+    assert_eq!(time_on(&simulate(0.05, &[busy]), Group::Random), 1.0);
+}
+
+#[test]
 fn a_busy_server_gets_short_windows_until_there_is_a_suspect() {
     let busy = phase(30, 0.5, &[(Group::Wire, 0.02), (Group::Owners, 0.5)]);
     let phases = [busy, Phase { has_suspect: true, ..busy }];
