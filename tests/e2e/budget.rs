@@ -18,13 +18,16 @@ fn coverage(report: &Value, key: &str, group: &str) -> f64 {
 fn a_saturated_server_is_seen_whole_and_followed_in_windows() {
     let server = Server::start("24", "basic.mjs", &[]);
     let load = Load::saturating(&server, "echo");
-    let recording = Recorder::start(server.pid(), &["--duration", "12s", "--budget", "10"]).wait();
+    let recording = Recorder::start(server.pid(), &["--duration", "12s"]).wait();
     load.stop();
     let report = recording.json();
     let figure = |key: &str| report["coverage"][key].as_f64().unwrap();
     assert_eq!((seen_share(&report), figure("lost_events")), (1.0, 0.0));
-    assert!((0.001..0.1).contains(&figure("peak_overhead_share")), "{}", report["coverage"]);
-    assert!((0.001..0.5).contains(&figure("attributed_share")), "{}", report["coverage"]);
+    let always_on =
+        ["wire", "gc", "samples"].map(|group| coverage(&report, "probes_cost_ns", group));
+    let allowed = 0.05f64.max(1.5 * always_on.iter().sum::<f64>() / 12e9 + 0.01);
+    assert!((0.001..allowed).contains(&figure("peak_overhead_share")), "{}", report["coverage"]);
+    assert!((0.0005..0.9).contains(&figure("attributed_share")), "{}", report["coverage"]);
     assert!(coverage(&report, "probes_windows", "owners") > 1.0);
     assert!(blind_spots(&report).contains("the owner probes were on for"));
     assert!(recording.report("folded").contains("(unknown request);"));

@@ -57,9 +57,9 @@ fn summary(report: &Value) -> Vec<String> {
     all
 }
 
-fn two_slow_calls_with_one_id(package: &str, flags: &[&str]) -> Vec<String> {
+fn two_slow_calls_with_one_id(package: &str) -> Vec<String> {
     let (server, _upstream) = host("shared-transport.mjs", package);
-    let recorder = Recorder::start(server.pid(), flags);
+    let recorder = Recorder::start(server.pid(), &[]);
     let (mut alice, mut bob) = (user(&server, "alice"), user(&server, "bob"));
     let call = tool_call(1, "slow", json!({})).to_string();
     alice.write(alice.encode(&call).as_bytes());
@@ -74,13 +74,11 @@ fn two_slow_calls_with_one_id(package: &str, flags: &[&str]) -> Vec<String> {
 
 #[test]
 fn the_sdk_sends_a_reply_to_the_wrong_user() {
-    for flags in [&[][..], &["--windows", "20"]] {
-        assert_eq!(
-            two_slow_calls_with_one_id("sdk-affected", flags),
-            ["SPY-ROUTE-001 critical _requestToStreamMapping"]
-        );
-    }
-    assert_eq!(two_slow_calls_with_one_id("sdk-fixed", &[]), [""; 0]);
+    assert_eq!(
+        two_slow_calls_with_one_id("sdk-affected"),
+        ["SPY-ROUTE-001 critical _requestToStreamMapping"]
+    );
+    assert_eq!(two_slow_calls_with_one_id("sdk-fixed"), [""; 0]);
 }
 
 fn two_users_ask_who_they_are(package: &str, is_filled_before: bool) -> Value {

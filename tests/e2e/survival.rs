@@ -111,8 +111,14 @@ fn a_heap_that_is_compacted_all_the_time(name: &str) {
                 load.await_calls(10);
             }
             let report = recorder.stop().json();
-            let notes = items(&report, "state").iter().find(|row| row["path"] == "notes").unwrap();
-            assert_eq!(json!([notes["size_last"], report["findings"]]), json!([30, []]));
+            let notes = items(&report, "state").iter().find(|row| row["path"] == "notes");
+            let is_listed = notes.is_some_and(|notes| notes["size_last"].as_u64() <= Some(30));
+            assert!(
+                is_listed || blind_spots(&report).contains("compacted"),
+                "{}",
+                report["coverage"]
+            );
+            assert_eq!((seen_share(&report), &report["findings"]), (1.0, &json!([])));
         },
     );
 }

@@ -7,6 +7,8 @@ use crate::{
 };
 
 const NOT_BUILT: &str = "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced";
+/// Turning groups on and off takes a moment, which is no gap worth a word.
+const NEGLIGIBLE_OFF_NS: u64 = 100_000_000;
 /// The last traps of a window, and the rounding of its times, are no excess worth a word.
 const NEGLIGIBLE_EXCESS: f64 = 1.02;
 
@@ -61,7 +63,10 @@ fn rationing(model: &Model) -> Vec<String> {
     ] {
         let came_back = coverage.windows(group) > coverage.windows(Group::Wire);
         let on_ns = coverage.on_ns(group, model.now_ns);
-        if came_back || coverage.cuts(group) > 0 || (on_ns > 0 && on_ns < wire_ns / 2) {
+        if came_back
+            || coverage.cuts(group) > 0
+            || (on_ns > 0 && on_ns + NEGLIGIBLE_OFF_NS < wire_ns)
+        {
             spots.push(format!(
                 "{subject} on for {} of {}: {consequence}",
                 duration(on_ns),

@@ -59,13 +59,23 @@ fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
     let forwards_most = 2 * users(|key| {
         is_own(key) && !matches!(key.credential, Credential::Of { exchanged: true, .. })
     }) > users(|_| true);
-    let is_unbalanced = is_unbalanced(calls);
+    // No queue has a request read another's credential from the slot that it put its own in.
+    let tool = calls.first().and_then(|(key, _)| key.tool.as_ref());
+    let is_from_slot = case.blame.leaks.iter().any(|leak| {
+        let (crossing, holder) = (leak.crossing, leak.holder);
+        let was_overwritten = case.model.facts.overwrites.contains_key(&holder.spot);
+        crossing.sink == Sink::Upstream
+            && Some(&crossing.reader.tool) == tool
+            && holder.read.is_some()
+            && was_overwritten
+    });
+    let is_no_queue = is_from_slot || is_unbalanced(calls);
     let examples = calls.iter().flat_map(|(key, tally)| {
         tally.counted().filter_map(move |(party, count)| Some((*key, party.as_ref()?, count)))
     });
     let findings = examples.filter_map(|(key, party, count)| {
         let finding = match &key.credential {
-            Credential::Of { user, exchanged } if *user != party.user && (key.data_agrees || (key.is_starved && is_unbalanced)) => {
+            Credential::Of { user, exchanged } if *user != party.user && (key.data_agrees || (key.is_starved && is_no_queue)) => {
                 let confidence = if key.data_agrees { Confidence::Proven } else { Confidence::Observed };
                 let what = if *exchanged { format!("a token that was exchanged for {user}") } else { format!("{user}'s credential") };
                 let mut finding = Finding::new(&RULE, Severity::Critical, confidence, "Upstream calls for one user carry another's credential".into());

@@ -24,11 +24,15 @@ use sources::Sources;
 use std::sync::Arc;
 use weigh::Scale;
 
+const MAX_SCANS: usize = 12;
 const MAX_PLACES: usize = 50_000;
 /// Deep inside libraries, smaller collections are listed only once they change.
 const NOTABLE_SIZE: u64 = 32;
 /// Routes that are followed on one view of the heap, which a collection may outdate.
 const ROUTES_PER_VIEW: usize = 256;
+
+const TRUNCATED: &str = "the heap holds more state than is kept track of: some of it is not listed";
+const RESTLESS: &str = "the heap was compacted while it was read: some state may not be listed";
 
 struct Tracked {
     place: Place,
@@ -59,18 +63,26 @@ pub struct StateReader {
     index: FxHashMap<(Arc<str>, String, u32), usize>,
     page_bytes: u64,
     truncated: bool,
+    /// No collection moved the scopes during the last scan, and from the last whole survey until now.
+    was_scan_steady: bool,
+    has_held_still: bool,
 }
 
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
     pub fn open(heap: Heap, main_script: Option<&str>, internals: bool) -> Result<Self> {
         let mut found = scan::scan(&heap);
-        if check_invariants(&heap, &found.captures).is_err() {
-            // A compaction during the scan can cause this, and rarely does twice.
+        let mut checked = check_invariants(&heap, &found.captures);
+        // A compaction during the scan can fail it, and rarely does each time.
+        for _ in 1..MAX_SCANS {
+            if checked.is_ok() {
+                break;
+            }
             heap.refresh();
             found = scan::scan(&heap);
-            check_invariants(&heap, &found.captures)?;
+            checked = check_invariants(&heap, &found.captures);
         }
+        checked?;
         let mut reader = Self {
             heap,
             internals,
@@ -80,6 +92,8 @@ impl StateReader {
             index: FxHashMap::default(),
             page_bytes: 0,
             truncated: false,
+            was_scan_steady: false,
+            has_held_still: false,
         };
         reader.take_roots(&found);
         reader.explore();
@@ -101,13 +115,19 @@ impl StateReader {
         self.places[known..].iter().any(|new| new.place.origin == Origin::App && new.always_listed)
     }
 
-    /// Whether there was more state than is kept track of.
-    pub fn is_truncated(&self) -> bool {
-        self.truncated
+    /// Whether the last survey saw the heap at rest, and still holds.
+    pub fn has_held_still(&self) -> bool {
+        self.has_held_still
+    }
+
+    /// Why state may be missing.
+    pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
+        let spots = [(self.truncated, TRUNCATED), (!self.has_held_still, RESTLESS)].into_iter();
+        spots.filter(|spot| spot.0).map(|(_, text)| Event::BlindSpot { text: text.into() })
     }
 
     fn take_roots(&mut self, found: &scan::Scan) {
-        self.page_bytes = found.page_bytes;
+        (self.page_bytes, self.was_scan_steady) = (found.page_bytes, !found.is_torn);
         self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
     }
 
@@ -117,6 +137,8 @@ impl StateReader {
         let (discoveries, complete) =
             explore::explore(&self.heap, &self.roots, &mut self.sources, self.internals);
         self.truncated |= !complete;
+        self.heap.refresh();
+        self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
 
         let mut alike: FxHashMap<(Arc<str>, String), u32> = FxHashMap::default();
         for Discovery { mut place, route, always_listed } in discoveries {
@@ -166,6 +188,7 @@ impl StateReader {
                 None => all_found &= tracked.route.is_anchored(heap),
             }
         }
+        self.has_held_still &= all_found;
         all_found
     }
 

@@ -17,10 +17,10 @@ const URGENT_REST_FACTOR: u32 = 12;
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
+const MAX_RETRIES: usize = 3;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
 /// For each of the last reads, which delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
-const TRUNCATED: &str = "the heap holds more state than is kept track of: some of it is not listed";
 
 struct Task {
     interval: Duration,
@@ -79,12 +79,15 @@ pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
     let mut state = StateReader::open(target.heap(), target.main_script().as_deref(), internals)
         .map_err(|error| target.unreadable(&error))?;
     let mut events = Vec::new();
-    if !measure(&mut state, &target.process, Depth::All, 0, &mut events) {
-        state.survey(Depth::All);
-        measure(&mut state, &target.process, Depth::All, 0, &mut events);
+    let mut all_found = measure(&mut state, &target.process, Depth::All, 0, &mut events);
+    for _ in 0..MAX_RETRIES {
+        if !all_found || !state.has_held_still() {
+            state.survey(Depth::All);
+            all_found = measure(&mut state, &target.process, Depth::All, 0, &mut events);
+        }
     }
     state.weigh(Depth::All, 0, &|| true, &mut |event| events.push(event));
-    events.extend(state.is_truncated().then(|| Event::BlindSpot { text: TRUNCATED.into() }));
+    events.extend(state.blind_spots());
     Ok(events)
 }
 
@@ -102,7 +105,8 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
     while !link.is_stopping() {
         let mut events = Vec::new();
-        let is_wanted = watch.wants_survey && survey.has_rested(URGENT_REST_FACTOR);
+        let is_wanted = (watch.wants_survey || !state.has_held_still())
+            && survey.has_rested(URGENT_REST_FACTOR);
         if survey.is_due(&watch) || is_wanted || (!all_found && survey.has_rested(2)) {
             let is_routine = all_found && !is_wanted && link.now() < scanned_ns + SCAN_INTERVAL_NS;
             scanned_ns = if is_routine { scanned_ns } else { link.now() };
@@ -131,6 +135,9 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             });
             (weigh.interval, weighing) = (Duration::from_secs(2), Depth::Likely);
         }
+        if !all_found || !state.has_held_still() {
+            watch.report_move(link);
+        }
         watch.step(&state, link);
         send_if_alive(events, link);
     }
@@ -147,9 +154,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
         });
     }
     send_if_alive(events, link);
-    link.send(Vec::from_iter(
-        state.is_truncated().then(|| Event::BlindSpot { text: TRUNCATED.into() }),
-    ));
+    link.send(state.blind_spots().collect());
 }
 
 /// A heap that is being torn down reads as if all its state had shrunk.

@@ -74,6 +74,10 @@ impl Watch {
         self.send(changes, link);
     }
 
+    pub fn report_move(&self, link: &Link) {
+        self.send(vec![Change::Moved], link);
+    }
+
     /// Does what is due, and pauses.
     pub fn step(&mut self, state: &StateReader, link: &Link) {
         let (started_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());

@@ -28,6 +28,8 @@ pub struct Scan {
     pub captures: Vec<Capture>,
     /// Without the large objects' pages.
     pub page_bytes: u64,
+    /// Much of what was found had moved by the end.
+    pub is_torn: bool,
 }
 
 /// Objects of V8's read-only space, which never move and so are known by their address.
@@ -62,6 +64,7 @@ pub fn scan(heap: &Heap) -> Scan {
     }
 
     heap.refresh();
+    let found: usize = scanner.contexts.values().map(Vec::len).sum();
     let pairs = scanner
         .contexts
         .into_iter()
@@ -77,7 +80,7 @@ pub fn scan(heap: &Heap) -> Scan {
         })
         .collect();
     captures.sort_unstable_by_key(|capture| capture.shared.address);
-    Scan { captures, page_bytes }
+    Scan { is_torn: 2 * captures.len() < found, captures, page_bytes }
 }
 
 /// A page's header says where its objects start, which is just behind that header.

@@ -128,6 +128,7 @@ impl Handles {
         })
     }
 
+    /// State may have had their ids after all.
     pub fn forget_strangers(&mut self) {
         self.table.values_mut().for_each(|handle| handle.is_stranger = false);
     }

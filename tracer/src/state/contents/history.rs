@@ -108,7 +108,9 @@ impl History {
                 let newest_ns =
                     self.read_ns.filter(|_| reading.has_order && !reading.is_whole && kept > 0);
                 let since_ns = before.map(|(_, read_ns)| read_ns).or(newest_ns).or(self.whole_ns);
-                let (Entry { site, key, content, .. }, is_new_key) = (entry, before.is_none());
+                // A place that was found late may have had its keys all along.
+                let is_new_key = before.is_none() && !self.is_unread();
+                let Entry { site, key, content, .. } = entry;
                 if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
                     changes.push(Change::Came(Sighting {
                         site,

@@ -78,6 +78,8 @@ pub enum Change {
     },
     /// A variable that the source assigns to, which may hold a value too briefly for any poll.
     Assignable(Arc<Site>),
+    /// Collections have moved the state about, so polls may have missed some of what it holds.
+    Moved,
 }
 
 /// Libraries have thousands of places that never change, and those must not hold up the rest.

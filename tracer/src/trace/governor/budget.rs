@@ -44,7 +44,7 @@ pub struct Budget {
     /// Of the last period, oldest first.
     bills: VecDeque<Bill>,
     in_period: Amounts,
-    /// Below zero after traps that came once a group was cut off.
+    /// Below zero after traps that came once a group was cut off, by a period's worth at most.
     savings: Amounts,
 }
 
@@ -72,7 +72,12 @@ impl Budget {
     pub fn allowance(&self, group: Group) -> f64 {
         let period = self.left * PERIOD_NS as f64;
         let reserve = RESERVE * period - self.in_period[group as usize];
-        self.savings[group as usize].min(reserve.max(period - governed(&self.in_period)))
+        // Math.random is cheap and of use by itself, so the others leave it room to go on as it has.
+        let random =
+            if group == Group::Random { 0.0 } else { self.in_period[Group::Random as usize] };
+        let shared =
+            period - governed(&self.in_period) - random.min(self.capacity(Group::Random) / 2.0);
+        self.savings[group as usize].min(reserve.max(shared))
     }
 
     /// Books what was spent in the `elapsed_ns` up to `at_ns`.
@@ -90,7 +95,10 @@ impl Budget {
         // After a rise in traffic, the last second says more about the period to come.
         let fixed = self.fixed_rate(at_ns, PERIOD_NS).max(self.fixed_rate(at_ns, PERIOD_NS / 10));
         self.left = HEADROOM * (self.share - fixed).max(LEAST_LEFT);
-        TERMS.iter().for_each(|terms| self.savings[terms.0 as usize] -= spent[terms.0 as usize]);
+        for (group, ..) in TERMS {
+            let savings = &mut self.savings[group as usize];
+            *savings = (*savings - spent[group as usize]).max(-self.left * PERIOD_NS as f64);
+        }
         self.share_out(self.left * elapsed_ns as f64);
     }
 

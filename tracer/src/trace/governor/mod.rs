@@ -30,6 +30,11 @@ const FITS: f64 = 0.8;
 const SAVED_FOR_A_WINDOW: f64 = 0.6;
 /// With less than this much, turning it on is not worth the trouble.
 const SAVED_AT_LEAST: f64 = 0.05;
+/// A flood is a group being this much of the target's time, until it has cost this much. It is ended
+/// whatever the allowance, and the kernel side is never granted much more at once.
+const FLOOD_SHARE: f64 = 0.75;
+const FLOOD_NS: f64 = 60e6;
+const MAX_GRANT_NS: f64 = 100e6;
 /// In a flood, the probes are nearly all that the target spends its time on.
 const MAX_INTENSITY: f64 = 50.0;
 
@@ -57,6 +62,8 @@ struct Habit {
     /// What it cost lately while it was on, and the target's own work in that time.
     cost: f64,
     work: f64,
+    /// What it has cost since it became nearly all that the target does.
+    surge: f64,
     opened_ns: Nanos,
     spent_at_opening_ns: Nanos,
     rests_until_ns: Nanos,
@@ -109,6 +116,8 @@ impl Governor {
             self.habits.iter_mut().enumerate().filter(|(index, _)| now.is_on[*index])
         {
             (habit.cost, habit.work) = (kept * habit.cost + spent[index], kept * habit.work + work);
+            let is_surging = spent[index] > FLOOD_SHARE * (spent[index] + work);
+            habit.surge = if is_surging { habit.surge + spent[index] } else { habit.surge / 2.0 };
         }
     }
 
@@ -141,18 +150,20 @@ impl Governor {
             if !now.is_wanted[index] || !is_rested || saved < needed {
                 return None;
             }
-            (habit.opened_ns, habit.spent_at_opening_ns) = (now.at_ns, usage.spent_ns);
+            (habit.opened_ns, habit.spent_at_opening_ns, habit.surge) =
+                (now.at_ns, usage.spent_ns, 0.0);
         }
 
         let in_window = usage.spent_ns.saturating_sub(habit.spent_at_opening_ns) as f64;
         let is_glimpse = is_thrifty && group == Group::Random;
         let allowance = if is_glimpse { allowance.min(GLIMPSE_NS - in_window) } else { allowance };
         let has_sample = is_thrifty && group == Group::Owners && now.sampled_ns > habit.opened_ns;
-        if usage.cut_at_ns.is_some() || allowance <= 0.0 || has_sample || !now.is_wanted[index] {
+        let is_spent = usage.cut_at_ns.is_some() || allowance <= 0.0 || habit.surge >= FLOOD_NS;
+        if is_spent || has_sample || !now.is_wanted[index] {
             habit.rests_until_ns =
                 now.at_ns + (in_window / (THRIFT * left)).min(MAX_REST_NS) as Nanos;
             return None;
         }
-        Some(usage.spent_ns + allowance as Nanos)
+        Some(usage.spent_ns + allowance.min(MAX_GRANT_NS) as Nanos)
     }
 }

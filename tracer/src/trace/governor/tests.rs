@@ -70,8 +70,16 @@ fn a_flood_on_one_group_leaves_the_others_on() {
 }
 
 #[test]
+fn a_flood_is_ended_soon_under_any_budget() {
+    for group in [Group::Owners, Group::Random, Group::Maps] {
+        let steps = simulate(0.5, &[phase(1, 0.02, &[(group, 0.98)])]);
+        assert!(steps.iter().position(|step| !step.1[group as usize]).unwrap() < 100);
+    }
+}
+
+#[test]
 fn a_cheap_group_stays_on_while_another_spends_all_that_it_can() {
-    let costs = [(Group::Wire, 0.02), (Group::Owners, 0.5), (Group::Random, 0.0001)];
+    let costs = [(Group::Wire, 0.02), (Group::Owners, 0.5), (Group::Random, 0.001)];
     let busy = Phase { has_suspect: true, ..phase(40, 0.5, &costs) };
     assert_eq!(time_on(&simulate(0.05, &[busy]), Group::Random), 1.0);
 }
