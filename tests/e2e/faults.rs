@@ -71,7 +71,7 @@ fn run(
         crowd.is_leaving.store(true, Ordering::Relaxed);
         recording.unwrap()
     });
-    load.map(Load::stop);
+    load.into_iter().for_each(Load::stop);
     let mut secrets = crowd.secrets.into_inner().unwrap();
     secrets.push(KEY_ON_COMMAND_LINE.into());
     Run { report: recording.json(), recording, secrets }

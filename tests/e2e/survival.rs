@@ -104,7 +104,11 @@ fn a_heap_that_is_compacted_all_the_time(name: &str) {
     survives(
         Server::run(stressed.arg("--stress-compaction").arg(fixture("basic.mjs"))),
         |server, load| {
-            let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
+            // A heap that moves during every scan fails its invariants, and is refused.
+            let recorder = wait_for("a scan between collections", || {
+                let attempt = Recorder::try_start(command(&[]), server.pid(), &["--budget", "100"]);
+                attempt.map_err(|refusal| assert!(refusal.contains("try again"), "{refusal}")).ok()
+            });
             let mut client = server.client("alice");
             for round in 0..30 {
                 client.call("note", json!({ "text": format!("note number {round}") }));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::{self, JoinHandle},
@@ -32,11 +32,13 @@ pub fn seen_share(report: &Value) -> f64 {
 struct Shared {
     served: AtomicU64,
     is_leaving: AtomicBool,
+    /// Of calls at a rate, in seconds from when each was due.
+    latencies: Mutex<Vec<f64>>,
 }
 
 pub struct Load {
     shared: Arc<Shared>,
-    clients: Vec<JoinHandle<Vec<Duration>>>,
+    clients: Vec<JoinHandle<()>>,
 }
 
 impl Load {
@@ -69,10 +71,15 @@ impl Load {
         wait_for("calls to be served", || (self.served() >= wanted).then_some(()));
     }
 
-    /// How long after it was due each call had its reply. Panics if one was not served.
-    pub fn stop(mut self) -> Vec<Duration> {
+    /// Since this was last called.
+    pub fn take_latencies(&self) -> Vec<f64> {
+        std::mem::take(&mut self.shared.latencies.lock().unwrap())
+    }
+
+    /// Panics if a call was not served.
+    pub fn stop(mut self) {
         self.shared.is_leaving.store(true, Ordering::Relaxed);
-        self.clients.drain(..).flat_map(|client| client.join().expect("a call failed")).collect()
+        self.clients.drain(..).for_each(|client| client.join().expect("a call failed"));
     }
 }
 
@@ -83,22 +90,16 @@ impl Drop for Load {
 }
 
 impl Shared {
-    fn keep_calling(
-        &self,
-        mut client: Client,
-        tool: &str,
-        mean_pause: Option<f64>,
-    ) -> Vec<Duration> {
-        let (mut latencies, mut due) = (Vec::new(), Instant::now());
+    fn keep_calling(&self, mut client: Client, tool: &str, mean_pause: Option<f64>) {
+        let mut due = Instant::now();
         while !self.is_leaving.load(Ordering::Relaxed) {
             let pause = |mean: f64| Duration::from_secs_f64(-mean * (1.0 - fastrand::f64()).ln());
             due = mean_pause.map_or_else(Instant::now, |mean| due + pause(mean));
             thread::sleep(due.saturating_duration_since(Instant::now()));
             let text = format!("message {:016x}", fastrand::u64(..));
             assert_eq!(client.call(tool, json!({ "text": text })), text);
-            latencies.push(due.elapsed());
+            self.latencies.lock().unwrap().extend(mean_pause.map(|_| due.elapsed().as_secs_f64()));
             self.served.fetch_add(1, Ordering::Relaxed);
         }
-        latencies
     }
 }

@@ -63,7 +63,11 @@ impl Recorder {
         Self::start_with(command(&[]), pid, flags)
     }
 
-    pub fn start_with(mut skillspy: Command, pid: u32, flags: &[&str]) -> Self {
+    pub fn start_with(skillspy: Command, pid: u32, flags: &[&str]) -> Self {
+        Self::try_start(skillspy, pid, flags).unwrap_or_else(|refusal| panic!("{refusal}"))
+    }
+
+    pub fn try_start(mut skillspy: Command, pid: u32, flags: &[&str]) -> Result<Self, String> {
         let mut recording =
             Recording { folder: tempfile::tempdir().unwrap(), messages: String::new() };
         skillspy
@@ -73,8 +77,10 @@ impl Recorder {
         let mut process = Process(skillspy.stderr(Stdio::piped()).spawn().unwrap());
         let mut stderr = BufReader::new(process.0.stderr.take().unwrap());
         stderr.read_line(&mut recording.messages).unwrap();
-        assert!(recording.messages.starts_with("recording"), "{}", recording.messages);
-        Self { process, stderr, recording }
+        match recording.messages.starts_with("recording") {
+            true => Ok(Self { process, stderr, recording }),
+            false => Err(recording.messages),
+        }
     }
 
     pub fn await_message(&mut self, part: &str) {

@@ -184,7 +184,8 @@ impl Probes {
         };
         let points = self.plan.points.iter().filter(|point| point.group == group).map(|point| {
             let trap_ns = if point.is_emulated { emulated_ns } else { stepped_ns };
-            (point.file_offset, cookie(point.cookie, trap_ns))
+            let factor = if group == Group::Wire { traps::WHEN_RARE } else { 1 };
+            (point.file_offset, cookie(point.cookie, factor * trap_ns))
         });
         self.programs.attach(program, &self.binary, self.pid, &points.collect::<Vec<_>>())
     }

@@ -13,6 +13,8 @@ const INTERRUPT_NS: Nanos = 400;
 /// A server's traps find cold caches and predictors, and leave them so. In the benchmark that makes
 /// them cost this many times what they do in a loop.
 const IN_A_SERVER: f64 = 1.6;
+/// The wire's are so far apart that each finds all of the kernel's way cold, and costs this much more.
+pub const WHEN_RARE: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Traps {

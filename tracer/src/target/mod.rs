@@ -124,7 +124,7 @@ impl Target {
         }
         anyhow!(
             "process {pid} runs a build of Node {version} that skillspy cannot read: {cause:#}. If \
-             it is still starting, try again. Else use an official or Alpine build, or a newer skillspy"
+             it is still starting or is short of memory, try again. Else use an official or Alpine build, or a newer skillspy"
         )
     }
 

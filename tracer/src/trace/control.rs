@@ -12,7 +12,7 @@ use crate::{
 use anyhow::Result;
 use std::time::Duration;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// While a window is open and may have to close soon.
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
 const QUICK_FOR_NS: Nanos = 100_000_000;
@@ -167,7 +167,11 @@ impl Control {
         let is_wanted = Group::ALL.map(|group| {
             // The Map probes cost as much with no Map to watch.
             let has_use = group != Group::Maps || aims.iter().any(|aim| group_of(aim) == group);
-            has_use && !self.barred.contains(&group) && !self.probes.is_closing(group)
+            let is_held_back = group == Group::Owners && self.link.notices.is_too_early.read();
+            has_use
+                && !is_held_back
+                && !self.barred.contains(&group)
+                && !self.probes.is_closing(group)
         });
         Situation {
             at_ns: self.link.now(),

@@ -51,6 +51,8 @@ pub struct Notices {
     /// From `control`: whether the owner probes are on, and whether aims are of any use now.
     pub is_following: Notice<bool>,
     pub is_watching: Notice<bool>,
+    /// Nothing could end a window yet, and the target is too busy for a long one.
+    pub is_too_early: Notice<bool>,
     /// Asks `control` to take all probes off, and its answer.
     pub pause: Notice<bool>,
     pub is_paused: Notice<bool>,

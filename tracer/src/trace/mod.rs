@@ -36,6 +36,9 @@ use std::{
 };
 use watch::Watch;
 
+/// Of a core.
+const BUSY: f64 = 0.25;
+
 #[derive(Clone, Default)]
 pub struct Options {
     pub user_from: Vec<Source>,
@@ -134,6 +137,7 @@ impl Ready {
             Capture::new(link.origin_ns(), target.process, heap, fingerprinter, wire, stacks, flow);
 
         survey::first(&mut state, &link);
+        link.notices.is_too_early.post(options.budget.is_some() && load > BUSY);
         let control = Control::start(
             probes,
             presence,
@@ -148,6 +152,9 @@ impl Ready {
         let (drain_link, survey_link) = (link.clone(), link);
         trace.spawn("drain", move || drain::run(ring, capture, &changes, &drain_link))?;
         trace.spawn("survey", move || survey::run(state, watch, &survey_link))?;
+        if trace.link.notices.is_too_early.take() {
+            thread::sleep(2 * control::CHECK_INTERVAL);
+        }
         Ok(trace)
     }
 }

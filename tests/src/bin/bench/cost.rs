@@ -80,7 +80,7 @@ fn rounds(rig: &Rig, tool: &'static str, treatment: &Treatment) -> Vec<Round> {
         thread::sleep(ROUND);
         let second = usize::from(node_flags.is_empty());
         let rounds = [0, second].map(|plain| round(&twins[plain], &twins[1 - plain], flags));
-        twins.into_iter().for_each(|twin| drop(twin.load.stop()));
+        twins.into_iter().for_each(|twin| twin.load.stop());
         rounds
     };
     (0..PAIRS).flat_map(of_a_pair).collect()

@@ -1,6 +1,6 @@
 //! Servers on one core, and their clients, their upstream and the tracer on another.
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 use skillspy_tests::{fixture, node, server::Server};
 use std::{
     fs,
@@ -29,6 +29,16 @@ fn move_to(core: usize) {
     sched_setaffinity(None, &cores).unwrap();
 }
 
+/// The threads that `start` starts do not wait for the tracer, as they would not on another host.
+pub fn ahead_of_the_tracer<T>(start: impl FnOnce() -> T) -> T {
+    let set_niceness =
+        |niceness| rustix::process::setpriority_process(Some(gettid()), niceness).unwrap();
+    set_niceness(-20);
+    let started = start();
+    set_niceness(0);
+    started
+}
+
 /// Answers each request head, which also makes it a collector that throws spans away.
 fn answer(mut stream: TcpStream) {
     const REPLY: &[u8] =
@@ -52,9 +62,10 @@ impl Rig {
         move_to(client_core);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let upstream = listener.local_addr().unwrap().port();
-        thread::spawn(move || {
+        let serve = move || {
             listener.incoming().flatten().for_each(|stream| drop(thread::spawn(|| answer(stream))))
-        });
+        };
+        ahead_of_the_tracer(|| thread::spawn(serve));
         Self { server_core, client_core, upstream, folder: tempfile::tempdir().unwrap() }
     }
 

@@ -92,10 +92,16 @@ impl Governor {
         let joins = owners.is_some() && !now.is_on[Group::Owners as usize];
         limits[Group::Owners as usize] = owners;
         limits[Group::Random as usize] = self.limit(Group::Random, now, joins);
+        let owners_saved =
+            self.budget.allowance(Group::Owners) / self.budget.capacity(Group::Owners);
         // An access says little without its owner.
         for group in [Group::Maps, Group::Watchpoints] {
-            limits[group as usize] =
-                self.limit(group, now, joins).filter(|_| owners.is_some() && !is_sampling);
+            // Without a suspect, the dear Map probes give way before the owner probes run short.
+            let gives_way =
+                group == Group::Maps && !now.has_suspect && owners_saved < SAVED_FOR_A_WINDOW;
+            limits[group as usize] = self
+                .limit(group, now, joins)
+                .filter(|_| owners.is_some() && !is_sampling && !gives_way);
         }
         limits
     }
