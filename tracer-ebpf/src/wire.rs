@@ -26,6 +26,8 @@ struct Piece {
     /// Only half is used. The verifier bounds an offset and a length, and not their sum.
     bytes: [u8; 2 * PIECE_BYTES],
     filled: usize,
+    /// On the stack, some verifiers would follow each of its values through the loop, and give up.
+    cursor: Cursor,
     buffers: [[u64; 2]; BUFFERS_AT_ONCE as usize],
 }
 
@@ -45,7 +47,7 @@ fn on_hit(hit: Hit) {
     let this = register(&hit.regs.rdi) + adjustment;
     let (second, third) = (register(&hit.regs.rsi), register(&hit.regs.rdx));
 
-    let (kind, stream, mut cursor) = match hit.point {
+    let (kind, stream, cursor) = match hit.point {
         // OnStreamRead(nread, const uv_buf_t&), on a listener that points to its stream.
         point::HTTP_READ | point::STREAM_READ => {
             if second as i64 <= 0 {
@@ -66,7 +68,7 @@ fn on_hit(hit: Hit) {
             let header = output::header(kind::FILE_WRITE, owners::current());
             piece.wire = Wire { header, stream: 0, fd: i64::from(third as i32) };
             let count = u64::from(register(&hit.regs.r8) as u32);
-            Cursor::over_buffers(register(&hit.regs.rcx), count).send(piece, MAX_FILE_PIECES);
+            piece.send(Cursor::over_buffers(register(&hit.regs.rcx), count), MAX_FILE_PIECES);
             return;
         }
         // uv_fs_open(loop, request, path, flags, ...)
@@ -75,7 +77,7 @@ fn on_hit(hit: Hit) {
             if flags & OPEN_FOR_WRITING != 0 {
                 piece.wire =
                     Wire { header: output::header(kind::FILE_OPEN, 0), stream: flags, fd: -1 };
-                Cursor::over_bytes(third, PATH_BYTES).send(piece, 1);
+                piece.send(Cursor::over_bytes(third, PATH_BYTES), 1);
             }
             return;
         }
@@ -112,13 +114,15 @@ fn on_hit(hit: Hit) {
     };
     piece.wire = Wire { header: output::header(kind, owner), stream, fd };
 
-    cursor.send(piece, MAX_PIECES);
-    if !cursor.is_done() {
+    piece.send(cursor, MAX_PIECES);
+    if !piece.cursor.is_done() {
         output::count(slot::LOST_WIRE);
     }
 }
 
 /// What is left to send of an array of `uv_buf_t`.
+#[repr(C)]
+#[derive(Clone, Copy)]
 struct Cursor {
     address: u64,
     bytes_left: u64,
@@ -142,49 +146,50 @@ impl Cursor {
     fn is_done(&self) -> bool {
         self.bytes_left == 0 && self.buffers_left == 0
     }
+}
 
+impl Piece {
     /// Small buffers, such as a head and the chunks after it, share a record.
     #[inline(always)]
-    fn send(&mut self, piece: &mut Piece, max_steps: u64) {
-        piece.filled = 0;
-        repeat(max_steps, |_| self.copy_next(piece) && !self.is_done());
-        piece.flush();
+    fn send(&mut self, cursor: Cursor, max_steps: u64) {
+        (self.cursor, self.filled) = (cursor, 0);
+        repeat(max_steps, |_| self.copy_next() && !self.cursor.is_done());
+        self.flush();
     }
 
     /// Returns whether to go on.
     #[inline(always)]
-    fn copy_next(&mut self, piece: &mut Piece) -> bool {
-        if self.bytes_left == 0 {
-            if self.buffers_left == 0 {
+    fn copy_next(&mut self) -> bool {
+        let cursor = &mut self.cursor;
+        if cursor.bytes_left == 0 {
+            if cursor.buffers_left == 0 {
                 return false;
             }
-            let index = opaque(self.buffers_taken as usize) % BUFFERS_AT_ONCE as usize;
-            if index == 0 {
-                let count = opaque(self.buffers_left as usize).min(BUFFERS_AT_ONCE as usize);
-                target::copy(&mut piece.buffers[..count], self.next_buffer);
+            if cursor.buffers_taken.is_multiple_of(BUFFERS_AT_ONCE) {
+                let count = opaque(cursor.buffers_left as usize).min(BUFFERS_AT_ONCE as usize);
+                target::copy(&mut self.buffers[..count], cursor.next_buffer);
             }
-            [self.address, self.bytes_left] = piece.buffers[index];
-            self.buffers_taken += 1;
-            self.next_buffer += 16;
-            self.buffers_left -= 1;
+            let index = opaque(cursor.buffers_taken as usize) % BUFFERS_AT_ONCE as usize;
+            [cursor.address, cursor.bytes_left] = self.buffers[index];
+            cursor.buffers_taken += 1;
+            cursor.next_buffer += 16;
+            cursor.buffers_left -= 1;
         }
-        let wanted = (self.bytes_left as usize).min(PIECE_BYTES - piece.filled % PIECE_BYTES);
-        let (start, length) = (opaque(piece.filled) % PIECE_BYTES, opaque(wanted).min(PIECE_BYTES));
-        if !target::copy(&mut piece.bytes[start..start + length], self.address) {
+        let wanted = (cursor.bytes_left as usize).min(PIECE_BYTES - self.filled % PIECE_BYTES);
+        let (start, length) = (opaque(self.filled) % PIECE_BYTES, opaque(wanted).min(PIECE_BYTES));
+        if !target::copy(&mut self.bytes[start..start + length], cursor.address) {
             return false;
         }
-        piece.filled += length;
-        self.address += length as u64;
-        self.bytes_left -= length as u64;
-        if piece.filled == PIECE_BYTES && !piece.flush() {
+        self.filled += length;
+        cursor.address += length as u64;
+        cursor.bytes_left -= length as u64;
+        if self.filled == PIECE_BYTES && !self.flush() {
             // Counted already, and the rest is of no use without this piece.
-            *self = Self::over_bytes(0, 0);
+            self.cursor = Cursor::over_bytes(0, 0);
         }
         true
     }
-}
 
-impl Piece {
     #[inline(always)]
     fn flush(&mut self) -> bool {
         let filled = core::mem::take(&mut self.filled);

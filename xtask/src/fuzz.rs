@@ -23,7 +23,8 @@ pub fn run_targets(chosen: &[&str]) -> Result<()> {
         // The readers have no unsafe code, and sanitizers need a nightly compiler.
         run(Command::new(installed.join("bin/cargo-fuzz"))
             .current_dir(root())
-            .args(["run", "--sanitizer", "none", target])
+            .env("CARGO_PROFILE_RELEASE_LTO", "false")
+            .args(["run", "--sanitizer", "none", "--target-dir", "target/fuzz", target])
             .arg(corpus)
             .args(seeds.exists().then_some(seeds))
             .arg("--")
