@@ -113,14 +113,18 @@ impl<'a> Blame<'a> {
 }
 
 fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
-    // An array passes for a list until it has been seen to be replaced whole.
-    let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
-    let slots: &BTreeSet<&Spot> =
-        &holders.filter(|holder| holder.shape == Shape::Slot).map(|holder| &*holder.spot).collect();
+    // An array passes for a list until it has been seen to be replaced whole, and a store for a
+    // cache until its keys are known as handles.
+    let spots = |shape: Shape| -> BTreeSet<&Spot> {
+        let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
+        holders.filter(|holder| holder.shape == shape).map(|holder| &*holder.spot).collect()
+    };
+    let (slots, stores) = (&spots(Shape::Slot), &spots(Shape::ByHandle));
     let candidates = |crossing: &'a Crossing| {
         let is_harmless = move |holder: &Holder| {
             (holder.shape == Shape::Accumulated && !holder.class.is_own())
                 || (holder.shape != Shape::Slot && slots.contains(&*holder.spot))
+                || (holder.shape == Shape::ByArgument && stores.contains(&*holder.spot))
         };
         crossing.holders.iter().filter(move |holder| {
             holder.basis > Basis::Initial

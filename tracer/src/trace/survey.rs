@@ -19,7 +19,7 @@ const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const MAX_RETRIES: usize = 3;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
-/// For each of the last reads, which delay the exit.
+/// For the last survey, and twice this for the last weighing. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
 
 struct Task {
@@ -133,7 +133,8 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             weigh.run(link, || {
                 state.weigh(weighing, link.now(), &go_on, &mut |event| events.push(event))
             });
-            (weigh.interval, weighing) = (Duration::from_secs(2), Depth::Likely);
+            (weigh.interval, weigh.rest_factor, weighing) =
+                (Duration::from_secs(2), URGENT_REST_FACTOR, Depth::Likely);
         }
         if !all_found || !state.has_held_still() {
             watch.report_move(link);
@@ -148,7 +149,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             state.survey(Depth::All);
         }
         measure(&mut state, &link.process, Depth::All, link.now(), &mut events);
-        let deadline = Instant::now() + CLOSING_LIMIT;
+        let deadline = Instant::now() + 2 * CLOSING_LIMIT;
         state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
             events.push(event)
         });

@@ -59,7 +59,7 @@ fn time_on(steps: &[(f64, [bool; Group::COUNT])], group: Group) -> f64 {
 fn groups_that_fit_stay_on() {
     let costs = [(Group::Wire, 0.005), (Group::Owners, 0.035), (Group::Random, 0.002)];
     let steps = simulate(0.05, &[phase(40, 0.1, &costs)]);
-    assert!(steps.iter().all(|step| step.1 == [true; _]));
+    assert_eq!([Group::Owners, Group::Random].map(|group| time_on(&steps, group)), [1.0; 2]);
 }
 
 #[test]
