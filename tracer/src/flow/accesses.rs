@@ -1,6 +1,11 @@
 //! Reads and writes that the watchpoints and the Map probes saw, and the races among them.
 
-use super::{Flow, suspects::Suspicion};
+use super::{
+    Flow,
+    calls::Call,
+    suspects::Suspicion,
+    turns::{Read, Turns},
+};
 use crate::{
     event::{
         Nanos, Seq,
@@ -65,6 +70,7 @@ pub struct Ledger {
     habits: FxHashMap<Arc<str>, u64>,
     habitual_writes: u32,
     is_erratic: bool,
+    turns: Turns,
 }
 
 impl Ledger {
@@ -109,6 +115,7 @@ impl Flow {
     pub fn forget_accesses(&mut self) {
         for ledger in self.ledgers.values_mut() {
             (ledger.last_write, ledger.unconfirmed_read) = (None, None);
+            ledger.turns.forget();
         }
     }
 
@@ -125,11 +132,17 @@ impl Flow {
         let Access { via, is_write, at_ns, key, content, .. } = access;
         let Some(site) = self.suspects.site(access.site) else { return };
         let call = access.request.and_then(|request| self.calls.get(request));
-        let party = call.map(|call| call.party.at(at_ns, Some(access.stack)));
+        let is_slot_write = via == Via::Word && is_write;
+        let call = call.or_else(|| is_slot_write.then(|| self.bringer_of(&content.text, at_ns))?);
+        let mut party = call.map(|call| call.party.at(at_ns, Some(access.stack)));
         let mut written_by = None;
         if via == Via::Word {
             let ledger = self.ledgers.entry(site.id).or_default();
+            let is_open = |request, at_ns| {
+                self.calls.get(request).is_some_and(|call| call.overlaps(at_ns, at_ns))
+            };
             if is_write {
+                ledger.turns.on_write(party.as_ref(), content.hash, &is_open);
                 ledger.last_write = party.clone().map(|party| (party, content.hash));
                 party
                     .iter()
@@ -139,6 +152,9 @@ impl Flow {
                     self.suspects.raise(&site, Suspicion::IsSharedSlot, at_ns);
                 }
             } else {
+                let read = Read { stack: access.stack, at_ns, reader: access.request };
+                let inferred = ledger.turns.on_read(read, content.hash, &is_open);
+                party = inferred.or(party);
                 // The watchpoint may have been elsewhere for a later write.
                 written_by = ledger
                     .last_write
@@ -181,6 +197,15 @@ impl Flow {
             touches.push(touch);
             self.facts.extend(overwrite.map(|seen| Fact::Overwrite(Box::new(seen))));
         }
+    }
+
+    /// For a write with no owner: the open request of the one user whose data was written.
+    fn bringer_of(&self, text: &str, at_ns: Nanos) -> Option<&Call> {
+        let mut own = self.values.find(text).into_iter().filter(|value| value.is_own_data());
+        let user = own.next()?.owner();
+        let mut open = self.calls.during(at_ns, at_ns).filter(|call| call.party.user == *user);
+        let latest = open.next().filter(|_| own.all(|value| value.owner() == user))?;
+        open.all(|other| other.party.tool == latest.party.tool).then_some(latest)
     }
 
     fn overwrite_seen_by(&self, read: &Touch) -> Option<Overwrite> {

@@ -15,6 +15,7 @@ mod mirror;
 mod provenance;
 mod sightings;
 pub mod suspects;
+mod turns;
 mod upstream;
 mod values;
 

@@ -264,6 +264,7 @@ impl Flow {
             else {
                 return;
             };
+            call.party = call.party.or_else(|| self.reader_of(secret.as_ref()?, at_ns));
             let caller = call.party.as_ref().and_then(|party| self.calls.get(party.request));
             call.is_starved = caller.is_some_and(|caller| {
                 let own_uses =
@@ -293,6 +294,21 @@ impl Flow {
             }
             self.facts.push(Fact::Upstream(Box::new(call)));
         }
+    }
+
+    /// For a call with no owner: the request that had just read its credential from a slot.
+    fn reader_of(&self, secret: &str, at_ns: Nanos) -> Option<Party> {
+        let bearer = self.values.get(secret)?.owner();
+        let is_first_use_since = |read_ns| self.upstream.uses_of(bearer, read_ns, at_ns) == 1;
+        let has_read_it = |call: &&Call| {
+            call.touches.iter().any(|touch| {
+                touch.written_by.is_some()
+                    && touch.text.contains(secret)
+                    && is_first_use_since(touch.party.at_ns)
+            })
+        };
+        let mut others = self.calls.during(at_ns, at_ns).filter(|call| call.party.user != *bearer);
+        others.find(has_read_it).map(|call| call.party.at(at_ns, None))
     }
 
     fn test_boundary(&mut self, head: &Head, caller: Option<&Party>, at_ns: Nanos) -> Option<()> {

@@ -50,7 +50,7 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         if let Some(hurry) = capture.flow.hurry.take() {
             link.notices.hurry.post(link.notices.hurry.read().max(Some(hurry)));
         }
-        if link.notices.is_watching.read() {
+        if link.notices.is_watching.read() && link.notices.is_following.read() {
             watched_ns += started_ns - last_round_ns;
         }
         last_round_ns = started_ns;

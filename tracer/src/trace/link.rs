@@ -44,6 +44,8 @@ pub struct Notices {
     pub suspects: Notice<Option<Vec<(u64, Suspicion)>>>,
     /// From `survey`: where the first of those are now.
     pub aims: Notice<Vec<Aim>>,
+    /// The same of the prime suspects alone, for the time between windows.
+    pub prime_aims: Notice<Vec<Aim>>,
     pub hurry: Notice<Option<Hurry>>,
     /// From `drain`, for the governor.
     pub has_suspect: Notice<bool>,

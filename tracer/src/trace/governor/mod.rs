@@ -28,6 +28,8 @@ const GLIMPSE_NS: f64 = 2e6;
 const FITS: f64 = 0.8;
 /// Else it comes back with this much of its capacity saved.
 const SAVED_FOR_A_WINDOW: f64 = 0.6;
+/// Between windows, the watchpoints leave this much of theirs for the next.
+const KEPT_FOR_WINDOWS: f64 = 0.2;
 /// With less than this much, turning it on is not worth the trouble.
 const SAVED_AT_LEAST: f64 = 0.05;
 /// A flood is a group being this much of the target's time, until it has cost this much. It is ended
@@ -94,14 +96,18 @@ impl Governor {
         limits[Group::Random as usize] = self.limit(Group::Random, now, joins);
         let owners_saved =
             self.budget.allowance(Group::Owners) / self.budget.capacity(Group::Owners);
-        // An access says little without its owner.
+        // An access says little without its owner, unless it is to a prime suspect.
         for group in [Group::Maps, Group::Watchpoints] {
             // Without a suspect, the dear Map probes give way before the owner probes run short.
             let gives_way =
                 group == Group::Maps && !now.has_suspect && owners_saved < SAVED_FOR_A_WINDOW;
-            limits[group as usize] = self
-                .limit(group, now, joins)
-                .filter(|_| owners.is_some() && !is_sampling && !gives_way);
+            let has_owners = owners.is_some() && !is_sampling && !gives_way;
+            let saved = self.budget.allowance(group) / self.budget.capacity(group);
+            let needed =
+                if now.is_on[group as usize] { KEPT_FOR_WINDOWS } else { SAVED_FOR_A_WINDOW };
+            let goes_alone = group == Group::Watchpoints && now.has_suspect && saved > needed;
+            limits[group as usize] =
+                self.limit(group, now, joins).filter(|_| has_owners || goes_alone);
         }
         limits
     }

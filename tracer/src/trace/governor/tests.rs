@@ -93,6 +93,14 @@ fn a_busy_server_gets_short_windows_until_there_is_a_suspect() {
 }
 
 #[test]
+fn watchpoints_stay_on_a_prime_suspect_between_windows() {
+    let busy = phase(30, 0.5, &[(Group::Owners, 0.5), (Group::Watchpoints, 0.001)]);
+    let phases = [busy, Phase { has_suspect: true, ..busy }];
+    let [calm, alert] = phases.map(|phase| time_on(&simulate(0.05, &[phase]), Group::Watchpoints));
+    assert!(calm < 0.05 && alert > 0.9, "{calm} {alert}");
+}
+
+#[test]
 fn a_group_comes_back_for_good_when_the_load_falls() {
     let busy = Phase { has_suspect: true, ..phase(12, 0.5, &[(Group::Owners, 0.5)]) };
     let steps = simulate(0.05, &[busy, phase(20, 0.01, &[(Group::Owners, 0.01)])]);
