@@ -87,8 +87,19 @@ impl Capture {
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.book.events.extend(self.flow.take_facts().into_iter().map(Event::Fact));
+        for mut fact in self.flow.take_facts() {
+            let spots = fact.spots_mut().into_iter();
+            self.stacks
+                .lines
+                .extend(spots.filter_map(|spot| Some((spot.file.clone(), spot.line?))));
+            self.book.events.push(Event::Fact(fact));
+        }
         self.book.take_events()
+    }
+
+    /// The files and lines that the events so far may make evidence of.
+    pub fn take_wanted_lines(&mut self) -> Vec<(Arc<str>, u32)> {
+        std::mem::take(&mut self.stacks.lines)
     }
 
     pub fn on_record(&mut self, header: Header, record: Record) {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 const MAX_CACHED: usize = 1 << 16;
 /// Past these, frames and stacks are recorded again under new numbers.
 const MAX_NUMBERED: usize = 1 << 16;
+const QUOTED_FRAMES: usize = 4;
 const BUILTIN: &str = "Builtins_";
 const COLLECTOR: [&str; 5] = ["::Heap::", "Marking", "MarkCompact", "Scaveng", "Sweeper"];
 /// V8's ways in and out of JavaScript, which would only add height to a flamegraph.
@@ -34,6 +35,14 @@ pub enum Detail {
     WithNative,
 }
 
+/// What a frame is named for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Use {
+    Profile,
+    Evidence,
+    Draw,
+}
+
 #[derive(Clone)]
 enum Code {
     Generated,
@@ -50,11 +59,13 @@ pub struct Stacks {
     reader: FrameReader,
     code: FxHashMap<u64, Code>,
     /// By addresses that a full collection may change.
-    resolved: FxHashMap<(u64, Progress, bool), Vec<Numbered>>,
+    resolved: FxHashMap<(u64, Progress, Use), Vec<Numbered>>,
     /// The numbers of the stacks that the kernel side knows to be known here, in the same order.
     draws: Vec<u32>,
     frames: Numbering<Frame>,
     stacks: Numbering<Vec<u32>>,
+    /// Files and lines near the top of stacks that may become evidence.
+    pub lines: Vec<(Arc<str>, u32)>,
 }
 
 struct Numbering<T> {
@@ -97,6 +108,7 @@ impl Stacks {
             draws: vec![u32::MAX; abi::KNOWN_STACKS],
             frames: Numbering::new(),
             stacks: Numbering::new(),
+            lines: Vec::new(),
         }
     }
 
@@ -164,13 +176,12 @@ impl Stacks {
                 _ => continue,
             };
             let before = found.len();
-            self.add_script_frames(
-                frame,
-                progress,
-                is_top && detail == Detail::DrawerScripts,
-                &mut found,
-                events,
-            );
+            let purpose = match detail {
+                Detail::DrawerScripts if is_top => Use::Draw,
+                _ if detail == Detail::WithNative || before >= QUOTED_FRAMES => Use::Profile,
+                _ => Use::Evidence,
+            };
+            self.add_script_frames(frame, progress, purpose, &mut found, events);
             if found.len() == before
                 && is_top
                 && matches!(code, Code::Generated)
@@ -191,28 +202,30 @@ impl Stacks {
         &mut self,
         frame: &abi::Frame,
         progress: Progress,
-        is_drawing: bool,
+        purpose: Use,
         found: &mut Vec<Numbered>,
         events: &mut Vec<Event>,
     ) {
         if frame.shared == 0 {
             return;
         }
-        if let Some(known) = self.resolved.get(&(frame.shared, progress, is_drawing)) {
+        if let Some(known) = self.resolved.get(&(frame.shared, progress, purpose)) {
             return found.extend(known);
         }
         let Some(frames) =
-            self.reader.read(frame.shared, frame.bytecode_array, progress, is_drawing)
+            self.reader.read(frame.shared, frame.bytecode_array, progress, purpose == Use::Draw)
         else {
             return;
         };
+        let quoted = frames.iter().filter(|_| purpose != Use::Profile);
+        self.lines.extend(quoted.filter_map(|frame| Some((frame.file.clone(), frame.line?))));
         let numbered: Vec<Numbered> =
             frames.iter().map(|frame| self.number_frame(frame, events)).collect();
         found.extend(&numbered);
         if self.resolved.len() == MAX_CACHED {
             self.resolved.clear();
         }
-        self.resolved.insert((frame.shared, progress, is_drawing), numbered);
+        self.resolved.insert((frame.shared, progress, purpose), numbered);
     }
 
     fn number_frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Numbered {

@@ -74,7 +74,7 @@ fn verdict(analysis: &Analysis, threshold: Severity) -> ExitCode {
 }
 
 fn replay(path: &Path) -> Result<Model> {
-    let (header, mut reader) = recording::open(path)?;
+    let (header, mut reader) = recording::Reader::new(std::fs::File::open(path)?)?;
     let mut model = Model::new(header, KEPT_REQUESTS);
     while let Some(event) =
         reader.next_event().with_context(|| format!("cannot read {}", path.display()))?

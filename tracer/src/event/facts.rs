@@ -18,6 +18,13 @@ pub enum Fact {
         spot: Arc<Spot>,
         example: Party,
     },
+    /// A collection has gained entries: through requests like `party`'s, or through one that is not known.
+    Added {
+        spot: Arc<Spot>,
+        at_ns: Nanos,
+        party: Option<Party>,
+        count: u64,
+    },
     /// A tool's answer to one and the same call depends on who asks.
     Personal {
         tool: Arc<str>,
@@ -57,6 +64,23 @@ pub enum Fact {
     },
     #[serde(other)]
     Unknown,
+}
+
+impl Fact {
+    /// The state that it is about.
+    pub fn spots_mut(&mut self) -> Vec<&mut Arc<Spot>> {
+        match self {
+            Self::Crossing(crossing) => {
+                let Crossing { holders, misrouted, .. } = &mut **crossing;
+                let through = misrouted.iter_mut().flat_map(|misrouting| &mut misrouting.through);
+                holders.iter_mut().map(|holder| &mut holder.spot).chain(through).collect()
+            }
+            Self::Overwrite(overwrite) => vec![&mut overwrite.spot],
+            Self::Gathers { spot, .. } | Self::Added { spot, .. } => vec![spot],
+            Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// A request, at the moment at which it did something.

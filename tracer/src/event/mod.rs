@@ -3,6 +3,7 @@
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
 pub mod facts;
+pub mod pseudonyms;
 pub mod recording;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ pub type Nanos = u64;
 /// Requests are numbered from 1, in the order in which they arrive.
 pub type Seq = u64;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub tracer: String,
     pub started_unix_ms: u64,
@@ -25,9 +26,16 @@ pub struct Header {
     /// The share of a core that the probes were held to, if they were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<f64>,
+    /// The main script, and the folder that the application's files are named from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pseudonymized: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TargetInfo {
     pub pid: u32,
     pub node: String,
@@ -72,6 +80,12 @@ pub enum Event {
     /// A call of `Math.random`.
     Random(Moment),
     Sample(Moment),
+    /// A line that evidence may point to, without its strings, long numbers and comments.
+    SourceLine {
+        file: Arc<str>,
+        line: u32,
+        text: String,
+    },
     Place(Place),
     Size {
         place: u32,

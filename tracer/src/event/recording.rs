@@ -1,18 +1,23 @@
 //! The recording file: zstd-compressed JSON Lines, a header and then events.
 
 use super::{Event, Header};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::File,
+    cell::Cell,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    path::Path,
+    rc::Rc,
 };
 
 /// Goes up only when an older reader would misread a file. A new kind of event is no such change.
 pub const FORMAT: u32 = 1;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_EXPANDED_BYTES: u64 = 16 << 30;
+/// Real recordings expand about 15 times. One that is made to fill memory shows itself early by this.
+const MAX_EXPANSION: u64 = 500;
+const FREELY_EXPANDED_BYTES: u64 = 32 << 20;
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const BOM: &[u8] = b"\xef\xbb\xbf";
 const COMPRESSION_LEVEL: i32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -58,47 +63,77 @@ impl<W: Write> Writer<W> {
     }
 }
 
-pub struct Reader<R: Read> {
-    lines: BufReader<zstd::Decoder<'static, BufReader<R>>>,
+/// Counts what the decoder has taken.
+struct Counted<R>(BufReader<R>, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into).inspect(|&length| self.1.update(|taken| taken + length as u64))
+    }
+}
+
+impl<R: Read> BufRead for Counted<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.0.fill_buf()
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.1.update(|taken| taken + length as u64);
+        self.0.consume(length);
+    }
+}
+
+pub struct Reader<'a> {
+    lines: BufReader<Box<dyn Read + 'a>>,
     line: Vec<u8>,
     line_number: u64,
+    stored_bytes: Rc<Cell<u64>>,
     expanded_bytes: u64,
 }
 
-pub fn open(path: &Path) -> Result<(Header, Reader<File>)> {
-    let shown = path.display();
-    let file = File::open(path).map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => anyhow!(
-            "cannot read {shown}: permission denied. Recordings are private to their owner: use \
-             sudo, or chown it"
-        ),
-        _ => anyhow!("cannot read {shown}: {error}. Check the path"),
-    })?;
-    Reader::new(file).with_context(|| format!("cannot read {shown}"))
-}
-
-impl<R: Read> Reader<R> {
-    pub fn new(input: R) -> Result<(Header, Self)> {
+impl<'a> Reader<'a> {
+    /// The input may also be decompressed, as after `zstd -dc | jq -c`.
+    pub fn new(input: impl Read + 'a) -> Result<(Header, Self)> {
         const NO_RECORDING: &str =
             "it is not a skillspy recording. Make one with `skillspy record --pid PID -o FILE`";
-        let lines = BufReader::with_capacity(64 << 10, zstd::Decoder::new(input)?);
-        let mut reader = Self { lines, line: Vec::new(), line_number: 0, expanded_bytes: 0 };
-        let has_line = reader.next_line().is_ok_and(|found| found);
-        let version = serde_json::from_slice::<FirstLine<Anything>>(&reader.line).ok();
-        let format = version.filter(|_| has_line).context(NO_RECORDING)?.skillspy_format;
-        if format > FORMAT {
-            bail!(
-                "it has format {format}, and this skillspy reads up to {FORMAT}. Upgrade skillspy"
-            );
+        let stored_bytes = Rc::new(Cell::new(0));
+        let mut input = Counted(BufReader::with_capacity(64 << 10, input), stored_bytes.clone());
+        let start = input.fill_buf().map_err(|error| anyhow!("{error}. Check the path"))?;
+        ensure!(!start.is_empty(), "it is empty, so {NO_RECORDING}");
+        let is_compressed = start.starts_with(&ZSTD_MAGIC);
+        let lines: Box<dyn Read> = match is_compressed {
+            true => Box::new(zstd::Decoder::with_buffer(input)?),
+            false => Box::new(input),
+        };
+        let lines = BufReader::with_capacity(64 << 10, lines);
+        let mut reader =
+            Self { lines, line: Vec::new(), line_number: 0, stored_bytes, expanded_bytes: 0 };
+        match reader.next_line() {
+            Err(error) if is_compressed && reader.line.is_empty() => return Err(error),
+            Ok(false) if is_compressed && reader.line.is_empty() => {
+                bail!("it is cut off before its first line. Record again, or copy it again")
+            }
+            _ => {}
         }
-        let first = serde_json::from_slice::<FirstLine<Header>>(&reader.line).ok();
-        Ok((first.context(NO_RECORDING)?.header, reader))
+        let line = reader.line.strip_prefix(BOM).unwrap_or(&reader.line);
+        let version = serde_json::from_slice::<FirstLine<Anything>>(line).ok();
+        let format = version.context(NO_RECORDING)?.skillspy_format;
+        ensure!(
+            format <= FORMAT,
+            "it has format {format}, and this skillspy reads up to {FORMAT}. Upgrade skillspy"
+        );
+        let first =
+            serde_json::from_slice::<FirstLine<Header>>(line).map_err(|_| reader.damaged())?;
+        Ok((first.header, reader))
     }
 
     /// `None` after the last whole event, also in a file that was cut off.
     pub fn next_event(&mut self) -> Result<Option<Event>> {
-        if !self.next_line()? {
-            return Ok(None);
+        self.line.clear();
+        while self.line.trim_ascii().is_empty() {
+            if !self.next_line()? {
+                return Ok(None);
+            }
         }
         // The parser's own message would quote the file.
         serde_json::from_slice(&self.line).map(Some).map_err(|_| self.damaged())
@@ -116,6 +151,10 @@ impl<R: Read> Reader<R> {
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
             bail!("it expands to more than {} GiB. Record for less time", MAX_EXPANDED_BYTES >> 30);
         }
+        ensure!(
+            self.expanded_bytes <= FREELY_EXPANDED_BYTES + MAX_EXPANSION * self.stored_bytes.get(),
+            "it expands to more than {MAX_EXPANSION} times its size, which no recording does. Check where it came from"
+        );
         Ok(self.line.ends_with(b"\n"))
     }
 
@@ -132,14 +171,7 @@ mod tests {
 
     fn header() -> Header {
         let target = TargetInfo { pid: 7, node: "24.0.0".into(), command: "node".into() };
-        Header {
-            tracer: "test".into(),
-            started_unix_ms: 1,
-            target,
-            sample_hz: 499,
-            keep_values: false,
-            budget: None,
-        }
+        Header { tracer: "test".into(), target, sample_hz: 499, ..Header::default() }
     }
 
     fn events() -> Vec<Event> {
@@ -189,6 +221,13 @@ mod tests {
             serde_json::to_string(&FirstLine { skillspy_format: 1, header: header() }).unwrap();
         let text = format!("{first}\n{{\"event\":\"novel\",\"x\":1}}\n");
         assert_eq!(read_all(&compressed(&text)).unwrap(), [Event::Unknown]);
+    }
+
+    #[test]
+    fn a_decompressed_file_opens_as_an_editor_saves_it() {
+        let text = String::from_utf8(zstd::decode_all(&recorded()[..]).unwrap()).unwrap();
+        let saved = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+        assert_eq!(read_all(saved.as_bytes()).unwrap(), events());
     }
 
     proptest! {

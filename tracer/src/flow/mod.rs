@@ -3,6 +3,7 @@
 //! `docs/flow.md` explains the method. Each file adds its part to `Flow`.
 
 pub mod accesses;
+mod additions;
 mod answers;
 mod calls;
 mod crossings;
@@ -43,6 +44,7 @@ pub struct Flow {
     values: values::Values,
     mirror: mirror::Mirror,
     sightings: sightings::Sightings,
+    additions: additions::Additions,
     handles: handles::Handles,
     inquiries: crossings::Inquiries,
     upstream: upstream::Upstream,
@@ -110,6 +112,7 @@ impl Flow {
         }
         self.tidied_ns = now_ns;
         self.mirror.forget_old(now_ns);
+        self.additions.report(now_ns, &mut self.facts);
         self.handles.issuers.report(now_ns, &mut self.facts);
         self.facts.extend(self.values.retracted.drain(..).map(|value| Fact::Public { value }));
         let dropped = [

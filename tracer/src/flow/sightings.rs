@@ -50,6 +50,7 @@ impl Flow {
         {
             self.tie_handles(number);
             self.weigh_suspicion(number);
+            self.tally_addition(number);
             self.hold_values(number);
         }
     }
@@ -73,7 +74,7 @@ impl Flow {
             let suspicion =
                 if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
             self.suspects.raise(site, suspicion, *at_ns);
-        } else if site.is_own && *form == Form::Slot {
+        } else if site.is_own {
             self.suspects.raise(site, Suspicion::Changes, *at_ns);
         }
 

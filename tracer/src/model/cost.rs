@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 const PERIOD_NS: Nanos = 10_000_000_000;
 const MAX_READINGS: usize = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cost {
     pub spent_ns: BTreeMap<Group, Nanos>,
     /// Times and totals, back to the last that is a period old.

@@ -10,7 +10,7 @@ const MAX_SPANS: usize = 1 << 16;
 const MAX_NOTES: usize = 256;
 
 /// Stretches of time, in order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Spans(VecDeque<Range<Nanos>>);
 
 impl Spans {
@@ -35,7 +35,7 @@ impl Spans {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Switchboard {
     off: Spans,
     on_since: Option<Nanos>,
@@ -45,7 +45,7 @@ struct Switchboard {
     cuts: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Coverage {
     groups: BTreeMap<Group, Switchboard>,
     gaps: Spans,

@@ -22,6 +22,7 @@ const MAX_USES: usize = 64;
 const MAX_PUBLIC: usize = 1 << 18;
 
 /// How often something happened, and its first few times.
+#[derive(Clone)]
 pub struct Tally<T> {
     pub count: u64,
     pub examples: Vec<T>,
@@ -52,6 +53,7 @@ impl<T> Tally<T> {
 }
 
 /// One handle's life.
+#[derive(Clone)]
 pub struct Story {
     pub issuer: u32,
     pub issued: Party,
@@ -93,7 +95,7 @@ pub struct UpstreamKey {
     pub uses_per_request: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Facts {
     /// By the reader's tool.
     pub crossings: BTreeMap<(Arc<str>, Sink), Vec<Crossing>>,
@@ -210,7 +212,7 @@ impl Facts {
                 within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(party)
             }
             Fact::Dropped { table, count } => self.count_dropped(table, count),
-            Fact::Unknown => {}
+            Fact::Added { .. } | Fact::Unknown => {}
         }
         Some(())
     }

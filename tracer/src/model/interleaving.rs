@@ -10,7 +10,7 @@ const MAX_LISTED: usize = 256;
 pub fn interleavings<'a>(rows: impl ExactSizeIterator<Item = &'a RequestRow>) -> Vec<Vec<Seq>> {
     let mut lists = vec![Vec::new(); rows.len()];
     let spans = rows.enumerate().filter_map(|(index, row)| {
-        let ran = row.ran.as_ref()?;
+        let ran = row.ran()?;
         Some((ran.start, row.reply.map_or(ran.end, |reply| reply.at_ns), index, row.request.seq))
     });
     let mut spans: Vec<_> = spans.collect();

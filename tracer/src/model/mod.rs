@@ -10,11 +10,11 @@ mod state;
 
 pub use coverage::Coverage;
 pub use interleaving::interleavings;
-pub use profile::{Profile, Root};
-pub use requests::{RequestRow, Requests, UserRow};
+pub use profile::{Measure, NO_STACK, Profile, Root};
+pub use requests::{RequestRow, Requests, Run, UserRow};
 pub use state::{State, StateRow};
 
-use crate::event::{EndReason, Event, Header, Nanos, Outcome};
+use crate::event::{EndReason, Event, Header, Moment, Nanos, Outcome, facts::Fact};
 use std::ops::RangeInclusive;
 
 /// An owner that the probes cannot name may be a request that ran this shortly before.
@@ -23,8 +23,11 @@ const DOUBT_NS: Nanos = 20_000_000;
 /// How many stacks are kept, which goes with how many requests are.
 const STACKS: RangeInclusive<usize> = 1 << 17..=1 << 20;
 
+#[derive(Clone)]
 pub struct Model {
     pub header: Header,
+    /// Stacks, and additions to state, count only within this time.
+    pub focus: RangeInclusive<Nanos>,
     /// Of the latest event.
     pub now_ns: Nanos,
     pub end: Option<EndReason>,
@@ -48,6 +51,7 @@ impl Model {
         let requests = Requests::new(retention);
         Self {
             header,
+            focus: 0..=Nanos::MAX,
             now_ns: 0,
             end: None,
             requests,
@@ -72,9 +76,9 @@ impl Model {
                 }
             }
             Event::Reply(reply) => self.requests.answer(reply),
-            Event::Slice { request, at_ns, wall_ns, cpu_ns } => {
-                self.requests.ran(request, at_ns, wall_ns, cpu_ns)
-            }
+            Event::Slice { request, at_ns, wall_ns, cpu_ns } => self
+                .requests
+                .add_run(request, Run { at_ns, end_ns: at_ns.saturating_add(wall_ns), cpu_ns }),
             Event::Frame { id, frame } => self.profile.define_frame(id, frame),
             Event::Stack { id, frames } => self.profile.define_stack(id, frames),
             Event::Random(moment) => {
@@ -82,18 +86,13 @@ impl Model {
                 self.profile
                     .add_draw(moment.stack, row.as_ref().map(|row| &row.request.caller.user));
                 row.into_iter().for_each(|row| row.draws += 1);
+                self.count(Measure::Random, &moment);
                 if moment.unsure {
                     self.coverage.add_doubt(moment.at_ns);
                 }
             }
-            Event::Sample(moment) => {
-                let count = 1 + u64::from(moment.skipped);
-                let is_unknown = moment.unsure || moment.unwatched || moment.request.is_some();
-                match moment.request.and_then(|seq| self.requests.get_mut(seq)) {
-                    Some(row) => row.add_samples(moment.stack, count),
-                    None => self.profile.add_unowned(moment.stack, is_unknown, count),
-                }
-            }
+            Event::Sample(moment) => self.count(Measure::Cpu, &moment),
+            Event::SourceLine { file, line, text } => self.profile.define_line(file, line, text),
             Event::Place(place) => self.state.define(place),
             Event::Size { place, at_ns, kind, size } => self.state.resize(place, at_ns, kind, size),
             Event::Bytes { place, bytes, .. } => self.state.weigh(place, bytes),
@@ -102,9 +101,27 @@ impl Model {
                     (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
             }
             Event::Cost { at_ns, spent_ns } => self.cost.add(at_ns, spent_ns),
+            Event::Fact(Fact::Added { spot, at_ns, party, count })
+                if self.focus.contains(&at_ns) =>
+            {
+                self.state.add(spot, party, count)
+            }
             Event::Fact(fact) => self.facts.apply(fact),
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),
+        }
+    }
+
+    fn count(&mut self, measure: Measure, moment: &Moment) {
+        if !self.focus.contains(&moment.at_ns) {
+            return;
+        }
+        let count = 1 + u64::from(moment.skipped);
+        let is_unknown = moment.unsure || moment.unwatched || moment.request.is_some();
+        let root = if is_unknown { Root::Unknown } else { Root::Nobody };
+        match moment.request.and_then(|seq| self.requests.get_mut(seq)) {
+            Some(row) => row.add_count(measure, moment.stack, count),
+            None => self.profile.add_count(measure, root, moment.stack, count),
         }
     }
 
@@ -116,7 +133,7 @@ impl Model {
             return false;
         };
         let start = row.request.at_ns;
-        let last_seen = reply.at_ns.max(row.ran.as_ref().map_or(0, |span| span.end));
+        let last_seen = reply.at_ns.max(row.ran().map_or(0, |span| span.end));
         self.coverage.saw_owners(start, reply.at_ns)
             && !self.coverage.has_doubt(start, last_seen.saturating_add(DOUBT_NS))
     }

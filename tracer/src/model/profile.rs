@@ -5,10 +5,24 @@ use crate::event::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
+pub const NO_STACK: u32 = u32::MAX;
 const MAX_DEPTH: usize = 1024;
+const MAX_LINES: usize = 1 << 14;
 const MAX_USERS_PER_SITE: usize = 1024;
 
-/// Whose work a sample was.
+/// What a flamegraph counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Measure {
+    /// CPU samples
+    #[default]
+    Cpu,
+    /// Calls of Math.random
+    Random,
+    /// Entries that collections have gained
+    Growth,
+}
+
+/// Whose work something was.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Root {
     Request { user: Arc<str>, operation: Arc<str> },
@@ -16,7 +30,7 @@ pub enum Root {
     Unknown,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Site {
     pub calls: u64,
     pub users: FxHashSet<Arc<str>>,
@@ -24,14 +38,15 @@ pub struct Site {
     pub stack: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Profile {
     /// Entries of each kind. Later ones count as unknown.
     limit: usize,
     frames: FxHashMap<u32, Frame>,
     stacks: FxHashMap<u32, Vec<u32>>,
-    /// Samples that no kept request holds.
-    samples: FxHashMap<(Root, u32), u64>,
+    /// Those that no kept request holds.
+    counts: FxHashMap<(Measure, Root, u32), u64>,
+    lines: FxHashMap<(Arc<str>, u32), String>,
     sites: FxHashMap<Option<Frame>, Site>,
 }
 
@@ -61,14 +76,20 @@ impl Profile {
         self.stacks.get(&stack).into_iter().flatten().filter_map(|id| self.frames.get(id))
     }
 
-    pub fn add_unowned(&mut self, stack: u32, is_unknown: bool, count: u64) {
-        self.add_samples(if is_unknown { Root::Unknown } else { Root::Nobody }, stack, count);
+    pub fn define_line(&mut self, file: Arc<str>, line: u32, text: String) {
+        if self.lines.len() < MAX_LINES {
+            self.lines.insert((file, line), text);
+        }
+    }
+
+    pub fn source_line(&self, file: &Arc<str>, line: Option<u32>) -> Option<&str> {
+        self.lines.get(&(file.clone(), line?)).map(String::as_str)
     }
 
     pub fn retire(&mut self, row: &RequestRow) {
-        row.samples
-            .iter()
-            .for_each(|(&stack, &count)| self.add_samples(root_of(row), stack, count));
+        row.counts.iter().for_each(|(&(measure, stack), &count)| {
+            self.add_count(measure, root_of(row), stack, count)
+        });
     }
 
     pub fn add_draw(&mut self, stack: u32, user: Option<&Arc<str>>) {
@@ -88,20 +109,25 @@ impl Profile {
         sites
     }
 
-    pub fn samples(&self, requests: &Requests) -> FxHashMap<(Root, u32), u64> {
-        let mut samples = self.samples.clone();
+    /// By whose work they were, and by stack.
+    pub fn counts(&self, wanted: Measure, requests: &Requests) -> FxHashMap<(Root, u32), u64> {
+        let own = self.counts.iter().filter(|(key, _)| key.0 == wanted);
+        let mut counts: FxHashMap<(Root, u32), u64> =
+            own.map(|((_, root, stack), count)| ((root.clone(), *stack), *count)).collect();
         for row in requests.rows() {
-            for (&stack, count) in &row.samples {
-                *samples.entry((root_of(row), stack)).or_default() += count;
+            for (&(_, stack), count) in row.counts.iter().filter(|(key, _)| key.0 == wanted) {
+                *counts.entry((root_of(row), stack)).or_default() += count;
             }
         }
-        samples
+        counts
     }
 
-    fn add_samples(&mut self, root: Root, stack: u32, count: u64) {
-        let key = (root, stack);
-        let has_room = self.samples.len() < self.limit || self.samples.contains_key(&key);
-        *self.samples.entry(if has_room { key } else { (Root::Unknown, u32::MAX) }).or_default() +=
-            count;
+    pub fn add_count(&mut self, measure: Measure, root: Root, stack: u32, count: u64) {
+        let key = (measure, root, stack);
+        let has_room = self.counts.len() < self.limit || self.counts.contains_key(&key);
+        *self
+            .counts
+            .entry(if has_room { key } else { (measure, Root::Unknown, NO_STACK) })
+            .or_default() += count;
     }
 }

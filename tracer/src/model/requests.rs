@@ -1,11 +1,15 @@
 //! Requests, and their totals for each user.
 
+use super::Measure;
 use crate::event::{Nanos, Outcome, Reply, Request, Seq};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 const MAX_RETIRED_USERS: usize = 1 << 14;
 const MAX_STACKS_PER_REQUEST: usize = 1 << 14;
+/// Past either of these, a slice is merged into its request's last.
+const MAX_RUNS_PER_REQUEST: usize = 1024;
+const RUNS_PER_KEPT_REQUEST: usize = 16;
 const MAX_STARTS: usize = 1 << 13;
 const OTHER_USERS: &str = "(other users)";
 
@@ -16,16 +20,24 @@ pub struct Ending {
     pub owned: bool,
 }
 
+/// A stretch in which the main thread worked for a request.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub at_ns: Nanos,
+    pub end_ns: Nanos,
+    pub cpu_ns: Nanos,
+}
+
+#[derive(Clone)]
 pub struct RequestRow {
     pub request: Request,
     pub reply: Option<Ending>,
     pub cpu_ns: Nanos,
     pub slices: u64,
-    /// From the start of its first slice to the end of its last.
-    pub ran: Option<Range<Nanos>>,
+    pub runs: Vec<Run>,
     pub draws: u64,
     /// By stack.
-    pub samples: FxHashMap<u32, u64>,
+    pub counts: FxHashMap<(Measure, u32), u64>,
 }
 
 #[derive(Clone, Default)]
@@ -49,8 +61,10 @@ impl UserRow {
     }
 }
 
+#[derive(Clone)]
 pub struct Requests {
     retention: usize,
+    kept_runs: usize,
     /// Sorted by `seq`.
     rows: VecDeque<RequestRow>,
     retired_users: FxHashMap<Arc<str>, UserRow>,
@@ -67,9 +81,20 @@ impl RequestRow {
         self.request.tool.as_ref().unwrap_or(&self.request.method)
     }
 
-    pub fn add_samples(&mut self, stack: u32, count: u64) {
-        if self.samples.len() < MAX_STACKS_PER_REQUEST || self.samples.contains_key(&stack) {
-            *self.samples.entry(stack).or_default() += count;
+    /// From the start of its first slice to the end of its last.
+    pub fn ran(&self) -> Option<Range<Nanos>> {
+        Some(self.runs.first()?.at_ns..self.runs.last()?.end_ns)
+    }
+
+    /// From its first byte to its reply, or to `now_ns` while it has none.
+    pub fn span(&self, now_ns: Nanos) -> Range<Nanos> {
+        self.request.at_ns..self.reply.map_or(now_ns, |reply| reply.at_ns).max(self.request.at_ns)
+    }
+
+    pub fn add_count(&mut self, measure: Measure, stack: u32, count: u64) {
+        if self.counts.len() < MAX_STACKS_PER_REQUEST || self.counts.contains_key(&(measure, stack))
+        {
+            *self.counts.entry((measure, stack)).or_default() += count;
         }
     }
 
@@ -96,6 +121,7 @@ impl Requests {
     pub fn new(retention: usize) -> Self {
         Self {
             retention,
+            kept_runs: 0,
             rows: VecDeque::new(),
             retired_users: FxHashMap::default(),
             starts: Vec::new(),
@@ -122,6 +148,21 @@ impl Requests {
         &self.starts
     }
 
+    pub fn get(&self, seq: Seq) -> Option<&RequestRow> {
+        self.rows.get(self.index_of(seq)?)
+    }
+
+    /// Those that were in flight or ran at some time in `span`.
+    pub fn during(&self, span: Range<Nanos>) -> impl Iterator<Item = &RequestRow> {
+        self.rows().filter(move |row| {
+            let ran_until_ns = || row.runs.last().map_or(0, |run| run.end_ns);
+            row.request.at_ns <= span.end
+                && row
+                    .reply
+                    .is_none_or(|reply| reply.at_ns >= span.start || ran_until_ns() >= span.start)
+        })
+    }
+
     pub fn get_mut(&mut self, seq: Seq) -> Option<&mut RequestRow> {
         self.index_of(seq).and_then(|index| self.rows.get_mut(index))
     }
@@ -139,17 +180,18 @@ impl Requests {
                 (self.starts.iter().copied().step_by(2).collect(), 2 * self.stride);
         }
         self.total += 1;
-        let samples = FxHashMap::default();
+
         self.rows.push_back(RequestRow {
             request,
             reply: None,
             cpu_ns: 0,
             slices: 0,
-            ran: None,
+            runs: Vec::new(),
             draws: 0,
-            samples,
+            counts: FxHashMap::default(),
         });
         let retired = (self.rows.len() > self.retention).then(|| self.rows.pop_front())??;
+        self.kept_runs -= retired.runs.len();
         let user = &retired.request.caller.user;
         let has_room =
             self.retired_users.len() < MAX_RETIRED_USERS || self.retired_users.contains_key(user);
@@ -171,13 +213,21 @@ impl Requests {
         }
     }
 
-    pub fn ran(&mut self, seq: Seq, at_ns: Nanos, wall_ns: Nanos, cpu_ns: Nanos) {
-        if let Some(row) = self.get_mut(seq) {
-            row.cpu_ns = row.cpu_ns.saturating_add(cpu_ns);
-            row.slices += 1;
-            row.ran = Some(
-                row.ran.as_ref().map_or(at_ns, |span| span.start)..at_ns.saturating_add(wall_ns),
-            );
+    pub fn add_run(&mut self, seq: Seq, run: Run) {
+        let is_full = self.kept_runs >= self.retention.saturating_mul(RUNS_PER_KEPT_REQUEST);
+        let Some(row) = self.get_mut(seq) else { return };
+        row.cpu_ns = row.cpu_ns.saturating_add(run.cpu_ns);
+        row.slices += 1;
+        let is_full = is_full || row.runs.len() == MAX_RUNS_PER_REQUEST;
+        match row.runs.last_mut() {
+            Some(last) if is_full => {
+                (last.end_ns, last.cpu_ns) =
+                    (last.end_ns.max(run.end_ns), last.cpu_ns.saturating_add(run.cpu_ns));
+            }
+            _ => {
+                row.runs.push(run);
+                self.kept_runs += 1;
+            }
         }
     }
 

@@ -11,6 +11,7 @@ mod perf;
 mod programs;
 mod queue;
 pub mod records;
+pub mod rehearsal;
 mod ring;
 mod syscall;
 mod traps;
@@ -73,12 +74,7 @@ impl Probes {
     /// Changes nothing in the target.
     pub fn load(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
         privileges::require_for_probes()?;
-        Self::load_programs(pid, binary, plan).map_err(|error| {
-            anyhow!(
-                "this kernel refuses the probes: {}. {KERNEL_NEEDED}",
-                abridge(&format!("{error:#}"))
-            )
-        })
+        Self::load_programs(pid, binary, plan).map_err(refusal)
     }
 
     fn load_programs(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
@@ -189,6 +185,10 @@ impl Probes {
         });
         self.programs.attach(program, &self.binary, self.pid, &points.collect::<Vec<_>>())
     }
+}
+
+fn refusal(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("this kernel refuses the probes: {}. {KERNEL_NEEDED}", abridge(&format!("{error:#}")))
 }
 
 /// A verifier's log has thousands of lines, and gives its reason at the end.

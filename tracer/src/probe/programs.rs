@@ -56,6 +56,10 @@ impl Programs {
         Ok(programs)
     }
 
+    pub fn has_multi(&self) -> bool {
+        !self.multi.is_empty()
+    }
+
     /// Loads a program for perf events.
     pub fn event_program(&mut self, name: &str) -> Result<OwnedFd> {
         let program = self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?;

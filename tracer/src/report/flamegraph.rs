@@ -21,7 +21,7 @@ fn frame_name(name: &str) -> String {
 
 pub fn folded(model: &Model) -> Vec<String> {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
-    for ((root, stack), count) in model.profile.samples(&model.requests) {
+    for ((root, stack), count) in model.profile.counts(crate::model::Measure::Cpu, &model.requests) {
         let mut names = match &root {
             Root::Request { user, operation } => vec![frame_name(user), frame_name(operation)],
             Root::Nobody => vec!["(no request)".into()],

@@ -59,7 +59,8 @@ fn unplaced(case: &Case, crossing: &Crossing) -> Option<Finding> {
         finding
             .about(&crossing.reader.tool)
             .times(crossing.count)
-            .between(&crossing.writer, &crossing.reader),
+            .between(&crossing.writer, &crossing.reader)
+            .handed(Some(&crossing.writer), &crossing.reader),
     )
 }
 

@@ -208,5 +208,9 @@ impl Leak<'_> {
             .in_state(Some(&holder.spot))
             .times(crossing.count)
             .between(&holder.write, &crossing.reader)
+            .handed(
+                Some(&holder.write).filter(|_| holder.basis > Basis::Initial),
+                holder.read.as_ref().unwrap_or(&crossing.reader),
+            )
     }
 }

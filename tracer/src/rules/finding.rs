@@ -9,6 +9,7 @@ use serde::Serialize;
 use std::{collections::BTreeSet, sync::Arc};
 
 const MAX_EXAMPLES: usize = 3;
+const MAX_HANDOVERS: usize = 256;
 const MAX_NAMES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
@@ -39,6 +40,14 @@ pub struct Evidence {
     pub what: String,
 }
 
+/// A moment at which something of one user's reached another.
+#[derive(Clone)]
+pub struct Handover {
+    /// `None` if it came before the trace, or is not known.
+    pub write: Option<Party>,
+    pub read: Party,
+}
+
 #[derive(Clone)]
 pub struct Finding {
     pub rule: &'static Rule,
@@ -55,6 +64,8 @@ pub struct Finding {
     pub count: u64,
     /// Each is the evidence of one occurrence, in the order of events.
     pub examples: Vec<Vec<Evidence>>,
+    /// A sample of them. Empty if the fault is not that something crossed.
+    pub handovers: Vec<Handover>,
     /// It holds only if these are two people.
     pub rests_on: Option<(Arc<str>, Arc<str>)>,
     /// The reason that the config gives.
@@ -82,6 +93,7 @@ impl Finding {
             users,
             count: 1,
             examples,
+            handovers: Vec::new(),
             rests_on: None,
             silenced: None,
         }
@@ -101,6 +113,11 @@ impl Finding {
 
     pub fn between(self, one: &Party, other: &Party) -> Self {
         Self { rests_on: Some((one.user.clone(), other.user.clone())), ..self }
+    }
+
+    pub fn handed(mut self, write: Option<&Party>, read: &Party) -> Self {
+        self.handovers.push(Handover { write: write.cloned(), read: read.clone() });
+        self
     }
 
     pub fn seen(mut self, party: &Party, what: impl Into<String>) -> Self {
@@ -143,6 +160,8 @@ impl Finding {
         }
         self.count = self.count.saturating_add(other.count);
         self.state = self.state.take().or(other.state);
+        self.handovers.extend(other.handovers);
+        self.handovers.drain(..self.handovers.len().saturating_sub(MAX_HANDOVERS));
         self.tools.extend(other.tools.into_iter().take(MAX_NAMES.saturating_sub(self.tools.len())));
         self.users.extend(other.users.into_iter().take(MAX_NAMES.saturating_sub(self.users.len())));
         // A different kind of occurrence says more than another of the same.

@@ -34,6 +34,7 @@ fn check(case: &Case) -> Vec<Finding> {
                     .in_state(issuer.store.as_ref())
                     .about(&story.issued.tool)
                     .between(&story.issued, &used.party)
+                    .handed(Some(&story.issued), &used.party)
                 })
         });
     findings.collect()

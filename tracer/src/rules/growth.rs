@@ -28,11 +28,6 @@ pub struct Growth<'a> {
     is_urgent: bool,
 }
 
-fn size_at(history: &[(Nanos, u64)], at_ns: Nanos) -> u64 {
-    let after = history.partition_point(|point| point.0 <= at_ns);
-    history.get(after.saturating_sub(1)).map_or(0, |point| point.1)
-}
-
 fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growth<'a>> {
     // What came before the last sweep says nothing about now.
     let sweep = row
@@ -54,7 +49,7 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
     let starts = &starts[starts.partition_point(|&at_ns| at_ns < first_rise_ns)..];
     let mut sizes = vec![base];
     sizes.extend((1..QUARTERS).filter_map(|quarter| {
-        Some(size_at(history, *starts.get(starts.len() * quarter / QUARTERS)?))
+        Some(row.size_at(history[0].0.max(*starts.get(starts.len() * quarter / QUARTERS)?)))
     }));
     sizes.push(row.size_last());
     let is_steady = sizes.len() > QUARTERS
@@ -70,11 +65,7 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
         .count();
     let follows_users = gain <= 2 * people.count() as u64
         || (newcomers >= QUARTERS && row.place.path.contains("[*]"));
-    let spot = Arc::new(Spot {
-        path: row.place.path.as_str().into(),
-        file: row.place.file.clone(),
-        line: row.place.line,
-    });
+    let spot = Arc::new(row.spot());
     let ever_shrank = history.windows(2).any(|pair| pair[1].1 < pair[0].1);
     let mut growth = Growth { spot, row, rise_ns, gain, ever_shrank, is_urgent: false };
     let room = model

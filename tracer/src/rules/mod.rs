@@ -17,7 +17,7 @@ mod undying_handle;
 mod wrong_connection;
 mod wrong_credential;
 
-pub use finding::{Confidence, Evidence, Finding, Severity};
+pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
 
 use crate::{
     config::Config,

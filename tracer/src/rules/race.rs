@@ -47,6 +47,7 @@ fn check(case: &Case) -> Vec<Finding> {
             .in_state(Some(&seen.spot))
             .times(count)
             .between(&seen.write, &seen.overwrite)
+            .handed(Some(&seen.overwrite), &seen.read)
     });
     crossed.chain(overwritten).collect()
 }

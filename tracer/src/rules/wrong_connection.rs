@@ -31,6 +31,7 @@ fn check(case: &Case) -> Vec<Finding> {
                 .seen(&crossing.reader, reached(crossing, crossing.class, &crossing.writer.user))
                 .times(crossing.count)
                 .between(&crossing.writer, &crossing.reader)
+                .handed(Some(&crossing.writer), &crossing.reader)
         });
     let by_id = case.model.facts.strays.counted().map(|((sent_to, meant_for), count)| {
         Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
@@ -38,6 +39,7 @@ fn check(case: &Case) -> Vec<Finding> {
             .seen(sent_to, "got a reply with that request's id")
             .times(count)
             .between(meant_for, sent_to)
+            .handed(Some(meant_for), sent_to)
     });
     by_data.chain(by_id).map(|finding| finding.in_state(through)).collect()
 }

@@ -80,10 +80,12 @@ fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
                 let what = if *exchanged { format!("a token that was exchanged for {user}") } else { format!("{user}'s credential") };
                 let mut finding = Finding::new(&RULE, Severity::Critical, confidence, "Upstream calls for one user carry another's credential".into());
                 let leaks = case.blame.leaks.iter().filter(|leak| leak.crossing.sink == Sink::Upstream && leak.crossing.reader.tool == party.tool);
-                let holder = leaks.clone().find(|leak| leak.holder.write.user == *user).or(leaks.clone().next()).map(|leak| leak.holder);
-                if let Some(holder) = holder.filter(|holder| holder.write.user == *user) {
+                let holder = leaks.clone().find(|leak| leak.crossing.reader.request == party.request).or(leaks.clone().next()).map(|leak| leak.holder);
+                let bearers = holder.filter(|holder| holder.write.user == *user && holder.write.at_ns <= party.at_ns);
+                if let Some(holder) = bearers {
                     finding = finding.seen(&holder.write, format!("put it in {}", holder.spot.path));
                 }
+                finding = finding.handed(bearers.map(|holder| &holder.write), party);
                 finding.users.insert(user.clone());
                 finding.rests_on = Some((user.clone(), party.user.clone()));
                 finding.seen(party, format!("called {} with {what}", key.host)).in_state(holder.map(|holder| &holder.spot))
@@ -121,6 +123,7 @@ fn check(case: &Case) -> Vec<Finding> {
         .about(&crossing.reader.tool)
         .times(crossing.count)
         .between(&crossing.writer, &crossing.reader)
+        .handed(Some(&crossing.writer), &crossing.reader)
     });
     by_tool.values().flat_map(|calls| judge(case, calls)).chain(given_away).collect()
 }

@@ -4,11 +4,13 @@
 //! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
 
 pub mod contents;
+mod excerpts;
 mod explore;
 mod outline;
 mod roots;
 mod route;
 mod sources;
+mod syntax;
 mod weigh;
 
 use crate::{
@@ -124,6 +126,17 @@ impl StateReader {
     pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
         let spots = [(self.truncated, TRUNCATED), (!self.has_held_still, RESTLESS)].into_iter();
         spots.filter(|spot| spot.0).map(|(_, text)| Event::BlindSpot { text: text.into() })
+    }
+
+    /// `None` if the script is not where the last survey saw it.
+    pub fn source_lines(&self, file: &Arc<str>, lines: &[u32]) -> Option<Vec<Event>> {
+        self.heap.refresh();
+        let lines = excerpts::lines(&self.sources.text(&self.heap, file)?, lines).into_iter();
+        Some(
+            lines
+                .map(|(line, text)| Event::SourceLine { file: file.clone(), line, text })
+                .collect(),
+        )
     }
 
     fn take_roots(&mut self, found: &scan::Scan) {

@@ -1,22 +1,18 @@
 //! What only the source can tell: where variables are declared and how they are used, which are
 //! imports, and which functions run at startup.
 
-use oxc_allocator::Allocator;
+use super::syntax::with_program;
 use oxc_ast::ast::{
     Argument, ArrowFunctionExpression, AssignmentExpression, AssignmentTarget, BindingIdentifier,
     CallExpression, ExportDefaultDeclaration, Expression, Function, StringLiteral, TemplateElement,
     VariableDeclarator,
 };
 use oxc_ast_visit::{Visit, walk};
-use oxc_parser::{ParseOptions, Parser};
-use oxc_span::{GetSpan, SourceType, Span};
+use oxc_span::{GetSpan, Span};
 use oxc_syntax::scope::{ScopeFlags, ScopeId};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cell::Cell, ops::Range, thread};
+use std::{cell::Cell, ops::Range};
 
-/// The parser recurses, on sources that V8 has accepted with a stack of about 1 MB.
-const PARSER_STACK_BYTES: usize = 512 << 20;
-const MAX_SOURCE_BYTES: usize = 32 << 20;
 /// Startup calls are followed this many functions deep.
 const MAX_STARTUP_DEPTH: usize = 8;
 const MAX_LITERAL_BYTES: usize = 1 << 20;
@@ -54,14 +50,13 @@ pub struct Outline {
 impl Outline {
     /// Empty for a source that is too large or does not parse.
     pub fn of(source: &str) -> Self {
-        if source.len() > MAX_SOURCE_BYTES {
-            return Self::default();
-        }
-        let parsed = thread::scope(|scope| {
-            let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            parser.spawn_scoped(scope, || parse(source)).ok()?.join().ok()
+        let outline = with_program(source, |program, _| {
+            let mut collector =
+                Collector { functions: vec![Routine::default()], ..Collector::default() };
+            collector.visit_program(program);
+            collector.finish()
         });
-        parsed.unwrap_or_default()
+        outline.unwrap_or_default()
     }
 
     /// The outermost declaration of `name` within a scope's range.
@@ -85,20 +80,6 @@ impl Outline {
     pub fn runs_at_startup(&self, function_end: u32) -> bool {
         self.startup_ends.contains(&function_end)
     }
-}
-
-fn parse(source: &str) -> Outline {
-    let allocator = Allocator::default();
-    let options = ParseOptions {
-        allow_return_outside_function: true,
-        preserve_parens: false,
-        ..ParseOptions::default()
-    };
-    let parsed =
-        Parser::new(&allocator, source, SourceType::unambiguous()).with_options(options).parse();
-    let mut collector = Collector { functions: vec![Routine::default()], ..Collector::default() };
-    collector.visit_program(&parsed.program);
-    collector.finish()
 }
 
 #[derive(Default)]

@@ -43,6 +43,8 @@ pub struct Sources {
     /// The folder of the package that was started, if that is inside a `node_modules`.
     main_package: Option<String>,
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
+    /// Where the script of each file was last seen.
+    by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
     /// Hashes of the words that some source uses as a property's name.
     field_names: FxHashSet<u64>,
 }
@@ -77,7 +79,15 @@ impl Sources {
             let source = Source { key, origin, file, outline: OnceLock::new() };
             self.scripts.insert(key, Arc::new(source));
         }
-        self.scripts.get(&key).cloned()
+        let source = self.scripts.get(&key)?;
+        self.by_file.insert(source.file.clone(), (key, script));
+        Some(source.clone())
+    }
+
+    pub fn text(&self, heap: &Heap, file: &str) -> Option<String> {
+        // Many scripts share a name such as `(eval)`.
+        let &(key, script) = self.by_file.get(file).filter(|_| file.starts_with('/'))?;
+        heap.script_source(script).filter(|_| heap.script_key(script) == Some(key))
     }
 
     /// Whether a key is part of the program. Any other is data, such as a session id, and is never shown.

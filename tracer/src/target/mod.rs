@@ -3,6 +3,7 @@
 mod code_mappings;
 mod command_line;
 pub mod elf;
+pub mod listing;
 pub mod points;
 pub mod presence;
 pub mod privileges;
@@ -86,6 +87,15 @@ impl Target {
         plain.to_str().map(str::to_owned)
     }
 
+    /// The working directory if the main script is inside it, and else that script's folder.
+    pub fn root(&self) -> Option<String> {
+        let script = PathBuf::from(self.main_script()?);
+        let directory = std::fs::read_link(self.process.proc_path("cwd")).ok();
+        let around = directory
+            .filter(|directory| script.starts_with(directory) && directory.parent().is_some());
+        Some(around.as_deref().or(script.parent())?.to_str()?.trim_end_matches('/').to_owned())
+    }
+
     /// The address of libc's `environ`, where `process.env` lives. An executable that uses it has it.
     pub fn environ(&self) -> Option<u64> {
         let is_it = |(name, _): &(&str, elf::Symbol)| {
@@ -129,8 +139,9 @@ impl Target {
     }
 
     /// Why some probes would never fire, or would be dangerous.
-    pub fn blindness(&self) -> Result<Option<Blindness>> {
-        code_mappings::check(&self.process, &self.binary)
+    pub fn blindness(&self, presence: &presence::Presence) -> Result<Option<Blindness>> {
+        Ok(code_mappings::check(&self.process, &self.binary)?
+            .or(presence.is_gone().then_some(Blindness::BinaryGone)))
     }
 }
 

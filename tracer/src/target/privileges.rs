@@ -7,6 +7,10 @@ fn has(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
 }
 
+pub fn may_read_others() -> bool {
+    has(CapabilitySet::SYS_PTRACE)
+}
+
 pub fn is_admin() -> bool {
     has(CapabilitySet::SYS_ADMIN)
 }
@@ -32,7 +36,7 @@ pub fn also_for_probes(error: anyhow::Error) -> anyhow::Error {
 }
 
 pub fn cannot_read(pid: u32) -> anyhow::Error {
-    if !has(CapabilitySet::SYS_PTRACE) {
+    if !may_read_others() {
         return anyhow!(
             "reading process {pid} needs CAP_SYS_PTRACE, which this process lacks. Run it with \
              sudo, or grant that capability"

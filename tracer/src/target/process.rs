@@ -51,7 +51,7 @@ impl Mapping {
 
 impl Process {
     pub fn open(pid: u32) -> Result<Self> {
-        let missing = || anyhow!("there is no process {pid}. Find the PID with `pgrep -a node`");
+        let missing = || anyhow!("there is no process {pid}. Find the PID with `skillspy ps`");
         let number = NonZeroU32::new(pid).ok_or_else(missing)?;
         let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or_else(missing)?;
         if let Ok(status) = Status::from_file(format!("/proc/{pid}/status"))
@@ -68,7 +68,7 @@ impl Process {
             ),
         };
         if process.has_exited() {
-            bail!("process {pid} has already exited. Find a live one with `pgrep -a node`");
+            bail!("process {pid} has already exited. Find a live one with `skillspy ps`");
         }
         Ok(process)
     }

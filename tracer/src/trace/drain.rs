@@ -10,6 +10,7 @@ use std::{sync::mpsc::Receiver, time::Duration};
 const QUICK_INTERVAL: Duration = Duration::from_millis(5);
 const SLOW_INTERVAL: Duration = Duration::from_millis(40);
 const RECORDS_PER_BATCH: usize = 4096;
+const MAX_WANTED_LINES: usize = 1 << 14;
 /// How long a suspect keeps its watchpoint.
 const TURN_NS: Nanos = 400_000_000;
 
@@ -41,9 +42,18 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         }
         let is_end = is_last_round && idle.is_some();
         capture.flow.advance(if is_end { Nanos::MAX } else { seen_ns });
-        link.send(capture.take_events());
+        let events = capture.take_events();
+        let mut wanted = link.notices.wanted_lines.take();
+        wanted.extend(
+            capture
+                .take_wanted_lines()
+                .into_iter()
+                .take(MAX_WANTED_LINES.saturating_sub(wanted.len())),
+        );
+        link.notices.wanted_lines.post(wanted);
+        link.send(events);
         if is_end {
-            return;
+            return link.notices.is_drained.post(true);
         }
 
         link.notices.sampled_ns.post(capture.sampled_ns());

@@ -1,5 +1,6 @@
 //! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
 
+use super::quotes::Wanted;
 use crate::{
     clock::monotonic_ns,
     event::{Event, Nanos},
@@ -47,6 +48,9 @@ pub struct Notices {
     /// The same of the prime suspects alone, for the time between windows.
     pub prime_aims: Notice<Vec<Aim>>,
     pub hurry: Notice<Option<Hurry>>,
+    /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
+    pub wanted_lines: Notice<Wanted>,
+    pub is_drained: Notice<bool>,
     /// From `drain`, for the governor.
     pub has_suspect: Notice<bool>,
     pub sampled_ns: Notice<Nanos>,

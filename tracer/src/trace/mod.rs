@@ -7,6 +7,7 @@ mod control;
 mod drain;
 mod governor;
 mod link;
+mod quotes;
 mod survey;
 mod watch;
 
@@ -19,7 +20,7 @@ use crate::{
     flow::Flow,
     probe::{Probes, Ring, SAMPLE_HZ},
     state::{StateReader, contents::Contents},
-    target::{Blindness, Target, points, presence::Presence, privileges, symbolizer::Symbolizer},
+    target::{Target, points, presence::Presence, privileges, symbolizer::Symbolizer},
     v8::frames::FrameReader,
     wire::{
         Wire,
@@ -75,8 +76,9 @@ pub fn header_for(target: &Target) -> Header {
         started_unix_ms: since_epoch.as_millis() as u64,
         target: target.info(),
         sample_hz: SAMPLE_HZ,
-        keep_values: false,
-        budget: None,
+        root: target.root(),
+        script: target.main_script(),
+        ..Header::default()
     }
 }
 
@@ -116,7 +118,7 @@ impl Ready {
     pub fn start(self) -> Result<Trace> {
         let Self { target, options, probes, ring, mut state, load, .. } = self;
         let presence = Presence::of(&target);
-        let blindness = target.blindness()?.or(presence.is_gone().then_some(Blindness::BinaryGone));
+        let blindness = target.blindness(&presence)?;
         let (link, events) = Link::new(target.process.clone());
         let fingerprinter = Fingerprinter::new()?;
         let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()));

@@ -1,6 +1,6 @@
 //! Decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
 
-use super::{link::Link, watch::Watch};
+use super::{link::Link, quotes::Quotes, watch::Watch};
 use crate::{
     clock::thread_cpu_ns,
     event::{Event, Nanos},
@@ -102,9 +102,11 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let mut all = Task::every(Duration::from_secs(2), REST_FACTOR);
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
     let mut weigh = Task::every(Duration::ZERO, REST_FACTOR);
+    let (mut quote, mut quotes) = (Task::every(Duration::ZERO, REST_FACTOR), Quotes::default());
     let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
     while !link.is_stopping() {
         let mut events = Vec::new();
+        quotes.want(link.notices.wanted_lines.take());
         let is_wanted = (watch.wants_survey || !state.has_held_still())
             && survey.has_rested(URGENT_REST_FACTOR);
         if survey.is_due(&watch) || is_wanted || (!all_found && survey.has_rested(2)) {
@@ -118,6 +120,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
                 (3 * survey.interval).min(SURVEY_INTERVALS[1])
             };
             watch.adopt(&state, link);
+            quotes.on_survey();
             (all_found, watch.wants_survey) = (true, false);
         } else if all.is_due(&watch) {
             all_found = all.run(link, || {
@@ -127,6 +130,8 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             all_found &= likely.run(link, || {
                 measure(&mut state, &link.process, Depth::Likely, link.now(), &mut events)
             });
+        } else if quotes.is_waiting() && quote.has_rested(REST_FACTOR) {
+            quote.run(link, || quotes.read_next(&state, &mut events));
         } else if weigh.is_due(&watch) {
             let deadline = Instant::now() + WEIGHING_LIMIT;
             let go_on = || Instant::now() < deadline && !link.is_stopping();
@@ -153,6 +158,13 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
         state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
             events.push(event)
         });
+        let deadline = Instant::now() + CLOSING_LIMIT;
+        while !link.notices.is_drained.read() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        quotes.on_survey();
+        quotes.want(link.notices.wanted_lines.take());
+        while Instant::now() < deadline && quotes.read_next(&state, &mut events).is_some() {}
     }
     send_if_alive(events, link);
     link.send(state.blind_spots().collect());

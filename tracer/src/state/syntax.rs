@@ -1,0 +1,35 @@
+//! Parses the target's scripts.
+
+use oxc_allocator::Allocator;
+use oxc_ast::ast::Program;
+use oxc_parser::{ParseOptions, Parser};
+use oxc_span::SourceType;
+use std::thread;
+
+/// The parser recurses, on sources that V8 has accepted with a stack of about 1 MB.
+const PARSER_STACK_BYTES: usize = 512 << 20;
+const MAX_SOURCE_BYTES: usize = 32 << 20;
+
+/// `read` also learns whether all of the source was understood. `None` for one that is too large.
+pub fn with_program<T: Send>(
+    source: &str,
+    read: impl FnOnce(&Program, bool) -> T + Send,
+) -> Option<T> {
+    let parse = || {
+        let allocator = Allocator::default();
+        let options = ParseOptions {
+            allow_return_outside_function: true,
+            preserve_parens: false,
+            ..ParseOptions::default()
+        };
+        let parsed = Parser::new(&allocator, source, SourceType::unambiguous())
+            .with_options(options)
+            .parse();
+        read(&parsed.program, !parsed.panicked && parsed.diagnostics.is_empty())
+    };
+    (source.len() <= MAX_SOURCE_BYTES).then_some(())?;
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        parser.spawn_scoped(scope, parse).ok()?.join().ok()
+    })
+}

@@ -1,0 +1,49 @@
+//! Records the lines of source that evidence may point to, each once.
+
+use crate::{event::Event, state::StateReader};
+use rustc_hash::FxHashSet;
+use std::{collections::BTreeMap, sync::Arc};
+
+const MAX_LINES: usize = 4096;
+
+/// A file and a line.
+pub type Wanted = Vec<(Arc<str>, u32)>;
+
+#[derive(Default)]
+pub struct Quotes {
+    known: FxHashSet<(Arc<str>, u32)>,
+    waiting: BTreeMap<Arc<str>, Vec<u32>>,
+    /// Of scripts that were not found. The next survey may find them.
+    postponed: BTreeMap<Arc<str>, Vec<u32>>,
+}
+
+impl Quotes {
+    pub fn want(&mut self, wanted: Wanted) {
+        for (file, line) in wanted {
+            if self.known.len() < MAX_LINES && self.known.insert((file.clone(), line)) {
+                self.waiting.entry(file).or_default().push(line);
+            }
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn on_survey(&mut self) {
+        for (file, lines) in std::mem::take(&mut self.postponed) {
+            self.waiting.entry(file).or_default().extend(lines);
+        }
+    }
+
+    /// Reads one file's, the application's before a library's.
+    pub fn read_next(&mut self, state: &StateReader, events: &mut Vec<Event>) -> Option<()> {
+        let file = self.waiting.keys().min_by_key(|file| file.contains("/node_modules/"))?.clone();
+        let lines = self.waiting.remove(&file)?;
+        match state.source_lines(&file, &lines) {
+            Some(read) => events.extend(read),
+            None => self.postponed.entry(file).or_default().extend(lines),
+        }
+        Some(())
+    }
+}
