@@ -6,6 +6,7 @@ pub mod cli;
 mod clock;
 mod config;
 mod event;
+mod export;
 mod fingerprint;
 mod flow;
 pub mod fuzzing;

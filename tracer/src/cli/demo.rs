@@ -1,14 +1,22 @@
 //! `skillspy demo`: a faulty skill and its users, as real processes under a real trace.
 
 use super::{
-    output, record, report, say,
+    output,
+    progress::Progress,
+    record,
+    replay::{KEPT_REQUESTS, Replay},
+    say,
     session::{Session, Tracing},
-    top,
+    signals::Signals,
+    top, watch,
 };
 use crate::{
+    config::Config,
+    event::{Nanos, recording::Writer},
     model::Model,
-    report::{Analysis, Format},
+    report::{self, Analysis, Format, Options},
     target::privileges,
+    tui::Source,
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
@@ -26,8 +34,14 @@ const FILES: [(&str, &str); 3] = [
     ("users.mjs", include_str!("../../demo/users.mjs")),
 ];
 
+/// Made by `skillspy demo --duration 30s -o FILE`.
+const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
+
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Play a recording of the demo, which needs neither root nor Node
+    #[arg(long, conflicts_with_all = ["node", "duration", "budget", "user_from", "internals", "keep_values"])]
+    replay: bool,
     /// The Node to run it on
     #[arg(long, default_value = "node", value_name = "PATH")]
     node: PathBuf,
@@ -71,7 +85,11 @@ impl Drop for Script {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    privileges::require_for_probes()?;
+    if arguments.replay {
+        return replay(arguments);
+    }
+    privileges::require_for_probes()
+        .map_err(|error| anyhow!("{error}. `skillspy demo --replay` needs none"))?;
     let folder = tempfile::Builder::new().prefix("skillspy-demo").tempdir();
     let folder = folder.context("cannot make a temporary folder. Set TMPDIR to a writable one")?;
     FILES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
@@ -83,25 +101,52 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         port.trim().parse::<u16>().is_ok(),
         "the demo skill did not start. Give --node a Node 20, 22, 24 or 26"
     );
-    let mut session = Session::start(
+    let (mut session, config) = Session::start(
         skill.0.id(),
         &arguments.tracing,
         arguments.output.as_deref(),
         arguments.force,
     )?;
     let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
-    if top::has_terminal() {
-        return top::watch(session).map(|()| ExitCode::SUCCESS);
+    if watch::has_terminal() {
+        return top::show(session, &config);
     }
-
     say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
+    let progress = Progress::spinner("tracing");
     session.stop_after(arguments.duration);
-    let mut model = Model::new(session.header.clone(), report::KEPT_REQUESTS);
+    let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
     while let Some(events) = session.next_headless()? {
         events.into_iter().for_each(|event| model.apply(event));
     }
+    drop(progress);
+    print(&model, &config)
+}
+
+fn replay(arguments: &Arguments) -> Result<ExitCode> {
+    let config = Config::load(arguments.tracing.config.as_deref())?;
+    let open = || Replay::new(RECORDING, arguments.tracing.pseudonymize);
+    if let Some(path) = &arguments.output {
+        output::write(Some(path), arguments.force, |out| {
+            let mut replay = open()?;
+            let mut writer = Writer::new(out, &replay.header)?;
+            while let Some(event) = replay.next_event()? {
+                writer.write(&event)?;
+            }
+            Ok(writer.finish().map(drop)?)
+        })?;
+    }
+    let mut replay = open()?;
+    if !watch::has_terminal() {
+        return print(&replay.fold(0..=Nanos::MAX)?, &config);
+    }
+    let model = Model::new(replay.header.clone(), KEPT_REQUESTS);
+    watch::watch(model, &config, Source::Replay, &mut replay.paced(), &Signals::catch()?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(model: &Model, config: &Config) -> Result<ExitCode> {
     output::write(None, false, |out| {
-        crate::report::write(&Analysis::of(&model, &session.config), Format::Text, out)
+        report::write(&Analysis::of(model, config), Format::Text, &Options::default(), out)
     })?;
     Ok(ExitCode::SUCCESS)
 }

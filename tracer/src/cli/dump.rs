@@ -1,6 +1,6 @@
 //! `skillspy dump`
 
-use super::output;
+use super::{output, progress::Progress};
 use crate::{
     model::Model,
     report::{self, DumpFormat},
@@ -25,7 +25,9 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let target = Target::open(arguments.pid)?;
     let mut model = Model::new(trace::header_for(&target), 0);
+    let progress = Progress::spinner("reading the heap");
     trace::snapshot(&target, arguments.internals)?.into_iter().for_each(|event| model.apply(event));
+    drop(progress);
     output::write(None, false, |out| report::write_dump(&model, arguments.format, out))?;
     Ok(ExitCode::SUCCESS)
 }

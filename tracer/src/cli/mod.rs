@@ -1,12 +1,20 @@
 //! The command line.
 
 mod demo;
+mod doctor;
 mod dump;
+mod manual;
 mod output;
+mod progress;
+mod ps;
 mod record;
+mod replay;
 mod report;
 mod session;
+mod signals;
 mod top;
+mod view;
+mod watch;
 
 use crate::report::words::plain;
 use anyhow::Result;
@@ -17,10 +25,16 @@ use std::{
 };
 
 const ERROR: u8 = 2;
+const EXAMPLES: &str = "Examples:
+  skillspy demo --replay                            See it at work, with no root
+  sudo skillspy ps                                  Find the server's PID
+  sudo skillspy top --pid 4121                      Watch it. w saves a report
+  sudo skillspy record --pid 4121 -o a.spy -d 30s   Or record it,
+  skillspy report a.spy -o a.html                   and make the report later";
 
 /// Shows whose data is where in a running Node.js MCP server, with no restart and no code change.
 #[derive(Parser)]
-#[command(name = "skillspy", version)]
+#[command(name = "skillspy", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -28,25 +42,43 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Trace a faulty example skill with several users. It needs `node`
+    /// Trace a faulty example skill with several users, or replay such a trace
     Demo(demo::Arguments),
+    /// List the Node processes, and whether each can be traced
+    Ps(ps::Arguments),
     /// Watch a running skill live
     Top(top::Arguments),
     /// Trace a running skill into a file
     Record(record::Arguments),
     /// List a running skill's module state, with no probes
     Dump(dump::Arguments),
-    /// Turn a recording into a report or a flamegraph. It needs no privileges
+    /// Browse a recording as `top` shows a live trace. It needs no privileges
+    View(view::Arguments),
+    /// Turn a recording into a report, a flamegraph or an export. It needs no privileges
     Report(report::Arguments),
+    /// Say what works on this host, and how to fix what does not
+    Doctor(doctor::Arguments),
+    /// Print a shell's completion script
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 pub fn main() -> ExitCode {
     let result: Result<ExitCode> = match Arguments::parse().command {
         Command::Demo(arguments) => demo::run(&arguments),
+        Command::Ps(arguments) => ps::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Dump(arguments) => dump::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::page(),
     };
     result.unwrap_or_else(|error| {
         say(&format!("skillspy: {error:#}"));

@@ -1,11 +1,11 @@
 //! Where results go. Files are private to their owner, and nothing is overwritten unasked.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, ensure};
 use std::{
     env,
-    fs::{self, File, OpenOptions, Permissions},
+    fs::{self, File, Metadata, OpenOptions, Permissions},
     io::{self, BufWriter, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::Path,
 };
 
@@ -18,29 +18,37 @@ pub fn cannot_write(path: &Path, error: &dyn std::fmt::Display) -> anyhow::Error
     )
 }
 
+pub fn check_free(path: &Path, force: bool) -> Result<()> {
+    let is_taken = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+    ensure!(
+        force || !is_taken,
+        "{} already exists. Choose another name, or overwrite it with --force",
+        path.display()
+    );
+    Ok(())
+}
+
+/// A file keeps its owner. Under sudo a new one goes to the caller, who can then read it without privileges.
+fn hand_over(file: &File, existing: Option<&Metadata>) {
+    let id = |name| env::var(name).ok()?.parse().ok();
+    let (user, group) =
+        existing.map_or((id("SUDO_UID"), id("SUDO_GID")), |old| (Some(old.uid()), Some(old.gid())));
+    let _ = fchown(file, user, group);
+}
+
 pub fn create(path: &Path, force: bool) -> Result<File> {
+    check_free(path, force)?;
     let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|file| file.is_file() && file.len() > 0) && !force {
-        bail!(
-            "{} already exists. Choose another name, or overwrite it with --force",
-            path.display()
-        );
-    }
     let open = || {
         let file =
             OpenOptions::new().write(true).create(true).truncate(true).mode(PRIVATE).open(path)?;
         if file.metadata()?.is_file() {
             file.set_permissions(Permissions::from_mode(PRIVATE))?;
+            hand_over(&file, existing.as_ref());
         }
         io::Result::Ok(file)
     };
-    let file = open().map_err(|error| cannot_write(path, &error))?;
-    // Under sudo a new file goes to the caller, who can then read it without privileges.
-    let id = |name| env::var(name).ok()?.parse().ok();
-    if existing.is_none() {
-        let _ = fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
-    }
-    Ok(file)
+    open().map_err(|error| cannot_write(path, &error))
 }
 
 /// Writes to `path`, or else to stdout, where a reader that has left is no error.
@@ -49,15 +57,38 @@ pub fn write(
     force: bool,
     render: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let sink: Box<dyn Write> = match path {
-        Some(path) => Box::new(create(path, force)?),
-        None => Box::new(io::stdout().lock()),
+    let result = match path {
+        Some(path) => write_file(path, force, render),
+        None => write_to(&mut io::stdout().lock(), render),
     };
-    let mut sink = BufWriter::with_capacity(64 << 10, sink);
-    let Err(error) = render(&mut sink).and_then(|()| Ok(sink.flush()?)) else { return Ok(()) };
+    let Err(error) = result else { return Ok(()) };
     match error.downcast_ref::<io::Error>() {
         Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         Some(error) => Err(cannot_write(path.unwrap_or(Path::new("stdout")), error)),
         None => Err(error),
     }
+}
+
+/// A plain file takes its name only once it is whole, so a failure leaves what was there.
+fn write_file(
+    path: &Path,
+    force: bool,
+    render: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    check_free(path, force)?;
+    let existing = path.symlink_metadata().ok();
+    let folder = path.parent().filter(|_| existing.as_ref().is_none_or(Metadata::is_file));
+    let draft = folder.and_then(|folder| {
+        tempfile::Builder::new().prefix(".skillspy").tempfile_in(Path::new(".").join(folder)).ok()
+    });
+    let Some(mut draft) = draft else { return write_to(&mut create(path, force)?, render) };
+    write_to(draft.as_file_mut(), render)?;
+    hand_over(draft.as_file(), existing.as_ref());
+    Ok(draft.persist(path).map(drop).map_err(io::Error::from)?)
+}
+
+fn write_to(sink: &mut dyn Write, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut sink = BufWriter::with_capacity(64 << 10, sink);
+    render(&mut sink)?;
+    Ok(sink.flush()?)
 }

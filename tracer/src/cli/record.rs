@@ -37,7 +37,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut session = Session::start(
+    let (mut session, _) = Session::start(
         arguments.pid,
         &arguments.tracing,
         Some(&arguments.output),

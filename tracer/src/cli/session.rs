@@ -1,21 +1,21 @@
 //! What `record`, `top` and `demo` share: a trace that ends on a signal, and may go to a file.
 
-use super::output::{self, cannot_write};
+use super::{
+    output::{self, cannot_write},
+    progress::Progress,
+    signals::{Signals, stop_this_process},
+    watch::Feed,
+};
 use crate::{
     config::Config,
-    event::{Event, Header, recording::Writer},
+    event::{Event, Header, pseudonyms::Pseudonyms, recording::Writer},
     trace::{Options, Ready, Trace},
     wire::users::Source,
 };
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGXFSZ};
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
     time::{Duration, Instant},
 };
 
@@ -37,10 +37,13 @@ pub struct Tracing {
     internals: bool,
     /// Workflows, private tools, user sources, silences and more, in TOML
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Show the values and handles that findings are about. The output then holds secrets
     #[arg(long)]
     keep_values: bool,
+    /// Rename users, upstream hosts and folders, and keep no source, so that the output can leave the team
+    #[arg(long, conflicts_with = "keep_values")]
+    pub pseudonymize: bool,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -57,23 +60,24 @@ struct Recorder {
 
 pub struct Session {
     pub header: Header,
-    pub config: Config,
+    pub signals: Signals,
     trace: Trace,
+    pseudonyms: Option<Pseudonyms>,
     recorder: Option<Recorder>,
-    interrupted: Arc<AtomicBool>,
-    suspended: Arc<AtomicBool>,
+
     deadline: Option<Instant>,
 }
 
 impl Session {
     /// The file is created once the target is known to be traceable, and before it is touched.
-    pub fn start(pid: u32, tracing: &Tracing, file: Option<&Path>, force: bool) -> Result<Self> {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP, SIGXFSZ] {
-            signal_hook::flag::register(signal, interrupted.clone())?;
-        }
-        let suspended = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register(SIGTSTP, suspended.clone())?;
+    pub fn start(
+        pid: u32,
+        tracing: &Tracing,
+        file: Option<&Path>,
+        force: bool,
+    ) -> Result<(Self, Config)> {
+        let (signals, _progress) =
+            (Signals::catch()?, Progress::spinner("reading the heap and loading the probes"));
         let config = Config::load(tracing.config.as_deref())?;
         let options = Options {
             user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
@@ -83,64 +87,63 @@ impl Session {
             budget: (tracing.budget < 100.0).then_some(tracing.budget / 100.0),
         };
         let ready = Ready::new(pid, options)?;
-        let header = ready.header.clone();
+        let mut header = ready.header.clone();
+        let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
         let recorder = file.map(|path| {
             let writer = Writer::new(output::create(path, force)?, &header)
                 .map_err(|error| cannot_write(path, &error))?;
             anyhow::Ok(Recorder { path: path.to_owned(), writer, flushed: Instant::now() })
         });
         let recorder = recorder.transpose()?;
-        Ok(Self {
-            header,
+        Ok((
+            Self { header, signals, trace: ready.start()?, pseudonyms, recorder, deadline: None },
             config,
-            trace: ready.start()?,
-            recorder,
-            interrupted,
-            suspended,
-            deadline: None,
-        })
+        ))
     }
 
     pub fn stop_after(&mut self, duration: Duration) {
         self.deadline = Instant::now().checked_add(duration);
     }
 
-    pub fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
-    }
-
-    /// Whether Ctrl-Z has been pressed since the last call.
-    pub fn should_suspend(&self) -> bool {
-        self.suspended.swap(false, Ordering::Relaxed)
-    }
-
-    /// Takes the probes off first, since a stopped tracer could not. `around` is given the function
-    /// that stops this process until it is continued.
-    pub fn suspend(&self, around: impl FnOnce(&dyn Fn())) {
-        self.trace
-            .paused(|| around(&|| _ = signal_hook::low_level::emulate_default_handler(SIGTSTP)));
-    }
-
     /// As `next`, for a command that has no screen to put away at Ctrl-Z.
     pub fn next_headless(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.should_suspend() {
-            self.suspend(|stop| stop());
+        if self.signals.should_suspend() {
+            self.set_aside_for(&mut stop_this_process);
         }
         self.next()
     }
 
-    /// The next events, perhaps none. `None` once the trace has ended and its file is complete.
-    pub fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.is_interrupted() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    /// Takes the probes off, and completes the file.
+    pub fn finish(mut self) -> Result<()> {
+        let _progress = Progress::spinner("taking the probes off");
+        self.trace.stop();
+        while self.next()?.is_some() {}
+        Ok(())
+    }
+}
+
+impl Feed for Session {
+    /// Takes the probes off first, since a stopped tracer could not.
+    fn set_aside_for(&mut self, work: &mut dyn FnMut()) {
+        self.trace.paused(work);
+    }
+
+    /// Its file is complete by the time that it gives `None`.
+    fn next(&mut self) -> Result<Option<Vec<Event>>> {
+        if self.signals.is_interrupted()
+            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
         {
             self.trace.stop();
         }
-        let Some(events) = self.trace.next(PATIENCE)? else {
+        let Some(mut events) = self.trace.next(PATIENCE)? else {
             if let Some(Recorder { path, writer, .. }) = self.recorder.take() {
                 writer.finish().map_err(|error| cannot_write(&path, &error))?;
             }
             return Ok(None);
         };
+        if let Some(pseudonyms) = &mut self.pseudonyms {
+            events.retain_mut(|event| pseudonyms.apply(event));
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.write(&events).map_err(|error| cannot_write(&recorder.path, &error))?;
         }

@@ -1,21 +1,14 @@
 //! `skillspy top`
 
-use super::session::{Session, Tracing};
-use crate::{
-    model::Model,
-    tui::{Screen, Wish},
+use super::{
+    session::{Session, Tracing},
+    watch::{self, has_terminal},
 };
+use crate::{config::Config, model::Model, tui::Source};
 use anyhow::{Result, ensure};
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-    process::ExitCode,
-    thread,
-    time::Duration,
-};
+use std::{io, path::PathBuf, process::ExitCode};
 
 const KEPT_REQUESTS: usize = 50_000;
-const KEY_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,10 +25,6 @@ pub struct Arguments {
     tracing: Tracing,
 }
 
-pub fn has_terminal() -> bool {
-    io::stdin().is_terminal() && io::stdout().is_terminal()
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !has_terminal() {
         // A wrong PID is the more useful thing to hear of.
@@ -48,35 +37,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     // In the background, this stops the process now, and not once its probes are on.
     let _ = rustix::termios::tcdrain(io::stdin());
-    watch(Session::start(
+    let (session, config) = Session::start(
         arguments.pid,
         &arguments.tracing,
         arguments.output.as_deref(),
         arguments.force,
-    )?)?;
-    Ok(ExitCode::SUCCESS)
+    )?;
+    show(session, &config)
 }
 
-/// Shows the trace until the user leaves, also after the target has exited.
-pub fn watch(mut session: Session) -> Result<()> {
-    let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
-    let mut screen = Screen::open()?;
-    // A terminal that has hung up fails to update, and the recording must still be completed.
-    while !session.is_interrupted() {
-        let wish = screen.update(&model, &session.config).unwrap_or(Wish::Leave);
-        if wish == Wish::Leave {
-            break;
-        }
-        if wish == Wish::Suspend || session.should_suspend() {
-            session.suspend(|stop| screen.put_away_for(stop));
-        }
-        match session.next()? {
-            Some(events) => events.into_iter().for_each(|event| model.apply(event)),
-            None => thread::sleep(KEY_INTERVAL),
-        }
-    }
-    drop(screen);
-    session.stop_after(Duration::ZERO);
-    while session.next()?.is_some() {}
-    Ok(())
+pub fn show(mut session: Session, config: &Config) -> Result<ExitCode> {
+    let (model, signals) =
+        (Model::new(session.header.clone(), KEPT_REQUESTS), session.signals.clone());
+    watch::watch(model, config, Source::Live, &mut session, &signals)?;
+    session.finish()?;
+    Ok(ExitCode::SUCCESS)
 }

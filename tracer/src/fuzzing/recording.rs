@@ -25,7 +25,7 @@ pub fn recording(input: &[u8]) -> usize {
     let analysis = Analysis::of(&model, &Config::default());
     for &format in Format::value_variants() {
         // A refusal is as good as a report.
-        let _ = report::write(&analysis, format, &mut std::io::sink());
+        let _ = report::write(&analysis, format, &report::Options::default(), &mut std::io::sink());
     }
     events
 }

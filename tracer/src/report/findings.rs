@@ -1,19 +1,51 @@
-//! A finding in words, for the text report and the TUI.
+//! A finding in words.
 
 use super::{
     Analysis, blind_spots,
     words::{self, plain},
 };
-use crate::{model::Model, rules::Finding};
+use crate::{
+    event::{Frame, facts::Party},
+    model::Model,
+    rules::{Finding, Handover, Severity},
+};
+use std::sync::Arc;
 
 const MAX_FRAMES: usize = 2;
 
 pub fn place(finding: &Finding) -> String {
     match (&finding.function, &finding.state) {
         (Some(frame), _) => words::frame(frame),
-        (None, Some(spot)) => format!("{} ({})", spot.path, words::location(&spot.file, spot.line)),
+        (None, Some(spot)) => words::spot(spot),
         (None, None) => finding.tools.iter().map(|tool| &**tool).collect::<Vec<_>>().join(", "),
     }
+}
+
+/// Of the function if there is one, and else of the state.
+pub fn location(finding: &Finding) -> Option<(&Arc<str>, Option<u32>)> {
+    let call_site = finding.function.as_ref().map(|frame| (&frame.file, frame.line));
+    call_site.or(finding.state.as_ref().map(|spot| (&spot.file, spot.line)))
+}
+
+/// Innermost first, without Node's own. Empty where no probe saw it happen.
+pub fn frames<'a>(model: &'a Model, party: &Party) -> impl Iterator<Item = &'a Frame> + use<'a> {
+    let frames = party.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
+    frames.filter(|frame| !frame.file.starts_with("node:"))
+}
+
+/// The handovers of the findings that are worth an alarm, by the time of their read.
+pub fn leaks<'a>(analysis: &'a Analysis) -> Vec<(&'a Finding, &'a Handover)> {
+    let alarms = analysis.findings.iter().filter(|finding| finding.severity >= Severity::Medium);
+    let mut leaks: Vec<_> = alarms
+        .flat_map(|finding| finding.handovers.iter().map(move |leak| (finding, leak)))
+        .collect();
+    leaks.sort_by_key(|(_, leak)| leak.read.at_ns);
+    leaks.dedup_by_key(|(_, leak)| (leak.read.request, leak.read.at_ns));
+    leaks
+}
+
+pub fn who(party: &Party) -> String {
+    format!("{} in {} #{}", party.user, party.tool, party.request)
 }
 
 /// What to say when there is no finding.
@@ -35,20 +67,16 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
     for evidence in finding.examples.iter().take(1).flatten() {
         let Some(party) = &evidence.party else { continue };
         lines.push(format!(
-            "  {:>8.3} s  {} in {} #{} {}",
-            party.at_ns as f64 / 1e9,
-            party.user,
-            party.tool,
-            party.request,
+            "  {:>10}  {} {}",
+            words::instant(party.at_ns),
+            who(party),
             evidence.what
         ));
-        let frames = party.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
-        lines.extend(
-            frames
-                .filter(|frame| !frame.file.starts_with("node:"))
-                .take(MAX_FRAMES)
-                .map(|frame| format!("{:16}at {}", "", words::frame(frame))),
-        );
+        for (depth, frame) in frames(model, party).take(MAX_FRAMES).enumerate() {
+            lines.push(format!("{:16}at {}", "", words::frame(frame)));
+            let source = model.profile.source_line(&frame.file, frame.line).filter(|_| depth == 0);
+            lines.extend(source.map(|source| format!("{:19}{source}", "")));
+        }
     }
     lines.push(format!("  Fix: {}", finding.rule.fix));
     lines.iter().map(|line| plain(line).into_owned()).collect()

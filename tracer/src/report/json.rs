@@ -1,6 +1,6 @@
 //! The JSON report. Programs rely on its fields: add to them, and never change one.
 
-use super::{Analysis, VALUES_KEPT, blind_spots, tables, words};
+use super::{Analysis, blind_spots, caveat, findings, tables, verdict::Verdict};
 use crate::{
     event::{
         Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport, facts::Credential,
@@ -31,6 +31,8 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<&'static str>,
     keep_values: bool,
+    pseudonymized: bool,
+    verdict: Verdict,
     #[serde(flatten)]
     dump: Dump<'a>,
     started_unix_ms: u64,
@@ -62,6 +64,15 @@ struct State<'a> {
     /// Pairs of a time and a size, for state that changed.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     sizes: &'a [(Nanos, u64)],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    added_by: Vec<Adder<'a>>,
+}
+
+#[derive(Serialize)]
+struct Adder<'a> {
+    user: Option<&'a str>,
+    tool: Option<&'a str>,
+    entries: u64,
 }
 
 #[derive(Serialize)]
@@ -85,7 +96,7 @@ struct Request<'a> {
     transport: Transport,
     start_ns: Nanos,
     end_ns: Option<Nanos>,
-    outcome: String,
+    outcome: &'static str,
     cpu_ns: Nanos,
     slices: u64,
     random_calls: Option<u64>,
@@ -99,6 +110,8 @@ struct RandomSite<'a> {
     line: Option<u32>,
     calls: u64,
     users: Vec<&'a str>,
+    /// The tools that issue something with its numbers in it.
+    in_handles_of: BTreeSet<&'a str>,
     /// Of its first call, innermost first.
     stack: Vec<&'a Frame>,
 }
@@ -167,11 +180,13 @@ pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
-    let Analysis { model, users, findings, silenced } = analysis;
+    let Analysis { model, users, findings, silenced, .. } = analysis;
     let upstream = tables::upstream_calls(model).into_iter();
     let requests = model.requests.rows().zip(interleavings(model.requests.rows()));
     let report = Report {
-        warning: model.header.keep_values.then_some(VALUES_KEPT),
+        warning: caveat(&model.header).filter(|_| model.header.keep_values),
+        pseudonymized: model.header.pseudonymized,
+        verdict: Verdict::of(analysis),
         keep_values: model.header.keep_values,
         dump: dump_of(model),
         findings: findings.iter().map(|found| finding(model, found)).collect(),
@@ -186,7 +201,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         random: random_sites(model),
         coverage: Coverage {
             lost_events: model.coverage.lost_events(),
-            attributed_share: model.attributed_share(),
+            attributed_share: analysis.attributed_share,
             probes_on_ns: model
                 .coverage
                 .groups()
@@ -216,7 +231,7 @@ fn write(document: &impl Serialize, out: &mut dyn Write) -> Result<()> {
 }
 
 fn dump_of(model: &Model) -> Dump<'_> {
-    let state = model.state.rows().into_iter().map(state).collect();
+    let state = model.state.rows().into_iter().map(|row| state(model, row)).collect();
     Dump {
         schema: SCHEMA,
         target: &model.header.target,
@@ -225,8 +240,11 @@ fn dump_of(model: &Model) -> Dump<'_> {
     }
 }
 
-fn state(row: &StateRow) -> State<'_> {
+fn state<'a>(model: &'a Model, row: &'a StateRow) -> State<'a> {
+    let adders =
+        tables::adders(model, row).into_iter().map(|(adder, entries)| (adder.unzip(), entries));
     State {
+        added_by: adders.map(|((user, tool), entries)| Adder { user, tool, entries }).collect(),
         path: &row.place.path,
         file: &row.place.file,
         line: row.place.line,
@@ -262,7 +280,7 @@ fn request<'a>(model: &Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -
         transport: request.transport,
         start_ns: request.at_ns,
         end_ns: row.reply.map(|reply| reply.at_ns),
-        outcome: row.reply.map_or("pending".into(), |reply| words::variant(reply.outcome)),
+        outcome: tables::outcome(row),
         cpu_ns: row.cpu_ns,
         slices: row.slices,
         random_calls: model.is_followed(row).then_some(row.draws),
@@ -279,6 +297,7 @@ fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
             file: frame.map_or("", |frame| &frame.file),
             line: frame.and_then(|frame| frame.line),
             calls: site.calls,
+            in_handles_of: tables::handles_reached(model, frame),
             users,
             stack: model.profile.frames(site.stack).rev().collect(),
         }
@@ -304,9 +323,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         }
     };
     let examples = finding.examples.iter().enumerate();
-    let call_site = finding.function.as_ref().map(|frame| (&*frame.file, frame.line));
-    let (file, line) =
-        call_site.or(finding.state.as_ref().map(|spot| (&*spot.file, spot.line))).unzip();
+    let (file, line) = findings::location(finding).map(|(file, line)| (&**file, line)).unzip();
     Finding {
         rule: finding.rule.id,
         name: finding.rule.name,

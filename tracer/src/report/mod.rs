@@ -3,27 +3,45 @@
 pub mod blind_spots;
 pub mod findings;
 mod flamegraph;
+mod html;
 mod json;
+pub mod stacks;
+pub mod table;
 pub mod tables;
 mod text;
+pub mod tree;
+pub mod verdict;
 pub mod words;
 
 use crate::{
     config::Config,
+    event::Header,
+    export::{perfetto, pprof, sarif},
     model::{Model, UserRow},
     rules::{self, Finding},
 };
 use anyhow::Result;
+use stacks::Scope;
 use std::io::Write;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    /// For a terminal or a ticket
     Text,
+    /// Everything, for programs
     Json,
-    /// CPU samples, a stack a line, under their user and tool
-    Folded,
-    /// The same as an SVG
+    /// One page for an incident review, which works offline
+    Html,
+    /// An SVG of stacks under their user and tool
     Flamegraph,
+    /// The same, a stack a line
+    Folded,
+    /// Findings for code scanning, as SARIF 2.1.0
+    Sarif,
+    /// Requests and their slices, as Chrome trace JSON
+    Perfetto,
+    /// Stacks for `go tool pprof`, gzipped
+    Pprof,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -32,7 +50,24 @@ pub enum DumpFormat {
     Json,
 }
 
-pub const VALUES_KEPT: &str = "made with --keep-values: it may show users' data and handles";
+#[derive(Default)]
+pub struct Options<'a> {
+    pub scope: Scope,
+    /// An earlier recording to compare a flamegraph with, and its names for the scope's users.
+    pub base: Option<(&'a Model, &'a [String])>,
+    /// Replaces the folder that the recording names files from.
+    pub source_root: Option<&'a str>,
+}
+
+/// What every output must say about how it was made.
+pub fn caveat(header: &Header) -> Option<&'static str> {
+    let kept = header
+        .keep_values
+        .then_some("made with --keep-values: it may show users' data and handles");
+    kept.or(header
+        .pseudonymized
+        .then_some("made with --pseudonymize: users, hosts and folders are renamed"))
+}
 
 /// A model with what follows from it.
 pub struct Analysis<'a> {
@@ -40,6 +75,7 @@ pub struct Analysis<'a> {
     pub users: Vec<UserRow>,
     pub findings: Vec<Finding>,
     pub silenced: Vec<Finding>,
+    pub attributed_share: f64,
 }
 
 impl<'a> Analysis<'a> {
@@ -48,19 +84,26 @@ impl<'a> Analysis<'a> {
         let (findings, silenced) = rules::findings(model, &users, config)
             .into_iter()
             .partition(|finding| finding.silenced.is_none());
-        Self { model, users, findings, silenced }
+        Self { model, users, findings, silenced, attributed_share: model.attributed_share() }
     }
 }
 
-pub fn write(analysis: &Analysis, format: Format, out: &mut dyn Write) -> Result<()> {
-    let model = analysis.model;
+pub fn write(
+    analysis: &Analysis,
+    format: Format,
+    options: &Options,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let (model, scope) = (analysis.model, &options.scope);
     match format {
         Format::Text => text::report(analysis, out)?,
         Format::Json => json::report(analysis, out)?,
-        Format::Folded => {
-            flamegraph::folded(model).iter().try_for_each(|line| writeln!(out, "{line}"))?
-        }
-        Format::Flamegraph => flamegraph::svg(model, out)?,
+        Format::Html => html::report(analysis, scope, out)?,
+        Format::Flamegraph => flamegraph::svg(model, options, out)?,
+        Format::Folded => flamegraph::folded(model, options, out)?,
+        Format::Sarif => sarif::write(analysis, options.source_root, out)?,
+        Format::Perfetto => perfetto::write(analysis, scope, out)?,
+        Format::Pprof => pprof::write(model, scope, out)?,
     }
     Ok(())
 }

@@ -1,49 +1,26 @@
-//! The tables that the text report and the TUI both show.
+//! The tables that several views show.
 
 use super::{
     findings,
-    words::{self, plain},
+    table::{
+        Align::{Left, Right},
+        Cell, Table,
+    },
+    words,
 };
 use crate::{
-    event::{Group, Kind, facts::Credential},
-    model::{Model, RequestRow, StateRow, UserRow},
-    rules::Finding,
+    event::{Frame, Group, Kind, Nanos, Outcome, facts::Credential},
+    model::{Model, RequestRow, Root, StateRow, UserRow},
+    rules::{Finding, Severity},
 };
-use std::collections::BTreeMap;
-use unicode_width::UnicodeWidthStr;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Align {
-    Left,
-    Right,
+fn time(nanos: Nanos) -> Cell {
+    Cell::ranked(nanos, words::duration(nanos))
 }
-
-use Align::{Left, Right};
-
-pub struct Table {
-    pub columns: Vec<(&'static str, Align)>,
-    /// Safe to print.
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    fn new<const N: usize>(
-        columns: [(&'static str, Align); N],
-        rows: impl Iterator<Item = [String; N]>,
-    ) -> Self {
-        let rows = rows.map(|row| row.iter().map(|cell| plain(cell).into_owned()).collect());
-        Self { columns: columns.into(), rows: rows.collect() }
-    }
-
-    pub fn widths(&self) -> Vec<usize> {
-        let width = |(index, column): (usize, &(&str, Align))| {
-            self.rows.iter().map(|row| row[index].width()).fold(column.0.len(), usize::max)
-        };
-        self.columns.iter().enumerate().map(width).collect()
-    }
-}
-
-const UNKNOWN: &str = "?";
 
 pub fn users(users: &[UserRow]) -> Table {
     let columns = [
@@ -57,23 +34,35 @@ pub fn users(users: &[UserRow]) -> Table {
     ];
     let row = |user: &UserRow| {
         let [requests, open, errors, draws] =
-            [user.requests, user.in_flight, user.errors, user.draws].map(|count| count.to_string());
+            [user.requests, user.in_flight, user.errors, user.draws].map(Cell::number);
         [
-            user.user.to_string(),
-            user.source.to_string(),
+            Cell::of(&user.user),
+            Cell::of(&user.source),
             requests,
             open,
             errors,
-            words::duration(user.cpu_ns),
+            time(user.cpu_ns),
             draws,
         ]
     };
     Table::new(columns, users.iter().map(row))
 }
 
+pub fn outcome(row: &RequestRow) -> &'static str {
+    row.reply.map_or("pending", |reply| match reply.outcome {
+        Outcome::Ok => "ok",
+        Outcome::ToolError => "tool_error",
+        Outcome::Error => "error",
+        Outcome::Cancelled => "cancelled",
+        Outcome::Disconnected => "disconnected",
+        Outcome::Unknown => "unknown",
+    })
+}
+
 pub fn requests<'a>(model: &Model, rows: impl Iterator<Item = &'a RequestRow>) -> Table {
     let columns = [
         ("#", Right),
+        ("AT", Right),
         ("USER", Left),
         ("TOOL", Left),
         ("OUTCOME", Left),
@@ -83,20 +72,34 @@ pub fn requests<'a>(model: &Model, rows: impl Iterator<Item = &'a RequestRow>) -
         ("RANDOM", Right),
     ];
     let row = |row: &RequestRow| {
-        let ended_ns = row.reply.map_or(model.now_ns, |reply| reply.at_ns);
-        let if_seen = |is_seen: bool, text: String| if is_seen { text } else { UNKNOWN.into() };
+        let span = row.span(model.now_ns);
+        let if_seen = |is_seen: bool, cell: Cell| if is_seen { cell } else { Cell::unknown() };
         [
-            row.request.seq.to_string(),
-            row.request.caller.user.to_string(),
-            row.operation().to_string(),
-            row.reply.map_or("pending".into(), |reply| words::variant(reply.outcome)),
-            words::duration(ended_ns.saturating_sub(row.request.at_ns)),
-            if_seen(row.slices > 0, words::duration(row.cpu_ns)),
-            if_seen(row.slices > 0, row.slices.to_string()),
-            if_seen(model.is_followed(row), row.draws.to_string()),
+            Cell::number(row.request.seq),
+            Cell::ranked(span.start, words::instant(span.start)),
+            Cell::of(&row.request.caller.user),
+            Cell::of(row.operation()),
+            Cell::of(outcome(row)),
+            time(span.end - span.start),
+            if_seen(row.slices > 0, time(row.cpu_ns)),
+            if_seen(row.slices > 0, Cell::number(row.slices)),
+            if_seen(model.is_followed(row), Cell::number(row.draws)),
         ]
     };
     Table::new(columns, rows.map(row))
+}
+
+/// Path, kind, size, change, bytes and declaration.
+pub fn state_cells(row: &StateRow) -> [Cell; 6] {
+    let change = i128::from(row.size_last()) - i128::from(row.size_first());
+    [
+        Cell::of(&row.place.path),
+        Cell::of(words::variant(row.kind)),
+        if row.kind == Kind::Value { Cell::default() } else { Cell::number(row.size_last()) },
+        if change == 0 { Cell::default() } else { Cell::ranked(change, format!("{change:+}")) },
+        row.bytes.map_or(Cell::unknown(), |bytes| Cell::ranked(bytes, words::bytes(bytes))),
+        Cell::of(words::location(&row.place.file, row.place.line)),
+    ]
 }
 
 pub fn state(rows: &[&StateRow]) -> Table {
@@ -108,28 +111,65 @@ pub fn state(rows: &[&StateRow]) -> Table {
         ("BYTES", Right),
         ("DECLARED", Left),
     ];
-    let row = |row: &&StateRow| {
-        let change = i128::from(row.size_last()) - i128::from(row.size_first());
-        [
-            row.place.path.clone(),
-            words::variant(row.kind),
-            if row.kind == Kind::Value { String::new() } else { row.size_last().to_string() },
-            if change == 0 { String::new() } else { format!("{change:+}") },
-            row.bytes.map_or(UNKNOWN.into(), words::bytes),
-            words::location(&row.place.file, row.place.line),
-        ]
-    };
-    Table::new(columns, rows.iter().map(row))
+    Table::new(columns, rows.iter().map(|row| state_cells(row)))
+}
+
+/// The entries that were seen to come through each user and tool, the most first.
+pub fn adders<'a>(model: &'a Model, row: &StateRow) -> Vec<(Option<(&'a str, &'a str)>, u64)> {
+    let mut totals: BTreeMap<Option<(&str, &str)>, u64> = BTreeMap::new();
+    for ((root, _), count) in model.state.adders(row).into_iter().flatten() {
+        let adder = if let Root::Request { user, operation } = root {
+            Some((&**user, &**operation))
+        } else {
+            None
+        };
+        let total = totals.entry(adder).or_default();
+        *total = total.saturating_add(*count);
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|(adder, count)| (adder.is_none(), Reverse(*count)));
+    totals
+}
+
+/// Such as `chat, by 4 users`.
+pub fn added_by(model: &Model, row: &StateRow) -> Option<String> {
+    let adders: Vec<(&str, &str)> =
+        adders(model, row).into_iter().filter_map(|adder| adder.0).collect();
+    let (users, tools): (BTreeSet<&str>, BTreeSet<&str>) = adders.iter().copied().unzip();
+    let &(user, tool) = adders.first()?;
+    let more = if tools.len() > 1 { format!(" +{}", tools.len() - 1) } else { String::new() };
+    Some(format!(
+        "{tool}{more}, {}",
+        if users.len() > 1 { words::count(users.len() as u64, "user") } else { user.into() }
+    ))
+}
+
+/// The tools that issue a handle, a cookie or a boundary with this call site's numbers in it.
+pub fn handles_reached<'a>(model: &'a Model, site: Option<&Frame>) -> BTreeSet<&'a str> {
+    let drawn = model.facts.issuers.values().filter_map(|issuer| issuer.drawn.as_ref());
+    let is_here = |stack| site.is_some() && model.profile.frames(stack).next_back() == site;
+    drawn
+        .filter(|drawn| drawn.party.stack.is_some_and(is_here))
+        .map(|drawn| &*drawn.party.tool)
+        .collect()
 }
 
 pub fn random(model: &Model) -> Table {
     let rows = model.profile.sites().into_iter().map(|(frame, site)| {
-        let function = frame.map_or("(unknown)".into(), |frame| frame.function.to_string());
-        let location =
-            frame.map(|frame| words::location(&frame.file, frame.line)).unwrap_or_default();
-        let caller =
-            model.profile.frames(site.stack).nth_back(1).map(words::frame).unwrap_or_default();
-        [function, location, site.calls.to_string(), site.users.len().to_string(), caller]
+        let tools = Vec::from_iter(handles_reached(model, frame));
+        let alarm = (!tools.is_empty()).then_some(Severity::Critical);
+        [
+            Cell::of(frame.map_or("(unknown)", |frame| &frame.function)),
+            Cell::of(
+                frame.map(|frame| words::location(&frame.file, frame.line)).unwrap_or_default(),
+            ),
+            Cell::number(site.calls),
+            Cell::number(site.users.len() as u64),
+            Cell { alarm, ..Cell::ranked(alarm.is_some(), tools.join(", ")) },
+            Cell::of(
+                model.profile.frames(site.stack).nth_back(1).map(words::frame).unwrap_or_default(),
+            ),
+        ]
     });
     Table::new(
         [
@@ -137,6 +177,7 @@ pub fn random(model: &Model) -> Table {
             ("WHERE", Left),
             ("CALLS", Right),
             ("USERS", Right),
+            ("IN A HANDLE OF", Left),
             ("CALLED BY", Left),
         ],
         rows,
@@ -155,14 +196,17 @@ pub fn probes(model: &Model) -> Table {
             Group::Watchpoints => "watchpoints",
         };
         let share = |nanos: u64| 100.0 * nanos as f64 / model.now_ns.max(1) as f64;
-        let on_ns = model.coverage.on_ns(group, model.now_ns);
-        let cost = model.cost.spent_ns.get(&group).map(|&nanos| format!("{:.2}%", share(nanos)));
+        let cost = model
+            .cost
+            .spent_ns
+            .get(&group)
+            .map(|&nanos| Cell::ranked(nanos, format!("{:.2}%", share(nanos))));
         [
-            name.into(),
-            words::duration(on_ns),
-            model.coverage.windows(group).to_string(),
-            cost.unwrap_or(UNKNOWN.into()),
-            if model.coverage.is_on(group) && model.end.is_none() { "on" } else { "" }.into(),
+            Cell::of(name),
+            time(model.coverage.on_ns(group, model.now_ns)),
+            Cell::number(model.coverage.windows(group)),
+            cost.unwrap_or(Cell::unknown()),
+            Cell::of(if model.coverage.is_on(group) && model.end.is_none() { "on" } else { "" }),
         ]
     };
     let columns =
@@ -172,12 +216,16 @@ pub fn probes(model: &Model) -> Table {
 
 pub fn findings(findings: &[Finding]) -> Table {
     let row = |finding: &Finding| {
+        let severity = finding.severity;
         [
-            words::variant(finding.severity),
-            finding.rule.id.into(),
-            finding.rule.name.into(),
-            findings::place(finding),
-            finding.count.to_string(),
+            Cell {
+                alarm: Some(severity),
+                ..Cell::ranked(severity as u8, words::variant(severity))
+            },
+            Cell::of(finding.rule.id),
+            Cell::of(finding.rule.name),
+            Cell::of(findings::place(finding)),
+            Cell::number(finding.count),
         ]
     };
     Table::new(
@@ -205,7 +253,12 @@ pub fn upstream(model: &Model) -> Table {
             Credential::Of { user: bearer, .. } if user == Some(bearer) => "their own".into(),
             Credential::Of { user: bearer, .. } => format!("{bearer}'s"),
         };
-        [user.unwrap_or(UNKNOWN).into(), host.into(), credential, calls.to_string()]
+        [
+            user.map_or(Cell::unknown(), Cell::of),
+            Cell::of(host),
+            Cell::of(credential),
+            Cell::number(calls),
+        ]
     });
     Table::new([("FOR USER", Left), ("HOST", Left), ("CREDENTIAL", Left), ("CALLS", Right)], rows)
 }

@@ -1,8 +1,10 @@
 //! The report for a terminal or a ticket.
 
 use super::{
-    Analysis, VALUES_KEPT, blind_spots, findings,
-    tables::{self, Align, Table},
+    Analysis, blind_spots, caveat, findings,
+    table::Table,
+    tables,
+    verdict::Verdict,
     words::{self, count, plain},
 };
 use crate::{
@@ -13,24 +15,23 @@ use std::{
     cmp::Reverse,
     io::{Result, Write},
 };
-use unicode_width::UnicodeWidthStr;
 
 const MAX_ROWS: usize = 25;
 const BUSIEST_REQUESTS: usize = 5;
 /// Of the libraries' state that does not grow, `dump` shows the heaviest.
 const QUIET_LIBRARY_ROWS: usize = 15;
-const MAX_PADDED_WIDTH: usize = 48;
 
 pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     let Analysis { model, users, .. } = analysis;
-    if model.header.keep_values {
-        writeln!(out, "This report was {VALUES_KEPT}.")?;
+    if let Some(caveat) = caveat(&model.header) {
+        writeln!(out, "This report was {caveat}.")?;
     }
     write_target(model, out)?;
     let (requests, time) =
         (count(model.requests.total(), "request"), words::duration(model.now_ns));
     writeln!(out, "{requests} from {} in {time}", count(users.len() as u64, "user"))?;
 
+    writeln!(out, "{}", Verdict::of(analysis).text)?;
     write_findings(analysis, out)?;
     write_table("Users", &tables::users(users), MAX_ROWS, out)?;
     if !model.facts.upstream.is_empty() {
@@ -50,7 +51,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     write_table(&title, &tables::probes(model), MAX_ROWS, out)?;
 
     writeln!(out, "\nCoverage")?;
-    let followed = words::percent(model.attributed_share());
+    let followed = words::percent(analysis.attributed_share);
     writeln!(
         out,
         "  {followed} of requests followed throughout, {} lost",
@@ -126,20 +127,7 @@ fn write_table(title: &str, table: &Table, limit: usize, out: &mut dyn Write) ->
         columns: table.columns.clone(),
         rows: table.rows.iter().take(limit).cloned().collect(),
     };
-    let widths = shown.widths();
-    let titles: Vec<String> = table.columns.iter().map(|column| column.0.into()).collect();
-    for row in std::iter::once(&titles).chain(&shown.rows) {
-        let mut line = String::new();
-        for ((cell, width), (_, align)) in row.iter().zip(&widths).zip(&table.columns) {
-            let padding = " ".repeat(MAX_PADDED_WIDTH.min(*width).saturating_sub(cell.width()));
-            line += &if *align == Align::Left {
-                format!("  {cell}{padding}")
-            } else {
-                format!("  {padding}{cell}")
-            };
-        }
-        writeln!(out, "{}", line.trim_end())?;
-    }
+    shown.print(out)?;
     match table.rows.len() - shown.rows.len() {
         0 => Ok(()),
         hidden => writeln!(out, "  and {hidden} more: --format json lists all"),

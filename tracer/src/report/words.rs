@@ -1,8 +1,12 @@
 //! Names and numbers as people read them.
 
-use crate::event::{Frame, Nanos};
+use crate::event::{Frame, Nanos, facts::Spot};
 use serde::Serialize;
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    time::{Duration, UNIX_EPOCH},
+};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 fn is_unsafe(character: char) -> bool {
     character.is_control()
@@ -26,8 +30,21 @@ pub fn short_file(file: &str) -> &str {
     match file.rsplit_once("/node_modules/") {
         Some((_, inside)) => inside,
         None if file.starts_with('/') => file.rsplit('/').next().unwrap_or(file),
-        None => file,
+        None => file.strip_prefix("node_modules/").unwrap_or(file),
     }
+}
+
+/// Cut to at most `width` columns, with a mark where it is.
+pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width {
+        return text.into();
+    }
+    let mut used = 1;
+    let kept = text.chars().take_while(|letter| {
+        used += letter.width().unwrap_or(0);
+        used <= width
+    });
+    kept.chain((width > 0).then_some('…')).collect::<String>().into()
 }
 
 pub fn location(file: &str, line: Option<u32>) -> String {
@@ -40,6 +57,24 @@ pub fn frame(frame: &Frame) -> String {
         true => frame.function.to_string(),
         false => format!("{} ({})", frame.function, location(&frame.file, frame.line)),
     }
+}
+
+pub fn spot(spot: &Spot) -> String {
+    format!("{} ({})", spot.path, location(&spot.file, spot.line))
+}
+
+/// Since the trace began.
+pub fn instant(at_ns: Nanos) -> String {
+    format!("{:.3} s", at_ns as f64 / 1e9)
+}
+
+/// Such as `2026-03-01T09:30:00Z`.
+pub fn date(unix_ms: u64) -> String {
+    const END_OF_9999_MS: u64 = 253_402_300_799_000;
+    humantime::format_rfc3339_seconds(
+        UNIX_EPOCH + Duration::from_millis(unix_ms.min(END_OF_9999_MS)),
+    )
+    .to_string()
 }
 
 pub fn duration(nanos: Nanos) -> String {

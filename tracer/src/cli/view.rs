@@ -1,0 +1,30 @@
+//! `skillspy view`
+
+use super::{replay, signals::Signals, watch};
+use crate::{config::Config, event::Nanos, tui::Source};
+use anyhow::{Result, ensure};
+use std::{path::PathBuf, process::ExitCode};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A recording, from `record` or `top -o`
+    file: PathBuf,
+    /// Workflows, private tools, silences and more, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Rename users, upstream hosts and folders, and show no source
+    #[arg(long)]
+    pseudonymize: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let config = Config::load(arguments.config.as_deref())?;
+    let (model, _) = replay::load(&arguments.file, arguments.pseudonymize, 0..=Nanos::MAX)?;
+    ensure!(
+        watch::has_terminal(),
+        "view needs a terminal. Without one, use `skillspy report {}`",
+        arguments.file.display()
+    );
+    watch::watch(model, &config, Source::Recording, &mut (), &Signals::catch()?)?;
+    Ok(ExitCode::SUCCESS)
+}

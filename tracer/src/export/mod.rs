@@ -1,0 +1,5 @@
+//! Formats that other tools read.
+
+pub mod perfetto;
+pub mod pprof;
+pub mod sarif;

@@ -1,0 +1,168 @@
+//! One page for an incident review. It needs no network, and all but its zoom works with no script.
+
+mod charts;
+mod findings;
+mod flame;
+mod interleaving;
+
+use super::{
+    Analysis, blind_spots, caveat,
+    stacks::Scope,
+    table::{Align, Cell, Table},
+    tables,
+    verdict::Verdict,
+    words::{self, count, plain},
+};
+use crate::{
+    event::Origin,
+    model::{Model, StateRow},
+};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use std::io::{Result, Write};
+
+const MAX_ROWS: usize = 100;
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+const SECTIONS: [&str; 7] =
+    ["Summary", "Findings", "Users", "State", "Math.random", "Flamegraphs", "Coverage"];
+
+pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
+    let (model, verdict) = (analysis.model, Verdict::of(analysis));
+    let bodies = [
+        summary(analysis),
+        findings::all(analysis),
+        users(analysis),
+        state(model),
+        table(&tables::random(model), "No call was seen."),
+        flame::graphs(model, scope),
+        coverage(analysis),
+    ];
+    let id = |title: &str| title.rsplit('.').next().unwrap_or(title).to_lowercase();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { "skillspy: process " (model.header.target.pid) ", " (words::date(model.header.started_unix_ms)) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                nav {
+                    b { "skillspy" }
+                    @for title in SECTIONS { a href={ "#" (id(title)) } { (title) } }
+                    button #theme type="button" { "Light or dark" }
+                }
+                main {
+                    h1 class=(words::variant(verdict.level)) { (verdict.text) }
+                    @if let Some(caveat) = caveat(&model.header) { p.caveat { "This report was " (caveat) "." } }
+                    @for (title, body) in SECTIONS.into_iter().zip(bodies) {
+                        section id=(id(title)) { h2 { (title) } (body) }
+                    }
+                }
+                script { (PreEscaped(include_str!("page.js"))) }
+            }
+        }
+    };
+    out.write_all(page.0.as_bytes())
+}
+
+fn cell(cell: &Cell) -> Markup {
+    html! {
+        @if let Some(severity) = cell.alarm {
+            span class={ "badge " (words::variant(severity)) } { (cell.text) }
+        } @else { (cell.text) }
+    }
+}
+
+fn table(table: &Table, if_empty: &str) -> Markup {
+    linked_table(table, if_empty, None)
+}
+
+/// Each row's second cell leads to the id that `anchor` and its number make.
+fn linked_table(table: &Table, if_empty: &str, anchor: Option<&str>) -> Markup {
+    let is_number = |index: usize| table.columns[index].1 == Align::Right;
+    html! {
+        @if table.rows.is_empty() { p.quiet { (if_empty) } } @else {
+            div.scroll { table {
+                thead { tr {
+                    @for (index, column) in table.columns.iter().enumerate() { th.number[is_number(index)] { (column.0) } }
+                } }
+                tbody {
+                    @for (number, row) in table.rows.iter().take(MAX_ROWS).enumerate() { tr {
+                        @for (index, content) in row.iter().enumerate() {
+                            td.number[is_number(index)] {
+                                @if let Some(anchor) = anchor.filter(|_| index == 1) {
+                                    a href={ "#" (anchor) (number) } { (cell(content)) }
+                                } @else { (cell(content)) }
+                            }
+                        }
+                    } }
+                }
+            } }
+            @if table.rows.len() > MAX_ROWS {
+                p.quiet { "And " (table.rows.len() - MAX_ROWS) " more: --format json lists all." }
+            }
+        }
+    }
+}
+
+fn summary(analysis: &Analysis) -> Markup {
+    let (model, target) = (analysis.model, &analysis.model.header.target);
+    let figures = [
+        (model.requests.total().to_string(), "requests"),
+        (analysis.users.len().to_string(), "users"),
+        (words::duration(model.now_ns), "traced"),
+        (words::percent(analysis.attributed_share), "followed throughout"),
+        (model.coverage.lost_events().to_string(), "events lost"),
+        (
+            model.cost.share().map_or("?".into(), |share| format!("{:.1}%", 100.0 * share)),
+            "of a core, its cost",
+        ),
+    ];
+    html! {
+        p {
+            code { (plain(&target.command)) }
+            ", process " (target.pid) " on Node " (plain(&target.node))
+            @if let Some(bytes) = model.rss_bytes { " with " (words::bytes(bytes)) " resident" }
+            ". Times count from " time { (words::date(model.header.started_unix_ms)) } "."
+        }
+        div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
+        @for note in &model.coverage.notes { p.caveat { "Partly blind: " (plain(note)) "." } }
+        (linked_table(&tables::findings(&analysis.findings), "", Some(findings::ANCHOR)))
+    }
+}
+
+fn users(analysis: &Analysis) -> Markup {
+    html! {
+        (charts::activity(analysis))
+        (table(&tables::users(&analysis.users), "No MCP request was seen."))
+        @if !analysis.model.facts.upstream.is_empty() {
+            h3 { "Upstream calls" }
+            (table(&tables::upstream(analysis.model), ""))
+        }
+    }
+}
+
+fn state(model: &Model) -> Markup {
+    let is_notable = |row: &&StateRow| row.place.origin == Origin::App || row.history.len() > 1;
+    let rows: Vec<&StateRow> = model.state.rows().into_iter().filter(is_notable).collect();
+    html! {
+        (charts::growth(model, &rows))
+        (table(&tables::state(&rows), "The application has no module state, and no library's changed."))
+    }
+}
+
+fn coverage(analysis: &Analysis) -> Markup {
+    let model = analysis.model;
+    html! {
+        p {
+            (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
+            (count(model.coverage.lost_events(), "event")) " lost. What this trace could not see:"
+        }
+        ul { @for spot in blind_spots::list(model, &analysis.users) { li { (plain(&spot)) } } }
+        (table(&tables::probes(model), ""))
+    }
+}
