@@ -2,6 +2,7 @@
 
 mod app;
 mod chrome;
+mod keyboard;
 mod lanes;
 mod list;
 mod page;
@@ -15,27 +16,31 @@ pub use app::{App, Source, Wish};
 
 use crate::report::Analysis;
 use anyhow::{Context, Result};
+use keyboard::Keyboard;
 use ratatui::{
     DefaultTerminal,
     crossterm::{
-        event::{self, Event},
+        event::Event,
         execute,
         terminal::{EnterAlternateScreen, enable_raw_mode},
     },
 };
-use std::{io, time::Duration};
+use std::{io, mem::ManuallyDrop, time::Duration};
 
 /// Holds the terminal, and gives it back when dropped or on a panic.
 pub struct Screen {
-    terminal: DefaultTerminal,
+    /// Its own drop would panic on a terminal that has gone.
+    terminal: ManuallyDrop<DefaultTerminal>,
+    keyboard: Keyboard,
     pub app: App,
 }
 
 impl Screen {
     pub fn open(source: Source) -> Result<Self> {
-        let terminal =
-            ratatui::try_init().context("cannot use this terminal. Use `skillspy record`")?;
-        Ok(Self { terminal, app: App::new(source) })
+        const UNUSABLE: &str = "cannot use this terminal. Use `skillspy record`";
+        let keyboard = Keyboard::open().context(UNUSABLE)?;
+        let terminal = ManuallyDrop::new(ratatui::try_init().context(UNUSABLE)?);
+        Ok(Self { terminal, keyboard, app: App::new(source) })
     }
 
     pub fn draw(&mut self, analysis: &Analysis) -> io::Result<()> {
@@ -48,10 +53,8 @@ impl Screen {
 
     /// Answers one key or change of size, if one comes within `patience`.
     pub fn listen(&mut self, analysis: &Analysis, patience: Duration) -> io::Result<Option<Wish>> {
-        if !event::poll(patience)? {
-            return Ok(None);
-        }
-        let wish = match event::read()? {
+        let Some(event) = self.keyboard.next(patience)? else { return Ok(None) };
+        let wish = match event {
             Event::Key(key) => self.app.on_key(key, analysis),
             _ => Wish::Stay,
         };
@@ -67,7 +70,7 @@ impl Screen {
         let _ = (
             enable_raw_mode(),
             execute!(io::stdout(), EnterAlternateScreen),
-            self.terminal.clear(),
+            self.terminal.size().and_then(|size| self.terminal.resize(size.into())),
         );
     }
 }
@@ -75,6 +78,6 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         // A terminal that has gone cannot be told so either.
-        let _ = ratatui::try_restore();
+        let _ = (ratatui::try_restore(), self.terminal.show_cursor());
     }
 }

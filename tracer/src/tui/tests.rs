@@ -39,7 +39,7 @@ fn any_keys_at_any_size_leave_a_screen_that_says_how_to_quit() {
             let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
             app.on_key(key.into(), &analyses[model]);
             terminal.draw(|frame| app.draw(frame, &analyses[model])).unwrap();
-            screen = terminal.backend().to_string();
+            screen = terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect();
         }
         prop_assert!(screen.contains("q quit"), "{screen}");
         Ok(())

@@ -44,9 +44,9 @@ fn describe(prose: &mut Prose, analysis: &Analysis, user: &Arc<str>) {
         let gave =
             finding.handovers.iter().flat_map(|leak| &leak.write).any(|write| write.user == *user);
         let part = match (got, gave) {
-            (true, true) => ": got and lost data",
+            (true, true) => ": in both directions",
             (true, false) => ": got another's data",
-            (false, true) => ": lost data",
+            (false, true) => ": their data leaked",
             (false, false) => "",
         };
         let severity = Span::styled(
