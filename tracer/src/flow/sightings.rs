@@ -63,7 +63,8 @@ impl Flow {
     }
 
     fn weigh_suspicion(&mut self, number: u64) -> Option<()> {
-        let Sighting { site, form, key, text, at_ns, .. } = &self.mirror.get(number)?.sighting;
+        let Sighting { site, form, key, text, at_ns, is_new_key, .. } =
+            &self.mirror.get(number)?.sighting;
         let (in_key, in_text) = (self.values.find(key), self.values.find(text));
         if in_key
             .iter()
@@ -74,7 +75,7 @@ impl Flow {
             let suspicion =
                 if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
             self.suspects.raise(site, suspicion, *at_ns);
-        } else if site.is_own {
+        } else if site.is_own && (*form == Form::Slot || *is_new_key) {
             self.suspects.raise(site, Suspicion::Changes, *at_ns);
         }
 

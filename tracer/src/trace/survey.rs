@@ -99,7 +99,7 @@ pub fn first(state: &mut StateReader, link: &Link) {
 
 pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let mut likely = Task::every(Duration::from_millis(500), URGENT_REST_FACTOR);
-    let mut all = Task::every(Duration::from_secs(2), REST_FACTOR);
+    let mut all = Task::every(Duration::from_secs(2), 3 * REST_FACTOR);
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
     let mut weigh = Task::every(Duration::ZERO, REST_FACTOR);
     let (mut quote, mut quotes) = (Task::every(Duration::ZERO, REST_FACTOR), Quotes::default());
@@ -172,7 +172,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
 
 /// A heap that is being torn down reads as if all its state had shrunk.
 fn send_if_alive(mut events: Vec<Event>, link: &Link) {
-    if link.process.rss_bytes().is_none() {
+    if !events.is_empty() && link.process.rss_bytes().is_none() {
         events.clear();
     }
     link.send(events);

@@ -123,8 +123,8 @@ impl Watch {
                 || link.notices.has_suspect.read()
                 || started_ns >= self.aimed_ns + SLOW_INTERVAL_NS
             {
-                let aims =
-                    watchable.filter_map(|suspect| Some((suspect, self.aim(state, suspect)?)));
+                let aims = watchable
+                    .filter_map(|suspect| Some((suspect, self.aim(state, suspect, link)?)));
                 let (maps, words): (Vec<_>, Vec<_>) = aims.partition(|(_, aim)| aim.word == 0);
                 let primes = words
                     .iter()
@@ -147,7 +147,7 @@ impl Watch {
                 [(&link.notices.aims, &self.watched), (&link.notices.prime_aims, &self.primes)]
             {
                 notice.post(
-                    suspects.iter().filter_map(|&suspect| self.aim(state, suspect)).collect(),
+                    suspects.iter().filter_map(|&suspect| self.aim(state, suspect, link)).collect(),
                 );
             }
         }
@@ -158,10 +158,22 @@ impl Watch {
         thread::sleep(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))));
     }
 
-    /// What merely changes is often busy, and a few accesses show whether there is more to it.
-    fn aim(&self, state: &StateReader, (site, suspicion): (u64, Suspicion)) -> Option<Aim> {
-        let hits = if suspicion == Suspicion::Changes { MAX_HITS_PER_AIM - FEW_HITS } else { 0 };
-        Some(Aim { hits, ..self.contents.aim(state, site)? })
+    /// What merely changes is often busy, and so is a library's state: a few accesses show whether
+    /// there is more to it. The Map probes cost as much for one Map as for all, so until something is
+    /// amiss they are only for the application's own that gain keys.
+    fn aim(
+        &self,
+        state: &StateReader,
+        (site, suspicion): (u64, Suspicion),
+        link: &Link,
+    ) -> Option<Aim> {
+        let (aim, is_own) = (self.contents.aim(state, site)?, self.contents.is_own(site));
+        let is_amiss = suspicion >= Suspicion::IsSharedSlot || link.notices.has_suspect.read();
+        let gets_few = suspicion == Suspicion::Changes || !(is_own || is_amiss);
+        let hits = if gets_few { MAX_HITS_PER_AIM - FEW_HITS } else { 0 };
+        let is_worth_it =
+            aim.word != 0 || is_amiss || (is_own && self.contents.gains_keys(site, link.now()));
+        is_worth_it.then_some(Aim { hits, ..aim })
     }
 
     /// Whether the target has not run for a while.

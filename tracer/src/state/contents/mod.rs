@@ -114,6 +114,7 @@ enum Word {
 struct Polled {
     history: History,
     changed_ns: Option<Nanos>,
+    gained_ns: Option<Nanos>,
     /// Before this, not even a hurry makes it due.
     rested_ns: Nanos,
     /// Before this, only the newest entries are read.
@@ -234,6 +235,15 @@ impl Contents {
         self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
     }
 
+    pub fn is_own(&self, site: u64) -> bool {
+        self.sites.get(&site).is_some_and(|(site, _)| site.is_own)
+    }
+
+    pub fn gains_keys(&self, site: u64, now_ns: Nanos) -> bool {
+        let polled = self.sites.get(&site).and_then(|(_, address)| self.polled.get(&address.place));
+        polled.and_then(|polled| polled.gained_ns).is_some_and(|at_ns| now_ns < at_ns + 3 * BUSY_NS)
+    }
+
     /// Where a site is now, if a watchpoint or the Map probes can see it.
     pub fn aim(&self, state: &StateReader, site: u64) -> Option<Aim> {
         let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
@@ -298,11 +308,17 @@ impl Contents {
                 _ => reader.entries(&polled.children, extent),
             }
         };
-        let is_first = polled.history.is_unread();
+        let (is_first, known) = (polled.history.is_unread(), changes.len());
         if polled.history.update(read, self.viewed_ns, now, changes) && !is_first {
             polled.changed_ns = Some(started_ns);
         }
 
+        if changes[known..]
+            .iter()
+            .any(|change| matches!(change, Change::Came(entry) if entry.is_new_key))
+        {
+            polled.gained_ns = Some(started_ns);
+        }
         let ended_ns = now();
         let cost_ns = thread_cpu_ns() - cpu_before_ns;
         let tracked = state.places.get(index);

@@ -96,11 +96,14 @@ impl Governor {
         limits[Group::Random as usize] = self.limit(Group::Random, now, joins);
         let owners_saved =
             self.budget.allowance(Group::Owners) / self.budget.capacity(Group::Owners);
+        let all = [Group::Owners, Group::Random, Group::Maps, Group::Watchpoints]
+            .map(|group| self.demand(group));
+        let is_tight = owners_saved < SAVED_FOR_A_WINDOW
+            || all.iter().sum::<f64>() > FITS * self.budget.left();
         // An access says little without its owner, unless it is to a prime suspect.
         for group in [Group::Maps, Group::Watchpoints] {
             // Without a suspect, the dear Map probes give way before the owner probes run short.
-            let gives_way =
-                group == Group::Maps && !now.has_suspect && owners_saved < SAVED_FOR_A_WINDOW;
+            let gives_way = group == Group::Maps && !now.has_suspect && is_tight;
             let has_owners = owners.is_some() && !is_sampling && !gives_way;
             let saved = self.budget.allowance(group) / self.budget.capacity(group);
             let needed =
