@@ -5,9 +5,10 @@ mod cost;
 mod heaps;
 mod memory;
 mod rates;
+mod reports;
 mod rig;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
     ("work", || cost::compare("work")),
@@ -16,6 +17,7 @@ const SECTIONS: [(&str, fn()); 9] = [
     ("latency", rates::latency),
     ("followed", rates::followed),
     ("dump", heaps::run),
+    ("report", reports::run),
     ("memory", memory::run),
 ];
 

@@ -54,7 +54,7 @@ pub fn latency() {
 
 pub fn followed() {
     let rig = Rig::new();
-    table(&["Tool", "Requests a second: followed throughout"]);
+    table(&["Tool", "Requests a second: followed throughout (cost)"]);
     for tool in TOOLS {
         let server = rig.server(&[]);
         saturated_rate(&server, tool);
@@ -64,8 +64,10 @@ pub fn followed() {
             let load = Load::at_rate(&server, tool, rate.into());
             thread::sleep(2 * ROUND);
             load.stop();
-            let share = recorder.stop().json()["coverage"]["attributed_share"].as_f64().unwrap();
-            cells.push(format!("{rate}: {:.1}%", 100.0 * share));
+            let coverage = recorder.stop().json()["coverage"].take();
+            let [share, cost] =
+                ["attributed_share", "overhead_share"].map(|key| coverage[key].as_f64().unwrap());
+            cells.push(format!("{rate}: {:.1}% ({:.1}%)", 100.0 * share, 100.0 * cost));
             if share < 0.99 {
                 break;
             }
