@@ -5,7 +5,7 @@ use serde_json::json;
 use skillspy_tests::{
     node,
     server::Server,
-    skillspy::{Recorder, binary, command, items, stdout_of},
+    skillspy::{FORMATS, Recorder, Recording, binary, command, items, stdout_of},
     terminal::Terminal,
 };
 use std::{fs, os::unix::fs::PermissionsExt};
@@ -49,17 +49,18 @@ fn top_shows_users_requests_state_and_random_calls() {
         server.client(user).call("note", json!({}));
     }
     terminal.expect(&["2 users", "6 requests"]);
-    let views: [&[&str]; 4] = [
-        &["alice", "header", "4"],
-        &["bob", "note", "ok"],
-        &["notes", "array", "+3", "basic.mjs:"],
-        &["pickColour", "3"],
-    ];
-    for words in views {
-        terminal.expect(words);
-        terminal.press("Tab");
-    }
+    terminal.expect(&["No leak seen between 2 users"]);
     terminal.expect(&["None in what was seen"]);
+    let views: [(&str, &[&str]); 4] = [
+        ("2", &["alice", "header", "4"]),
+        ("3", &["bob", "note", "ok"]),
+        ("5 / n o t e s Enter", &["notes (basic.mjs:", "array", "+3"]),
+        ("6", &["pickColour", "3"]),
+    ];
+    for (key, words) in views {
+        terminal.press_all(key);
+        terminal.expect(words);
+    }
     drop(server);
     terminal.expect(&["target exited"]);
     terminal.press("q");
@@ -97,10 +98,11 @@ fn values_are_shown_only_when_asked_for_and_every_output_says_so() {
     let file = folder.path().join("demo.spy");
     let mut demo = command(&["demo", "--keep-values", "--duration", "4s", "--node"]);
     assert!(stdout_of(demo.arg(node("24")).arg("-o").arg(&file)).contains("(flights to clinic "));
-    for format in ["text", "json", "folded", "flamegraph"] {
+    let recording = Recording::of(fs::read(file).unwrap());
+    for format in FORMATS {
+        assert!(recording.report(format).contains("--keep-values"), "{format}");
         assert!(
-            stdout_of(command(&["report", "--format", format]).arg(&file))
-                .contains("--keep-values"),
+            !recording.report_with(format, &["--pseudonymize"]).contains("flights to"),
             "{format}"
         );
     }

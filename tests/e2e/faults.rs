@@ -8,7 +8,7 @@ use skillspy_tests::{
     load::Load,
     node,
     server::Server,
-    skillspy::{Recorder, Recording, blind_spots, items},
+    skillspy::{FORMATS, Recorder, Recording, blind_spots, items},
 };
 use std::{collections::BTreeSet, fs, sync::atomic::Ordering, thread, time::Duration};
 
@@ -137,8 +137,7 @@ fn check_findings(run: &Run, script: &str) {
 }
 
 fn check_secrecy(run: &Run) {
-    let outputs =
-        ["text", "json", "folded", "flamegraph"].map(|format| run.recording.report(format));
+    let outputs = FORMATS.map(|format| run.recording.report(format));
     let everything =
         [run.recording.decompressed(), run.recording.messages.clone(), outputs.concat()].concat();
     let words: BTreeSet<&str> = everything

@@ -17,15 +17,20 @@ macro_rules! on_each_node {
 
 mod budget;
 mod commands;
+mod exports;
 mod faults;
+mod flamegraphs;
 mod hazards;
+mod helpers;
 mod install;
 mod owners;
 mod profile;
 mod published;
+mod recordings;
 mod refusals;
 mod state;
 mod survival;
 mod traffic;
+mod tui;
 mod users;
 mod wire;

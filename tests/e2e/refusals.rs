@@ -32,7 +32,7 @@ fn refused_by_all(pid: u32, words: &[&str]) {
 
 #[test]
 fn no_such_process() {
-    refused_by_all(0, &["no process 0", "pgrep"]);
+    refused_by_all(0, &["no process 0", "skillspy ps"]);
     refused_by_all(i32::MAX as u32, &["no process"]);
 }
 

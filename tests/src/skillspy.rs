@@ -41,6 +41,21 @@ pub fn items<'a>(document: &'a Value, key: &str) -> &'a [Value] {
     document[key].as_array().unwrap_or_else(|| panic!("no array {key}"))
 }
 
+pub const FORMATS: [&str; 8] =
+    ["text", "json", "html", "flamegraph", "folded", "sarif", "perfetto", "pprof"];
+
+/// The demo, as the first format recorded it. It never changes.
+pub fn format_1() -> PathBuf {
+    crate::root().join("tests/recordings/format-1.spy")
+}
+
+/// Runs one of the scripts in `fixtures/checks`.
+pub fn check(script: &str, files: &[&Path]) -> String {
+    stdout_of(
+        Command::new(crate::node("24")).arg(crate::fixture("checks").join(script)).args(files),
+    )
+}
+
 pub fn blind_spots(report: &Value) -> String {
     report["coverage"]["blind_spots"].to_string()
 }
@@ -103,6 +118,16 @@ impl Recorder {
 }
 
 impl Recording {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        let recording = Self { folder: tempfile::tempdir().unwrap(), messages: String::new() };
+        std::fs::write(recording.path(), bytes).unwrap();
+        recording
+    }
+
+    pub fn format_1() -> Self {
+        Self::of(std::fs::read(format_1()).unwrap())
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -118,7 +143,18 @@ impl Recording {
     }
 
     pub fn report(&self, format: &str) -> String {
-        stdout_of(&mut self.report_command(&["--format", format]))
+        self.report_with(format, &[])
+    }
+
+    /// For `pprof`, what `go tool pprof` reads in it.
+    pub fn report_with(&self, format: &str, flags: &[&str]) -> String {
+        let mut report = self.report_command(&[&["--format", format], flags].concat());
+        if format != "pprof" {
+            return stdout_of(&mut report);
+        }
+        let profile = self.folder().join("profile.pb.gz");
+        stdout_of(report.arg("--force").arg("-o").arg(&profile));
+        stdout_of(Command::new("go").args(["tool", "pprof", "-raw"]).arg(profile))
     }
 
     pub fn json(&self) -> Value {

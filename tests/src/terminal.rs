@@ -1,10 +1,18 @@
 //! A real terminal: a tmux server of the test's own.
 
-use crate::{skillspy::stdout_of, wait_for};
-use std::process::Command;
+use crate::{root, skillspy::stdout_of, wait_for};
+use std::{env, fs, process::Command, thread, time::Duration};
 use tempfile::TempDir;
 
 pub struct Terminal(TempDir);
+
+/// A `*` stands for any text.
+fn fits(line: &str, pattern: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return line == pattern };
+    line.strip_prefix(head).is_some_and(|line| {
+        (0..=line.len()).any(|at| line.get(at..).is_some_and(|tail| fits(tail, rest)))
+    })
+}
 
 impl Terminal {
     /// Runs a shell command at 80 by 24, and then prints its exit status.
@@ -27,6 +35,53 @@ impl Terminal {
 
     pub fn press(&self, key: &str) {
         stdout_of(&mut self.tmux(&["send-keys", key]));
+    }
+
+    /// Takes tmux's names of keys, with spaces between them.
+    pub fn press_all(&self, keys: &str) {
+        keys.split_whitespace().for_each(|key| self.press(key));
+    }
+
+    pub fn resize(&self, width: u16, height: u16) {
+        stdout_of(&mut self.tmux(&[
+            "resize-window",
+            "-x",
+            &width.to_string(),
+            "-y",
+            &height.to_string(),
+        ]));
+    }
+
+    /// Takes one of tmux's formats.
+    pub fn ask(&self, format: &str) -> String {
+        stdout_of(&mut self.tmux(&["display-message", "-p", format])).trim().into()
+    }
+
+    pub fn screen_with_styles(&self) -> String {
+        stdout_of(&mut self.tmux(&["capture-pane", "-p", "-e"]))
+    }
+
+    /// Waits for the screen of `tests/snapshots/NAME.txt`. `UPDATE_SNAPSHOTS=1` writes that file.
+    pub fn expect_snapshot(&self, name: &str) {
+        let path = root().join(format!("tests/snapshots/{name}.txt"));
+        if env::var_os("UPDATE_SNAPSHOTS").is_some() {
+            thread::sleep(Duration::from_secs(1));
+            fs::write(&path, self.screen()).unwrap();
+        }
+        let snapshot = fs::read_to_string(path).unwrap();
+        wait_for(&format!("the screen `{name}`"), || (self.screen() == snapshot).then_some(()));
+    }
+
+    /// The same for a screen whose figures vary: it must have the file's lines in their order, and a `*`
+    /// in them stands for any text.
+    pub fn expect_outline(&self, name: &str) {
+        let outline =
+            fs::read_to_string(root().join(format!("tests/snapshots/{name}.txt"))).unwrap();
+        wait_for(&format!("the screen `{name}`"), || {
+            let screen = self.screen();
+            let mut lines = screen.lines();
+            outline.lines().all(|pattern| lines.any(|line| fits(line, pattern))).then_some(())
+        });
     }
 
     pub fn screen(&self) -> String {

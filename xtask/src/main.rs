@@ -42,8 +42,12 @@ fn setup() -> Result<()> {
         ("setpriv", "util-linux"),
         ("git", "git"),
         ("openssl", "openssl"),
+        ("chromium", "chromium"),
+        ("go", "golang-go"),
+        ("man", "man-db"),
     ])?;
     nodes::install_packages()?;
+    tools::install_sarif_schema()?;
     nodes::install_builds()
 }
 

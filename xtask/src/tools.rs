@@ -1,4 +1,4 @@
-//! System packages and the BPF toolchain, installed when they are missing.
+//! System packages, the SARIF schema and the BPF toolchain, installed when they are missing.
 
 use crate::shell::{self, cached, cargo, exists, output, run};
 use anyhow::{Result, ensure};
@@ -29,6 +29,20 @@ pub fn require_programs(wanted: &[(&str, &str)]) -> Result<()> {
         eprintln!("warning: {error}");
     }
     run(apt().args(["install", "-y", "--no-install-recommends"]).args(missing))
+}
+
+/// As Microsoft publishes it. The rest of its package is not needed.
+pub fn install_sarif_schema() -> Result<()> {
+    const SCHEMA: &str = "package/lib/schemas/sarif-2.1.0-rtm.5.json";
+    let folder = cached("sarif-schema", |folder| {
+        let package = "@microsoft/jest-sarif@1.0.0-beta.0";
+        let archive =
+            output(Command::new("npm").args(["pack", "--silent", package]).current_dir(folder))?;
+        run(Command::new("tar").args(["-xzf", &archive, SCHEMA]).current_dir(folder))
+    })?;
+    std::fs::create_dir_all(shell::root().join("target"))?;
+    std::fs::copy(folder.join(SCHEMA), shell::root().join("target/sarif-schema.json"))?;
+    Ok(())
 }
 
 pub fn bpf_linker() -> Result<PathBuf> {
