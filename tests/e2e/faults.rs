@@ -250,8 +250,7 @@ fn commonjs_faults_are_found() {
 fn es_module_faults_are_found_beside_saturating_traffic() {
     let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, Scene::Saturated, &[]);
     check_findings(&run, "travel.mjs");
-    let on_ns = |group: &str| run.report["coverage"]["probes_on_ns"][group].as_f64().unwrap();
-    assert!(on_ns("owners") < 0.5 * on_ns("wire"));
+    assert!(blind_spots(&run.report).contains("the owner probes were on for"));
 }
 
 #[test]

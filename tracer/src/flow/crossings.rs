@@ -40,6 +40,15 @@ pub struct Inquiry {
     namesake: Option<Seq>,
 }
 
+/// What else is known of a crossing. The rarer kinds are not crowded out by the plain.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Clue {
+    None,
+    Namesake,
+    Read,
+    StaleRead,
+}
+
 #[derive(Default)]
 struct Pace {
     next_ns: Nanos,
@@ -50,7 +59,7 @@ struct Pace {
 #[derive(Default)]
 pub struct Inquiries {
     waiting: VecDeque<Inquiry>,
-    paces: FxHashMap<(Arc<str>, Sink, Class, bool), Pace>,
+    paces: FxHashMap<(Arc<str>, Sink, Class, Clue), Pace>,
     /// Tools for whose crossings a place has been found.
     explained: FxHashSet<Arc<str>>,
     /// When a reply last seemed meant for a request with the same id.
@@ -73,17 +82,11 @@ impl Inquiries {
     }
 
     /// How many crossings this one stands for, if it is to be looked into.
-    fn admit(
-        &mut self,
-        reader: &Party,
-        sink: Sink,
-        class: Class,
-        has_namesake: bool,
-    ) -> Option<u64> {
+    fn admit(&mut self, reader: &Party, sink: Sink, class: Class, clue: Clue) -> Option<u64> {
         if self.paces.len() == MAX_PACES {
             self.paces.clear();
         }
-        let pace = self.paces.entry((reader.tool.clone(), sink, class, has_namesake)).or_default();
+        let pace = self.paces.entry((reader.tool.clone(), sink, class, clue)).or_default();
         pace.passed_over += 1;
         if reader.at_ns < pace.next_ns || self.waiting.len() == MAX_WAITING {
             return None;
@@ -122,7 +125,13 @@ impl Flow {
             self.calls.namesakes(call, reader.at_ns).find(|other| other.party.user == owner)
         });
         let namesake = namesake.map(|other| other.party.request);
-        if let Some(count) = self.inquiries.admit(reader, sink, class, namesake.is_some()) {
+        let mut touches = self.calls.get(reader.request).into_iter().flat_map(|call| &call.touches);
+        let clue = match namesake {
+            Some(_) => Clue::Namesake,
+            None if touches.any(|touch| !touch.is_write && touch.site.is_own) => Clue::Read,
+            None => Clue::None,
+        };
+        if let Some(count) = self.inquiries.admit(reader, sink, class, clue) {
             let (own, others): (Vec<&Value>, Vec<&Value>) =
                 foreign.into_iter().partition(|value| *value.owner() == owner);
             // The best of each class first, so that no class crowds another out.
@@ -190,7 +199,7 @@ impl Flow {
             depends_on_request: !writer.arguments.is_empty() && !writer.is_same_call_as(call),
             privacy: Privacy::Unknown,
         };
-        let count = self.inquiries.admit(reader, Sink::Reply, Class::Result, true)?;
+        let count = self.inquiries.admit(reader, Sink::Reply, Class::Result, Clue::StaleRead)?;
         self.facts.push(Fact::Crossing(Box::new(Crossing {
             reader: reader.clone(),
             writer: write.clone(),

@@ -8,6 +8,7 @@ mod answers;
 mod calls;
 mod crossings;
 pub mod draws;
+mod endpoints;
 mod handles;
 mod leaves;
 mod logs;

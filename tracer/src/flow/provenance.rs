@@ -13,7 +13,7 @@ use crate::{
         Nanos,
         facts::{Basis, Class, Holder, Party, Privacy, Shape},
     },
-    state::contents::{Form, Site},
+    state::contents::{Form, Sighting, Site},
 };
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -168,9 +168,12 @@ impl<'a> Search<'a> {
                     && earlier.sighting.key == entry.sighting.key
                     && bits & !had == 0
             };
-            let Some((holder, bits)) =
-                self.entry(entry, form, bits, entry.is_initial() || hits.iter().any(had_it))
-            else {
+            let Some((holder, bits)) = self.entry(
+                entry,
+                form,
+                bits,
+                entry.is_initial() || (hits.iter().any(had_it) && !self.was_regained(entry, bits)),
+            ) else {
                 continue;
             };
             covered |= bits;
@@ -182,6 +185,20 @@ impl<'a> Search<'a> {
             }
         }
         Some((site.clone(), Holder { covers: covered.count_ones(), ..best? }))
+    }
+
+    /// Whether it replaced an entry under its key that had none of these values.
+    fn was_regained(&self, entry: &Entry, bits: u8) -> bool {
+        let Sighting { site, key, at_ns, .. } = &entry.sighting;
+        let mut replaced = self.flow.mirror.entries().filter(|old| {
+            old.gone_ns == Some(*at_ns)
+                && old.sighting.site.id == site.id
+                && old.sighting.key == *key
+        });
+        replaced.any(|old| {
+            !old.sighting.text.is_empty()
+                && (self.bits_in(&old.sighting.text) | self.bits_in(key)) & bits == 0
+        })
     }
 
     fn entry(

@@ -75,6 +75,9 @@ impl Flow {
             let suspicion =
                 if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
             self.suspects.raise(site, suspicion, *at_ns);
+            if *form == Form::Slot && in_text.iter().any(|value| value.is_own_data()) {
+                self.suspects.note_personal_slot(site.id);
+            }
         } else if site.is_own && (*form == Form::Slot || *is_new_key) {
             self.suspects.raise(site, Suspicion::Changes, *at_ns);
         }

@@ -12,6 +12,9 @@ const LAPSE_NS: Nanos = 15_000_000_000;
 /// After it has been watched this long in vain, it is no reason to slow a busy server.
 const BENEFIT_OF_DOUBT_NS: Nanos = 10_000_000_000;
 
+/// Long enough to learn how a slot is used.
+const SLOT_TURN_NS: Nanos = 5_000_000_000;
+
 /// Each gets this many turns for one of the least suspect.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
@@ -32,6 +35,8 @@ struct Suspect {
     credit: u64,
     watched_ns: Nanos,
     catches: u32,
+    /// It is one variable or field, and has held a user's own data.
+    is_personal_slot: bool,
 }
 
 impl Suspect {
@@ -58,10 +63,31 @@ impl Suspects {
                 credit: 0,
                 watched_ns: 0,
                 catches: 0,
+                is_personal_slot: false,
             });
             suspect.suspicion = suspect.suspicion.max(suspicion);
             suspect.lapses_ns = suspect.lapses_ns.max(at_ns.saturating_add(LAPSE_NS));
         }
+    }
+
+    pub fn note_personal_slot(&mut self, id: u64) {
+        self.by_site.entry(id).and_modify(|suspect| suspect.is_personal_slot = true);
+    }
+
+    /// At most `seats` of the prime suspects whose accesses say something without their owners.
+    pub fn personal_slots(&self, seats: usize, now_ns: Nanos) -> Vec<u64> {
+        let primes =
+            self.current(now_ns).filter(|suspect| suspect.suspicion() >= Suspicion::IsSharedSlot);
+        let mut slots: Vec<u64> = primes
+            .filter(|suspect| suspect.is_personal_slot)
+            .map(|suspect| suspect.site.id)
+            .collect();
+        slots.sort_unstable();
+        let passed =
+            (seats * (now_ns / SLOT_TURN_NS) as usize).checked_rem(slots.len()).unwrap_or(0);
+        slots.rotate_left(passed);
+        slots.truncate(seats);
+        slots
     }
 
     pub fn note_unexplained(&mut self, at_ns: Nanos) {

@@ -34,7 +34,8 @@ struct Turn {
 #[derive(Default)]
 struct Habit {
     once: u32,
-    is_irregular: bool,
+    /// A few such are writes that came while the watchpoint was off.
+    otherwise: u32,
 }
 
 #[derive(Default)]
@@ -78,7 +79,7 @@ impl Turns {
             other.stack == read.stack && other.reader.is_none_or(|seq| seq == last.write.request)
         };
         let is_surplus = last.reads.iter().filter(may_be_writers).count() > 1;
-        if !is_surplus || habit.is_irregular || habit.once < CONVINCING_TURNS {
+        if !is_surplus || habit.once / CONVINCING_TURNS <= habit.otherwise {
             return None;
         }
         let spare = last
@@ -105,9 +106,10 @@ impl Turns {
             let key = (turn.write.stack, read.stack);
             if self.habits.len() < MAX_HABITS || self.habits.contains_key(&key) {
                 let habit = self.habits.entry(key).or_default();
-                habit.once = habit.once.saturating_add(1);
-                habit.is_irregular |= !is_open(turn.write.request, read.at_ns)
-                    || turn.reads.iter().filter(|other| other.stack == read.stack).count() > 1;
+                let is_once = is_open(turn.write.request, read.at_ns)
+                    && turn.reads.iter().filter(|other| other.stack == read.stack).count() == 1;
+                let tally = if is_once { &mut habit.once } else { &mut habit.otherwise };
+                *tally = tally.saturating_add(1);
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::{
     Flow, MAX_NEW_VALUES,
     calls::Call,
+    endpoints::{Endpoints, endpoint_of},
     leaves::{self, Leaf},
     values::Value,
 };
@@ -42,12 +43,14 @@ struct Waiting {
     at_ns: Nanos,
     /// The user's credential that it carries.
     secret: Option<Arc<str>>,
+    endpoint: u64,
 }
 
 #[derive(Default)]
 pub struct Upstream {
     open: LinkedHashMap<Unit, Open>,
     waiting: VecDeque<Waiting>,
+    endpoints: Endpoints,
     /// When each user's credential went out.
     uses: VecDeque<(Nanos, Arc<str>)>,
 }
@@ -188,7 +191,12 @@ impl Flow {
             is_starved: false,
             uses_per_request: 0,
         };
-        self.upstream.waiting.push_back(Waiting { call, at_ns, secret });
+        self.upstream.waiting.push_back(Waiting {
+            call,
+            at_ns,
+            secret,
+            endpoint: endpoint_of(head),
+        });
     }
 
     pub fn on_upstream_head(&mut self, unit: Unit, head: &Head) {
@@ -259,12 +267,14 @@ impl Flow {
                 };
                 waiting.at_ns + wait_ns <= now_ns
             };
-            let Some(Waiting { mut call, at_ns, secret }) =
+            let Some(Waiting { mut call, at_ns, secret, endpoint }) =
                 self.upstream.waiting.pop_front_if(is_ready)
             else {
                 return;
             };
-            call.party = call.party.or_else(|| self.reader_of(secret.as_ref()?, at_ns));
+            let usual =
+                self.upstream.endpoints.caller(endpoint, &call.credential, &self.calls, at_ns);
+            call.party = call.party.or_else(|| self.reader_of(secret.as_ref()?, at_ns)).or(usual);
             let caller = call.party.as_ref().and_then(|party| self.calls.get(party.request));
             call.is_starved = caller.is_some_and(|caller| {
                 let own_uses =

@@ -112,6 +112,15 @@ impl<'a> Blame<'a> {
     }
 }
 
+/// A cache had more of what crossed than this place, or as much and from the reader's own tool.
+fn is_bystander(crossing: &Crossing, holder: &Holder) -> bool {
+    let fit = |holder: &Holder| (holder.covers, holder.write.tool == crossing.reader.tool);
+    let explains_it = |cache: &Holder| {
+        cache.shape == Shape::ByArgument && cache.basis >= Basis::Fresh && fit(cache) > fit(holder)
+    };
+    holder.read.is_none() && crossing.holders.iter().any(explains_it)
+}
+
 fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     // An array passes for a list until it has been seen to be replaced whole, and a store for a
     // cache until its keys are known as handles.
@@ -129,6 +138,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         crossing.holders.iter().filter(move |holder| {
             holder.basis > Basis::Initial
                 && !is_harmless(holder)
+                && !is_bystander(crossing, holder)
                 && !facts.public.contains(&holder.value)
         })
     };

@@ -146,7 +146,7 @@ impl Control {
         }
 
         if !is_on(Group::Owners) {
-            aims = self.link.notices.prime_aims.read();
+            aims = self.link.notices.slot_aims.read();
         }
         aims.retain(|aim| self.probes.is_on(group_of(aim)));
         if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.link.is_stopping())

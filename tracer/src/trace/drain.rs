@@ -3,7 +3,11 @@
 //! It polls the ring, and is woken only when that fills fast: a wake-up costs the target.
 
 use super::{link::Link, watch::Batch};
-use crate::{capture::Capture, event::Nanos, probe::Ring};
+use crate::{
+    capture::Capture,
+    event::Nanos,
+    probe::{Ring, abi::WATCHPOINTS},
+};
 use std::{sync::mpsc::Receiver, time::Duration};
 
 /// What an access touched must be read before it changes. Else larger batches cost less.
@@ -70,6 +74,9 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
             let suspects = &mut capture.flow.suspects;
             suspects.end_turn(&seated, std::mem::take(&mut watched_ns));
             link.notices.suspects.post(Some(suspects.ranked(seen_ns)));
+            link.notices
+                .personal_slots
+                .post(suspects.personal_slots(WATCHPOINTS as usize, seen_ns));
             link.notices.has_suspect.post(suspects.has_prime(seen_ns));
         }
         if idle.is_some() {

@@ -43,10 +43,11 @@ impl<T: Clone + Default> Notice<T> {
 pub struct Notices {
     /// From `drain`, once a turn: the sites to watch, the most deserving first.
     pub suspects: Notice<Option<Vec<(u64, Suspicion)>>>,
+    /// And those to watch between windows.
+    pub personal_slots: Notice<Vec<u64>>,
     /// From `survey`: where the first of those are now.
     pub aims: Notice<Vec<Aim>>,
-    /// The same of the prime suspects alone, for the time between windows.
-    pub prime_aims: Notice<Vec<Aim>>,
+    pub slot_aims: Notice<Vec<Aim>>,
     pub hurry: Notice<Option<Hurry>>,
     /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
     pub wanted_lines: Notice<Wanted>,

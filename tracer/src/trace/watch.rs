@@ -41,7 +41,7 @@ pub struct Watch {
     contents: Contents,
     changes: SyncSender<Batch>,
     watched: Vec<(u64, Suspicion)>,
-    primes: Vec<(u64, Suspicion)>,
+
     aimed_ns: Nanos,
     hurried_ns: Nanos,
     next_sweep_ns: Nanos,
@@ -59,7 +59,7 @@ impl Watch {
             contents,
             changes,
             watched: Vec::new(),
-            primes: Vec::new(),
+
             aimed_ns: 0,
             hurried_ns: 0,
             next_sweep_ns: 0,
@@ -126,11 +126,6 @@ impl Watch {
                 let aims = watchable
                     .filter_map(|suspect| Some((suspect, self.aim(state, suspect, link)?)));
                 let (maps, words): (Vec<_>, Vec<_>) = aims.partition(|(_, aim)| aim.word == 0);
-                let primes = words
-                    .iter()
-                    .map(|(suspect, _)| *suspect)
-                    .filter(|(_, suspicion)| *suspicion >= Suspicion::IsSharedSlot);
-                self.primes = primes.take(WATCHPOINTS as usize).collect();
                 let seated = words
                     .iter()
                     .take(WATCHPOINTS as usize)
@@ -143,13 +138,12 @@ impl Watch {
             if link.notices.is_watching.read() { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
         if self.aimed_ns == 0 || started_ns >= self.aimed_ns + interval_ns {
             self.aimed_ns = started_ns;
-            for (notice, suspects) in
-                [(&link.notices.aims, &self.watched), (&link.notices.prime_aims, &self.primes)]
-            {
-                notice.post(
-                    suspects.iter().filter_map(|&suspect| self.aim(state, suspect, link)).collect(),
-                );
-            }
+            let aim = |&suspect| self.aim(state, suspect, link);
+            link.notices.aims.post(self.watched.iter().filter_map(aim).collect());
+            let slots = link.notices.personal_slots.read().into_iter();
+            link.notices
+                .slot_aims
+                .post(slots.filter_map(|site| self.contents.aim(state, site)).collect());
         }
         let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
             .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);

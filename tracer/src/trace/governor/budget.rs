@@ -46,13 +46,21 @@ pub struct Budget {
     in_period: Amounts,
     /// Below zero after traps that came once a group was cut off, by a period's worth at most.
     savings: Amounts,
+    /// The others leave the watchpoints enough to go on between windows.
+    pub spares_watchpoints: bool,
 }
 
 impl Budget {
     pub fn new(share: f64) -> Self {
         let left = HEADROOM * share.max(LEAST_LEFT);
-        let mut budget =
-            Self { share, left, bills: VecDeque::new(), in_period: [0.0; _], savings: [0.0; _] };
+        let mut budget = Self {
+            share,
+            left,
+            bills: VecDeque::new(),
+            in_period: [0.0; _],
+            savings: [0.0; _],
+            spares_watchpoints: false,
+        };
         TERMS
             .iter()
             .for_each(|&(group, ..)| budget.savings[group as usize] = budget.capacity(group));
@@ -77,7 +85,9 @@ impl Budget {
             if group == Group::Random { 0.0 } else { self.in_period[Group::Random as usize] };
         let shared =
             period - governed(&self.in_period) - random.min(self.capacity(Group::Random) / 2.0);
-        self.savings[group as usize].min(reserve.max(shared))
+        let spares = self.spares_watchpoints && matches!(group, Group::Owners | Group::Maps);
+        let spared = if spares { self.capacity(Group::Watchpoints) } else { 0.0 };
+        self.savings[group as usize].min(reserve.max(shared - spared))
     }
 
     /// Books what was spent in the `elapsed_ns` up to `at_ns`.

@@ -29,7 +29,7 @@ const FITS: f64 = 0.8;
 /// Else it comes back with this much of its capacity saved.
 const SAVED_FOR_A_WINDOW: f64 = 0.6;
 /// Between windows, the watchpoints leave this much of theirs for the next.
-const KEPT_FOR_WINDOWS: f64 = 0.2;
+const KEPT_FOR_WINDOWS: f64 = 0.15;
 /// With less than this much, turning it on is not worth the trouble.
 const SAVED_AT_LEAST: f64 = 0.05;
 /// A flood is a group being this much of the target's time, until it has cost this much. It is ended
@@ -87,6 +87,7 @@ impl Governor {
 
     pub fn decide(&mut self, now: &Situation) -> Limits {
         self.observe(now);
+        self.budget.spares_watchpoints = now.has_suspect;
         let mut limits =
             Group::ALL.map(|group| now.is_wanted[group as usize].then_some(Nanos::MAX));
         let is_sampling = !now.has_suspect && self.is_dear(Group::Owners);
@@ -106,8 +107,7 @@ impl Governor {
             let gives_way = group == Group::Maps && !now.has_suspect && is_tight;
             let has_owners = owners.is_some() && !is_sampling && !gives_way;
             let saved = self.budget.allowance(group) / self.budget.capacity(group);
-            let needed =
-                if now.is_on[group as usize] { KEPT_FOR_WINDOWS } else { SAVED_FOR_A_WINDOW };
+            let needed = KEPT_FOR_WINDOWS * if now.is_on[group as usize] { 1.0 } else { 2.0 };
             let goes_alone = group == Group::Watchpoints && now.has_suspect && saved > needed;
             limits[group as usize] =
                 self.limit(group, now, joins).filter(|_| has_owners || goes_alone);
