@@ -1,6 +1,7 @@
 //! `skillspy record`
 
 use super::{
+    progress::Progress,
     say,
     session::{Session, Tracing},
 };
@@ -48,18 +49,27 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(duration) = arguments.duration {
         session.stop_after(duration);
     }
-    let (mut requests, mut lost) = (0, 0);
+    let (mut requests, mut lost, progress) = (0, 0, Progress::spinner(""));
+    let say_between = |line: &str| progress.0.suspend(|| say(line));
     while let Some(events) = session.next_headless()? {
         for event in events {
             match event {
                 Event::Request(_) => requests += 1,
                 Event::Gap { wire, other, .. } => lost += wire + other,
-                Event::BlindSpot { text } => say(&format!("warning: {text}")),
-                Event::End { reason: EndReason::TargetExited, .. } => say("the target has exited"),
+                Event::BlindSpot { text } => say_between(&format!("warning: {text}")),
+                Event::End { reason: EndReason::TargetExited, .. } => {
+                    say_between("the target has exited")
+                }
                 _ => {}
             }
         }
+        progress.0.set_message(format!(
+            "{}, {} lost",
+            count(requests, "request"),
+            count(lost, "event")
+        ));
     }
+    drop(progress);
     let (requests, lost) = (count(requests, "request"), count(lost, "event"));
     say(&format!("saved {requests}, with {lost} lost. Read it with: skillspy report {file}"));
     Ok(ExitCode::SUCCESS)

@@ -3,29 +3,28 @@
 use crate::{
     config::Config,
     event::recording::Reader,
-    model::Model,
-    report::{self, Analysis, Format},
+    model::{Measure, Model},
+    report::{self, Analysis, Format, Options, stacks::Scope},
 };
 use clap::ValueEnum;
 
 /// Few, so that requests are retired too.
 const KEPT_REQUESTS: usize = 8;
 
-/// Input that is not compressed is compressed first. Returns how many events were read.
+/// Takes it compressed or not. Returns how many events were read.
 pub fn recording(input: &[u8]) -> usize {
-    let compressed = input.starts_with(b"{").then(|| zstd::encode_all(input, -5).ok()).flatten();
-    let Ok((header, mut reader)) = Reader::new(compressed.as_deref().unwrap_or(input)) else {
-        return 0;
-    };
+    let Ok((header, mut reader)) = Reader::new(input) else { return 0 };
     let (mut model, mut events) = (Model::new(header, KEPT_REQUESTS), 0);
     while let Ok(Some(event)) = reader.next_event() {
         model.apply(event);
         events += 1;
     }
     let analysis = Analysis::of(&model, &Config::default());
+    let measure = Measure::value_variants()[events % Measure::value_variants().len()];
+    let options = Options { scope: Scope { measure, ..Scope::default() }, ..Options::default() };
     for &format in Format::value_variants() {
         // A refusal is as good as a report.
-        let _ = report::write(&analysis, format, &report::Options::default(), &mut std::io::sink());
+        let _ = report::write(&analysis, format, &options, &mut std::io::sink());
     }
     events
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub const NO_STACK: u32 = u32::MAX;
 const MAX_DEPTH: usize = 1024;
+const MAX_LINE_BYTES: usize = 1024;
 const MAX_LINES: usize = 1 << 14;
 const MAX_USERS_PER_SITE: usize = 1024;
 
@@ -77,7 +78,7 @@ impl Profile {
     }
 
     pub fn define_line(&mut self, file: Arc<str>, line: u32, text: String) {
-        if self.lines.len() < MAX_LINES {
+        if self.lines.len() < MAX_LINES && text.len() <= MAX_LINE_BYTES {
             self.lines.insert((file, line), text);
         }
     }

@@ -108,6 +108,7 @@ pub fn svg(model: &Model, options: &Options, out: &mut dyn Write) -> Result<()> 
     drawing.title.extend(caveat(&model.header).map(|text| format!(" ({text})")));
     let limits = scope.limits(model).map(|limits| format!("only {limits}; ")).unwrap_or_default();
     drawing.subtitle = Some(format!("{limits}process {}: {}", target.pid, plain(&target.command)));
+    drawing.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     (drawing.count_name, drawing.deterministic) = (unit.into(), true);
     // inferno hides the kind of a write error, which tells a closed pipe from a full disk.
     let mut svg = Vec::new();
