@@ -22,7 +22,7 @@ fn notes(report: &Value) -> Option<&Value> {
 fn draws_and_growth_go_to_their_users_tools_and_times() {
     let server = Server::start("24", "basic.mjs", &[]);
     let (mut alice, mut bob) = (server.client("alice"), server.client("bob"));
-    let recorder = Recorder::start(server.pid(), &[]);
+    let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
     for (client, count, size) in [(&mut alice, 30, 30), (&mut bob, 10, 40)] {
         (0..count).for_each(|_| {
             drop(
@@ -95,7 +95,7 @@ fn draws_and_growth_go_to_their_users_tools_and_times() {
 fn a_differential_flamegraph_shows_what_became_more() {
     let server = Server::start("24", "basic.mjs", &[]);
     let record = |user: &str, count: u64| -> Recording {
-        let recorder = Recorder::start(server.pid(), &[]);
+        let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
         server.client(user).call("hot", json!({ "count": count }));
         recorder.stop()
     };

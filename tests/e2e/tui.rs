@@ -153,7 +153,9 @@ fn every_way_out_gives_the_terminal_back() {
         let terminal =
             Terminal::run(&format!("before=$(stty -g); {command} && test $before = $(stty -g)"));
         terminal.expect(&["q quit"]);
-        assert_eq!(terminal.ask("#{alternate_on} #{cursor_flag}"), "1 0");
+        wait_for("the cursor to go", || {
+            (terminal.ask("#{alternate_on} #{cursor_flag}") == "1 0").then_some(())
+        });
         let shell = terminal.ask("#{pane_pid}");
         let child = fs::read_to_string(format!("/proc/{shell}/task/{shell}/children")).unwrap();
         match way {

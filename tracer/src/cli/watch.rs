@@ -82,17 +82,15 @@ pub fn watch(
 
 impl Viewer<'_> {
     fn round(&mut self, model: &mut Model, config: &Config) -> Result<()> {
-        if self.screen.app.is_paused {
-            return self.show(&Analysis::of(&model.clone(), config), None, &mut |event| {
-                model.apply(event)
-            });
-        }
         let (started, mut arrived) = (Instant::now(), Vec::new());
         let analysis = Analysis::of(model, config);
         let due = started + REFRESH_INTERVAL.max(started.elapsed() * REST_FACTOR);
         self.show(&analysis, Some(due), &mut |event| arrived.push(event))?;
+        let frozen = self.screen.app.is_paused.then(|| model.clone());
         arrived.into_iter().for_each(|event| model.apply(event));
-        Ok(())
+        frozen.map_or(Ok(()), |frozen| {
+            self.show(&Analysis::of(&frozen, config), None, &mut |event| model.apply(event))
+        })
     }
 
     /// Shows one analysis until it is `due` and there is news, or until a pause begins or ends.
@@ -104,7 +102,7 @@ impl Viewer<'_> {
     ) -> Result<()> {
         let (was_paused, mut has_news) = (self.screen.app.is_paused, false);
         // A terminal that has hung up is no error: the recording must still be completed.
-        self.is_leaving = self.screen.draw(analysis).is_err();
+        self.is_leaving |= self.screen.draw(analysis).is_err();
         while !self.is_leaving && self.screen.app.is_paused == was_paused {
             if has_news && due.is_some_and(|due| Instant::now() >= due) {
                 break;
