@@ -4,13 +4,15 @@ use crate::traffic::{self, Crowd, Login, USERS, User};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use skillspy_tests::{
-    fixture,
+    bundle, fixture,
     load::Load,
     node,
     server::Server,
     skillspy::{FORMATS, Recorder, Recording, blind_spots, items},
 };
-use std::{collections::BTreeSet, fs, sync::atomic::Ordering, thread, time::Duration};
+use std::{
+    collections::BTreeSet, fs, process::Command, sync::atomic::Ordering, thread, time::Duration,
+};
 
 const KEY_ON_COMMAND_LINE: &str = "planted-0123456789";
 /// The least that the governed groups ever get, which is a part of what these servers would cost.
@@ -25,6 +27,8 @@ enum Scene {
     Saturated,
     /// The tracer is stopped until it loses events, and suspended, in turns.
     Gaps,
+    /// The server is a minified bundle with a source map.
+    Bundled,
 }
 
 struct Run {
@@ -43,7 +47,13 @@ fn run(
 ) -> Run {
     let (upstream, folder) =
         (Server::start("24", "faults/upstream.mjs", &[]), tempfile::tempdir().unwrap());
-    let mut command = Server::command(&node(node_name), &format!("faults/{script}"));
+    let mut path = fixture("faults").join(script);
+    if scene == Scene::Bundled {
+        path = folder.path().join("server").with_extension(path.extension().unwrap());
+        bundle(&format!("faults/{script}"), &path, &["--sourcemap"]);
+    }
+    let mut command = Command::new(node(node_name));
+    command.arg(path);
     command
         .args(["--key", KEY_ON_COMMAND_LINE])
         .env("UPSTREAM", upstream.port.to_string())
@@ -162,9 +172,20 @@ fn finding<'a>(report: &'a Value, rule: &str, state: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {rule} at {state}"))
 }
 
+/// These mostly wait, so the bundle runs beside its original.
+fn as_written_and_bundled(check: fn(Scene)) {
+    thread::scope(|scope| {
+        [Scene::Ordinary, Scene::Bundled].map(|scene| _ = scope.spawn(move || check(scene)))
+    });
+}
+
 #[test]
 fn es_module_faults_are_found_with_both_sides() {
-    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, Scene::Ordinary, &[]);
+    as_written_and_bundled(check_es_module);
+}
+
+fn check_es_module(scene: Scene) {
+    let run = run("24", "travel.mjs", Login::Jwt, traffic::travel, scene, &[]);
     check_findings(&run, "travel.mjs");
     check_secrecy(&run);
     let sides = [
@@ -231,12 +252,16 @@ fn check_config(recording: &Recording) {
 
 #[test]
 fn commonjs_faults_are_found() {
+    as_written_and_bundled(check_commonjs);
+}
+
+fn check_commonjs(scene: Scene) {
     let run = run(
         "20",
         "desk.cjs",
         Login::Tenant,
         traffic::desk,
-        Scene::Ordinary,
+        scene,
         &["--user-from", "header:x-tenant"],
     );
     check_findings(&run, "desk.cjs");
@@ -284,8 +309,15 @@ fn gaps_make_up_no_finding() {
     });
 }
 
-fn check_twin(node_name: &str, script: &str, login: Login, round: fn(&mut User), flags: &[&str]) {
-    let run = run(node_name, script, login, round, Scene::Ordinary, flags);
+fn check_twin(
+    node_name: &str,
+    script: &str,
+    login: Login,
+    round: fn(&mut User),
+    scene: Scene,
+    flags: &[&str],
+) {
+    let run = run(node_name, script, login, round, scene, flags);
     check_findings(&run, script);
     assert!(
         run.recording.report_command(&["--fail-on", "medium"]).output().unwrap().status.success()
@@ -294,17 +326,28 @@ fn check_twin(node_name: &str, script: &str, login: Login, round: fn(&mut User),
 
 #[test]
 fn the_es_module_twin_is_quiet() {
-    check_twin("22", "travel-twin.mjs", Login::Jwt, traffic::travel, &[]);
+    as_written_and_bundled(|scene| {
+        check_twin("22", "travel-twin.mjs", Login::Jwt, traffic::travel, scene, &[])
+    });
 }
 
 #[test]
 fn the_es_module_twin_is_quiet_in_windows_and_with_opaque_tokens() {
-    check_twin("24", "travel-twin.mjs", Login::Opaque, traffic::travel, IN_WINDOWS);
+    check_twin(
+        "24",
+        "travel-twin.mjs",
+        Login::Opaque,
+        traffic::travel,
+        Scene::Ordinary,
+        IN_WINDOWS,
+    );
 }
 
 #[test]
 fn the_commonjs_twin_is_quiet() {
-    check_twin("26", "desk-twin.cjs", Login::Tenant, traffic::desk, &[]);
+    as_written_and_bundled(|scene| {
+        check_twin("26", "desk-twin.cjs", Login::Tenant, traffic::desk, scene, &[])
+    });
 }
 
 #[test]

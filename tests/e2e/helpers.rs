@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use skillspy_tests::{
-    fixture, node,
+    client::{Client, bearer_jwt},
+    contained, fixture, node,
     server::Server,
     skillspy::{binary, command, format_1, items, stdout_of},
     terminal::Terminal,
@@ -22,9 +23,7 @@ fn ps_lists_node_processes_with_what_can_be_traced_and_no_secrets() {
         read -r port < <("$1" "$3" --key planted-0123456789 2>&1)
         read -r _ < <("$2" -e 'process.title = "renamed"; console.log(); setInterval(() => {}, 1000)')
         echo "$port"; "$0" ps --format json; "$0" ps"#;
-    let mut inside = Command::new("unshare");
-    inside.args(["--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", script]);
-    let output = stdout_of(inside.args([binary(), node("24"), node("18"), fixture("basic.mjs")]));
+    let output = stdout_of(contained(script).args([node("24"), node("18"), fixture("basic.mjs")]));
     let lines: Vec<&str> = output.lines().collect();
     assert!(lines[0].starts_with("No Node process") && !output.contains("planted"), "{output}");
     let listing: Value = serde_json::from_str(lines[2]).unwrap();
@@ -45,6 +44,7 @@ fn ps_lists_node_processes_with_what_can_be_traced_and_no_secrets() {
 #[test]
 fn doctor_says_what_works_and_the_fix_for_what_does_not() {
     let server = Server::start("24", "basic.mjs", &[]);
+    let sleeper = skillspy_tests::Process(Command::new("sleep").arg("60").spawn().unwrap());
     let examine = |command: &mut Command, status: i32, words: &[&str]| {
         let output = command.output().unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
@@ -56,7 +56,7 @@ fn doctor_says_what_works_and_the_fix_for_what_does_not() {
     };
     examine(&mut command(&["doctor"]), 0, &["ok", "Uprobes", "µs"]);
     examine(
-        &mut command(&["doctor", "--pid", &server.pid().to_string()]),
+        &mut command(&["doctor", "--pid", &server.pid().to_string(), "--listen", "0"]),
         0,
         &["ok", "Heap", "application's state"],
     );
@@ -66,13 +66,60 @@ fn doctor_says_what_works_and_the_fix_for_what_does_not() {
         &["limited", "Linux 6.6"],
     );
     examine(
-        &mut command(&["doctor", "--pid", &std::process::id().to_string()]),
+        &mut command(&["doctor", "--pid", &sleeper.0.id().to_string()]),
         2,
         &["FAILS", "not Node.js"],
     );
     let mut unprivileged = Command::new("setpriv");
     unprivileged.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(binary()).arg("doctor");
     examine(&mut unprivileged, 2, &["FAILS", "CAP_BPF", "sudo"]);
+}
+
+#[test]
+fn doctor_counts_the_values_of_each_field_and_shows_none() {
+    let server = Server::start("24", "basic.mjs", &[]);
+    let mut clients =
+        [("ann", "north"), ("ben", "north"), ("cyd", "south")].map(|(name, region)| {
+            let token =
+                bearer_jwt(&json!({ "email": format!("{name}@planted.test"), "iat": name }));
+            Client::connect(
+                server.port,
+                &[("Authorization", &token), ("X-Region", &format!("planted-{region}"))],
+            )
+            .initialized()
+        });
+    let mut doctor = command(&["doctor", "--pid", &server.pid().to_string(), "--listen", "1s"]);
+    let text = std::thread::scope(|scope| {
+        let doctor = scope.spawn(|| stdout_of(&mut doctor));
+        while !doctor.is_finished() {
+            clients.iter_mut().for_each(|client| {
+                drop(client.call("wait", json!({ "ms": 5, "account": { "id": "planted" } })))
+            });
+        }
+        doctor.join().unwrap()
+    });
+    let count = |field| {
+        text.lines().find_map(|line| line.trim().strip_prefix(field)?.split_whitespace().next())
+    };
+    assert_eq!(
+        [
+            "jwt:email",
+            "header:authorization",
+            "header:x-region",
+            "arg:account.id",
+            "jwt:iat",
+            "arg:ms"
+        ]
+        .map(count),
+        [Some("3"), Some("3"), Some("2"), Some("1"), None, None],
+        "{text}"
+    );
+    assert!(
+        text.contains("3 users by credential")
+            && !text.contains("planted")
+            && server.breakpoints().is_empty(),
+        "{text}"
+    );
 }
 
 #[test]

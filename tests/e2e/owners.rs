@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 use skillspy_tests::{
     client::{Client, tool_call},
+    contained, fixture, node,
     server::Server,
-    skillspy::{Recorder, items},
+    skillspy::{Recorder, Recording, blind_spots, items},
 };
 use std::{collections::BTreeMap, ops::Range, thread};
 
@@ -47,13 +48,20 @@ fn message(id: u64, kinds: &[&'static str]) -> Value {
 fn load(server: &mut Server, clients: &mut [Client], ids: Range<u64>, kinds: &[&'static str]) {
     let settle = tool_call("settle", "settle", json!({})).to_string();
     if clients.is_empty() {
-        for id in ids.start..ids.end + IN_FLIGHT {
-            if id >= ids.start + IN_FLIGHT {
-                assert!(server.read_stdout()["result"]["isError"].is_null());
+        // The first chunk has all that may be in flight, and each later one a quarter of that.
+        let (mut unsent, mut open) = (ids.clone(), 0);
+        while open > 0 || !unsent.is_empty() {
+            if open <= IN_FLIGHT * 3 / 4 {
+                let lines: Vec<String> = unsent
+                    .by_ref()
+                    .take((IN_FLIGHT - open) as usize)
+                    .map(|id| format!("{}\n", message(id, kinds)))
+                    .collect();
+                server.write_stdin(lines.concat().as_bytes());
+                open += lines.len() as u64;
             }
-            if id < ids.end {
-                server.write_stdin(format!("{}\n", message(id, kinds)).as_bytes());
-            }
+            assert!(server.read_stdout()["result"]["isError"].is_null());
+            open -= 1;
         }
         server.write_stdin(format!("{settle}\n").as_bytes());
         return drop(server.read_stdout());
@@ -81,21 +89,25 @@ struct Score {
     wrong: u64,
 }
 
+fn start(node: &str, transport: &str, als: &str) -> Server {
+    Server::start(node, "owners.mjs", &[("TRANSPORT", transport), ("ALS", als)])
+}
+
+/// Calls go to `door`, which is the server or a tunnel to it.
 fn trace(
-    node: &str,
-    transport: &str,
-    als: &str,
+    door: &mut Server,
+    pid: u32,
     kinds: &[&'static str],
-) -> BTreeMap<&'static str, Score> {
-    let mut server = Server::start(node, "owners.mjs", &[("TRANSPORT", transport), ("ALS", als)]);
-    let count = if transport == "stdio" { 0 } else { IN_FLIGHT };
+) -> (BTreeMap<&'static str, Score>, Recording) {
+    let count = if door.port == 0 { 0 } else { IN_FLIGHT };
     let mut clients: Vec<Client> =
-        (0..count).map(|index| server.client(&plan(index, kinds).0)).collect();
-    load(&mut server, &mut clients, WARM_UP, kinds);
-    let user_from: &[&str] = if transport == "stdio" { &["--user-from", "meta:user"] } else { &[] };
-    let recorder = Recorder::start(server.pid(), &[&["--budget", "100"], user_from].concat());
-    load(&mut server, &mut clients, MEASURED, kinds);
-    let report = recorder.stop().json();
+        (0..count).map(|index| door.client(&plan(index, kinds).0)).collect();
+    load(door, &mut clients, WARM_UP, kinds);
+    let user_from: &[&str] = if door.port == 0 { &["--user-from", "meta:user"] } else { &[] };
+    let recorder = Recorder::start(pid, &[&["--budget", "100"], user_from].concat());
+    load(door, &mut clients, MEASURED, kinds);
+    let recording = recorder.stop();
+    let report = recording.json();
 
     let traced: BTreeMap<&str, &Value> = items(&report, "requests")
         .iter()
@@ -112,20 +124,28 @@ fn trace(
             Some(_) => score.wrong += 1,
         }
     }
-    scores
+    (scores, recording)
+}
+
+fn check_through(door: &mut Server, pid: u32) -> Recording {
+    let (scores, recording) = trace(door, pid, &KINDS);
+    let share = |right: u64, all: u64| right as f64 / all as f64;
+    let each = scores
+        .values()
+        .all(|score| share(score.right, score.right + score.unknown + score.wrong) >= 0.99);
+    let overall =
+        share(scores.values().map(|score| score.right).sum(), MEASURED.end - MEASURED.start);
+    assert!(each && overall >= 0.995, "{scores:?}");
+    recording
+}
+
+fn check(mut server: Server) -> Recording {
+    let pid = server.pid();
+    check_through(&mut server, pid)
 }
 
 fn check_all_kinds(node: &str, transport: &str) {
-    for als in ["", "1"] {
-        let scores = trace(node, transport, als, &KINDS);
-        let share = |right: u64, all: u64| right as f64 / all as f64;
-        let each = scores
-            .values()
-            .all(|score| share(score.right, score.right + score.unknown + score.wrong) >= 0.99);
-        let overall =
-            share(scores.values().map(|score| score.right).sum(), MEASURED.end - MEASURED.start);
-        assert!(each && overall >= 0.995, "ALS={als}: {scores:?}");
-    }
+    ["", "1"].into_iter().for_each(|als| drop(check(start(node, transport, als))));
 }
 
 fn over_http(node: &str) {
@@ -140,8 +160,78 @@ on_each_node!(over_stdio);
 
 fn bare_ticks_are_never_wrong(node: &str) {
     for transport in ["http", "stdio"] {
-        let scores = trace(node, transport, "", &[&KINDS[..], &["bare_ticks"]].concat());
+        let mut server = start(node, transport, "");
+        let pid = server.pid();
+        let (scores, _) = trace(&mut server, pid, &[&KINDS[..], &["bare_ticks"]].concat());
         assert!(scores.values().all(|score| score.wrong == 0), "{transport}: {scores:?}");
     }
 }
 on_each_node!(bare_ticks_are_never_wrong);
+
+#[test]
+fn over_https() {
+    let server = Server::start("22", "owners.mjs", &[("SECURE", "https")]);
+    check_through(&mut server.with_helper("lib/tunnel.mjs", &[]), server.pid());
+}
+
+#[test]
+fn behind_express() {
+    check(Server::start("24", "owners.mjs", &[("FRONT", "express")]));
+}
+
+#[test]
+fn behind_hono() {
+    check(Server::start("22", "owners.mjs", &[("FRONT", "hono")]));
+}
+
+#[test]
+fn behind_fastify() {
+    check(Server::start("26", "owners.mjs", &[("FRONT", "fastify")]));
+}
+
+#[test]
+fn in_a_pid_namespace_behind_wrappers() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"npx --offline --call "$1 --expose-gc $2"; exit"#;
+    check(Server::run(
+        contained(script).args([node("24"), fixture("owners.mjs")]).current_dir(&folder),
+    ));
+}
+
+#[test]
+fn on_a_shared_libnode() {
+    let report = check(start("shared", "http", "")).json();
+    assert!(
+        report["random"][0]["function"] == "draw" && !blind_spots(&report).contains("stripped")
+    );
+}
+
+#[test]
+fn on_debians_stripped_libnode() {
+    let recording =
+        check(Server::run(Server::command(&node("debian"), "owners.mjs").env("TRANSPORT", "http")));
+    assert!(
+        recording.json()["random"][0]["function"] == "draw"
+            && recording.report("folded").contains(";Builtins_")
+    );
+}
+
+#[test]
+fn beside_a_worker_that_is_sampled_and_listed() {
+    for name in ["20", "26"] {
+        let recording = check(Server::start(name, "deployed/threads.mjs", &[]));
+        let (report, folded) = (recording.json(), recording.report("folded"));
+        let rows = items(&report, "state").iter().filter(|row| row["path"] == "results");
+        let mut sizes: Vec<_> =
+            rows.map(|row| (row["worker"].as_u64(), row["size_last"].as_u64().unwrap())).collect();
+        sizes.sort_unstable();
+        assert_eq!(sizes, [(None, 1), (Some(1), 3)], "{name}");
+        let crunching: Vec<&str> =
+            folded.lines().filter(|line| line.contains("crunch (threads.mjs:")).collect();
+        assert!(
+            !crunching.is_empty()
+                && crunching.iter().all(|line| line.starts_with("(Worker threads);")),
+            "{folded}"
+        );
+    }
+}

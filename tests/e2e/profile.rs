@@ -6,15 +6,10 @@ use skillspy_tests::{
     server::Server,
     skillspy::{Recorder, items},
 };
-use std::{fs, thread};
+use std::thread;
 
 fn line_of(text: &str) -> usize {
-    fs::read_to_string(fixture("basic.mjs"))
-        .unwrap()
-        .lines()
-        .position(|line| line.contains(text))
-        .unwrap()
-        + 1
+    skillspy_tests::line_of("basic.mjs", text)
 }
 
 fn three_times_the_cpu_shows_as_such(node: &str) {

@@ -130,16 +130,63 @@ fn form_data_draws_its_boundary() {
     );
 }
 
-fn list_tools_through_proxy(name: &str) -> Value {
+fn behind_proxy(name: &str, child: &str) -> Server {
     isolate_network();
     let mut proxy = package(&format!("{name}/dist/bin/mcp-proxy.mjs"));
     proxy.args(["--host", "127.0.0.1", "--port", &PORT.to_string(), "--"]);
-    let server = Server::run_on(
-        PORT,
-        proxy.arg(node("22")).arg(fixture(
-            "published/node_modules/@modelcontextprotocol/server-memory/dist/index.js",
-        )),
+    let child =
+        fixture(&format!("published/node_modules/@modelcontextprotocol/{child}/dist/index.js"));
+    Server::run_on(PORT, proxy.arg(node("22")).arg(child))
+}
+
+#[test]
+fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
+    let server = behind_proxy("proxy-fixed", "server-sequential-thinking");
+    let mut users = ["alice", "bob"].map(|name| (name, user(&server, name).initialized()));
+    let recorder = Recorder::start(server.pid(), &["--subprocesses"]);
+    for round in 0..110 {
+        for (name, client) in &mut users {
+            let thought = json!({
+                "thought": format!("private thought {round} of {name}"), "branchId": format!("plan-{name}-{round}"),
+                "thoughtNumber": 2, "totalThoughts": 3, "branchFromThought": 1, "nextThoughtNeeded": true,
+            });
+            assert_eq!(client.call("sequentialthinking", thought)["branches"][0], "plan-alice-0");
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+    let recording = recorder.stop();
+    let report = recording.json();
+    for (state, severity) in
+        [("thinkingServer.branches", "critical"), ("thinkingServer.thoughtHistory", "high")]
+    {
+        let found = alarms(&report).find(|finding| finding["state"] == state);
+        let seen = found.map(|finding| {
+            json!([
+                finding["rule"],
+                finding["users"],
+                finding["severity"] == "critical" || finding["severity"] == severity
+            ])
+        });
+        assert_eq!(
+            seen,
+            Some(json!(["SA-SKL-MEM-004", ["alice", "bob"], true])),
+            "{state}: {}",
+            recording.report("text")
+        );
+    }
+    let mut in_child = items(&report, "requests")
+        .iter()
+        .filter(|request| request["pid"] != server.pid())
+        .zip(["alice", "bob"].iter().cycle());
+    assert!(
+        in_child.clone().count() == 220 && in_child.all(|(request, name)| request["user"] == *name)
     );
+    assert!(alarms(&report).all(|finding| finding["severity"] != "critical"
+        || finding["state"].as_str().unwrap().starts_with("thinkingServer")));
+}
+
+fn list_tools_through_proxy(name: &str) -> Value {
+    let server = behind_proxy(name, "server-memory");
     let mut client = user(&server, "alice").initialized();
     let recorder = Recorder::start(server.pid(), &[]);
     let started = Instant::now();

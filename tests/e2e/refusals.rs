@@ -4,7 +4,7 @@ use serde_json::json;
 use skillspy_tests::{
     Process, node,
     server::Server,
-    skillspy::{binary, command},
+    skillspy::{Recorder, binary, blind_spots, command, stdout_of},
 };
 use std::{fs, os::unix::fs::FileExt, process::Command};
 
@@ -51,27 +51,86 @@ fn an_unknown_major() {
     assert!(old.is_alive() && old.breakpoints().is_empty());
 }
 
-/// Node does not use its debugging metadata, so it runs on with a wrong offset in it.
-#[test]
-fn a_layout_that_fails_an_invariant() {
+/// Node does not use its debugging metadata, so it runs on with a wrong constant in it.
+fn refused_with_metadata(constant: &str, octal: &str, words: &[&str]) {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("node");
     let script = r#"cp "$0" "$1"
-        at=$(nm "$1" | sed -n 's/ . v8dbg_scopeinfo_idx_first_vars$//p')
+        at=$(nm "$1" | sed -n "s/ . v8dbg_$2\$//p")
         offset=$(objdump -DF --start-address=0x$at --stop-address=$((0x$at + 1)) "$1" | sed -n 's/.*Offset: \(0x.*\)):/\1/p')
-        printf '\011' | dd of="$1" bs=1 seek=$((offset)) conv=notrunc status=none"#;
-    assert!(
-        Command::new("sh")
-            .args(["-ec", script])
-            .arg(node("24"))
-            .arg(&copy)
-            .status()
-            .unwrap()
-            .success()
+        printf "\\$3" | dd of="$1" bs=1 seek=$((offset)) conv=notrunc status=none"#;
+    stdout_of(
+        Command::new("sh").args(["-ec", script]).arg(node("24")).arg(&copy).args([constant, octal]),
     );
     let mut server = Server::run(&mut Server::command(&copy, "basic.mjs"));
-    refused_by_all(server.pid(), &["invariant", "Alpine"]);
+    refused_by_all(server.pid(), words);
     assert!(server.is_alive() && server.breakpoints().is_empty());
+}
+
+#[test]
+fn a_layout_that_fails_an_invariant() {
+    refused_with_metadata("scopeinfo_idx_first_vars", "011", &["invariant", "Alpine"]);
+}
+
+#[test]
+fn a_build_with_pointer_compression() {
+    refused_with_metadata("TaggedSize", "004", &["pointer compression", "Alpine"]);
+}
+
+#[test]
+fn bun_and_deno_under_any_name() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, command) in [("Bun", "-e"), ("Deno", "eval")] {
+        let copy = folder.path().join(format!("server-{}", name.len()));
+        stdout_of(Command::new("cp").arg(node(&name.to_lowercase())).arg(&copy));
+        let mut runtime = Command::new(copy);
+        runtime
+            .args([command, "console.error('0'); setInterval(() => {}, 1000)"])
+            .env("DENO_NO_UPDATE_CHECK", "1")
+            .env("NO_COLOR", "1");
+        let server = Server::run(runtime.env("HOME", folder.path()));
+        refused_by_all(server.pid(), &[name, "only Node.js"]);
+    }
+}
+
+/// No arm64 program runs here, so a process maps a library that says it is one, as an emulator would.
+#[test]
+fn a_build_for_arm64() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut header, library) =
+        (fs::read("/bin/true").unwrap(), folder.path().join("libnode.so.137"));
+    header[18] = 183;
+    fs::write(&library, header).unwrap();
+    let script = "import mmap, sys; file = open(sys.argv[1], 'r+b'); kept = mmap.mmap(file.fileno(), 0); print(0, file=sys.stderr); input()";
+    let emulator = Server::run(Command::new("python3").args(["-c", script]).arg(library));
+    refused_by_all(emulator.pid(), &["arm64", "x86-64"]);
+}
+
+/// From Node 24 on, an official binary exports too little for the owner probes.
+#[test]
+fn a_stripped_binary_is_traced_as_far_as_it_can_be() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("node");
+    stdout_of(Command::new("strip").arg("-o").arg(&copy).arg(node("24")));
+    let server = Server::run(&mut Server::command(&copy, "basic.mjs"));
+    let doctor =
+        stdout_of(&mut command(&["doctor", "--listen", "0", "--pid", &server.pid().to_string()]));
+    let recorder = Recorder::start(server.pid(), &[]);
+    server.client("alice").call("note", json!({}));
+    let report = recorder.stop().json();
+    assert!(
+        [doctor, blind_spots(&report)]
+            .iter()
+            .all(|text| text.contains("stripped") && text.contains("which request work is for"))
+    );
+    assert_eq!(
+        json!([
+            report["requests"][1]["user"],
+            report["requests"][1]["random_calls"],
+            report["state"].to_string().contains(r#""notes""#)
+        ]),
+        json!(["alice", null, true])
+    );
 }
 
 #[test]
@@ -90,11 +149,7 @@ fn missing_capabilities_are_named_and_three_suffice() {
     refused(with_only(",+sys_ptrace,+bpf").args(record), &["needs CAP_PERFMON,"]);
     refused(with_only(",+perfmon,+bpf").args(record), &["needs CAP_SYS_PTRACE,"]);
 
-    let recorder = skillspy_tests::skillspy::Recorder::start_with(
-        with_only(",+sys_ptrace,+bpf,+perfmon"),
-        server.pid(),
-        &[],
-    );
+    let recorder = Recorder::start_with(with_only(",+sys_ptrace,+bpf,+perfmon"), server.pid(), &[]);
     server.client("alice").call("note", json!({}));
     assert_eq!(recorder.stop().json()["requests"][1]["random_calls"], 1);
 

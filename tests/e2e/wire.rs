@@ -189,10 +189,8 @@ fn bad_traffic_is_counted_and_stops_nothing() {
     alice.post(&echo("refused", "text"));
     let report = recorder.stop().json();
 
-    assert_eq!(
-        report["coverage"]["skipped"],
-        json!({ "not_mcp": 1, "malformed": 2, "too_large": 1 })
-    );
+    assert_eq!(report["coverage"]["skipped"], json!({ "malformed": 2, "too_large": 1 }));
+    assert_eq!(report["requests"][0]["method"], "GET /health");
     assert!(
         report["coverage"]["blind_spots"].to_string().contains("2 messages skipped: malformed")
     );

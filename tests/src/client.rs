@@ -18,6 +18,7 @@ pub struct Client {
 pub struct Response {
     pub status: u16,
     pub session: Option<String>,
+    pub cookie: Option<String>,
     pub body: String,
 }
 
@@ -156,6 +157,7 @@ impl Client {
         Response {
             status: parsed.code.unwrap(),
             session: header("mcp-session-id"),
+            cookie: header("set-cookie").map(|cookie| cookie.split(';').next().unwrap().into()),
             body: String::from_utf8(body).unwrap(),
         }
     }

@@ -32,6 +32,41 @@ pub fn node(name: &str) -> PathBuf {
     path
 }
 
+/// Runs esbuild on a fixture, as a server's own build would.
+pub fn bundle(script: &str, output: &Path, flags: &[&str]) {
+    let mut esbuild =
+        std::process::Command::new(fixture("node_modules/@esbuild/linux-x64/bin/esbuild"));
+    esbuild.arg(fixture(script)).arg(format!("--outfile={}", output.display())).args(flags);
+    if output.extension().is_some_and(|extension| extension == "mjs") {
+        esbuild.args(["--format=esm", "--banner:js=const require = process.getBuiltinModule('module').createRequire(import.meta.url);"]);
+    }
+    skillspy::stdout_of(esbuild.args([
+        "--bundle",
+        "--minify",
+        "--platform=node",
+        "--external:./fronts.cjs",
+        "--external:./revisions.cjs",
+    ]));
+}
+
+/// The first line of a fixture that has this text.
+pub fn line_of(script: &str, text: &str) -> usize {
+    1 + std::fs::read_to_string(fixture(script))
+        .unwrap()
+        .lines()
+        .position(|line| line.contains(text))
+        .unwrap()
+}
+
+/// A shell script that is the first process of a PID namespace, with mounts of its own. `$0` is skillspy.
+pub fn contained(script: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("unshare");
+    command
+        .args(["--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", script])
+        .arg(skillspy::binary());
+    command
+}
+
 /// Polls until `check` gives a value.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();

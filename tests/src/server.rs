@@ -59,6 +59,11 @@ impl Server {
         Self { process, port, stdout }
     }
 
+    /// One of the scripts that talk to this server.
+    pub fn with_helper(&self, script: &str, environment: &[(&str, &str)]) -> Self {
+        Self::start("24", script, &[environment, &[("TARGET", &self.port.to_string())]].concat())
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.0.id()
     }

@@ -1,6 +1,6 @@
 //! The kernel side of skillspy: one program for each probe group.
 //!
-//! Every program first checks that it runs in the target's main thread. One thread runs one program
+//! All state belongs to the target's main thread, and only its hits touch it. It runs one program
 //! at a time (perf events fire in user mode only), which is why the state needs no locks.
 #![no_std]
 #![no_main]

@@ -66,11 +66,30 @@ pub fn on_probe(group: u32, context: &ProbeContext, program: impl FnOnce(Hit)) -
     run(group, regs, ids >> 32 == ids & 0xffff_ffff, program)
 }
 
-/// Perf events are attached to the main thread alone, and to its time in user mode.
+/// For a perf event of the main thread. It fires in user mode only.
 #[inline(always)]
 pub fn on_event(group: u32, context: &PerfEventContext, program: impl FnOnce(Hit)) -> u32 {
     // SAFETY: a perf event's context starts with the interrupted registers.
     run(group, unsafe { &*context.as_ptr().cast::<pt_regs>() }, true, program)
+}
+
+/// For a perf event of another thread. `program` must leave the main thread's state alone.
+#[inline(always)]
+pub fn on_other_thread(
+    group: u32,
+    context: &PerfEventContext,
+    program: impl FnOnce(&pt_regs),
+) -> u32 {
+    if let Some(meter) = meter(group).filter(|_| window(group) != 0) {
+        // SAFETY: this is the program's context, which starts with the interrupted registers.
+        let (cookie, regs) = unsafe {
+            (helper::bpf_get_attach_cookie(context.as_ptr()), &*context.as_ptr().cast::<pt_regs>())
+        };
+        let started_ns = now_ns();
+        program(regs);
+        meter.other_threads_ns += (cookie >> TRAP_SHIFT) + (now_ns() - started_ns).min(MAX_RUN_NS);
+    }
+    0
 }
 
 /// Charges the time that `work` takes to a group that is not the running program's.

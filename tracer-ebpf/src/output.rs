@@ -30,8 +30,8 @@ fn counter(slot: u32) -> u64 {
 #[inline(always)]
 pub fn count(slot: u32) {
     if let Some(counter) = COUNTERS.get_ptr_mut(slot) {
-        // SAFETY: array entries live as long as the map. Only `OTHER_THREAD_HITS` can race, and it
-        // need not be exact.
+        // SAFETY: array entries live as long as the map. Only the counts of other threads can race,
+        // and they need not be exact.
         unsafe { *counter += 1 };
     }
 }
@@ -62,6 +62,17 @@ pub fn send<T>(record: &T, length: usize, loss_slot: u32) -> bool {
     let total = *unannounced + length;
     *unannounced = total % WAKE_UP_BYTES;
     let flags = if total < WAKE_UP_BYTES { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
+    put(record, length, flags, loss_slot)
+}
+
+/// As `send`, for any thread.
+#[inline(always)]
+pub fn send_quietly<T>(record: &T, length: usize, loss_slot: u32) -> bool {
+    put(record, length, BPF_RB_NO_WAKEUP, loss_slot)
+}
+
+#[inline(always)]
+fn put<T>(record: &T, length: usize, flags: u32, loss_slot: u32) -> bool {
     // Older verifiers forget a bound when the value is spilled, so it is checked again here.
     let length = opaque(length).min(size_of::<T>());
     // SAFETY: `length` is within `record`.

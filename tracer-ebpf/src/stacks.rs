@@ -1,7 +1,7 @@
 //! `Math.random` calls, CPU samples and accesses, each with its owner and its frames.
 
 use crate::{
-    abi::{Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, slot},
+    abi::{Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, owner, slot},
     bpf::{Global, opaque, register, repeat},
     meter, output, owners,
     target::{self, build, field, word},
@@ -9,7 +9,8 @@ use crate::{
 use aya_ebpf::{
     EbpfContext,
     bindings::{bpf_perf_event_data, pt_regs},
-    macros::{perf_event, uprobe},
+    macros::{map, perf_event, uprobe},
+    maps::PerCpuArray,
     programs::{PerfEventContext, ProbeContext},
 };
 
@@ -69,14 +70,63 @@ fn random(context: ProbeContext) -> u32 {
     })
 }
 
+#[inline(always)]
+fn period_ns(context: &PerfEventContext) -> u64 {
+    // SAFETY: this is a perf event's context.
+    register(unsafe { &(*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period })
+}
+
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    // SAFETY: this is a perf event's context.
-    let period_ns =
-        register(unsafe { &(*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period });
+    let period_ns = period_ns(&context);
     meter::on_event(group::SAMPLES, &context, |hit| {
         send(kind::SAMPLE, hit.regs, NO_GENERATOR, NO_ACCESS, period_ns);
     })
+}
+
+#[map]
+static WORKER_REPORT: PerCpuArray<Report> = PerCpuArray::with_max_entries(1, 0);
+
+#[perf_event]
+fn sample_worker(context: PerfEventContext) -> u32 {
+    let period_ns = period_ns(&context);
+    meter::on_other_thread(group::SAMPLES, &context, |regs| {
+        // SAFETY: perf events' programs are not preempted and do not nest, so this core's entry is ours.
+        let Some(report) = WORKER_REPORT.get_ptr_mut(0).map(|report| unsafe { &mut *report })
+        else {
+            return;
+        };
+        report.stack =
+            describe(kind::WORKER_SAMPLE, owner::NOBODY, regs, NO_GENERATOR, NO_ACCESS, period_ns);
+        let count = walk(report, register(&regs.rip), register(&regs.rbp));
+        output::send_quietly(report, length_with(count), slot::LOST_WORKER_SAMPLES);
+    })
+}
+
+#[inline(always)]
+fn describe(
+    kind: u32,
+    owner: u64,
+    regs: &pt_regs,
+    generator: Generator,
+    access: Access,
+    period_ns: u64,
+) -> Stack {
+    Stack {
+        header: output::header(kind, owner),
+        top_of_stack: word(register(&regs.rsp)),
+        bytecode_array: register(&regs.r12),
+        bytecode_offset: register(&regs.r9),
+        period_ns,
+        id: 0,
+        generator,
+        access,
+    }
+}
+
+#[inline(always)]
+fn length_with(frames: usize) -> usize {
+    size_of::<Stack>() + size_of::<Frame>() * opaque(frames).min(MAX_FRAMES)
 }
 
 #[inline(always)]
@@ -102,16 +152,7 @@ fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access, period_
     let owner = owners::current();
     // SAFETY: this is the main thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
-    report.stack = Stack {
-        header: output::header(kind, owner),
-        top_of_stack: word(register(&regs.rsp)),
-        bytecode_array: register(&regs.r12),
-        bytecode_offset: register(&regs.r9),
-        period_ns,
-        id: 0,
-        generator,
-        access,
-    };
+    report.stack = describe(kind, owner, regs, generator, access, period_ns);
     // SAFETY: this is the main thread, and the only use in this run.
     let known = unsafe { KNOWN.get() };
     report.stack.id = mix(known.collections, report.stack.top_of_stack);
@@ -119,8 +160,7 @@ fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access, period_
     let id = report.stack.id;
     let entry = &mut known.ids[id as usize % KNOWN_STACKS];
     let count = if kind == kind::DRAW && *entry == id { 0 } else { count };
-    let length = size_of::<Stack>() + size_of::<Frame>() * opaque(count).min(MAX_FRAMES);
-    if output::send(report, length, slot::LOST_OTHER) && kind == kind::DRAW {
+    if output::send(report, length_with(count), slot::LOST_OTHER) && kind == kind::DRAW {
         *entry = id;
     }
 }

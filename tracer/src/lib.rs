@@ -1,6 +1,9 @@
 //! skillspy's internals, public for its own binary and fuzz targets only. `docs/architecture.md` is the guide.
 #![doc(hidden)]
 
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("skillspy runs on x86-64 Linux only. arm64 is not supported yet");
+
 mod capture;
 pub mod cli;
 mod clock;
@@ -14,6 +17,7 @@ mod model;
 mod probe;
 mod report;
 mod rules;
+mod source;
 mod state;
 mod target;
 #[cfg(test)]

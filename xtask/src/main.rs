@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this repository.
 
+mod debian;
 mod ebpf;
 mod fuzz;
 mod nodes;
@@ -15,6 +16,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
+  test-old-kernel        the test that boots Linux 6.1 under qemu
   bench [SECTION...]     the benchmarks of docs/performance.md
   fuzz [TARGET...]       fuzz the wire, recording and heap readers, five minutes each";
 
@@ -27,6 +29,9 @@ fn main() -> Result<()> {
         ["setup"] => setup(),
         ["lint"] => setup().and_then(|()| lint()),
         ["test", filter @ ..] => test(filter),
+        ["test-old-kernel"] => {
+            tools::install_old_kernel().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
+        }
         ["bench", sections @ ..] => bench(sections),
         ["fuzz", targets @ ..] => setup().and_then(|()| fuzz::run_targets(targets)),
         _ => bail!(USAGE),
@@ -41,6 +46,7 @@ fn setup() -> Result<()> {
         ("objdump", "binutils"),
         ("setpriv", "util-linux"),
         ("git", "git"),
+        ("python3", "python3"),
         ("openssl", "openssl"),
         ("chromium", "chromium"),
         ("go", "golang-go"),

@@ -45,6 +45,37 @@ pub fn install_sarif_schema() -> Result<()> {
     Ok(())
 }
 
+/// Installs `name=version`, and returns its prefix.
+pub fn conda_forge(package: &str) -> Result<PathBuf> {
+    let folder = cached(&format!("conda-{}", package.replace('=', "-")), |folder| {
+        ensure!(exists("micromamba"), "the tests need micromamba, for conda-forge's {package}");
+        run(Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
+            .arg(folder.join("prefix"))
+            .arg(package))
+    })?;
+    Ok(folder.join("prefix"))
+}
+
+/// Debian 12's, with what it takes to boot it.
+pub fn install_old_kernel() -> Result<()> {
+    require_programs(&[
+        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("busybox", "busybox-static"),
+        ("cpio", "cpio"),
+    ])?;
+    let folder = cached("linux-6.1", |folder| {
+        crate::debian::unpack("bookworm", "linux-image-cloud-amd64", true, folder)
+    })?;
+    for entry in std::fs::read_dir(folder.join("boot"))?
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("vmlinuz"))
+    {
+        std::fs::copy(entry.path(), shell::root().join("target/vmlinuz-6.1"))?;
+    }
+    Ok(())
+}
+
 pub fn bpf_linker() -> Result<PathBuf> {
     require_programs(&[("llvm-objcopy-22", "llvm-22")])?;
     let folder = cached(&format!("bpf-linker-{BPF_LINKER}"), |folder| {

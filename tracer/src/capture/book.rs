@@ -54,6 +54,10 @@ impl Book {
                 let sole: Option<Seq> =
                     requests.first().filter(|_| requests.len() == 1).map(|request| request.seq);
                 self.owners.on_arrived(token, unit, text, sole);
+                requests
+                    .iter()
+                    .filter(|request| request.is_route)
+                    .for_each(|route| self.owners.on_route(token, route.seq));
                 if let Some(request) = sole.filter(|_| token >= owner::FIRST_TOKEN) {
                     self.sample.on_request(request);
                 }

@@ -9,7 +9,8 @@ mod slices;
 pub mod stacks;
 
 use crate::{
-    event::{Event, Nanos},
+    clock::monotonic_ns,
+    event::{Event, Location, Nanos, Skip},
     fingerprint::Fingerprinter,
     flow::{Flow, draws::Draw},
     probe::{
@@ -17,6 +18,7 @@ use crate::{
         abi::{Header, Switch, owner},
         records::Record,
     },
+    state::contents::{Change, Form},
     target::Process,
     v8::{Heap, random::next_number},
     wire::{Activity, Seen, Traffic, Wire},
@@ -25,10 +27,14 @@ use book::Book;
 use files::Files;
 use slices::{Clocks, Slice, Slicer};
 use stacks::{Detail, Stacks};
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
 
-const UNREAD_UPSTREAM: &str =
-    "some upstream bodies were compressed or too large, and what they held is not followed";
+const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
+const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
+const WORKER: &str = "a Worker thread is at work: it is sampled and its state is listed, but its requests and Math.random calls are not seen";
+const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
+/// A parent's trace that is this far behind has failed, and is not waited for.
+const PATIENCE_WITH_PARENT_NS: Nanos = 1_000_000_000;
 
 pub struct Capture {
     /// The monotonic clock when the trace began.
@@ -43,7 +49,7 @@ pub struct Capture {
     files: Files,
     heap: Heap,
     fingerprinter: Fingerprinter,
-    has_unread_upstream: bool,
+    said: BTreeSet<&'static str>,
     pub flow: Flow,
 }
 
@@ -71,7 +77,7 @@ impl Capture {
             files,
             heap,
             fingerprinter,
-            has_unread_upstream: false,
+            said: BTreeSet::new(),
             flow,
         }
     }
@@ -89,21 +95,34 @@ impl Capture {
     pub fn take_events(&mut self) -> Vec<Event> {
         for mut fact in self.flow.take_facts() {
             let spots = fact.spots_mut().into_iter();
-            self.stacks
-                .lines
-                .extend(spots.filter_map(|spot| Some((spot.file.clone(), spot.line?))));
+            self.stacks.lines.extend(spots.map(|spot| spot.location()));
             self.book.events.push(Event::Fact(fact));
         }
         self.book.take_events()
     }
 
     /// The files and lines that the events so far may make evidence of.
-    pub fn take_wanted_lines(&mut self) -> Vec<(Arc<str>, u32)> {
+    pub fn take_wanted_lines(&mut self) -> Vec<Location> {
         std::mem::take(&mut self.stacks.lines)
+    }
+
+    pub fn on_change(&mut self, change: Change) {
+        if let Change::Came(sighting) = &change
+            && sighting.form == Form::Source
+        {
+            self.wire.learn_routes(&sighting.text);
+        }
+        self.flow.on_change(change);
     }
 
     pub fn on_record(&mut self, header: Header, record: Record) {
         let at_ns = header.at_ns.saturating_sub(self.origin_ns);
+        if let Record::WorkerSample(seen, frames) = &record {
+            if let Some(stack) = self.stacks.number_in_worker(seen, frames, &mut self.book.events) {
+                self.book.add_moment(Event::WorkerSample, seen, at_ns, stack);
+            }
+            return;
+        }
         let since = |low_bits: u16, known: u64| u64::from(low_bits.wrapping_sub(known as u16));
         self.on_loss(
             at_ns,
@@ -114,16 +133,9 @@ impl Capture {
 
         let token = header.owner;
         match record {
-            Record::HttpRead(wire, bytes) => {
-                self.on_wire(Activity::HttpRead { stream: wire.stream, bytes }, token)
+            Record::HttpRead(..) | Record::Read(..) | Record::Write(..) | Record::Closed(_) => {
+                record.activity().into_iter().for_each(|activity| self.on_wire(activity, token))
             }
-            Record::Read(wire, bytes) => {
-                self.on_wire(Activity::Read { stream: wire.stream, fd: wire.fd, bytes }, token)
-            }
-            Record::Write(wire, bytes) => {
-                self.on_wire(Activity::Write { stream: wire.stream, fd: wire.fd, bytes }, token)
-            }
-            Record::Closed(wire) => self.on_wire(Activity::Closed { stream: wire.stream }, token),
             Record::Switch(switch) => self.on_switch(&switch),
             Record::Parse(parse, prefix) => self.book.owners.on_parse(&parse, prefix),
             Record::FileOpen(wire, path) => self.files.on_open(path, wire.stream, at_ns),
@@ -151,6 +163,7 @@ impl Capture {
                 self.book.add_moment(Event::Sample, &seen, at_ns, stack);
             }
             Record::FullGc => self.stacks.on_full_gc(),
+            Record::WorkerSample(..) => {}
         }
     }
 
@@ -158,11 +171,30 @@ impl Capture {
     pub fn on_idle(&mut self, at_ns: Nanos, counters: Counters) {
         let wire = counters.lost_wire.saturating_sub(self.lost.lost_wire);
         self.on_loss(at_ns, wire, counters.lost_other.saturating_sub(self.lost.lost_other));
-        if counters.other_thread_hits > 0 && self.lost.other_thread_hits == 0 {
-            let text = "a Worker thread is at work: its requests, Math.random calls and CPU time are not seen";
-            self.book.events.push(Event::BlindSpot { text: text.into() });
+        if counters.other_thread_hits > 0 {
+            self.say(WORKER);
         }
-        self.lost.other_thread_hits = counters.other_thread_hits;
+        if counters.lost_worker_samples > 0 {
+            self.say(LOST_WORKER_SAMPLES);
+        }
+    }
+
+    pub fn has_seen_workers(&self) -> bool {
+        self.said.contains(WORKER)
+    }
+
+    fn say(&mut self, blind_spot: &'static str) {
+        if self.said.insert(blind_spot) {
+            self.book.events.push(Event::BlindSpot { text: blind_spot.into() });
+        }
+    }
+
+    fn await_parent(&self, at_ns: Nanos) {
+        while !self.wire.is_ready_for(at_ns)
+            && monotonic_ns() < self.origin_ns + at_ns + PATIENCE_WITH_PARENT_NS
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Everything before `seen_ns` has been seen, and the probes came back at `resumed_ns`.
@@ -196,26 +228,29 @@ impl Capture {
     }
 
     fn on_wire(&mut self, activity: Activity, token: u64) {
+        if let Activity::Read { fd: 0, .. } = activity {
+            self.await_parent(self.last_ns);
+        }
         let Self { wire, book, flow, files, fingerprinter, .. } = self;
-        let (at_ns, mut is_unread) = (self.last_ns, false);
-        wire.observe(activity, at_ns, &mut |seen| {
+        let (at_ns, mut blind_spot) = (self.last_ns, None);
+        wire.observe(activity, at_ns, book.request_of(token), &mut |seen| {
             if let Seen::Printed { fd, bytes } = seen
                 && let Some(log) = files.log_at(fd, at_ns)
             {
                 flow.on_log(log.into(), bytes, at_ns);
             }
             flow.on_seen(&seen, || book.request_of(token), at_ns, fingerprinter);
-            is_unread |= matches!(
-                seen,
-                Seen::Upstream(
-                    Traffic::Arrived { text: Err(_), .. } | Traffic::Sent { text: Err(_), .. }
-                )
-            );
+            match seen {
+                Seen::Skipped(Skip::Http2) => blind_spot = Some(HTTP2),
+                Seen::UnreadUpstream
+                | Seen::Upstream(
+                    Traffic::Arrived { text: Err(_), .. } | Traffic::Sent { text: Err(_), .. },
+                ) => blind_spot = Some(UNREAD_UPSTREAM),
+                _ => {}
+            }
             book.on_seen(seen, token, at_ns);
         });
-        if is_unread && !std::mem::replace(&mut self.has_unread_upstream, true) {
-            self.book.events.push(Event::BlindSpot { text: UNREAD_UPSTREAM.into() });
-        }
+        blind_spot.into_iter().for_each(|text| self.say(text));
     }
 
     fn on_switch(&mut self, switch: &Switch) {

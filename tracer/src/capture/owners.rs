@@ -58,6 +58,8 @@ enum Hold {
     /// The owner probes saw it arrive.
     Read,
     Parsed,
+    /// A plain route, which may never parse anything. Its read holds no other request.
+    Route,
 }
 
 pub struct Owners {
@@ -97,6 +99,13 @@ impl Owners {
         let shares_read =
             self.tokens.get(token / 2, TOKENS).is_some_and(|known| known != Owner::Arriving(unit));
         self.bind(token, if shares_read { Owner::Unsure } else { Owner::Arriving(unit) });
+    }
+
+    /// Comes after `on_arrived`.
+    pub fn on_route(&mut self, token: u64, request: Seq) {
+        if self.of(token) == Owner::Request(request) && self.open.len() < MAX_OPEN {
+            self.open.insert(request, Hold::Route);
+        }
     }
 
     /// `request` is `None` unless the unit holds exactly one: a batch's members share one parse.
@@ -156,12 +165,12 @@ impl Owners {
     /// Says whether all of the request's work could be told from other work.
     pub fn on_answered(&mut self, request: Seq, refused: bool) -> bool {
         let hold = self.open.remove(&request);
-        if hold == Some(Hold::Read) {
+        if matches!(hold, Some(Hold::Read | Hold::Route)) {
             let units = &self.units;
             self.unparsed
                 .retain(|message| units.get(message.unit, UNITS) != Some(Owner::Request(request)));
         }
-        hold == Some(Hold::Parsed) || (refused && hold.is_some())
+        matches!(hold, Some(Hold::Parsed | Hold::Route)) || (refused && hold.is_some())
     }
 
     /// Some of this owner's work may go unseen.

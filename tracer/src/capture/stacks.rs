@@ -1,7 +1,7 @@
 //! Names the frames of raw stacks, and numbers frames and stacks so that each is recorded once.
 
 use crate::{
-    event::{Event, Frame},
+    event::{self, Event, Frame},
     probe::abi,
     target::symbolizer::{Location, Symbolizer},
     v8::frames::{FrameReader, Progress},
@@ -65,7 +65,9 @@ pub struct Stacks {
     frames: Numbering<Frame>,
     stacks: Numbering<Vec<u32>>,
     /// Files and lines near the top of stacks that may become evidence.
-    pub lines: Vec<(Arc<str>, u32)>,
+    pub lines: Vec<event::Location>,
+    /// Else nothing says when an address gets a new meaning.
+    sees_collections: bool,
 }
 
 struct Numbering<T> {
@@ -94,11 +96,17 @@ impl<T: std::hash::Hash + Eq + Clone> Numbering<T> {
 }
 
 fn native(function: &str, file: &str) -> Frame {
-    Frame { function: function.into(), file: Arc::from(file), line: None, native: true }
+    Frame {
+        function: function.into(),
+        file: Arc::from(file),
+        line: None,
+        column: None,
+        native: true,
+    }
 }
 
 impl Stacks {
-    pub fn new(symbolizer: Symbolizer, reader: FrameReader) -> Self {
+    pub fn new(symbolizer: Symbolizer, reader: FrameReader, sees_collections: bool) -> Self {
         let (code, resolved) = Default::default();
         Self {
             symbolizer,
@@ -109,6 +117,7 @@ impl Stacks {
             frames: Numbering::new(),
             stacks: Numbering::new(),
             lines: Vec::new(),
+            sees_collections,
         }
     }
 
@@ -138,6 +147,21 @@ impl Stacks {
         self.draws[index]
     }
 
+    /// `None` for a thread that runs no JavaScript.
+    pub fn number_in_worker(
+        &mut self,
+        stack: &abi::Stack,
+        raw: &[abi::Frame],
+        events: &mut Vec<Event>,
+    ) -> Option<u32> {
+        raw.iter().any(|frame| frame.shared != 0).then_some(())?;
+        // A Worker's collections are not seen.
+        let sees_collections = std::mem::replace(&mut self.sees_collections, false);
+        let found = self.name(stack, raw, Detail::WithNative, events);
+        self.sees_collections = sees_collections;
+        found.iter().any(|&(_, is_native)| !is_native).then(|| self.number_stack(&found, events))
+    }
+
     pub fn number(
         &mut self,
         stack: &abi::Stack,
@@ -145,6 +169,18 @@ impl Stacks {
         detail: Detail,
         events: &mut Vec<Event>,
     ) -> u32 {
+        let found = self.name(stack, raw, detail, events);
+        self.number_stack(&found, events)
+    }
+
+    /// Innermost first.
+    fn name(
+        &mut self,
+        stack: &abi::Stack,
+        raw: &[abi::Frame],
+        detail: Detail,
+        events: &mut Vec<Event>,
+    ) -> Vec<Numbered> {
         self.reader.refresh();
         let mut found: Vec<Numbered> = Vec::with_capacity(raw.len());
         for (depth, frame) in raw.iter().enumerate() {
@@ -194,6 +230,10 @@ impl Stacks {
         if let Some(outermost) = found.iter().rposition(|&(_, is_native)| !is_native) {
             found.truncate(outermost + 1);
         }
+        found
+    }
+
+    fn number_stack(&mut self, found: &[Numbered], events: &mut Vec<Event>) -> u32 {
         let frames = found.iter().rev().map(|&(id, _)| id).collect();
         self.stacks.number(&frames, |id, frames| events.push(Event::Stack { id, frames }))
     }
@@ -218,14 +258,16 @@ impl Stacks {
             return;
         };
         let quoted = frames.iter().filter(|_| purpose != Use::Profile);
-        self.lines.extend(quoted.filter_map(|frame| Some((frame.file.clone(), frame.line?))));
+        self.lines.extend(quoted.map(Frame::location));
         let numbered: Vec<Numbered> =
             frames.iter().map(|frame| self.number_frame(frame, events)).collect();
         found.extend(&numbered);
         if self.resolved.len() == MAX_CACHED {
             self.resolved.clear();
         }
-        self.resolved.insert((frame.shared, progress, purpose), numbered);
+        if self.sees_collections {
+            self.resolved.insert((frame.shared, progress, purpose), numbered);
+        }
     }
 
     fn number_frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Numbered {

@@ -102,10 +102,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "the demo skill did not start. Give --node a Node 20, 22, 24 or 26"
     );
     let (mut session, config) = Session::start(
-        skill.0.id(),
+        (skill.0.id(), Vec::new()),
         &arguments.tracing,
         arguments.output.as_deref(),
         arguments.force,
+        Signals::catch()?,
     )?;
     let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
     if watch::has_terminal() {

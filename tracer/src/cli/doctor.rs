@@ -1,21 +1,33 @@
-//! `skillspy doctor`: tries what a trace needs, on the tracer itself, and reads the target without probing it.
+//! `skillspy doctor`: tries what a trace needs, on the tracer itself, and then looks at the target.
 
-use super::{ERROR, output, progress::Progress};
+use super::{ERROR, output, progress::Progress, record, selection::Selection};
 use crate::{
-    event::{Event, Origin},
+    event::{Event, Group, Origin, Skip},
     probe::rehearsal::{Rehearsal, rehearse},
-    report::words::{count, plain},
-    target::{Target, points, presence::Presence, privileges},
-    trace,
+    report::{
+        blind_spots,
+        table::{
+            Align::{Left, Right},
+            Cell, Table,
+        },
+        words::{count, plain},
+    },
+    target::{Target, presence::Presence, privileges},
+    trace::{
+        self,
+        listening::{self, Heard},
+    },
 };
 use anyhow::Result;
-use std::{fs, process::ExitCode};
+use std::{fs, io::Write, process::ExitCode, time::Duration};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Also check this Node process
-    #[arg(short, long)]
-    pid: Option<u32>,
+    #[command(flatten)]
+    selection: Selection,
+    /// For how long to listen to its requests, for the fields that could name a user. 0 sets no probe
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = record::duration)]
+    listen: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,19 +92,29 @@ fn host() -> Vec<Check> {
 }
 
 /// Adds to `checks` until one fails.
-fn target(pid: u32, checks: &mut Vec<Check>) -> Result<()> {
+fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard>> {
+    let pid = arguments.selection.server()?;
     let target = Target::open(pid)?;
     checks.push((
         Works,
         "Target",
-        format!("Node {}: {}", target.node_version, target.info().command),
+        format!("process {pid}, Node {}: {}", target.node_version, target.info().command),
     ));
-    let plan = points::derive(&target.binary, &target.layout)
-        .map_err(|error| target.unreadable(&error))?;
-    checks.push(match target.blindness(&Presence::of(&target))? {
-        Some(blindness) => (Limited, "Probe points", blindness.explanation().into()),
+    let plan = target.plan()?;
+    let blindness =
+        target.blindness(&Presence::of(&target))?.map(|blindness| blindness.explanation().into());
+    checks.push(match plan.blind_spot().or(blindness) {
+        Some(text) => (Limited, "Probe points", text),
         None => (Works, "Probe points", format!("all {} are found", plan.points.len())),
     });
+    if target.binary.elf.is_stripped {
+        checks.push((
+            Limited,
+            "Symbols",
+            "its binary is stripped, so native frames are named only where they are exported"
+                .into(),
+        ));
+    }
     let events = trace::snapshot(&target, false)?;
     let is_own =
         |event: &&Event| matches!(event, Event::Place(place) if place.origin == Origin::App);
@@ -106,14 +128,66 @@ fn target(pid: u32, checks: &mut Vec<Check>) -> Result<()> {
         Event::BlindSpot { text } => Some((Limited, "Heap", text)),
         _ => None,
     }));
+    let can_listen =
+        !plan.missing.contains(&Group::Wire) && checks.iter().all(|check| check.0 != Fails);
+    let heard = (can_listen && !arguments.listen.is_zero())
+        .then(|| listening::listen(&target, arguments.listen))
+        .transpose()?;
+    checks.extend(heard.iter().flat_map(|heard| traffic(heard, arguments.listen)));
+    Ok(heard)
+}
+
+fn traffic(heard: &Heard, time: Duration) -> Vec<Check> {
+    let time = humantime::format_duration(time);
+    let unread =
+        heard.skipped.iter().filter(|(reason, _)| !matches!(reason, Skip::NotMcp | Skip::Partial));
+    let mut checks: Vec<Check> = unread
+        .map(|(&reason, &number)| (Limited, "Traffic", blind_spots::skipped(reason, number)))
+        .collect();
+    let users: Vec<String> = heard
+        .users
+        .iter()
+        .map(|(source, users)| format!("{} by {source}", count(users.len() as u64, "user")))
+        .collect();
+    checks.push(match heard.requests {
+        0 => (if checks.is_empty() { Works } else { Limited }, "Traffic", format!("no MCP request could be read in {time}. To see what could name its users, try again while it has some, or with --listen 30s")),
+        requests => (Works, "Traffic", format!("{} in {time}, from {}", count(requests, "MCP request"), users.join(" and "))),
+    });
+    checks
+}
+
+fn print_fields(heard: &Heard, out: &mut dyn Write) -> Result<()> {
+    let rows = heard.fields.fields().into_iter().map(|(field, tally)| {
+        let remark = match tally.values() {
+            1 => "the same for all",
+            values if values == tally.requests => "never the same twice",
+            _ => "",
+        };
+        [
+            Cell::of(field.to_string()),
+            Cell::number(tally.values()),
+            Cell::number(tally.requests),
+            Cell::of(remark),
+        ]
+    });
+    let table =
+        Table::new([("FIELD", Left), ("VALUES", Right), ("REQUESTS", Right), ("", Left)], rows);
+    if !table.rows.is_empty() {
+        writeln!(out, "\nFields that could name a user, as --user-from takes them")?;
+        table.print(out)?;
+    }
     Ok(())
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (progress, mut checks) = (Progress::spinner("checking"), host());
-    if let Some(Err(error)) = arguments.pid.map(|pid| target(pid, &mut checks)) {
-        checks.push((Fails, "Target", format!("{error:#}")));
-    }
+    let examined =
+        arguments.selection.is_given().then(|| target(arguments, &mut checks)).transpose();
+    let heard = examined
+        .map_err(|error| checks.push((Fails, "Target", format!("{error:#}"))))
+        .ok()
+        .flatten()
+        .flatten();
     drop(progress);
     let worst = checks.iter().map(|check| check.0).max().unwrap_or(Works);
     output::write(None, false, |out| {
@@ -125,6 +199,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 plain(text)
             )?;
         }
+        heard.iter().try_for_each(|heard| print_fields(heard, out))?;
         let conclusions = [
             "Tracing works here.",
             "Tracing works here, within those limits.",

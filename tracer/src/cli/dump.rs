@@ -1,6 +1,6 @@
 //! `skillspy dump`
 
-use super::{output, progress::Progress};
+use super::{output, progress::Progress, selection::Selection};
 use crate::{
     model::Model,
     report::{self, DumpFormat},
@@ -12,9 +12,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The Node process to read
-    #[arg(short, long)]
-    pid: u32,
+    #[command(flatten)]
+    selection: Selection,
     #[arg(short, long, default_value = "text", ignore_case = true)]
     format: DumpFormat,
     /// List the state of Node's own modules too
@@ -23,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let target = Target::open(arguments.pid)?;
+    let target = Target::open(arguments.selection.server()?)?;
     let mut model = Model::new(trace::header_for(&target), 0);
     let progress = Progress::spinner("reading the heap");
     trace::snapshot(&target, arguments.internals)?.into_iter().for_each(|event| model.apply(event));

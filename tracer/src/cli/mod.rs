@@ -3,6 +3,7 @@
 mod demo;
 mod doctor;
 mod dump;
+mod launch;
 mod manual;
 mod output;
 mod progress;
@@ -10,6 +11,7 @@ mod ps;
 mod record;
 mod replay;
 mod report;
+mod selection;
 mod session;
 mod signals;
 mod top;

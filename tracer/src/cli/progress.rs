@@ -14,6 +14,10 @@ impl Progress {
         Self::new(None, "{spinner} {msg} ({elapsed})", doing)
     }
 
+    pub fn hidden() -> Self {
+        Self(ProgressBar::hidden())
+    }
+
     pub fn bar(doing: &'static str, length: u64) -> Self {
         Self::new(Some(length), "{msg} [{bar:30}] {percent}%", doing)
     }

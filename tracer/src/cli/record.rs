@@ -1,22 +1,27 @@
 //! `skillspy record`
 
 use super::{
+    launch::Launch,
+    output,
     progress::Progress,
     say,
+    selection::Selection,
     session::{Session, Tracing},
+    signals::Signals,
 };
 use crate::{
+    config::Config,
     event::{EndReason, Event},
     report::words::count,
+    target::privileges,
 };
 use anyhow::Result;
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{ffi::OsString, fs, path::PathBuf, process::ExitCode, time::Duration};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The Node process to trace
-    #[arg(short, long)]
-    pid: u32,
+    #[command(flatten)]
+    selection: Selection,
     /// The recording to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -28,6 +33,9 @@ pub struct Arguments {
     duration: Option<Duration>,
     #[command(flatten)]
     tracing: Tracing,
+    /// Start this and trace it. Its input, output, signals and exit status are passed through
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "selection")]
+    command: Vec<OsString>,
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -38,18 +46,45 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (mut session, _) = Session::start(
-        arguments.pid,
-        &arguments.tracing,
-        Some(&arguments.output),
-        arguments.force,
-    )?;
-    let (file, node) = (arguments.output.display(), &session.header.target.node);
-    say(&format!("recording process {} (Node {node}) to {file}. Ctrl-C ends it", arguments.pid));
+    let Arguments { tracing, output, force, .. } = arguments;
+    let config = Config::load(tracing.config.as_deref());
+    if arguments.command.is_empty() {
+        let servers = config.and_then(|_| arguments.selection.servers(tracing.subprocesses))?;
+        record(
+            arguments,
+            Session::start(servers, tracing, Some(output), *force, Signals::catch()?)?.0,
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    config.and_then(|_| privileges::require_for_probes())?;
+    let is_plain_file = output::create(output, *force)?.metadata()?.is_file();
+    let traced = Launch::start(&arguments.command).map(|mut launch| {
+        let session = launch.await_server().and_then(|servers| {
+            Session::start(servers, tracing, Some(output), true, launch.signals.clone())
+        });
+        launch.release_input();
+        // The client is now talking to the command, which must outlive any trouble of ours.
+        if let Err(error) = session.and_then(|(session, _)| record(arguments, session)) {
+            say(&format!("skillspy: the command is not traced: {error:#}"));
+        }
+        launch
+    });
+    if is_plain_file && fs::metadata(output).is_ok_and(|file| file.len() == 0) {
+        let _ = fs::remove_file(output);
+    }
+    traced?.finish()
+}
+
+fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
+    let (file, target, is_in_charge) =
+        (arguments.output.display(), &session.header.target, session.signals.is_in_charge);
+    let advice = if is_in_charge { ". Ctrl-C ends it" } else { "" };
+    say(&format!("recording process {} (Node {}) to {file}{advice}", target.pid, target.node));
     if let Some(duration) = arguments.duration {
         session.stop_after(duration);
     }
-    let (mut requests, mut lost, progress) = (0, 0, Progress::spinner(""));
+    let (mut requests, mut lost, progress) =
+        (0, 0, if is_in_charge { Progress::spinner("") } else { Progress::hidden() });
     let say_between = |line: &str| progress.0.suspend(|| say(line));
     while let Some(events) = session.next_headless()? {
         for event in events {
@@ -72,5 +107,5 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     drop(progress);
     let (requests, lost) = (count(requests, "request"), count(lost, "event"));
     say(&format!("saved {requests}, with {lost} lost. Read it with: skillspy report {file}"));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

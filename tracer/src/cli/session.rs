@@ -9,7 +9,8 @@ use super::{
 use crate::{
     config::Config,
     event::{Event, Header, pseudonyms::Pseudonyms, recording::Writer},
-    trace::{Options, Ready, Trace},
+    target::Process,
+    trace::{Family, Options, Ready},
     wire::users::Source,
 };
 use anyhow::Result;
@@ -32,6 +33,9 @@ pub struct Tracing {
     /// meta:KEY. Join several with +. Repeat the flag for fallbacks
     #[arg(long, value_name = "SOURCE")]
     user_from: Vec<Source>,
+    /// Also trace the Node processes below it, such as cluster workers and stdio children
+    #[arg(long)]
+    pub subprocesses: bool,
     /// List the state of Node's own modules too
     #[arg(long)]
     internals: bool,
@@ -61,7 +65,7 @@ struct Recorder {
 pub struct Session {
     pub header: Header,
     pub signals: Signals,
-    trace: Trace,
+    trace: Family,
     pseudonyms: Option<Pseudonyms>,
     recorder: Option<Recorder>,
 
@@ -71,13 +75,15 @@ pub struct Session {
 impl Session {
     /// The file is created once the target is known to be traceable, and before it is touched.
     pub fn start(
-        pid: u32,
+        (pid, siblings): (u32, Vec<Process>),
         tracing: &Tracing,
         file: Option<&Path>,
         force: bool,
+        signals: Signals,
     ) -> Result<(Self, Config)> {
-        let (signals, _progress) =
-            (Signals::catch()?, Progress::spinner("reading the heap and loading the probes"));
+        let _progress = signals
+            .is_in_charge
+            .then(|| Progress::spinner("reading the heap and loading the probes"));
         let config = Config::load(tracing.config.as_deref())?;
         let options = Options {
             user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
@@ -85,6 +91,8 @@ impl Session {
             keep_values: tracing.keep_values,
             session_names: config.sessions.clone(),
             budget: (tracing.budget < 100.0).then_some(tracing.budget / 100.0),
+            subprocesses: tracing.subprocesses,
+            is_one_of_many: false,
         };
         let ready = Ready::new(pid, options)?;
         let mut header = ready.header.clone();
@@ -96,7 +104,14 @@ impl Session {
         });
         let recorder = recorder.transpose()?;
         Ok((
-            Self { header, signals, trace: ready.start()?, pseudonyms, recorder, deadline: None },
+            Self {
+                header,
+                signals,
+                trace: Family::start(ready, siblings)?,
+                pseudonyms,
+                recorder,
+                deadline: None,
+            },
             config,
         ))
     }

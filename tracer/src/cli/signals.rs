@@ -9,18 +9,30 @@ use std::sync::{
 
 #[derive(Clone, Default)]
 pub struct Signals {
+    /// Else signals and the terminal are those of a command that skillspy has started.
+    pub is_in_charge: bool,
     interrupted: Arc<AtomicBool>,
     suspended: Arc<AtomicBool>,
 }
 
 impl Signals {
     pub fn catch() -> Result<Self> {
-        let signals = Self::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ] {
+        let signals = Self { is_in_charge: true, ..Self::beside_a_command()? };
+        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, signals.interrupted.clone())?;
         }
+        Ok(signals)
+    }
+
+    pub fn beside_a_command() -> Result<Self> {
+        let signals = Self::default();
+        signal_hook::flag::register(SIGXFSZ, signals.interrupted.clone())?;
         signal_hook::flag::register(SIGTSTP, signals.suspended.clone())?;
         Ok(signals)
+    }
+
+    pub fn interrupt(&self) {
+        self.interrupted.store(true, Ordering::Relaxed);
     }
 
     pub fn is_interrupted(&self) -> bool {

@@ -1,7 +1,9 @@
 //! `skillspy top`
 
 use super::{
+    selection::Selection,
     session::{Session, Tracing},
+    signals::Signals,
     watch::{self, has_terminal},
 };
 use crate::{config::Config, model::Model, tui::Source};
@@ -12,9 +14,8 @@ const KEPT_REQUESTS: usize = 50_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The Node process to trace
-    #[arg(short, long)]
-    pid: u32,
+    #[command(flatten)]
+    selection: Selection,
     /// Also write a recording
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -26,22 +27,24 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let servers = arguments.selection.servers(arguments.tracing.subprocesses)?;
     if !has_terminal() {
         // A wrong PID is the more useful thing to hear of.
-        crate::target::Target::open(arguments.pid)?;
+        crate::target::Target::open(servers.0)?;
     }
     ensure!(
         has_terminal(),
         "top needs a terminal. Without one, use `skillspy record --pid {} -o FILE`",
-        arguments.pid
+        servers.0
     );
     // In the background, this stops the process now, and not once its probes are on.
     let _ = rustix::termios::tcdrain(io::stdin());
     let (session, config) = Session::start(
-        arguments.pid,
+        servers,
         &arguments.tracing,
         arguments.output.as_deref(),
         arguments.force,
+        Signals::catch()?,
     )?;
     show(session, &config)
 }

@@ -1,6 +1,6 @@
 //! What became of users' data and of handles, with the data left out. Rules only combine these.
 
-use super::{Nanos, Seq};
+use super::{Location, Nanos, Seq};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -67,6 +67,40 @@ pub enum Fact {
 }
 
 impl Fact {
+    pub fn parties_mut(&mut self) -> Vec<&mut Party> {
+        match self {
+            Self::Crossing(crossing) => {
+                let Crossing { reader, writer, holders, .. } = &mut **crossing;
+                let sides = holders
+                    .iter_mut()
+                    .flat_map(|holder| [&mut holder.write].into_iter().chain(&mut holder.read));
+                sides.chain([reader, writer]).collect()
+            }
+            Self::Overwrite(seen) => vec![&mut seen.write, &mut seen.overwrite, &mut seen.read],
+            Self::Stray { sent_to, meant_for } => vec![sent_to, meant_for],
+            Self::Upstream(call) => call.party.iter_mut().collect(),
+            Self::Issuer(issuer) => {
+                let Issuer { first, accepted, drawn, .. } = &mut **issuer;
+                drawn
+                    .iter_mut()
+                    .map(|drawn| &mut drawn.party)
+                    .chain(accepted)
+                    .chain([first])
+                    .collect()
+            }
+            Self::Use(used) => vec![&mut used.party],
+            Self::Added { party, .. } => party.iter_mut().collect(),
+            Self::Handle { party, .. }
+            | Self::Gathers { example: party, .. }
+            | Self::Logged { party, .. } => vec![party],
+            Self::Personal { .. }
+            | Self::Public { .. }
+            | Self::Ended { .. }
+            | Self::Dropped { .. }
+            | Self::Unknown => Vec::new(),
+        }
+    }
+
     /// The state that it is about.
     pub fn spots_mut(&mut self) -> Vec<&mut Arc<Spot>> {
         match self {
@@ -108,6 +142,18 @@ pub struct Spot {
     pub path: Arc<str>,
     pub file: Arc<str>,
     pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+}
+
+impl Spot {
+    pub fn new(path: &str, Location { file, line, column }: Location) -> Self {
+        Self { path: path.into(), file, line, column }
+    }
+
+    pub fn location(&self) -> Location {
+        Location { file: self.file.clone(), line: self.line, column: self.column }
+    }
 }
 
 /// In rising order of how much a leak matters.

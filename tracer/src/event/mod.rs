@@ -3,6 +3,7 @@
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
 pub mod facts;
+pub mod merge;
 pub mod pseudonyms;
 pub mod recording;
 
@@ -45,6 +46,12 @@ pub struct TargetInfo {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// One more process is traced. They are numbered from 1, and the header's is 0.
+    Process(TargetInfo),
+    /// The events that follow are of the process with this number.
+    In {
+        process: u32,
+    },
     Probes {
         at_ns: Nanos,
         group: Group,
@@ -80,10 +87,14 @@ pub enum Event {
     /// A call of `Math.random`.
     Random(Moment),
     Sample(Moment),
+    /// A sample of a Worker thread. It has no request.
+    WorkerSample(Moment),
     /// A line that evidence may point to, without its strings, long numbers and comments.
     SourceLine {
         file: Arc<str>,
         line: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        column: Option<u32>,
         text: String,
     },
     Place(Place),
@@ -144,6 +155,7 @@ impl Event {
             | Self::Slice { at_ns, .. }
             | Self::Random(Moment { at_ns, .. })
             | Self::Sample(Moment { at_ns, .. })
+            | Self::WorkerSample(Moment { at_ns, .. })
             | Self::Size { at_ns, .. }
             | Self::Bytes { at_ns, .. }
             | Self::Memory { at_ns, .. }
@@ -191,7 +203,13 @@ pub struct Request {
     #[serde(flatten)]
     pub caller: Caller,
     pub transport: Transport,
+    /// It is plain HTTP and not MCP. Its method is then such as `POST /login`, and it has no id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_route: bool,
 }
+
+/// The user of a plain HTTP request that says nothing of whose it is.
+pub const ANONYMOUS: &str = "(anonymous)";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
@@ -199,6 +217,17 @@ pub struct Caller {
     pub user_source: Arc<str>,
     /// A fingerprint.
     pub session: Option<Arc<str>>,
+}
+
+impl Caller {
+    pub fn is_channel(&self) -> bool {
+        is_channel(&self.user_source)
+    }
+}
+
+/// Whether a user is only a session or a connection, of which one person may have many.
+pub fn is_channel(user_source: &str) -> bool {
+    matches!(user_source, "session" | "connection" | "none")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -240,11 +269,32 @@ pub struct Frame {
     pub function: Arc<str>,
     pub file: Arc<str>,
     pub line: Option<u32>,
+    /// Only in a line that is too long to say where, as in a minified script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
     pub native: bool,
 }
 
 impl Frame {
     pub const ANONYMOUS: &str = "(anonymous)";
+
+    pub fn location(&self) -> Location {
+        Location { file: self.file.clone(), line: self.line, column: self.column }
+    }
+}
+
+/// A place in the source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+}
+
+impl Location {
+    pub fn of_file(file: Arc<str>) -> Self {
+        Self { file, line: None, column: None }
+    }
 }
 
 /// An instant of the main thread.
@@ -275,10 +325,21 @@ pub struct Place {
     pub path: String,
     pub file: Arc<str>,
     pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
     pub origin: Origin,
+    /// The `threadId` of the Worker that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<u32>,
     /// A WeakMap or WeakSet, whose size counts dead entries until the next full collection.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_weak: bool,
+}
+
+impl Place {
+    pub fn location(&self) -> Location {
+        Location { file: self.file.clone(), line: self.line, column: self.column }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -307,6 +368,7 @@ pub enum Skip {
     Malformed,
     TooLarge,
     Compressed,
+    Http2,
     /// Its start came before the probes, or was lost.
     Partial,
 }

@@ -3,8 +3,8 @@
 //! The matches have no catch-all, so that each new kind of event or fact is decided on here.
 
 use super::{
-    Caller, Event, Header,
-    facts::{Credential, Crossing, Fact, Issuer, Party, Spot},
+    ANONYMOUS, Caller, Event, Header,
+    facts::{Credential, Fact, Issuer, Spot},
 };
 use crate::fingerprint::Fingerprinter;
 use anyhow::Result;
@@ -43,6 +43,9 @@ impl Pseudonyms {
     }
 
     pub fn user(&mut self, name: &str) -> Arc<str> {
+        if name == ANONYMOUS {
+            return name.into();
+        }
         // The rules treat users who are known only by a token differently.
         let kind = if name.starts_with("cred-") { "cred" } else { "user" };
         number(&mut self.users, name, kind).unwrap_or_else(|| self.fingerprinter.label(kind, name))
@@ -70,12 +73,15 @@ impl Pseudonyms {
             }
             Event::Fact(fact) => self.fact(fact),
             Event::SourceLine { .. } => return false,
+            Event::Process(target) => target.command = "node".into(),
             Event::Probes { .. }
             | Event::Cost { .. }
             | Event::Slice { .. }
             | Event::Stack { .. }
             | Event::Random(_)
             | Event::Sample(_)
+            | Event::WorkerSample(_)
+            | Event::In { .. }
             | Event::Size { .. }
             | Event::Bytes { .. }
             | Event::Memory { .. }
@@ -93,19 +99,11 @@ impl Pseudonyms {
         for spot in fact.spots_mut() {
             let (path, file) =
                 (self.without_users(&spot.path).into(), self.file(&spot.file).into());
-            *spot = Arc::new(Spot { path, file, line: spot.line });
+            *spot = Arc::new(Spot { path, file, ..**spot });
         }
-        let parties: Vec<&mut Party> = match fact {
-            Fact::Crossing(crossing) => {
-                let Crossing { reader, writer, holders, shown, .. } = &mut **crossing;
-                *shown = None;
-                let sides = holders
-                    .iter_mut()
-                    .flat_map(|holder| [&mut holder.write].into_iter().chain(&mut holder.read));
-                sides.chain([reader, writer]).collect()
-            }
-            Fact::Overwrite(seen) => vec![&mut seen.write, &mut seen.overwrite, &mut seen.read],
-            Fact::Stray { sent_to, meant_for } => vec![sent_to, meant_for],
+        match fact {
+            Fact::Crossing(crossing) => crossing.shown = None,
+            Fact::Handle { shown, .. } => *shown = None,
             Fact::Upstream(call) => {
                 let numbered = number(&mut self.hosts, &call.host, "host");
                 call.host =
@@ -113,34 +111,27 @@ impl Pseudonyms {
                 if let Credential::Of { user, .. } = &mut call.credential {
                     *user = self.user(user);
                 }
-                call.party.iter_mut().collect()
             }
             Fact::Issuer(issuer) => {
-                let Issuer { first, accepted, drawn, accepted_by, changed_by, .. } = &mut **issuer;
+                let Issuer { accepted_by, changed_by, .. } = &mut **issuer;
                 accepted_by
                     .iter_mut()
                     .chain(changed_by)
                     .for_each(|tool| *tool = self.without_users(tool).into());
-                drawn
-                    .iter_mut()
-                    .map(|drawn| &mut drawn.party)
-                    .chain(accepted)
-                    .chain([first])
-                    .collect()
             }
-            Fact::Handle { party, shown, .. } => {
-                *shown = None;
-                vec![party]
-            }
-            Fact::Personal { tool } => return *tool = self.without_users(tool).into(),
-            Fact::Use(used) => vec![&mut used.party],
-            Fact::Added { party, .. } => party.iter_mut().collect(),
-            Fact::Gathers { example: party, .. } | Fact::Logged { party, .. } => vec![party],
-            Fact::Public { .. } | Fact::Ended { .. } | Fact::Dropped { .. } | Fact::Unknown => {
-                return;
-            }
-        };
-        for party in parties {
+            Fact::Personal { tool } => *tool = self.without_users(tool).into(),
+            Fact::Overwrite(_)
+            | Fact::Stray { .. }
+            | Fact::Use(_)
+            | Fact::Added { .. }
+            | Fact::Gathers { .. }
+            | Fact::Logged { .. }
+            | Fact::Public { .. }
+            | Fact::Ended { .. }
+            | Fact::Dropped { .. }
+            | Fact::Unknown => {}
+        }
+        for party in fact.parties_mut() {
             (party.user, party.tool) =
                 (self.user(&party.user), self.without_users(&party.tool).into());
         }

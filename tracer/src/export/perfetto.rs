@@ -52,6 +52,11 @@ struct Trace<'a> {
     tracks: FxHashMap<Seq, Option<Track>>,
 }
 
+/// Those of further processes are numbered beyond all users' lanes.
+fn main_thread(process: u32) -> Track {
+    if process == 0 { MAIN_THREAD } else { (MAIN_THREAD.0, (1 << 30) + process as usize) }
+}
+
 fn microseconds(nanos: Nanos) -> f64 {
     nanos as f64 / 1e3
 }
@@ -81,6 +86,13 @@ pub fn write(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<
         .collect();
     let mut trace = Trace { model, out, groups: FxHashMap::default(), tracks };
     trace.add(&name("thread_name", MAIN_THREAD, "main thread"))?;
+    for (process, other) in (1..).zip(&model.others) {
+        trace.add(&name(
+            "thread_name",
+            main_thread(process),
+            &format!("main thread of {}", other.target.pid),
+        ))?;
+    }
     for row in model.requests.during(*model.focus.start()..*model.focus.end()) {
         if scope.admits(&row.request.caller.user, row.operation()) {
             trace.add_request(row)?;
@@ -155,7 +167,13 @@ impl<'a> Trace<'a> {
         )?;
         for run in &row.runs {
             let details = details(run.cpu_ns, None);
-            self.add_span("run", row.operation(), MAIN_THREAD, run.at_ns..run.end_ns, &details)?;
+            self.add_span(
+                "run",
+                row.operation(),
+                main_thread(row.process),
+                run.at_ns..run.end_ns,
+                &details,
+            )?;
             // In its own lane a slice must nest, also after rounding, and it goes on a little past the reply.
             let inside = run.at_ns.max(span.start.saturating_add(2))
                 ..run.end_ns.min(span.end.saturating_sub(2));

@@ -159,6 +159,7 @@ impl<'a> Builder<'a> {
         }
         let labels: &[(&str, &str)] = match &stack.root {
             Root::Request { user, operation } => &[("user", user), ("tool", operation)],
+            Root::Worker => &[("user", "(Worker threads)")],
             Root::Nobody => &[("user", "(no request)")],
             Root::Unknown => &[("user", "(unknown request)")],
         };

@@ -1,7 +1,7 @@
 //! Findings as SARIF 2.1.0, for code scanning.
 
 use crate::{
-    event::facts::Party,
+    event::{Frame, Location, facts::Party},
     model::Model,
     report::{
         Analysis, blind_spots, caveat, findings,
@@ -98,17 +98,20 @@ impl Log<'_> {
         format!("{scheme}{}", utf8_percent_encode(file, NOT_IN_A_PATH))
     }
 
-    fn location(&self, place: Option<(&Arc<str>, Option<u32>)>) -> Value {
-        let Some((file, line)) = place else { return json!({}) };
+    fn location(&self, place: Option<&Location>) -> Value {
+        let Some(Location { file, line, column }) = place else { return json!({}) };
         let mut physical = json!({ "artifactLocation": { "uri": self.uri(file) } });
         if let Some(line) = line.filter(|&line| line > 0) {
             physical["region"] = json!({ "startLine": line });
+            if let Some(column) = column.filter(|&column| column > 0) {
+                physical["region"]["startColumn"] = column.into();
+            }
         }
         json!({ "physicalLocation": physical })
     }
 
-    fn frame_of(&self, party: &Party) -> Option<(&Arc<str>, Option<u32>)> {
-        findings::frames(self.model, party).next().map(|frame| (&frame.file, frame.line))
+    fn frame_of(&self, party: &Party) -> Option<Location> {
+        findings::frames(self.model, party).next().map(Frame::location)
     }
 
     fn result(&self, finding: &Finding) -> Value {
@@ -117,11 +120,12 @@ impl Log<'_> {
         let mut parties = finding.examples.iter().flatten().flat_map(|evidence| &evidence.party);
         let place = findings::location(finding)
             .or_else(|| parties.find_map(|party| self.frame_of(party)))
-            .or(script.as_ref().map(|script| (script, Some(1))));
+            .or(script.map(|file| Location { file, line: Some(1), column: None }));
+        let place = place.as_ref();
         let step = |evidence: &Evidence| {
             let party = evidence.party.as_ref();
             let mut location =
-                self.location(party.and_then(|party| self.frame_of(party)).or(place));
+                self.location(party.and_then(|party| self.frame_of(party)).as_ref().or(place));
             let who = party.map(|party| findings::who(party) + " ").unwrap_or_default();
             location["message"] = message(&format!("{who}{}", evidence.what));
             json!({ "location": location })
@@ -134,7 +138,7 @@ impl Log<'_> {
             .as_ref()
             .map(|frame| &frame.function)
             .or(finding.state.as_ref().map(|spot| &spot.path));
-        let file = place.map(|(file, _)| self.uri(file)).unwrap_or_default();
+        let file = place.map(|place| self.uri(&place.file)).unwrap_or_default();
         let identity = blake3::hash(
             format!("{} {file} {}", finding.rule.id, name.unwrap_or(&finding.subject)).as_bytes(),
         );

@@ -10,7 +10,8 @@ const MAX_NESTING: usize = 3;
 pub const MIN_VALUE_BYTES: usize = 8;
 const MAX_PLAIN_WORD_BYTES: usize = 18;
 /// Fields of the protocol, which say nothing about a user.
-const PROTOCOL: [&str; 4] = ["type", "mimeType", "jsonrpc", "progressToken"];
+const PROTOCOL: [&str; 6] =
+    ["type", "mimeType", "jsonrpc", "progressToken", "resultType", "cacheScope"];
 
 /// A string or a number, and the name of the field that it is in. A field's own name has none.
 pub struct Leaf {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     event::{
-        Nanos, Outcome, Request, Seq,
+        ANONYMOUS, Caller, Nanos, Outcome, Request, Seq,
         facts::{Class, Fact, Party, Sink},
     },
     state::contents::Hurry,
@@ -20,16 +20,28 @@ use crate::{
         users::{Claims, Envelope, Place, names::Name},
     },
 };
+use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, sync::Arc};
 
 const MAX_ARGUMENTS: usize = 24;
 const MAX_ARGUMENT_BYTES: usize = 256;
 const MAX_PRESENTED: usize = 16;
+const MAX_CALLERS: usize = 1 << 14;
 const MAX_PERSONAL_TOOLS: usize = 1024;
 const PASSWORDS: [&str; 7] = ["password", "passwd", "passphrase", "passcode", "pin", "otp", "totp"];
 /// The parameters that hold what a user wants.
-const PARAMETERS: [&str; 6] = ["arguments", "uri", "cursor", "taskId", "requestState", "argument"];
+const PARAMETERS: [&str; 7] =
+    ["arguments", "uri", "cursor", "taskId", "requestState", "argument", "inputResponses"];
+
+/// Users who are known by no name, and have called MCP.
+pub struct Callers(LruCache<Arc<str>, ()>);
+
+impl Default for Callers {
+    fn default() -> Self {
+        Self(LruCache::new(MAX_CALLERS))
+    }
+}
 
 impl Flow {
     pub fn on_request(
@@ -40,14 +52,17 @@ impl Flow {
         at_ns: Nanos,
     ) {
         let tool = request.tool.clone().unwrap_or(request.method.clone());
+        let is_named = self.is_named(request);
         let party = Party {
             request: request.seq,
-            user: request.caller.user.clone(),
+            user: if is_named { request.caller.user.clone() } else { ANONYMOUS.into() },
             tool,
             at_ns: request.at_ns,
             stack: None,
         };
-        self.note_claims(request, claims, &party);
+        if is_named {
+            self.note_claims(request, claims, &party);
+        }
 
         let sources: Vec<(&str, &str)> = PARAMETERS
             .iter()
@@ -82,11 +97,12 @@ impl Flow {
         presented.sort_unstable();
         presented.dedup();
 
+        let own = if is_named { &sent[..] } else { &[] };
         self.values
-            .find_texts(&Leaf::joined(&sent))
+            .find_texts(&Leaf::joined(own))
             .iter()
             .for_each(|text| self.values.obtain(text, &party));
-        for text in sent.iter().flat_map(Leaf::values).take(MAX_NEW_VALUES) {
+        for text in own.iter().flat_map(Leaf::values).take(MAX_NEW_VALUES) {
             // A handle from before attach is the server's own value.
             let class = if presented.iter().any(|handle| **handle == *text) {
                 Class::Result
@@ -107,8 +123,10 @@ impl Flow {
             has_handle_argument: arguments()
                 .take(MAX_ARGUMENTS)
                 .any(|(name, _)| is_handle_name(name)),
-            is_protocol: &*request.method == "initialize"
-                || (request.method.ends_with("/list") && &*request.method != "tasks/list"),
+            is_protocol: matches!(&*request.method, "initialize" | "server/discover")
+                || (request.method.ends_with("/list")
+                    && !request.is_route
+                    && &*request.method != "tasks/list"),
             session: envelope.head.and_then(Head::session).map(Into::into),
             presented,
             party,
@@ -126,6 +144,22 @@ impl Flow {
             self.hurry = self.hurry.max(Some(Hurry::Maps));
         }
         self.calls.add(call, at_ns);
+    }
+
+    /// A login, or an exchange of tokens, comes before the credentials that its user is known by. So a
+    /// plain route is someone's only if it names them, or they have been seen to call MCP.
+    fn is_named(&mut self, request: &Request) -> bool {
+        let Caller { user, user_source, .. } = &request.caller;
+        if request.caller.is_channel()
+            || &**user_source == "credential"
+            || user.starts_with("cred-")
+        {
+            if request.is_route {
+                return self.callers.0.contains_key(user);
+            }
+            self.callers.0.insert(user.clone(), ());
+        }
+        true
     }
 
     fn note_claims(&mut self, request: &Request, claims: &Claims, party: &Party) {
@@ -151,15 +185,21 @@ impl Flow {
         self.unscanned += u64::from(source.len() > MAX_SCANNED_BYTES);
         let reply = leaves(source);
         let call = self.calls.end(answer.request, at_ns)?;
-        if let Some(caller) = &answer.caller {
+        let is_named = &*call.party.user != ANONYMOUS;
+        if let Some(caller) = answer.caller.as_ref().filter(|_| is_named) {
             call.party.user = caller.user.clone();
         }
         call.got_reply = answer.payload.is_some();
-        call.accepted =
-            answer.outcome == Outcome::Ok && (call.is_protocol || !is_refusal(source, &reply));
+        call.accepted = answer.outcome == Outcome::Ok
+            && (call.is_protocol
+                || source.contains("\"input_required\"")
+                || !is_refusal(source, &reply));
         call.reply_hash = FxBuildHasher.hash_one(source);
         let (party, is_protocol) = (call.party.at(at_ns, None), call.is_protocol);
-        let is_news = !is_protocol && call.got_reply && !self.personal_tools.contains(&party.tool);
+        let is_news = is_named
+            && !is_protocol
+            && call.got_reply
+            && !self.personal_tools.contains(&party.tool);
         if is_news
             && self.personal_tools.len() < MAX_PERSONAL_TOOLS
             && self.comparisons.is_personal(call, &reply)
@@ -169,6 +209,7 @@ impl Flow {
         }
 
         self.follow_handles(&party, answer.headers, &reply);
+        is_named.then_some(())?;
         let found = self.values.find_texts(&Leaf::joined(&reply));
         if self.notice_crossing(&party, Sink::Reply, &found, true).is_none() {
             self.notice_stale_read(&party, &reply);

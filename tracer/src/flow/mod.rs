@@ -22,7 +22,7 @@ mod upstream;
 mod values;
 
 use crate::{
-    event::{Nanos, Seq, facts::Fact},
+    event::{ANONYMOUS, Nanos, Seq, facts::Fact},
     fingerprint::Fingerprinter,
     state::contents::Hurry,
     wire::{Seen, Traffic},
@@ -42,6 +42,7 @@ pub struct Flow {
     session_names: Vec<String>,
 
     calls: calls::Calls,
+    callers: messages::Callers,
     values: values::Values,
     mirror: mirror::Mirror,
     sightings: sightings::Sightings,
@@ -88,7 +89,12 @@ impl Flow {
             Seen::Outside(bytes) => self.on_outside_read(bytes),
             Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
                 let body = text.as_deref().unwrap_or_default();
-                self.on_upstream_call(*unit, head, body, owner(), at_ns, fingerprinter);
+                // What a login fetches is not yet anyone's.
+                let is_named = |seq: &Seq| {
+                    self.calls.get(*seq).is_none_or(|call| &*call.party.user != ANONYMOUS)
+                };
+                let owner = owner().filter(is_named);
+                self.on_upstream_call(*unit, head, body, owner, at_ns, fingerprinter);
             }
             Seen::Upstream(Traffic::Responding { unit, head }) => {
                 self.on_upstream_head(*unit, head)

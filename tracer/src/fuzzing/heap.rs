@@ -88,7 +88,7 @@ impl HeapFuzzer {
         let memory =
             Arc::new(Damaged { process: target.process.clone(), damage: Mutex::default() });
         let heap = Heap::new(memory.clone(), target.layout.clone());
-        let state = StateReader::open(heap, None, false).expect("its heap can be read");
+        let state = StateReader::open(heap, Arc::default(), false).expect("its heap can be read");
         let mut fuzzer = Self { node, target, memory, state, addresses: Vec::new(), runs: 0 };
         fuzzer.memory.damage().read = Some(BTreeSet::new());
         read_all(&mut fuzzer.state);
@@ -127,7 +127,7 @@ impl HeapFuzzer {
             let open = || {
                 StateReader::open(
                     Heap::new(self.memory.clone(), self.target.layout.clone()),
-                    None,
+                    Arc::default(),
                     false,
                 )
             };

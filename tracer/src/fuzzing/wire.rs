@@ -15,7 +15,8 @@ pub fn wire(input: &[u8]) -> usize {
     let Ok(fingerprinter) = Fingerprinter::new() else { return 0 };
     let sources =
         ["jwt:org+path:1", "arg:who.name"].iter().filter_map(|source| source.parse().ok());
-    let mut wire = Wire::new(Users::new(sources.collect(), fingerprinter.clone()));
+    let mut wire = Wire::new(Users::new(sources.collect(), fingerprinter.clone()))
+        .in_family(Some(Default::default()), None);
     let (mut flow, mut at_ns, mut requests, mut replies) = (Flow::default(), 0, 0, 0);
     for piece in input.split(|&byte| byte == SEPARATOR) {
         let [what, stream, bytes @ ..] = piece else { continue };
@@ -31,7 +32,7 @@ pub fn wire(input: &[u8]) -> usize {
             }
             _ => Activity::HttpRead { stream, bytes },
         };
-        wire.observe(activity, at_ns, &mut |seen| {
+        wire.observe(activity, at_ns, Some(requests).filter(|_| stream > 3), &mut |seen| {
             flow.on_seen(&seen, || Some(requests), at_ns, &fingerprinter);
             match seen {
                 Seen::Called { .. } => requests += 1,

@@ -1,7 +1,7 @@
 //! Keeps the facts that the rules read, each kind within a bound.
 
 use crate::event::{
-    Nanos,
+    ANONYMOUS, Nanos,
     facts::{
         Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, Party, Sink, Spot,
         UpstreamCall,
@@ -190,7 +190,11 @@ impl Facts {
                 );
             }
             Fact::Use(used) => {
-                let uses = &mut self.stories.get_mut(&used.handle)?.uses;
+                let Story { uses, issued, .. } = self.stories.get_mut(&used.handle)?;
+                // What a login has issued belongs to the first user who comes with it.
+                if &*issued.user == ANONYMOUS {
+                    issued.user = used.party.user.clone();
+                }
                 if uses.len() == MAX_USES {
                     // The order of the first steps matters, and so does the latest use.
                     let repeats = |index: &usize| {

@@ -11,12 +11,20 @@ pub fn interleavings<'a>(rows: impl ExactSizeIterator<Item = &'a RequestRow>) ->
     let mut lists = vec![Vec::new(); rows.len()];
     let spans = rows.enumerate().filter_map(|(index, row)| {
         let ran = row.ran()?;
-        Some((ran.start, row.reply.map_or(ran.end, |reply| reply.at_ns), index, row.request.seq))
+        Some((
+            (row.process, ran.start),
+            row.reply.map_or(ran.end, |reply| reply.at_ns),
+            index,
+            row.request.seq,
+        ))
     });
     let mut spans: Vec<_> = spans.collect();
     spans.sort_unstable();
-    for (position, &(_, end, index, seq)) in spans.iter().enumerate() {
-        let later = spans[position + 1..].iter().take(MAX_LISTED).take_while(|later| later.0 < end);
+    for (position, &((process, _), end, index, seq)) in spans.iter().enumerate() {
+        let later = spans[position + 1..]
+            .iter()
+            .take(MAX_LISTED)
+            .take_while(|later| later.0 < (process, end));
         for &(_, _, other_index, other_seq) in later {
             for (list, seq) in [(index, other_seq), (other_index, seq)] {
                 if lists[list].len() < MAX_LISTED {

@@ -14,7 +14,9 @@ pub use profile::{Measure, NO_STACK, Profile, Root};
 pub use requests::{RequestRow, Requests, Run, UserRow};
 pub use state::{State, StateRow};
 
-use crate::event::{EndReason, Event, Header, Moment, Nanos, Outcome, facts::Fact};
+use crate::event::{
+    EndReason, Event, Header, Location, Moment, Nanos, Outcome, TargetInfo, facts::Fact,
+};
 use std::ops::RangeInclusive;
 
 /// An owner that the probes cannot name may be a request that ran this shortly before.
@@ -23,9 +25,23 @@ const DOUBT_NS: Nanos = 20_000_000;
 /// How many stacks are kept, which goes with how many requests are.
 const STACKS: RangeInclusive<usize> = 1 << 17..=1 << 20;
 
+const MAX_PROCESSES: usize = 4096;
+
+/// A process that was traced beside the header's. Its `coverage` has only its own probes and gaps.
+#[derive(Clone, Default)]
+pub struct Other {
+    pub target: TargetInfo,
+    pub coverage: Coverage,
+    pub cost: cost::Cost,
+    pub rss_bytes: Option<u64>,
+}
+
 #[derive(Clone)]
 pub struct Model {
     pub header: Header,
+    pub others: Vec<Other>,
+    /// The number of the process that events are of.
+    current: u32,
     /// Stacks, and additions to state, count only within this time.
     pub focus: RangeInclusive<Nanos>,
     /// Of the latest event.
@@ -51,6 +67,8 @@ impl Model {
         let requests = Requests::new(retention);
         Self {
             header,
+            others: Vec::new(),
+            current: 0,
             focus: 0..=Nanos::MAX,
             now_ns: 0,
             end: None,
@@ -68,9 +86,14 @@ impl Model {
 
     pub fn apply(&mut self, event: Event) {
         self.now_ns = self.now_ns.max(event.at_ns().unwrap_or(0));
+        let Some(event) = self.apply_to_other(event) else { return };
         match event {
+            Event::Process(target) if self.others.len() < MAX_PROCESSES => {
+                self.others.push(Other { target, ..Other::default() })
+            }
+            Event::In { process } => self.current = process,
             Event::Request(request) => {
-                if let Some(retired) = self.requests.add(request) {
+                if let Some(retired) = self.requests.add(request, self.current) {
                     self.retired_followed += u64::from(self.is_followed(&retired));
                     self.profile.retire(&retired);
                 }
@@ -88,12 +111,23 @@ impl Model {
                 row.into_iter().for_each(|row| row.draws += 1);
                 self.count(Measure::Random, &moment);
                 if moment.unsure {
-                    self.coverage.add_doubt(moment.at_ns);
+                    let own = self
+                        .others
+                        .get_mut((self.current as usize).wrapping_sub(1))
+                        .map(|other| &mut other.coverage);
+                    own.unwrap_or(&mut self.coverage).add_doubt(moment.at_ns);
                 }
             }
             Event::Sample(moment) => self.count(Measure::Cpu, &moment),
-            Event::SourceLine { file, line, text } => self.profile.define_line(file, line, text),
-            Event::Place(place) => self.state.define(place),
+            Event::WorkerSample(Moment { at_ns, stack, skipped, .. })
+                if self.focus.contains(&at_ns) =>
+            {
+                self.profile.add_count(Measure::Cpu, Root::Worker, stack, 1 + u64::from(skipped))
+            }
+            Event::SourceLine { file, line, column, text } => {
+                self.profile.define_line(Location { file, line: Some(line), column }, text)
+            }
+            Event::Place(place) => self.state.define(place, self.current),
             Event::Size { place, at_ns, kind, size } => self.state.resize(place, at_ns, kind, size),
             Event::Bytes { place, bytes, .. } => self.state.weigh(place, bytes),
             Event::Memory { rss_bytes, limit_bytes, .. } => {
@@ -110,6 +144,33 @@ impl Model {
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),
         }
+    }
+
+    /// Returns the event if it is also, or only, for the whole trace.
+    fn apply_to_other(&mut self, event: Event) -> Option<Event> {
+        let Some(index) = self.current.checked_sub(1) else { return Some(event) };
+        match (event, self.others.get_mut(index as usize)) {
+            (event @ Event::Probes { .. }, Some(other)) => other.coverage.apply(event),
+            (Event::Cost { at_ns, spent_ns }, Some(other)) => other.cost.add(at_ns, spent_ns),
+            (Event::Memory { rss_bytes, .. }, Some(other)) => other.rss_bytes = Some(rss_bytes),
+            (Event::Probes { .. } | Event::Cost { .. } | Event::Memory { .. }, None) => {}
+            (gap @ Event::Gap { .. }, Some(other)) => {
+                other.coverage.apply(gap.clone());
+                return Some(gap);
+            }
+            (event, _) => return Some(event),
+        }
+        None
+    }
+
+    pub fn other(&self, process: u32) -> Option<&Other> {
+        self.others.get(process.checked_sub(1)? as usize)
+    }
+
+    /// `None` where only one process was traced.
+    pub fn pid_among_several(&self, process: u32) -> Option<u32> {
+        (!self.others.is_empty())
+            .then(|| self.other(process).map_or(&self.header.target, |other| &other.target).pid)
     }
 
     fn count(&mut self, measure: Measure, moment: &Moment) {
@@ -134,8 +195,9 @@ impl Model {
         };
         let start = row.request.at_ns;
         let last_seen = reply.at_ns.max(row.ran().map_or(0, |span| span.end));
-        self.coverage.saw_owners(start, reply.at_ns)
-            && !self.coverage.has_doubt(start, last_seen.saturating_add(DOUBT_NS))
+        let coverage = self.other(row.process).map_or(&self.coverage, |other| &other.coverage);
+        coverage.saw_owners(start, reply.at_ns)
+            && !coverage.has_doubt(start, last_seen.saturating_add(DOUBT_NS))
     }
 
     pub fn followed_count(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! Stacks, and what was counted on them: CPU samples and Math.random calls.
 
 use super::{RequestRow, Requests};
-use crate::event::Frame;
+use crate::event::{Frame, Location};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -29,6 +29,7 @@ pub enum Root {
     Request { user: Arc<str>, operation: Arc<str> },
     Nobody,
     Unknown,
+    Worker,
 }
 
 #[derive(Clone, Default)]
@@ -47,7 +48,7 @@ pub struct Profile {
     stacks: FxHashMap<u32, Vec<u32>>,
     /// Those that no kept request holds.
     counts: FxHashMap<(Measure, Root, u32), u64>,
-    lines: FxHashMap<(Arc<str>, u32), String>,
+    lines: FxHashMap<Location, String>,
     sites: FxHashMap<Option<Frame>, Site>,
 }
 
@@ -77,14 +78,14 @@ impl Profile {
         self.stacks.get(&stack).into_iter().flatten().filter_map(|id| self.frames.get(id))
     }
 
-    pub fn define_line(&mut self, file: Arc<str>, line: u32, text: String) {
+    pub fn define_line(&mut self, location: Location, text: String) {
         if self.lines.len() < MAX_LINES && text.len() <= MAX_LINE_BYTES {
-            self.lines.insert((file, line), text);
+            self.lines.insert(location, text);
         }
     }
 
-    pub fn source_line(&self, file: &Arc<str>, line: Option<u32>) -> Option<&str> {
-        self.lines.get(&(file.clone(), line?)).map(String::as_str)
+    pub fn source_line(&self, location: &Location) -> Option<&str> {
+        self.lines.get(location).map(String::as_str)
     }
 
     pub fn retire(&mut self, row: &RequestRow) {

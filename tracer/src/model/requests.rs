@@ -1,7 +1,7 @@
 //! Requests, and their totals for each user.
 
 use super::Measure;
-use crate::event::{Nanos, Outcome, Reply, Request, Seq};
+use crate::event::{Nanos, Outcome, Reply, Request, Seq, is_channel};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
@@ -31,6 +31,7 @@ pub struct Run {
 #[derive(Clone)]
 pub struct RequestRow {
     pub request: Request,
+    pub process: u32,
     pub reply: Option<Ending>,
     pub cpu_ns: Nanos,
     pub slices: u64,
@@ -44,6 +45,8 @@ pub struct RequestRow {
 pub struct UserRow {
     pub user: Arc<str>,
     pub source: Arc<str>,
+    /// Else they have only asked for plain routes, as a health check does.
+    pub calls_mcp: bool,
     pub requests: u64,
     pub in_flight: u64,
     pub errors: u64,
@@ -55,9 +58,8 @@ pub struct UserRow {
 }
 
 impl UserRow {
-    /// Whether it is only a session or a connection, of which one person may have many.
     pub fn is_channel(&self) -> bool {
-        matches!(&*self.source, "session" | "connection")
+        is_channel(&self.source)
     }
 }
 
@@ -107,6 +109,7 @@ impl RequestRow {
             ..UserRow::default()
         });
         totals.requests += 1;
+        totals.calls_mcp |= !self.request.is_route;
         totals.last_ns = self.request.at_ns;
         totals.errors += u64::from(
             self.reply
@@ -168,7 +171,7 @@ impl Requests {
     }
 
     /// Returns the request that had to make room.
-    pub fn add(&mut self, request: Request) -> Option<RequestRow> {
+    pub fn add(&mut self, request: Request, process: u32) -> Option<RequestRow> {
         if self.rows.back().is_some_and(|last| last.request.seq >= request.seq) {
             return None;
         }
@@ -183,6 +186,7 @@ impl Requests {
 
         self.rows.push_back(RequestRow {
             request,
+            process,
             reply: None,
             cpu_ns: 0,
             slices: 0,

@@ -16,6 +16,7 @@ const MAX_HISTORY: usize = 256;
 #[derive(Clone)]
 pub struct StateRow {
     pub place: Place,
+    pub process: u32,
     pub kind: Kind,
     /// A point for each change, and never empty once the place is measured.
     pub history: Vec<(Nanos, u64)>,
@@ -52,11 +53,7 @@ impl StateRow {
     }
 
     pub fn spot(&self) -> Spot {
-        Spot {
-            path: self.place.path.as_str().into(),
-            file: self.place.file.clone(),
-            line: self.place.line,
-        }
+        Spot::new(&self.place.path, self.place.location())
     }
 
     pub fn growth(&self) -> u64 {
@@ -65,11 +62,11 @@ impl StateRow {
 }
 
 impl State {
-    pub fn define(&mut self, place: Place) {
+    pub fn define(&mut self, place: Place, process: u32) {
         if self.rows.len() < MAX_PLACES {
             self.rows.insert(
                 place.id,
-                StateRow { place, kind: Kind::Value, history: Vec::new(), bytes: None },
+                StateRow { place, process, kind: Kind::Value, history: Vec::new(), bytes: None },
             );
         }
     }

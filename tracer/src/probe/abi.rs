@@ -102,6 +102,8 @@ pub mod kind {
     pub const FILE_CLOSE: u32 = 13;
     /// The owner probes start over, with empty tables.
     pub const WINDOW: u32 = 14;
+    /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
+    pub const WORKER_SAMPLE: u32 = 15;
 }
 
 /// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
@@ -122,7 +124,8 @@ pub mod slot {
     pub const LOST_OTHER: u32 = 1;
     /// Signs of JavaScript in threads other than the main one, which are not followed.
     pub const OTHER_THREAD_HITS: u32 = 2;
-    pub const COUNT: u32 = 3;
+    pub const LOST_WORKER_SAMPLES: u32 = 3;
+    pub const COUNT: u32 = 4;
 }
 
 shared! {

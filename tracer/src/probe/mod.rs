@@ -15,6 +15,7 @@ pub mod rehearsal;
 mod ring;
 mod syscall;
 mod traps;
+mod workers;
 
 pub use aims::Aims;
 pub use meters::{Meters, Usage};
@@ -22,9 +23,9 @@ pub use ring::{Counters, Ring};
 
 use crate::{
     event::{Group, Nanos},
-    target::{points::Plan, privileges},
+    target::{files, points::Plan, privileges},
 };
-use abi::{ALARM_BYTES, RING_BYTES, TRAP_SHIFT};
+use abi::{ALARM_BYTES, TRAP_SHIFT};
 use anyhow::{Context, Result, anyhow};
 use programs::{Link, Programs};
 use queue::Queue;
@@ -32,10 +33,11 @@ use std::{
     collections::BTreeMap,
     num::NonZeroU32,
     os::fd::{AsFd, OwnedFd},
-    path::{Path, PathBuf},
+    path::Path,
     thread::{self, JoinHandle},
 };
 use traps::Traps;
+use workers::Workers;
 
 /// Odd, so that sampling does not keep step with a timer.
 pub const SAMPLE_HZ: u64 = 499;
@@ -48,8 +50,7 @@ const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_
 
 pub struct Probes {
     pid: NonZeroU32,
-    binary: PathBuf,
-    plan: Plan,
+    pub plan: Plan,
     programs: Programs,
     sampler: OwnedFd,
     traps: Traps,
@@ -57,6 +58,7 @@ pub struct Probes {
     /// Closing a link takes its breakpoints out and then waits for a grace period.
     closing: Vec<(Group, JoinHandle<()>)>,
     pub aims: Aims,
+    pub workers: Workers,
     pub meters: Meters,
     _cpu_clock: OwnedFd,
 }
@@ -72,13 +74,13 @@ fn cookie(point: u64, trap_ns: Nanos) -> u64 {
 
 impl Probes {
     /// Changes nothing in the target.
-    pub fn load(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
+    pub fn load(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
         privileges::require_for_probes()?;
-        Self::load_programs(pid, binary, plan).map_err(refusal)
+        Self::load_programs(pid, plan, ring_bytes).map_err(refusal)
     }
 
-    fn load_programs(pid: NonZeroU32, binary: PathBuf, plan: Plan) -> Result<(Self, Ring)> {
-        let mut programs = Programs::load(&plan.build)?;
+    fn load_programs(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
+        let mut programs = Programs::load(&plan.build, ring_bytes)?;
         let cpu_clock = perf::cpu_clock(pid).context("perf_event_open")?;
         syscall::store_descriptor(programs.map("CPU_CLOCK")?.as_fd(), cpu_clock.as_fd())?;
 
@@ -92,12 +94,14 @@ impl Probes {
         let watch = programs.event_program("watch")?;
         let aims = Aims::new(pid, watch, cookie(0, traps.watchpoint_ns), programs.array("AIMS")?);
         let alarms = Queue::new(programs.map("ALARMS")?, ALARM_BYTES as usize)?;
-        let records = Queue::new(programs.map("RECORDS")?, RING_BYTES as usize)?;
+        let records = Queue::new(programs.map("RECORDS")?, ring_bytes as usize)?;
         let ring = Ring::new(records, programs.array("COUNTERS")?);
+        let workers =
+            Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
         let probes = Self {
             pid,
-            binary,
             plan,
+            workers,
             sampler: programs.event_program("sample")?,
             traps,
             links: BTreeMap::new(),
@@ -137,8 +141,10 @@ impl Probes {
         let Some(links) = self.links.remove(&group) else { return };
         self.meters.close(group);
         self.pace_samples(group);
-        if group == Group::Watchpoints {
-            self.aims.clear();
+        match group {
+            Group::Watchpoints => self.aims.clear(),
+            Group::Samples => self.workers.clear(),
+            _ => {}
         }
         self.closing.extend(links.into_iter().filter_map(close).map(|thread| (group, thread)));
     }
@@ -178,12 +184,27 @@ impl Probes {
                 return Ok(event_and_link.map(Link::Descriptor).into());
             }
         };
-        let points = self.plan.points.iter().filter(|point| point.group == group).map(|point| {
-            let trap_ns = if point.is_emulated { emulated_ns } else { stepped_ns };
-            let factor = if group == Group::Wire { traps::WHEN_RARE } else { 1 };
-            (point.file_offset, cookie(point.cookie, factor * trap_ns))
-        });
-        self.programs.attach(program, &self.binary, self.pid, &points.collect::<Vec<_>>())
+        let mut links = Vec::new();
+        for (index, file) in self.plan.files.iter().enumerate() {
+            let own =
+                self.plan.points.iter().filter(|point| point.group == group && point.file == index);
+            let points: Vec<(u64, u64)> = own
+                .map(|point| {
+                    let trap_ns = if point.is_emulated { emulated_ns } else { stepped_ns };
+                    let factor = if group == Group::Wire { traps::WHEN_RARE } else { 1 };
+                    (point.file_offset, cookie(point.cookie, factor * trap_ns))
+                })
+                .collect();
+            if !points.is_empty() {
+                links.extend(self.programs.attach(
+                    program,
+                    &files::path_of(file),
+                    self.pid,
+                    &points,
+                )?);
+            }
+        }
+        Ok(links)
     }
 }
 

@@ -34,9 +34,10 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(build: &Build) -> Result<Self> {
+    pub fn load(build: &Build, ring_bytes: u32) -> Result<Self> {
         let ebpf = EbpfLoader::new()
             .btf(None)
+            .map_max_entries("RECORDS", ring_bytes)
             .override_global("BUILD", bytemuck::bytes_of(build), true)
             .load(OBJECT)?;
         let maps = ebpf.maps().filter_map(|(name, map)| {
@@ -114,6 +115,7 @@ fn data_of(map: &Map) -> Option<&MapData> {
         Map::Array(data)
         | Map::HashMap(data)
         | Map::LruHashMap(data)
+        | Map::PerCpuArray(data)
         | Map::PerfEventArray(data)
         | Map::RingBuf(data) => Some(data),
         _ => None,

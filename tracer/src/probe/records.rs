@@ -1,6 +1,7 @@
 //! The records of the ring buffer, as typed views of its bytes.
 
 use super::abi::{Frame, Header, Parse, Stack, Switch, Wire, kind};
+use crate::wire::Activity;
 use bytemuck::Pod;
 
 pub enum Record<'a> {
@@ -18,8 +19,22 @@ pub enum Record<'a> {
     /// With no frames if its stack is a known one.
     Draw(Stack, &'a [Frame]),
     Sample(Stack, &'a [Frame]),
+    WorkerSample(Stack, &'a [Frame]),
     Access(Stack, &'a [Frame]),
     FullGc,
+}
+
+impl<'a> Record<'a> {
+    /// `None` unless it is of a stream.
+    pub fn activity(&self) -> Option<Activity<'a>> {
+        Some(match *self {
+            Self::HttpRead(Wire { stream, .. }, bytes) => Activity::HttpRead { stream, bytes },
+            Self::Read(Wire { stream, fd, .. }, bytes) => Activity::Read { stream, fd, bytes },
+            Self::Write(Wire { stream, fd, .. }, bytes) => Activity::Write { stream, fd, bytes },
+            Self::Closed(Wire { stream, .. }) => Activity::Closed { stream },
+            _ => return None,
+        })
+    }
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
@@ -43,6 +58,9 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::PARSE => split(bytes).map(|(parse, prefix)| Record::Parse(parse, prefix))?,
         kind::DRAW => split_stack(bytes).map(|(stack, frames)| Record::Draw(stack, frames))?,
         kind::SAMPLE => split_stack(bytes).map(|(stack, frames)| Record::Sample(stack, frames))?,
+        kind::WORKER_SAMPLE => {
+            split_stack(bytes).map(|(stack, frames)| Record::WorkerSample(stack, frames))?
+        }
         kind::ACCESS => split_stack(bytes).map(|(stack, frames)| Record::Access(stack, frames))?,
         kind::FILE_WRITE => split(bytes).map(|(wire, bytes)| Record::FileWrite(wire, bytes))?,
         kind::FILE_OPEN => split(bytes).map(|(wire, bytes)| Record::FileOpen(wire, bytes))?,

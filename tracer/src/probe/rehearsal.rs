@@ -16,8 +16,8 @@ pub struct Rehearsal {
 pub fn rehearse() -> Result<Rehearsal> {
     privileges::require_for_probes()?;
     let load = || {
-        let mut programs = Programs::load(&bytemuck::Zeroable::zeroed())?;
-        ["sample", "watch"]
+        let mut programs = Programs::load(&bytemuck::Zeroable::zeroed(), super::abi::ALARM_BYTES)?;
+        ["sample", "sample_worker", "watch"]
             .into_iter()
             .try_for_each(|name| programs.event_program(name).map(drop))?;
         Ok((programs.event_program("idle_event")?, programs))

@@ -3,21 +3,23 @@
 use super::words::{count, duration, percent};
 use crate::{
     event::{Group, Skip},
-    model::{Model, UserRow},
+    model::{Coverage, Model, UserRow},
 };
 
-const NOT_BUILT: &str = "heap, external and limit bytes are not measured yet, and Worker threads and child processes are not traced";
+const NOT_BUILT: &str = "heap, external and limit bytes are not measured yet";
 /// Turning groups on and off takes a moment, which is no gap worth a word.
 const NEGLIGIBLE_OFF_NS: u64 = 100_000_000;
 /// The last traps of a window, and the rounding of its times, are no excess worth a word.
 const NEGLIGIBLE_EXCESS: f64 = 1.02;
+const MAX_PROCESSES: usize = 32;
 
-fn skipped(reason: Skip, number: u64) -> String {
+pub fn skipped(reason: Skip, number: u64) -> String {
     let what = match reason {
         Skip::NotMcp => "not MCP",
         Skip::Malformed => "malformed",
         Skip::TooLarge => "too large to read",
-        Skip::Compressed => "compressed",
+        Skip::Compressed => "compressed in a way that could not be undone",
+        Skip::Http2 => "sent over HTTP/2",
         Skip::Partial => "seen only in part",
     };
     format!("{} skipped: {what}", count(number, "message"))
@@ -25,15 +27,22 @@ fn skipped(reason: Skip, number: u64) -> String {
 
 /// The fields that tell more callers apart than the users' names do.
 pub fn user_hints<'a>(model: &'a Model, users: &[UserRow]) -> Vec<(&'a str, u64)> {
-    let named = users.iter().filter(|user| !user.is_channel()).count() as u64;
+    let named = users.iter().filter(|user| user.calls_mcp && !user.is_channel()).count() as u64;
     let hints = model.coverage.hints.iter().filter(|(_, values)| **values > named);
     hints.map(|(field, values)| (field.as_str(), *values)).collect()
+}
+
+/// How many users have made an MCP request.
+pub fn callers(users: &[UserRow]) -> u64 {
+    users.iter().filter(|user| user.calls_mcp).count() as u64
 }
 
 /// Why the absence of findings would mean nothing.
 pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str> {
     let coverage = &model.coverage;
-    if users.len() < 2 {
+    if coverage.skipped.contains_key(&Skip::Http2) {
+        Some("the server speaks HTTP/2, which is not read")
+    } else if callers(users) < 2 {
         Some("fewer than two users were seen")
     } else if coverage.lost_wire > 0 {
         Some("wire events were lost")
@@ -49,8 +58,8 @@ pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str>
 }
 
 /// What the budget, or a pause, kept the probes from seeing.
-fn rationing(model: &Model) -> Vec<String> {
-    let (coverage, mut spots) = (&model.coverage, Vec::new());
+fn rationing(model: &Model, coverage: &Coverage, peak_share: Option<f64>) -> Vec<String> {
+    let mut spots = Vec::new();
     let wire_ns = coverage.on_ns(Group::Wire, model.now_ns);
     if coverage.pauses > 0 {
         let (pauses, off) =
@@ -74,7 +83,7 @@ fn rationing(model: &Model) -> Vec<String> {
             ));
         }
     }
-    if let Some((peak, budget)) = model.cost.peak_share().zip(model.header.budget)
+    if let Some((peak, budget)) = peak_share.zip(model.header.budget)
         && peak > NEGLIGIBLE_EXCESS * budget
     {
         spots.push(format!(
@@ -93,10 +102,10 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
         let (all, wire) = (count(coverage.lost_events(), "event"), coverage.lost_wire);
         spots.push(format!("{all} lost, {wire} of them on the wire: the tracer fell behind"));
     }
-    match users.len() {
+    match callers(users) {
         0 => spots.push("no MCP request was seen".into()),
         1 => spots.push("only one user was seen, so nothing could cross between users".into()),
-        _ if users.iter().all(UserRow::is_channel) => {
+        _ if users.iter().all(|user| user.is_channel() || !user.calls_mcp) => {
             spots.push(
                 "users are told apart only by session or connection: name them with --user-from"
                     .into(),
@@ -109,7 +118,12 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
             "{field} has {values} values and names no user: if it should, use --user-from {field}"
         ));
     }
-    spots.extend(rationing(model));
+    spots.extend(rationing(model, coverage, model.cost.peak_share()));
+    for other in model.others.iter().take(MAX_PROCESSES) {
+        let own = rationing(model, &other.coverage, other.cost.peak_share());
+        spots
+            .extend(own.into_iter().map(|spot| format!("in process {}, {spot}", other.target.pid)));
+    }
     let wire_ns = coverage.on_ns(Group::Wire, model.now_ns);
     if wire_ns < 20_000_000_000 {
         spots.push("growth takes 20 s to show, and the trace is shorter".into());

@@ -5,11 +5,10 @@ use super::{
     words::{self, plain},
 };
 use crate::{
-    event::{Frame, facts::Party},
+    event::{Frame, Location, facts::Party},
     model::Model,
     rules::{Finding, Handover, Severity},
 };
-use std::sync::Arc;
 
 const MAX_FRAMES: usize = 2;
 
@@ -22,9 +21,12 @@ pub fn place(finding: &Finding) -> String {
 }
 
 /// Of the function if there is one, and else of the state.
-pub fn location(finding: &Finding) -> Option<(&Arc<str>, Option<u32>)> {
-    let call_site = finding.function.as_ref().map(|frame| (&frame.file, frame.line));
-    call_site.or(finding.state.as_ref().map(|spot| (&spot.file, spot.line)))
+pub fn location(finding: &Finding) -> Option<Location> {
+    finding
+        .function
+        .as_ref()
+        .map(Frame::location)
+        .or(finding.state.as_ref().map(|spot| spot.location()))
 }
 
 /// Innermost first, without Node's own. Empty where no probe saw it happen.
@@ -74,7 +76,7 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
         ));
         for (depth, frame) in frames(model, party).take(MAX_FRAMES).enumerate() {
             lines.push(format!("{:16}at {}", "", words::frame(frame)));
-            let source = model.profile.source_line(&frame.file, frame.line).filter(|_| depth == 0);
+            let source = model.profile.source_line(&frame.location()).filter(|_| depth == 0);
             lines.extend(source.map(|source| format!("{:19}{source}", "")));
         }
     }

@@ -39,6 +39,8 @@ struct Report<'a> {
     duration_ns: Nanos,
     findings: Vec<Finding<'a>>,
     silenced: Vec<Finding<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    subprocesses: Vec<&'a TargetInfo>,
     users: Vec<User<'a>>,
     upstream: Vec<Upstream<'a>>,
     requests: Vec<Request<'a>>,
@@ -56,6 +58,13 @@ struct State<'a> {
     path: &'a str,
     file: &'a str,
     line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    /// Only where several processes were traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    worker: Option<u32>,
     origin: Origin,
     kind: Kind,
     size_first: u64,
@@ -94,6 +103,10 @@ struct Request<'a> {
     user_source: &'a str,
     session: Option<&'a str>,
     transport: Transport,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_route: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
     start_ns: Nanos,
     end_ns: Option<Nanos>,
     outcome: &'static str,
@@ -108,6 +121,10 @@ struct RandomSite<'a> {
     function: &'a str,
     file: &'a str,
     line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excerpt: Option<&'a str>,
     calls: u64,
     users: Vec<&'a str>,
     /// The tools that issue something with its numbers in it.
@@ -126,8 +143,12 @@ struct Finding<'a> {
     state: Option<&'a str>,
     function: Option<&'a str>,
     /// Of the function if there is one, and else of the state.
-    file: Option<&'a str>,
+    file: Option<Arc<str>>,
     line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excerpt: Option<&'a str>,
     tools: &'a BTreeSet<Arc<str>>,
     users: &'a BTreeSet<Arc<str>>,
     count: u64,
@@ -196,6 +217,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             .collect(),
         started_unix_ms: model.header.started_unix_ms,
         duration_ns: model.now_ns,
+        subprocesses: model.others.iter().map(|other| &other.target).collect(),
         users: users.iter().map(user).collect(),
         requests: requests.map(|(row, others)| request(model, row, others)).collect(),
         random: random_sites(model),
@@ -248,6 +270,9 @@ fn state<'a>(model: &'a Model, row: &'a StateRow) -> State<'a> {
         path: &row.place.path,
         file: &row.place.file,
         line: row.place.line,
+        column: row.place.column,
+        pid: model.pid_among_several(row.process),
+        worker: row.place.worker,
         origin: row.place.origin,
         kind: row.kind,
         size_first: row.size_first(),
@@ -278,6 +303,8 @@ fn request<'a>(model: &Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -
         user_source: &request.caller.user_source,
         session: request.caller.session.as_deref(),
         transport: request.transport,
+        is_route: request.is_route,
+        pid: model.pid_among_several(row.process),
         start_ns: request.at_ns,
         end_ns: row.reply.map(|reply| reply.at_ns),
         outcome: tables::outcome(row),
@@ -296,6 +323,8 @@ fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
             function: frame.map_or("(unknown)", |frame| &frame.function),
             file: frame.map_or("", |frame| &frame.file),
             line: frame.and_then(|frame| frame.line),
+            column: frame.and_then(|frame| frame.column),
+            excerpt: frame.and_then(|frame| model.profile.source_line(&frame.location())),
             calls: site.calls,
             in_handles_of: tables::handles_reached(model, frame),
             users,
@@ -323,7 +352,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         }
     };
     let examples = finding.examples.iter().enumerate();
-    let (file, line) = findings::location(finding).map(|(file, line)| (&**file, line)).unzip();
+    let location = findings::location(finding);
     Finding {
         rule: finding.rule.id,
         name: finding.rule.name,
@@ -332,8 +361,10 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         summary: &finding.summary,
         state: finding.state.as_ref().map(|spot| &*spot.path),
         function: finding.function.as_ref().map(|frame| &*frame.function),
-        file,
-        line: line.flatten(),
+        line: location.as_ref().and_then(|location| location.line),
+        column: location.as_ref().and_then(|location| location.column),
+        excerpt: location.as_ref().and_then(|location| model.profile.source_line(location)),
+        file: location.map(|location| location.file),
         tools: &finding.tools,
         users: &finding.users,
         count: finding.count,

@@ -134,6 +134,7 @@ impl Stack<'_> {
     pub fn labels(&self) -> Vec<Label<'_>> {
         let mut labels = match &self.root {
             Root::Request { user, operation } => vec![Label::User(user), Label::Tool(operation)],
+            Root::Worker => vec![Label::Note("(Worker threads)")],
             Root::Nobody => vec![Label::Note("(no request)")],
             Root::Unknown => vec![Label::Note("(unknown request)")],
         };

@@ -90,19 +90,22 @@ pub fn requests<'a>(model: &Model, rows: impl Iterator<Item = &'a RequestRow>) -
 }
 
 /// Path, kind, size, change, bytes and declaration.
-pub fn state_cells(row: &StateRow) -> [Cell; 6] {
+pub fn state_cells(model: &Model, row: &StateRow) -> [Cell; 6] {
+    let worker = row.place.worker.map(|thread| format!(" in Worker {thread}")).unwrap_or_default();
+    let process =
+        model.pid_among_several(row.process).map(|pid| format!(" in {pid}")).unwrap_or_default();
     let change = i128::from(row.size_last()) - i128::from(row.size_first());
     [
-        Cell::of(&row.place.path),
+        Cell::of(format!("{}{worker}{process}", row.place.path)),
         Cell::of(words::variant(row.kind)),
         if row.kind == Kind::Value { Cell::default() } else { Cell::number(row.size_last()) },
         if change == 0 { Cell::default() } else { Cell::ranked(change, format!("{change:+}")) },
         row.bytes.map_or(Cell::unknown(), |bytes| Cell::ranked(bytes, words::bytes(bytes))),
-        Cell::of(words::location(&row.place.file, row.place.line)),
+        Cell::of(words::location(&row.place.location())),
     ]
 }
 
-pub fn state(rows: &[&StateRow]) -> Table {
+pub fn state(model: &Model, rows: &[&StateRow]) -> Table {
     let columns = [
         ("STATE", Left),
         ("KIND", Left),
@@ -111,7 +114,7 @@ pub fn state(rows: &[&StateRow]) -> Table {
         ("BYTES", Right),
         ("DECLARED", Left),
     ];
-    Table::new(columns, rows.iter().map(|row| state_cells(row)))
+    Table::new(columns, rows.iter().map(|row| state_cells(model, row)))
 }
 
 /// The entries that were seen to come through each user and tool, the most first.
@@ -160,9 +163,7 @@ pub fn random(model: &Model) -> Table {
         let alarm = (!tools.is_empty()).then_some(Severity::Critical);
         [
             Cell::of(frame.map_or("(unknown)", |frame| &frame.function)),
-            Cell::of(
-                frame.map(|frame| words::location(&frame.file, frame.line)).unwrap_or_default(),
-            ),
+            Cell::of(frame.map(|frame| words::location(&frame.location())).unwrap_or_default()),
             Cell::number(site.calls),
             Cell::number(site.users.len() as u64),
             Cell { alarm, ..Cell::ranked(alarm.is_some(), tools.join(", ")) },
@@ -212,6 +213,36 @@ pub fn probes(model: &Model) -> Table {
     let columns =
         [("PROBES", Left), ("ON FOR", Right), ("WINDOWS", Right), ("OF A CORE", Right), ("", Left)];
     Table::new(columns, Group::ALL.into_iter().map(row))
+}
+
+/// `None` where only one was traced.
+pub fn processes(model: &Model) -> Option<Table> {
+    model.others.first()?;
+    let mut requests: BTreeMap<u32, u64> = BTreeMap::new();
+    model.requests.rows().for_each(|row| *requests.entry(row.process).or_default() += 1);
+    let others =
+        model.others.iter().map(|other| (&other.target, other.rss_bytes, other.cost.share()));
+    let all =
+        [(&model.header.target, model.rss_bytes, model.cost.share())].into_iter().chain(others);
+    let rows = all.zip(0..).map(|((target, rss_bytes, cost), process)| {
+        [
+            Cell::number(target.pid.into()),
+            Cell::number(requests.get(&process).copied().unwrap_or(0)),
+            rss_bytes.map_or(Cell::unknown(), |bytes| Cell::ranked(bytes, words::bytes(bytes))),
+            cost.map_or(Cell::unknown(), |share| Cell::of(format!("{:.2}%", 100.0 * share))),
+            Cell::of(&target.command),
+        ]
+    });
+    Some(Table::new(
+        [
+            ("PID", Right),
+            ("REQUESTS", Right),
+            ("MEMORY", Right),
+            ("OF A CORE", Right),
+            ("COMMAND", Left),
+        ],
+        rows,
+    ))
 }
 
 pub fn findings(findings: &[Finding]) -> Table {

@@ -33,6 +33,9 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
 
     writeln!(out, "{}", Verdict::of(analysis).text)?;
     write_findings(analysis, out)?;
+    if let Some(processes) = tables::processes(model) {
+        write_table("Processes", &processes, MAX_ROWS, out)?;
+    }
     write_table("Users", &tables::users(users), MAX_ROWS, out)?;
     if !model.facts.upstream.is_empty() {
         write_table("Upstream calls", &tables::upstream(model), MAX_ROWS, out)?;
@@ -111,7 +114,7 @@ fn write_state(
         quiet += usize::from(is_quiet);
         !is_quiet || quiet <= quiet_library_rows
     });
-    write_table("State", &tables::state(&rows), limit, out)?;
+    write_table("State", &tables::state(model, &rows), limit, out)?;
     match quiet.saturating_sub(quiet_library_rows) {
         0 => Ok(()),
         hidden => writeln!(out, "  and {hidden} more in libraries: --format json lists all"),

@@ -40,7 +40,7 @@ impl Verdict {
             }
             (None, None) => (
                 Level::Quiet,
-                format!("No leak seen between {}", count(users.len() as u64, "user")),
+                format!("No leak seen between {}", count(blind_spots::callers(users), "user")),
             ),
         };
         match (crossings, alarms - crossings) {

@@ -1,6 +1,6 @@
 //! Names and numbers as people read them.
 
-use crate::event::{Frame, Nanos, facts::Spot};
+use crate::event::{Frame, Location, Nanos, facts::Spot};
 use serde::Serialize;
 use std::{
     borrow::Cow,
@@ -47,20 +47,21 @@ pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
     kept.chain((width > 0).then_some('…')).collect::<String>().into()
 }
 
-pub fn location(file: &str, line: Option<u32>) -> String {
-    let file = short_file(file);
-    line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
+pub fn location(Location { file, line, column }: &Location) -> String {
+    line.iter()
+        .chain(column)
+        .fold(short_file(file).to_owned(), |start, number| format!("{start}:{number}"))
 }
 
 pub fn frame(frame: &Frame) -> String {
     match frame.native {
         true => frame.function.to_string(),
-        false => format!("{} ({})", frame.function, location(&frame.file, frame.line)),
+        false => format!("{} ({})", frame.function, location(&frame.location())),
     }
 }
 
 pub fn spot(spot: &Spot) -> String {
-    format!("{} ({})", spot.path, location(&spot.file, spot.line))
+    format!("{} ({})", spot.path, location(&spot.location()))
 }
 
 /// Since the trace began.

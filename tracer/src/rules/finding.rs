@@ -140,7 +140,7 @@ impl Finding {
     /// Findings with the same key are one.
     pub fn key(&self) -> (&'static str, String) {
         let place = match (&self.function, &self.state) {
-            (Some(frame), _) => format!("{}:{:?}", frame.file, frame.line),
+            (Some(frame), _) => format!("{}:{:?}", frame.file, (frame.line, frame.column)),
             (None, Some(spot)) => format!("{}:{}", spot.file, spot.path),
             (None, None) => self.subject.to_string(),
         };

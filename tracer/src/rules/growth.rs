@@ -58,7 +58,7 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
         starts.iter().rev().take_while(|&&at_ns| at_ns > peak.0.saturating_add(2 * SECOND)).count();
     let has_levelled = since_peak as u64 * gain.min(u32::MAX.into()) > 10 * starts.len() as u64;
 
-    let people = users.iter().filter(|user| !user.is_channel());
+    let people = users.iter().filter(|user| user.calls_mcp && !user.is_channel());
     let newcomers = people
         .clone()
         .filter(|user| user.first_ns > first_rise_ns.saturating_add(rise_ns / 2))

@@ -21,7 +21,10 @@ pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
 
 use crate::{
     config::Config,
-    event::facts::{Carrier, Issuer},
+    event::{
+        ANONYMOUS,
+        facts::{Carrier, Issuer},
+    },
     model::{Model, UserRow, facts::Story},
 };
 use blame::Blame;
@@ -110,6 +113,14 @@ pub fn findings(model: &Model, users: &[UserRow], config: &Config) -> Vec<Findin
     };
     let mut merged = BTreeMap::new();
     for mut finding in RULES.iter().flat_map(|rule| (rule.check)(&case)) {
+        // Whoever does not say who they are may be anyone.
+        if finding
+            .rests_on
+            .as_ref()
+            .is_some_and(|(one, other)| [&**one, &**other].contains(&ANONYMOUS))
+        {
+            continue;
+        }
         let doubt = finding.rests_on.as_ref().and_then(|(one, other)| case.doubt(one, other));
         if let Some((limit, reason)) = doubt.filter(|(limit, _)| finding.severity > *limit) {
             (finding.severity, finding.summary) =

@@ -4,17 +4,19 @@
 //! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
 
 pub mod contents;
-mod excerpts;
 mod explore;
-mod outline;
 mod roots;
 mod route;
 mod sources;
-mod syntax;
+
 mod weigh;
 
 use crate::{
     event::{Event, Kind, Nanos, Origin, Place},
+    source::{
+        Atlas,
+        excerpts::{self, Wanted},
+    },
     v8::{Heap, check_invariants, scan},
 };
 use anyhow::Result;
@@ -36,12 +38,17 @@ const ROUTES_PER_VIEW: usize = 256;
 const TRUNCATED: &str = "the heap holds more state than is kept track of: some of it is not listed";
 const RESTLESS: &str = "the heap was compacted while it was read: some state may not be listed";
 
+/// A file, a path and a Worker.
+type Name = (Arc<str>, String, Option<u32>);
+
 struct Tracked {
     place: Place,
     route: Route,
     always_listed: bool,
     listed: bool,
     changed: bool,
+    /// Its scope is no more, as when its Worker has ended.
+    is_gone: bool,
     /// The first measure, kept until the place is listed.
     first: Option<(Nanos, Measure)>,
     last: Option<Measure>,
@@ -61,8 +68,8 @@ pub struct StateReader {
     sources: Sources,
     roots: Roots,
     places: Vec<Tracked>,
-    /// By file, path and which of several alike.
-    index: FxHashMap<(Arc<str>, String, u32), usize>,
+    /// With which of several alike.
+    index: FxHashMap<(Name, u32), usize>,
     page_bytes: u64,
     truncated: bool,
     /// No collection moved the scopes during the last scan, and from the last whole survey until now.
@@ -72,7 +79,7 @@ pub struct StateReader {
 
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
-    pub fn open(heap: Heap, main_script: Option<&str>, internals: bool) -> Result<Self> {
+    pub fn open(heap: Heap, atlas: Arc<Atlas>, internals: bool) -> Result<Self> {
         let mut found = scan::scan(&heap);
         let mut checked = check_invariants(&heap, &found.captures);
         // A compaction during the scan can fail it, and rarely does each time.
@@ -88,7 +95,7 @@ impl StateReader {
         let mut reader = Self {
             heap,
             internals,
-            sources: Sources::new(main_script),
+            sources: Sources::new(atlas),
             roots: Roots::default(),
             places: Vec::new(),
             index: FxHashMap::default(),
@@ -125,18 +132,38 @@ impl StateReader {
     /// Why state may be missing.
     pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
         let spots = [(self.truncated, TRUNCATED), (!self.has_held_still, RESTLESS)].into_iter();
-        spots.filter(|spot| spot.0).map(|(_, text)| Event::BlindSpot { text: text.into() })
+        spots
+            .filter(|spot| spot.0)
+            .map(|(_, text)| Event::BlindSpot { text: text.into() })
+            .chain(self.sources.atlas.blind_spots())
     }
 
     /// `None` if the script is not where the last survey saw it.
-    pub fn source_lines(&self, file: &Arc<str>, lines: &[u32]) -> Option<Vec<Event>> {
+    pub fn source_lines(&self, file: &Arc<str>, wanted: &[Wanted]) -> Option<Vec<Event>> {
         self.heap.refresh();
-        let lines = excerpts::lines(&self.sources.text(&self.heap, file)?, lines).into_iter();
+        let lines = match self.sources.atlas.original_text(file) {
+            Some(original) => excerpts::original_lines(&original, file, wanted),
+            None => excerpts::lines(&self.sources.text(&self.heap, file)?, "", wanted),
+        };
         Some(
             lines
-                .map(|(line, text)| Event::SourceLine { file: file.clone(), line, text })
+                .into_iter()
+                .map(|((line, column), text)| Event::SourceLine {
+                    file: file.clone(),
+                    line,
+                    column,
+                    text,
+                })
                 .collect(),
         )
+    }
+
+    pub fn atlas(&self) -> &Arc<Atlas> {
+        &self.sources.atlas
+    }
+
+    pub fn has_workers(&self) -> bool {
+        !self.roots.workers.is_empty()
     }
 
     fn take_roots(&mut self, found: &scan::Scan) {
@@ -153,13 +180,20 @@ impl StateReader {
         self.heap.refresh();
         self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
 
-        let mut alike: FxHashMap<(Arc<str>, String), u32> = FxHashMap::default();
+        let mut alike: FxHashMap<Name, u32> = FxHashMap::default();
+        if self.has_held_still {
+            self.places
+                .iter_mut()
+                .filter(|tracked| tracked.place.worker.is_some())
+                .for_each(|tracked| tracked.is_gone = true);
+        }
         for Discovery { mut place, route, always_listed } in discoveries {
-            let ordinal = alike.entry((place.file.clone(), place.path.clone())).or_default();
-            let key = (place.file.clone(), place.path.clone(), *ordinal);
+            let name = (place.file.clone(), place.path.clone(), place.worker);
+            let ordinal = alike.entry(name.clone()).or_default();
+            let key = (name, *ordinal);
             *ordinal += 1;
             if let Some(&known) = self.index.get(&key) {
-                self.places[known].route = route;
+                (self.places[known].route, self.places[known].is_gone) = (route, false);
             } else if self.places.len() < MAX_PLACES {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);
@@ -171,6 +205,7 @@ impl StateReader {
                     always_listed,
                     listed: false,
                     changed: false,
+                    is_gone: false,
                     first,
                     last,
                     bytes,
@@ -198,6 +233,9 @@ impl StateReader {
             }
             match measure {
                 Some(measure) => tracked.record(at_ns, measure, emit),
+                None if tracked.is_gone => {
+                    tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, emit)
+                }
                 None => all_found &= tracked.route.is_anchored(heap),
             }
         }
@@ -229,7 +267,9 @@ impl StateReader {
             if tracked.changed {
                 heap.refresh();
             }
-            let Some(values) = tracked.route.values(heap) else { continue };
+            let Some(values) = tracked.route.values(heap).or(tracked.is_gone.then(Vec::new)) else {
+                continue;
+            };
             let Some(bytes) = scale.weigh(&values, go_on) else { return };
             if tracked.bytes.replace(bytes) != Some(bytes) {
                 emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });

@@ -3,6 +3,7 @@
 use super::sources::Source;
 use crate::{
     event::Kind,
+    source::outline::{Outline, Usage},
     v8::{Class, Heap, Key, Object},
 };
 use std::{
@@ -62,28 +63,36 @@ pub enum Step {
 pub struct Declared {
     pub path: Arc<str>,
     pub source: Option<Arc<Source>>,
-}
-
-fn last_name(path: &str) -> &str {
-    path.rsplit('.').next().unwrap_or(path)
+    pub usage: Usage,
 }
 
 impl Declared {
-    pub fn is_reassigned(&self) -> bool {
-        self.assigns(last_name(&self.path))
+    fn outline(&self) -> Option<&Outline> {
+        self.source.as_ref()?.parsed()
     }
 
-    /// Whether its source assigns to this variable or `.field` after startup.
+    pub fn is_reassigned(&self) -> bool {
+        self.usage.is_reassigned || self.assigns(last_name(&self.path))
+    }
+
+    /// Whether its source assigns to this global or `.field` after startup.
     pub fn assigns(&self, name: &str) -> bool {
-        let parsed = self.source.as_ref().and_then(|source| source.parsed());
-        parsed.is_some_and(|(outline, _)| outline.is_reassigned(name))
+        self.outline().is_some_and(|outline| outline.is_reassigned(self.usage.part, name))
     }
 
     /// Whether its source writes to the object at `path` under computed keys.
     pub fn indexes(&self, path: &str) -> bool {
-        let parsed = self.source.as_ref().and_then(|source| source.parsed());
-        parsed.is_some_and(|(outline, _)| outline.is_indexed(last_name(path)))
+        match *self.path == *path && !path.starts_with("globalThis") {
+            true => self.usage.is_indexed,
+            false => self
+                .outline()
+                .is_some_and(|outline| outline.is_indexed(self.usage.part, last_name(path))),
+        }
     }
+}
+
+fn last_name(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
 }
 
 /// The address of a word that holds a value, and the object that has this word.

@@ -1,12 +1,9 @@
 //! What is known of each script's source, read once.
 
-use super::outline::Outline;
 use crate::{
     event::Origin,
-    v8::{
-        Heap, Key, Object,
-        scripts::{Lines, ScriptKey, origin_of},
-    },
+    source::{Atlas, Geography, outline::Outline},
+    v8::{Heap, Key, Object, scripts::ScriptKey},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::{hash::BuildHasher, sync::Arc, sync::OnceLock};
@@ -17,31 +14,34 @@ const MAX_NAME_BYTES: usize = 48;
 
 pub struct Source {
     pub key: ScriptKey,
-    pub file: Arc<str>,
-    pub origin: Origin,
-    outline: OnceLock<(Outline, Lines)>,
+    pub geography: Arc<Geography>,
+    outline: OnceLock<Outline>,
 }
 
 impl Source {
-    /// Parsed on first use: most scripts have no state.
-    pub fn outline(&self, heap: &Heap, script: Object) -> Option<&(Outline, Lines)> {
-        if self.outline.get().is_none() {
-            let text =
-                heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
-            self.outline.get_or_init(|| (Outline::of(&text), Lines::of(&text)));
-        }
-        self.outline.get()
+    /// Of the script as a whole.
+    pub fn origin(&self) -> Origin {
+        self.geography.origin
     }
 
-    pub fn parsed(&self) -> Option<&(Outline, Lines)> {
-        self.outline.get()
+    /// Parsed on first use: most scripts have no state.
+    pub fn outline(&self, heap: &Heap, script: Object) -> Option<&Outline> {
+        if self.parsed().is_none() {
+            let text =
+                heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
+            self.outline.get_or_init(|| Outline::of(&text));
+        }
+        self.parsed()
+    }
+
+    pub fn parsed(&self) -> Option<&Outline> {
+        self.geography.mapped.as_ref().map(|mapped| &mapped.outline).or(self.outline.get())
     }
 }
 
 #[derive(Default)]
 pub struct Sources {
-    /// The folder of the package that was started, if that is inside a `node_modules`.
-    main_package: Option<String>,
+    pub atlas: Arc<Atlas>,
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
     /// Where the script of each file was last seen.
     by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
@@ -50,37 +50,26 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// A server that was started with npx is the application, though it lives among libraries.
-    pub fn new(main_script: Option<&str>) -> Self {
-        let main_package = main_script.and_then(|script| {
-            let (outside, inside) = script.rsplit_once("/node_modules/")?;
-            let name: Vec<&str> =
-                inside.split('/').take(if inside.starts_with('@') { 2 } else { 1 }).collect();
-            Some(format!("{outside}/node_modules/{}/", name.join("/")))
-        });
-        Self { main_package, ..Self::default() }
+    pub fn new(atlas: Arc<Atlas>) -> Self {
+        Self { atlas, ..Self::default() }
     }
 
     /// The application's sources that have been parsed.
-    pub fn own(&self) -> impl Iterator<Item = (&Source, &(Outline, Lines))> {
-        let own = self.scripts.values().filter(|source| source.origin == Origin::App);
+    pub fn own(&self) -> impl Iterator<Item = (&Source, &Outline)> {
+        let own = self.scripts.values().filter(|source| source.origin() == Origin::App);
         own.filter_map(|source| Some((&**source, source.parsed()?)))
     }
 
     pub fn get(&mut self, heap: &Heap, script: Object) -> Option<Arc<Source>> {
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) && self.scripts.len() < MAX_SCRIPTS {
-            let file = heap.script_file(script);
-            self.learn_field_names(&heap.script_source(script).unwrap_or_default());
-            let inside_main =
-                self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
-            let is_main = inside_main.is_some_and(|inside| !inside.contains("node_modules/"));
-            let origin = if is_main { Origin::App } else { origin_of(&file) };
-            let source = Source { key, origin, file, outline: OnceLock::new() };
-            self.scripts.insert(key, Arc::new(source));
+            let text = heap.script_source(script).unwrap_or_default();
+            self.learn_field_names(&text);
+            let geography = self.atlas.geography(key, heap.script_file(script), &text);
+            self.scripts.insert(key, Arc::new(Source { key, geography, outline: OnceLock::new() }));
         }
         let source = self.scripts.get(&key)?;
-        self.by_file.insert(source.file.clone(), (key, script));
+        self.by_file.insert(source.geography.file.clone(), (key, script));
         Some(source.clone())
     }
 

@@ -7,7 +7,7 @@ use super::{Binary, Mapping, Process};
 use crate::v8::Memory;
 use anyhow::Result;
 
-const BUILTINS: &str = "v8_Default_embedded_blob_code_";
+pub(super) const BUILTINS: &str = "v8_Default_embedded_blob_code_";
 /// The builtins start on a page, and no probe point is this early in them.
 const SIGNATURE_BYTES: usize = 256;
 
@@ -45,7 +45,8 @@ impl Blindness {
 pub fn check(process: &Process, binary: &Binary) -> Result<Option<Blindness>> {
     let mappings = process.mappings()?;
     let Some(builtins) = binary.symbols.named(BUILTINS).map(|symbol| symbol.address) else {
-        anyhow::bail!("it has no symbol {BUILTINS}");
+        // No probe is on a builtin then.
+        return Ok(None);
     };
     let loaded_at = builtins.wrapping_add(binary.bias);
     let original = mappings.iter().find(|mapping| mapping.contains(loaded_at));

@@ -2,6 +2,15 @@
 
 const REDACTED: &str = "[redacted]";
 const MAX_ARGUMENTS: usize = 32;
+const FLAGS_WITH_A_FILE: [&str; 7] = [
+    "-r",
+    "--require",
+    "--import",
+    "--loader",
+    "--experimental-loader",
+    "--env-file",
+    "--env-file-if-exists",
+];
 
 /// Keeps the program, the names of flags, and arguments that are files.
 pub fn redact(arguments: &[String], is_file: impl Fn(&str) -> bool) -> String {
@@ -21,6 +30,14 @@ pub fn redact(arguments: &[String], is_file: impl Fn(&str) -> bool) -> String {
         }
     });
     shown.collect::<Vec<_>>().join(" ")
+}
+
+/// The arguments that may be the main script, without what Node's flags load before it.
+pub fn operands(arguments: &[String]) -> impl Iterator<Item = &str> {
+    let pairs = arguments
+        .array_windows()
+        .filter(|[before, _]| !FLAGS_WITH_A_FILE.contains(&before.as_str()));
+    pairs.map(|[_, word]| word.as_str()).filter(|word| !word.starts_with('-'))
 }
 
 /// A value may start with a dash too, so only words in the usual spelling count.

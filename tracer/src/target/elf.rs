@@ -6,7 +6,7 @@ use object::{
     elf::{self, FileHeader64},
     read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
 };
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, sync::Arc};
 
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_READ_BYTES: u64 = 1 << 20;
@@ -27,7 +27,11 @@ struct Segment {
 }
 
 pub struct Elf {
-    file: File,
+    file: Arc<File>,
+    /// It has only the symbols that it exports.
+    pub is_stripped: bool,
+    /// Functions that were found without a symbol: the size and the name at each address.
+    recovered: BTreeMap<u64, (u64, String)>,
     segments: Vec<Segment>,
     names_offset: u64,
     /// Code symbols by address. Their names stay in the file.
@@ -40,10 +44,51 @@ pub struct Symbols {
     all: Vec<Symbol>,
 }
 
+/// What tells one program from another, and is quick to read.
+pub struct Identity {
+    pub foreign_processor: Option<&'static str>,
+    section_names: Vec<u8>,
+    exported_names: Vec<u8>,
+}
+
+impl Identity {
+    pub fn of(file: &File) -> Option<Self> {
+        let (endian, data) = (Endianness::Little, &ReadCache::new(file));
+        let header = FileHeader64::<Endianness>::parse(data).ok()?;
+        let foreign_processor = match header.e_machine(endian) {
+            elf::EM_X86_64 => None,
+            elf::EM_AARCH64 => Some("arm64"),
+            _ => Some("another processor"),
+        };
+        let sections = header.section_headers(endian, data).unwrap_or_default();
+        let strings = |index: Option<u32>| {
+            let section = sections
+                .get(index? as usize)
+                .filter(|section| section.sh_size(endian) <= MAX_TABLE_BYTES)?;
+            let mut names = vec![0; section.sh_size(endian) as usize];
+            file.read_exact_at(&mut names, section.sh_offset(endian)).ok().map(|()| names)
+        };
+        let exports = sections.iter().find(|section| section.sh_type(endian) == elf::SHT_DYNSYM);
+        Some(Self {
+            foreign_processor,
+            section_names: strings(header.shstrndx(endian, data).ok()).unwrap_or_default(),
+            exported_names: strings(exports.map(|table| table.sh_link(endian))).unwrap_or_default(),
+        })
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.section_names.split(|&byte| byte == 0).any(|found| found == name.as_bytes())
+    }
+
+    pub fn exports(&self, name: &str) -> bool {
+        memchr::memmem::find(&self.exported_names, name.as_bytes()).is_some()
+    }
+}
+
 impl Elf {
-    pub fn read(file: File) -> Result<(Self, Symbols)> {
+    pub fn read(file: Arc<File>) -> Result<(Self, Symbols)> {
         let endian = Endianness::Little;
-        let data = &ReadCache::new(&file);
+        let data = &ReadCache::new(&*file);
         let header = FileHeader64::<Endianness>::parse(data)?;
         ensure!(header.e_machine(endian) == elf::EM_X86_64, "not x86-64");
         let loaded = header.program_headers(endian, data)?.iter();
@@ -79,7 +124,21 @@ impl Elf {
         let mut functions: Vec<Symbol> =
             all.iter().copied().filter(|entry| entry.is_code).collect();
         functions.sort_unstable_by_key(|symbol| (symbol.address, symbol.size));
-        Ok((Self { file, segments, names_offset, functions }, Symbols { names, all }))
+        let (is_stripped, recovered) = (of_type(elf::SHT_SYMTAB).is_none(), BTreeMap::new());
+        let elf =
+            Self { file: file.clone(), is_stripped, recovered, segments, names_offset, functions };
+        Ok((elf, Symbols { names, all }))
+    }
+
+    pub fn add_function(&mut self, symbols: &mut Symbols, name: String, address: u64, size: u64) {
+        symbols.all.push(Symbol {
+            address,
+            size,
+            name_at: symbols.names.len() as u32,
+            is_code: true,
+        });
+        symbols.names.extend(name.bytes().chain([0]));
+        self.recovered.insert(address, (size, name));
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
@@ -104,6 +163,11 @@ impl Elf {
 
     /// The mangled name of the function that holds `address`.
     pub fn function_at(&self, address: u64) -> Option<String> {
+        if let Some((start, (size, name))) = self.recovered.range(..=address).next_back()
+            && address - start < *size
+        {
+            return Some(name.clone());
+        }
         let after = self.functions.partition_point(|symbol| symbol.address <= address);
         let symbol = self.functions.get(after.checked_sub(1)?)?;
         // V8's builtins have no size, and run up to the next symbol.

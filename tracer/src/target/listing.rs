@@ -1,12 +1,9 @@
 //! The Node processes that can be seen from here.
 
-use super::{Target, command_line, points, presence::Presence};
-use procfs::{
-    net::TcpState,
-    process::{FDTarget, MMapPath, Process},
-};
+use super::{Target, binary::is_named_node, command_line, presence::Presence, sockets};
+use procfs::process::{MMapPath, Process};
 use serde::Serialize;
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 #[derive(Serialize)]
 pub struct Candidate {
@@ -22,14 +19,6 @@ pub struct Candidate {
     pub reason: Option<String>,
 }
 
-fn is_named_node(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let version = name.trim_end_matches(" (deleted)").strip_prefix("node");
-    version.is_some_and(|rest| {
-        rest == "js" || !rest.contains(|letter: char| letter.is_alphabetic() && letter != 'v')
-    })
-}
-
 /// By what anyone may read, and by what only its owner may. Opening it as a target settles it.
 fn may_be_node(process: &Process) -> bool {
     let has_thread = |name: &str| {
@@ -40,8 +29,9 @@ fn may_be_node(process: &Process) -> bool {
         let mut maps = process.maps().into_iter().flatten();
         maps.any(|map| matches!(map.pathname, MMapPath::Path(path) if path.to_string_lossy().contains("/libnode.so")))
     };
-    let program = process.exe().ok().or_else(|| process.cmdline().ok()?.first().map(Into::into));
-    program.is_some_and(|path| is_named_node(&path)) || has_thread("V8Worker") || has_libnode()
+    let program = process.exe().ok().or_else(|| process.cmdline().ok()?.first().map(PathBuf::from));
+    let name = program.as_deref().and_then(|path| path.file_name()?.to_str()).unwrap_or_default();
+    is_named_node(name) || matches!(name, "bun" | "deno") || has_thread("V8Worker") || has_libnode()
 }
 
 pub fn node_processes() -> Vec<Process> {
@@ -55,31 +45,18 @@ fn user_name(uid: u32) -> String {
     account.and_then(|line| line.split(':').next()).map_or(uid.to_string(), str::to_owned)
 }
 
-fn ports(process: &Process) -> BTreeSet<u16> {
-    let descriptors = process.fd().into_iter().flatten().flatten();
-    let own: BTreeSet<u64> = descriptors
-        .filter_map(|fd| if let FDTarget::Socket(inode) = fd.target { Some(inode) } else { None })
-        .collect();
-    let sockets = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
-    sockets
-        .filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode))
-        .map(|socket| socket.local_address.port())
-        .collect()
-}
-
 /// Reads a few words of its memory, and changes nothing. `None` if it has exited.
 pub fn examine(listed: &Process) -> Option<Candidate> {
     let pid = listed.pid as u32;
     let process = super::Process::open(pid).ok()?;
     let opened = Target::open(pid).and_then(|target| {
-        points::derive(&target.binary, &target.layout)
-            .map_err(|error| target.unreadable(&error))?;
-        Ok((target.blindness(&Presence::of(&target))?, target.node_version))
+        let blindness = target
+            .blindness(&Presence::of(&target))?
+            .map(|blindness| blindness.explanation().to_owned());
+        Ok((target.plan()?.blind_spot().or(blindness), target.node_version))
     });
     let (node, reason) = match &opened {
-        Ok((blindness, node)) => {
-            (Some(node.clone()), blindness.map(|blindness| blindness.explanation().to_owned()))
-        }
+        Ok((limit, node)) => (Some(node.clone()), limit.clone()),
         Err(error) => (None, Some(format!("{error:#}"))),
     };
     Some(Candidate {
@@ -87,7 +64,7 @@ pub fn examine(listed: &Process) -> Option<Candidate> {
         user: user_name(listed.uid().ok()?),
         node,
         rss_bytes: process.rss_bytes(),
-        ports: ports(listed),
+        ports: sockets::ports(&process),
         command: command_line::redact(&process.arguments(), |path| process.has_file(path)),
         traceable: opened.is_ok(),
         reason,

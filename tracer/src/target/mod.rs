@@ -1,25 +1,32 @@
 //! The process to trace: who it is, which Node it runs, and where to probe it.
 
+mod binary;
 mod code_mappings;
 mod command_line;
+pub mod container;
 pub mod elf;
+pub mod files;
+pub mod finding;
 pub mod listing;
 pub mod points;
 pub mod presence;
 pub mod privileges;
 mod process;
+mod sockets;
+mod stripped;
 pub mod symbolizer;
 pub mod x86;
 
+pub use binary::Binary;
 pub use code_mappings::Blindness;
 pub use process::{Mapping, Process};
 
 use crate::{
     event::TargetInfo,
+    source::Atlas,
     v8::{Constants, Heap, Layout, Memory},
 };
-use anyhow::{Context, Result, anyhow, bail};
-use elf::{Elf, Symbols};
+use anyhow::{Context, Result, anyhow};
 use std::{path::PathBuf, sync::Arc};
 
 const NODE_METADATA: &str = "_ZN4node11per_process8metadataE";
@@ -33,23 +40,10 @@ pub struct Target {
     pub layout: Arc<Layout>,
 }
 
-/// The file that holds Node and V8: the executable, or libnode.
-pub struct Binary {
-    /// A path that opens it from here, also when the target is in a container.
-    pub path: PathBuf,
-    /// Its first mapping.
-    pub mapping: Mapping,
-    pub elf: Elf,
-    pub symbols: Symbols,
-    /// What the loader added to its addresses.
-    pub bias: u64,
-}
-
 impl Target {
     pub fn open(pid: u32) -> Result<Self> {
         let process = Process::open(pid)?;
-        let binary = Binary::of(&process)?;
-        process.check_readable(binary.mapping.start)?;
+        let binary = Binary::node(&process)?;
 
         let node_version = node_version(&process, &binary);
         let layout = read_layout(&binary).with_context(|| {
@@ -66,32 +60,20 @@ impl Target {
         TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command }
     }
 
-    /// The first argument that is a file, with links resolved as Node resolves them.
+    /// With links resolved as Node resolves them: npx starts one in `node_modules/.bin`.
     pub fn main_script(&self) -> Option<String> {
         let arguments = self.process.arguments();
-        let script = arguments.iter().skip(1).find(|argument| self.process.has_file(argument))?;
-        let directory = std::fs::read_link(self.process.proc_path("cwd")).ok()?;
-        let mut path = directory.join(script);
-        // npx starts a link in node_modules/.bin.
-        if let Ok(link) = std::fs::read_link(self.process.in_root(&path)) {
-            path = path.parent()?.join(link);
-        }
-        let mut plain = PathBuf::new();
-        for part in path.components() {
-            if part == std::path::Component::ParentDir {
-                plain.pop();
-            } else {
-                plain.push(part);
-            }
-        }
-        plain.to_str().map(str::to_owned)
+        let script = command_line::operands(&arguments)
+            .find_map(|operand| self.process.real_path(operand))?;
+        script.to_str().map(str::to_owned)
     }
 
     /// The working directory if the main script is inside it, and else that script's folder.
     pub fn root(&self) -> Option<String> {
         let script = PathBuf::from(self.main_script()?);
-        let directory = std::fs::read_link(self.process.proc_path("cwd")).ok();
-        let around = directory
+        let around = self
+            .process
+            .directory()
             .filter(|directory| script.starts_with(directory) && directory.parent().is_some());
         Some(around.as_deref().or(script.parent())?.to_str()?.trim_end_matches('/').to_owned())
     }
@@ -101,25 +83,22 @@ impl Target {
         let is_it = |(name, _): &(&str, elf::Symbol)| {
             name.split('@').next().is_some_and(|name| name.ends_with("environ"))
         };
-        let find = |symbols: &Symbols| {
-            ["environ", "__environ"]
-                .iter()
-                .find_map(|name| symbols.starting_with(name).find(is_it))
-                .map(|found| found.1.address)
+        let find = |binary: &Binary| {
+            let mut names = ["environ", "__environ"].into_iter();
+            let (_, symbol) =
+                names.find_map(|name| binary.symbols.starting_with(name).find(is_it))?;
+            Some(symbol.address.wrapping_add(binary.bias))
         };
-        find(&self.binary.symbols).map(|address| address.wrapping_add(self.binary.bias)).or_else(
-            || {
-                let is_libc = |mapping: &Mapping| {
-                    ["libc.so", "libc.musl", "ld-musl"]
-                        .iter()
-                        .any(|name| mapping.file_name().starts_with(name))
-                };
-                let libc = self.process.mappings().ok()?.into_iter().find(is_libc)?;
-                let (_, symbols) =
-                    Elf::read(std::fs::File::open(self.process.path_of(&libc)).ok()?).ok()?;
-                Some(find(&symbols)?.wrapping_add(libc.start))
-            },
-        )
+        // A shared libnode's `node` has a copy of its own only if it uses it.
+        find(&self.binary).or_else(|| find(&Binary::libc(&self.process)?))
+    }
+
+    pub fn plan(&self) -> Result<points::Plan> {
+        points::derive(self).map_err(|error| self.unreadable(&error))
+    }
+
+    pub fn atlas(&self) -> Arc<Atlas> {
+        Arc::new(Atlas::new(self.process.clone(), self.main_script().as_deref()))
     }
 
     pub fn heap(&self) -> Heap {
@@ -142,37 +121,6 @@ impl Target {
     pub fn blindness(&self, presence: &presence::Presence) -> Result<Option<Blindness>> {
         Ok(code_mappings::check(&self.process, &self.binary)?
             .or(presence.is_gone().then_some(Blindness::BinaryGone)))
-    }
-}
-
-impl Binary {
-    fn of(process: &Process) -> Result<Self> {
-        let pid = process.pid();
-        let mappings = process.mappings()?;
-        let executable = process.executable()?;
-        let is_libnode = |mapping: &&Mapping| mapping.file_name().starts_with("libnode.so");
-        let (mapping, path) = match mappings.iter().find(is_libnode) {
-            Some(library) => (Some(library), process.path_of(library)),
-            None => (
-                mappings.iter().find(|mapping| mapping.path.as_ref() == Some(&executable)),
-                process.proc_path("exe"),
-            ),
-        };
-        let not_node = || {
-            format!(
-                "process {pid} is not Node.js: it runs {}. Give the PID of the node process \
-                 itself, not that of a shell, npm or npx in front of it",
-                executable.display()
-            )
-        };
-        let mapping = mapping.with_context(not_node)?.clone();
-        let file = std::fs::File::open(&path).map_err(|error| process.explain(error))?;
-        let Ok((elf, symbols)) = Elf::read(file) else { bail!(not_node()) };
-        if symbols.starting_with("_ZN4node").next().is_none() {
-            bail!(not_node());
-        }
-        let bias = mapping.start.wrapping_sub(elf.address_at(mapping.offset).unwrap_or(0));
-        Ok(Self { path, mapping, elf, symbols, bias })
     }
 }
 

@@ -4,7 +4,7 @@
 //! its own return addresses, so nothing here or in `probe` can express one.
 
 use super::{
-    Binary,
+    Binary, Target,
     elf::Symbol,
     x86::{Code, Needs},
 };
@@ -14,6 +14,7 @@ use crate::{
     v8::Layout,
 };
 use anyhow::{Context, Result, ensure};
+use std::{fs::File, sync::Arc};
 
 /// How much to decode of a function whose symbol has no size.
 const UNSIZED_BYTES: u64 = 512;
@@ -25,6 +26,8 @@ const PUBLIC_SCOPE: &str = "_ZN4node13CallbackScopeC2EPNS_11Environment";
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub group: Group,
+    /// Among the plan's files.
+    pub file: usize,
     pub file_offset: u64,
     pub cookie: u64,
     /// Else the kernel must single-step its instruction.
@@ -32,11 +35,35 @@ pub struct Point {
 }
 
 pub struct Plan {
+    /// Node, and the libraries that have a point.
+    pub files: Vec<Arc<File>>,
     pub points: Vec<Point>,
     pub build: Build,
+    /// The groups that a stripped binary has no symbols for.
+    pub missing: Vec<Group>,
 }
 
-pub fn derive(binary: &Binary, layout: &Layout) -> Result<Plan> {
+impl Plan {
+    /// What a trace of this build will not see.
+    pub fn blind_spot(&self) -> Option<String> {
+        let lost = |group: &Group| match group {
+            Group::Wire => Some("requests"),
+            Group::Owners => Some("which request work is for"),
+            Group::Random => Some("Math.random"),
+            Group::Maps => Some("accesses to Maps"),
+            _ => None,
+        };
+        let lost: Vec<&str> = self.missing.iter().filter_map(lost).collect();
+        (!lost.is_empty()).then(|| format!(
+            "this build of Node is stripped of symbols that the probes need, so these are not seen: \
+             {}. Use an official, Alpine or conda-forge build",
+            lost.join(", ")
+        ))
+    }
+}
+
+pub fn derive(target: &Target) -> Result<Plan> {
+    let (binary, layout) = (&target.binary, &*target.layout);
     let build = Build {
         function_shared: layout.function_shared,
         promise_reaction_type: layout.types.promise_reaction.into(),
@@ -44,18 +71,38 @@ pub fn derive(binary: &Binary, layout: &Layout) -> Result<Plan> {
         tls_read: u64::MAX,
         ..bytemuck::Zeroable::zeroed()
     };
-    let mut planner = Planner { binary, plan: Plan { points: Vec::new(), build } };
-    planner.wire()?;
-    planner.promises()?;
-    planner.callbacks()?;
-    planner.random(layout)?;
-    planner.maps()?;
-    planner.collections(layout)?;
-    Ok(planner.plan)
+    let libuv = Binary::library(&target.process, &["libuv.so"]);
+    let is_stripped = libuv.as_ref().unwrap_or(binary).elf.is_stripped;
+    let libc = is_stripped.then(|| Binary::libc(&target.process)).flatten();
+    let binaries: Vec<&Binary> = [binary].into_iter().chain(&libuv).chain(&libc).collect();
+    let files = binaries.iter().map(|binary| binary.file.clone()).collect();
+    let plan = Plan { files, points: Vec::new(), build, missing: Vec::new() };
+    let mut planner = Planner { binary, binaries, plan };
+    let collections = planner.collections(layout);
+    // Owners are kept by address, and would go wrong at each collection that is not seen.
+    let owners = collections.is_ok().then(|| planner.promises().and_then(|()| planner.callbacks()));
+    let results = [
+        (Group::Gc, collections),
+        (Group::Wire, planner.wire()),
+        (Group::Owners, owners.context("its collections cannot be seen").flatten()),
+        (Group::Random, planner.random(layout)),
+        (Group::Maps, planner.maps()),
+    ];
+    for (group, result) in results {
+        match result {
+            Err(_) if binary.elf.is_stripped => planner.plan.missing.push(group),
+            result => result?,
+        }
+    }
+    let mut plan = planner.plan;
+    plan.points.retain(|point| !plan.missing.contains(&point.group));
+    Ok(plan)
 }
 
 struct Planner<'a> {
     binary: &'a Binary,
+    /// In the order of the plan's files.
+    binaries: Vec<&'a Binary>,
     plan: Plan,
 }
 
@@ -81,7 +128,7 @@ impl<'a> Planner<'a> {
             ("uv_fs_open", point::FILE_OPEN),
             ("uv_fs_close", point::FILE_CLOSE),
         ] {
-            self.add_entry(Group::Wire, self.function(prefix)?.1, cookie, Needs::Arguments)?;
+            self.add_named(Group::Wire, prefix, cookie, Needs::Arguments)?;
         }
         // This thunk jumps to the plain symbol. A build without OpenSSL has neither.
         if let Ok((part, _)) = self.thunk("7TLSWrap7DoWriteE") {
@@ -160,14 +207,16 @@ impl<'a> Planner<'a> {
 
         for (prefix, cookie, needs) in [
             ("_ZN2v88internal17Builtin_JsonParseE", point::JSON_PARSE, Needs::Arguments),
-            ("uv__io_poll", point::LOOP_IDLE, Needs::Nothing),
             // A timer or a native request is made: the callback that makes it gets to be seen.
             ("_ZN4node11Environment12GetNowUint64Ev", point::WAYPOINT, Needs::Nothing),
             ("_ZN4node9AsyncWrap10AsyncResetEN2v85Local", point::WAYPOINT, Needs::Nothing),
         ] {
-            self.add_entry(Group::Owners, self.function(prefix)?.1, cookie, needs)?;
+            self.add_named(Group::Owners, prefix, cookie, needs)?;
         }
-        Ok(())
+        // A stripped libuv does not name its poll, which always ends in this call.
+        let mut add_idle =
+            |name| self.add_named(Group::Owners, name, point::LOOP_IDLE, Needs::Nothing);
+        add_idle("uv__io_poll").or_else(|_| add_idle("epoll_pwait"))
     }
 
     fn random(&mut self, layout: &Layout) -> Result<()> {
@@ -226,10 +275,16 @@ impl<'a> Planner<'a> {
     }
 
     fn code(&self, symbol: Symbol) -> Result<Code> {
-        let length = if symbol.size == 0 { UNSIZED_BYTES } else { symbol.size };
-        let bytes =
-            self.binary.elf.bytes(symbol.address, length).context("its code is cut short")?;
-        Ok(Code::decode(symbol.address, &bytes))
+        code_of(self.binary, symbol)
+    }
+
+    /// The function may also be in a library.
+    fn add_named(&mut self, group: Group, prefix: &str, cookie: u64, needs: Needs) -> Result<()> {
+        let found = self.binaries.iter().enumerate().find_map(|(file, binary)| {
+            Some((file, binary.symbols.functions(prefix).min_by_key(|(name, _)| name.len())?.1))
+        });
+        let (file, symbol) = found.with_context(|| format!("it has no symbol {prefix}"))?;
+        self.add_in(file, group, code_of(self.binaries[file], symbol)?.cheap_entry(needs), cookie)
     }
 
     fn add_entry(
@@ -243,15 +298,31 @@ impl<'a> Planner<'a> {
     }
 
     fn add(&mut self, group: Group, address: u64, cookie: u64) -> Result<()> {
-        let file_offset = self.binary.elf.offset_of(address).context("its code is cut short")?;
+        self.add_in(0, group, address, cookie)
+    }
+
+    fn add_in(&mut self, file: usize, group: Group, address: u64, cookie: u64) -> Result<()> {
+        let elf = &self.binaries[file].elf;
+        let file_offset = elf.offset_of(address).context("its code is cut short")?;
         // Identical functions are folded into one.
-        if !self.plan.points.iter().any(|known| known.file_offset == file_offset) {
-            let bytes = self.binary.elf.bytes(address, LONGEST_INSTRUCTION).unwrap_or_default();
+        if !self
+            .plan
+            .points
+            .iter()
+            .any(|known| (known.file, known.file_offset) == (file, file_offset))
+        {
+            let bytes = elf.bytes(address, LONGEST_INSTRUCTION).unwrap_or_default();
             let is_emulated = Code::decode(address, &bytes).starts_emulated();
-            self.plan.points.push(Point { group, file_offset, cookie, is_emulated });
+            self.plan.points.push(Point { group, file, file_offset, cookie, is_emulated });
         }
         Ok(())
     }
+}
+
+fn code_of(binary: &Binary, symbol: Symbol) -> Result<Code> {
+    let length = if symbol.size == 0 { UNSIZED_BYTES } else { symbol.size };
+    let bytes = binary.elf.bytes(symbol.address, length).context("its code is cut short")?;
+    Ok(Code::decode(symbol.address, &bytes))
 }
 
 #[cfg(test)]
@@ -267,7 +338,7 @@ mod tests {
             let mut script = Script::start(node, "console.log('ready'); process.stdin.resume()");
             script.line();
             let target = Target::open(script.pid()).unwrap();
-            let mut points = super::derive(&target.binary, &target.layout).unwrap().points;
+            let mut points = target.plan().unwrap().points;
             points.retain(|point| !point.is_emulated);
             assert!(points.is_empty(), "Node {node}: {points:x?}");
         }

@@ -1,6 +1,6 @@
 //! Notices when the node binary leaves the disk, from when on a new Worker would copy our breakpoints.
 
-use super::Target;
+use super::{Target, files};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::inotify,
@@ -16,8 +16,8 @@ use std::{
 const READ_BITS: u32 = 0o444;
 
 pub struct Presence {
-    /// Where V8 would look for the binary. In a chroot the kernel shows us the path from our root.
-    paths: [PathBuf; 2],
+    /// Where V8 would look for the binary. It is only examined, never opened.
+    path: PathBuf,
     /// Device, inode and who may read it.
     identity: Option<(u64, u64, u32)>,
     /// Without it, changes are noticed only as often as they are asked for.
@@ -34,18 +34,15 @@ impl Presence {
             inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
         // Unlinking a file that is in use shows as a change of its link count.
         let flags = inotify::WatchFlags::ATTRIB | inotify::WatchFlags::MOVE_SELF;
-        let changes = changes
-            .filter(|changes| inotify::add_watch(changes, &target.binary.path, flags).is_ok());
-        let path = target.binary.mapping.path.clone().unwrap_or_default();
-        Self {
-            paths: [target.process.in_root(&path), path],
-            identity: identify(&target.binary.path),
-            changes,
-        }
+        let (open, process) = (files::path_of(&target.binary.file), &target.process);
+        let changes = changes.filter(|changes| inotify::add_watch(changes, &open, flags).is_ok());
+        let own = process.own_path(&target.binary.mapping.path.clone().unwrap_or_default());
+        let path = process.proc_path("root").join(own.strip_prefix("/").unwrap_or(&own));
+        Self { path, identity: identify(&open), changes }
     }
 
     pub fn is_gone(&self) -> bool {
-        self.identity.is_none() || !self.paths.iter().any(|path| identify(path) == self.identity)
+        self.identity.is_none() || identify(&self.path) != self.identity
     }
 
     /// Sleeps until the file may have changed, until `other` is readable, or for `limit`.

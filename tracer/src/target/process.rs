@@ -2,7 +2,7 @@
 
 use super::privileges;
 use crate::v8::Memory;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use procfs::{
     FromRead,
     process::{MMPermissions, MMapPath, MemoryMaps, StatM, Status},
@@ -54,6 +54,11 @@ impl Process {
         let missing = || anyhow!("there is no process {pid}. Find the PID with `skillspy ps`");
         let number = NonZeroU32::new(pid).ok_or_else(missing)?;
         let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or_else(missing)?;
+        let own = fs::read_link("/proc/self").ok();
+        ensure!(
+            own.is_some_and(|own| own.as_os_str() == &*std::process::id().to_string()),
+            "/proc is not that of skillspy's PID namespace. Mount its own, as `unshare --mount-proc` does"
+        );
         if let Ok(status) = Status::from_file(format!("/proc/{pid}/status"))
             && status.tgid != status.pid
         {
@@ -84,28 +89,6 @@ impl Process {
 
     pub fn proc_path(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.pid).into()
-    }
-
-    /// Where an absolute path of the target is, seen from here.
-    pub fn in_root(&self, path: &Path) -> PathBuf {
-        self.proc_path("root").join(path.strip_prefix("/").unwrap_or(path))
-    }
-
-    /// A path that opens the file behind a mapping.
-    pub fn path_of(&self, mapping: &Mapping) -> PathBuf {
-        // Exact, also for a deleted file, but it takes CAP_SYS_ADMIN.
-        let exact = self.proc_path(&format!("map_files/{:x}-{:x}", mapping.start, mapping.end));
-        match &mapping.path {
-            Some(path) if fs::metadata(&exact).is_err() => self.in_root(path),
-            _ => exact,
-        }
-    }
-
-    pub fn has_file(&self, path: &str) -> bool {
-        let path = Path::new(path);
-        let found =
-            if path.is_absolute() { self.in_root(path) } else { self.proc_path("cwd").join(path) };
-        found.is_file()
     }
 
     pub fn executable(&self) -> Result<PathBuf> {

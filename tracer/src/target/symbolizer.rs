@@ -4,7 +4,6 @@ use super::{Mapping, Process, elf::Elf};
 use cpp_demangle::DemangleOptions;
 use rustc_hash::FxHashMap;
 use std::{
-    fs::File,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -52,10 +51,8 @@ impl Symbolizer {
         }
         if self.files.len() < MAX_FILES {
             self.files.entry(mapping.inode).or_insert_with(|| {
-                let path = self.process.path_of(mapping);
-                // Opening a device or a pipe could block or have effects.
-                let file = path.is_file().then(|| File::open(path).ok())??;
-                Elf::read(file).ok().map(|(elf, _)| elf)
+                let file = self.process.open_mapped(mapping).ok()?;
+                Elf::read(Arc::new(file)).ok().map(|(elf, _)| elf)
             });
         }
         let elf = self.files.get(&mapping.inode).and_then(Option::as_ref);

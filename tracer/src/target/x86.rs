@@ -56,6 +56,17 @@ impl Code {
         (moves_this && jump.mnemonic() == Mnemonic::Jmp && is_emulated(jump)).then(|| jump.ip())
     }
 
+    /// In a function that returns a constant address, or indexes a table: that address.
+    pub fn first_address(&self) -> Option<u64> {
+        self.instructions.iter().find_map(|found| match found.op1_kind() {
+            OpKind::Immediate32 | OpKind::Immediate32to64 => Some(found.immediate(1)),
+            OpKind::Memory if matches!(found.memory_base(), Register::RIP | Register::None) => {
+                Some(found.memory_displacement64()).filter(|&address| address != 0)
+            }
+            _ => None,
+        })
+    }
+
     pub fn starts_emulated(&self) -> bool {
         self.instructions.first().is_some_and(is_emulated)
     }

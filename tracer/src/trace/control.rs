@@ -17,6 +17,7 @@ pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
 const QUICK_FOR_NS: Nanos = 100_000_000;
 const COST_INTERVAL_NS: Nanos = 1_000_000_000;
+const THREADS_INTERVAL_NS: Nanos = 200_000_000;
 const MAX_UNSENT: usize = 1 << 16;
 /// On a busy host, probes that must come off should not wait for a core.
 const URGENT_NICENESS: i32 = -10;
@@ -48,6 +49,7 @@ pub struct Control {
     barred: Vec<Group>,
     window_opened_ns: Nanos,
     cost_reported_ns: Nanos,
+    threads_listed_ns: Option<Nanos>,
     link: Link,
     unsent: Vec<Event>,
 }
@@ -60,14 +62,20 @@ impl Control {
         terms: &Terms,
         link: Link,
     ) -> Result<Self> {
-        let barred = match blindness {
+        let mut barred = match blindness {
             None => Vec::new(),
             Some(Blindness::TextCopied) => {
                 ALL.into_iter().filter(|&group| group != Group::Samples).collect()
             }
             Some(Blindness::BuiltinsCopied | Blindness::BinaryGone) => ON_BUILTINS.into(),
         };
+        barred.extend(&probes.plan.missing);
+        if probes.plan.missing.contains(&Group::Owners) {
+            barred.extend([Group::Maps, Group::Watchpoints]);
+        }
+        let stripped = probes.plan.blind_spot().map(|text| Event::BlindSpot { text });
         let mut control = Self {
+            threads_listed_ns: None,
             probes,
             presence,
             governor: None,
@@ -75,7 +83,7 @@ impl Control {
             window_opened_ns: 0,
             cost_reported_ns: 0,
             link,
-            unsent: Vec::from_iter(blindness.map(blind_spot)),
+            unsent: blindness.map(blind_spot).into_iter().chain(stripped).collect(),
         };
         let start = control.situation(&[]);
         control.governor = terms.budget.map(|share| Governor::new(share, terms.load, start));
@@ -102,13 +110,14 @@ impl Control {
             if self.link.notices.pause.read() {
                 self.pause();
             }
-            if !self.barred.contains(&Group::Random)
+            if !ON_BUILTINS.iter().all(|group| self.barred.contains(group))
                 && self.presence.is_gone()
                 && !self.link.is_stopping()
             {
                 self.bar(&ON_BUILTINS, blind_spot(Blindness::BinaryGone));
             }
             self.steer();
+            self.follow_workers();
             if self.link.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
                 self.report_cost();
             }
@@ -127,6 +136,16 @@ impl Control {
         }
         self.link.report_resumption();
         self.link.notices.is_paused.post(false);
+    }
+
+    fn follow_workers(&mut self) {
+        let is_due = self
+            .threads_listed_ns
+            .is_none_or(|at_ns| self.link.now() >= at_ns + THREADS_INTERVAL_NS);
+        if is_due && self.link.notices.has_workers.read() && self.probes.is_on(Group::Samples) {
+            self.threads_listed_ns = Some(self.link.now());
+            self.probes.workers.follow();
+        }
     }
 
     fn steer(&mut self) {

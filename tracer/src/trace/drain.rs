@@ -7,8 +7,12 @@ use crate::{
     capture::Capture,
     event::Nanos,
     probe::{Ring, abi::WATCHPOINTS},
+    wire::relay::Loans,
 };
-use std::{sync::mpsc::Receiver, time::Duration};
+use std::{
+    sync::{atomic::Ordering, mpsc::Receiver},
+    time::Duration,
+};
 
 /// What an access touched must be read before it changes. Else larger batches cost less.
 const QUICK_INTERVAL: Duration = Duration::from_millis(5);
@@ -18,7 +22,13 @@ const MAX_WANTED_LINES: usize = 1 << 14;
 /// How long a suspect keeps its watchpoint.
 const TURN_NS: Nanos = 400_000_000;
 
-pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link: &Link) {
+pub fn run(
+    mut ring: Ring,
+    mut capture: Capture,
+    changes: &Receiver<Batch>,
+    loans: Option<&Loans>,
+    link: &Link,
+) {
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
     let (mut last_round_ns, mut watched_ns): (Nanos, Nanos) = (0, 0);
     // What state held at attach must be known before any traffic is judged against it.
@@ -26,7 +36,7 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         .try_iter()
         .take(1)
         .flat_map(|(_, batch)| batch)
-        .for_each(|change| capture.flow.on_change(change));
+        .for_each(|change| capture.on_change(change));
     loop {
         let (is_last_round, started_ns) = (link.probes_are_off(), link.now());
         let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
@@ -39,13 +49,14 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         }
         // A change counts only after the traffic that caused it.
         let seen_ns = if idle.is_some() { started_ns } else { capture.last_ns() };
+        let complete_ns = if is_last_round && idle.is_some() { Nanos::MAX } else { seen_ns };
+        loans.into_iter().for_each(|loans| loans.complete_ns.store(complete_ns, Ordering::Release));
         early = early.or_else(|| changes.try_recv().ok());
         while let Some((_, batch)) = early.take_if(|(at_ns, _)| *at_ns <= seen_ns) {
-            batch.into_iter().for_each(|change| capture.flow.on_change(change));
+            batch.into_iter().for_each(|change| capture.on_change(change));
             early = changes.try_recv().ok();
         }
-        let is_end = is_last_round && idle.is_some();
-        capture.flow.advance(if is_end { Nanos::MAX } else { seen_ns });
+        capture.flow.advance(complete_ns);
         let events = capture.take_events();
         let mut wanted = link.notices.wanted_lines.take();
         wanted.extend(
@@ -56,11 +67,14 @@ pub fn run(mut ring: Ring, mut capture: Capture, changes: &Receiver<Batch>, link
         );
         link.notices.wanted_lines.post(wanted);
         link.send(events);
-        if is_end {
+        if complete_ns == Nanos::MAX {
             return link.notices.is_drained.post(true);
         }
 
         link.notices.sampled_ns.post(capture.sampled_ns());
+        if capture.has_seen_workers() {
+            link.notices.has_workers.post(true);
+        }
         if let Some(hurry) = capture.flow.hurry.take() {
             link.notices.hurry.post(link.notices.hurry.read().max(Some(hurry)));
         }

@@ -1,9 +1,8 @@
 //! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
 
-use super::quotes::Wanted;
 use crate::{
     clock::monotonic_ns,
-    event::{Event, Nanos},
+    event::{Event, Location, Nanos},
     flow::suspects::Suspicion,
     probe::abi::Aim,
     state::contents::Hurry,
@@ -50,8 +49,10 @@ pub struct Notices {
     pub slot_aims: Notice<Vec<Aim>>,
     pub hurry: Notice<Option<Hurry>>,
     /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
-    pub wanted_lines: Notice<Wanted>,
+    pub wanted_lines: Notice<Vec<Location>>,
     pub is_drained: Notice<bool>,
+    /// From either, for `control`.
+    pub has_workers: Notice<bool>,
     /// From `drain`, for the governor.
     pub has_suspect: Notice<bool>,
     pub sampled_ns: Notice<Nanos>,
@@ -131,17 +132,12 @@ impl Shared {
 }
 
 impl Link {
-    pub fn new(process: Arc<Process>) -> (Self, Receiver<Vec<Event>>) {
+    /// Times count from `origin_ns` of the monotonic clock.
+    pub fn new(process: Arc<Process>, origin_ns: u64) -> (Self, Receiver<Vec<Event>>) {
         let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
         let (notices, stopping, probes_are_off, resumed_ns) = Default::default();
-        let shared = Arc::new(Shared {
-            notices,
-            process,
-            origin_ns: monotonic_ns(),
-            stopping,
-            probes_are_off,
-            resumed_ns,
-        });
+        let shared =
+            Arc::new(Shared { notices, process, origin_ns, stopping, probes_are_off, resumed_ns });
         (Self { shared, events }, receiver)
     }
 

@@ -5,25 +5,30 @@
 
 mod control;
 mod drain;
+mod family;
 mod governor;
 mod link;
+pub mod listening;
 mod quotes;
+mod scout;
 mod survey;
 mod watch;
 
+pub use family::Family;
 pub use survey::snapshot;
 
 use crate::{
     capture::{Capture, stacks::Stacks},
-    event::{EndReason, Event, Header},
+    event::{Event, Group, Header},
     fingerprint::Fingerprinter,
     flow::Flow,
-    probe::{Probes, Ring, SAMPLE_HZ},
+    probe::{Probes, Ring, SAMPLE_HZ, abi::RING_BYTES},
     state::{StateReader, contents::Contents},
-    target::{Target, points, presence::Presence, privileges, symbolizer::Symbolizer},
+    target::{Target, presence::Presence, privileges, symbolizer::Symbolizer},
     v8::frames::FrameReader,
     wire::{
         Wire,
+        relay::Loans,
         users::{Source, Users},
     },
 };
@@ -31,7 +36,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use control::{Control, Terms};
 use link::Link;
 use std::{
-    sync::mpsc::{Receiver, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
     thread::{self, JoinHandle},
     time::{Duration, Instant, SystemTime},
 };
@@ -39,6 +47,8 @@ use watch::Watch;
 
 /// Of a core.
 const BUSY: f64 = 0.25;
+/// Takes a request and a reply of the largest size that the SDK allows.
+const SMALL_RING_BYTES: u32 = 8 << 20;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -49,6 +59,19 @@ pub struct Options {
     pub session_names: Vec<String>,
     /// The share of one core that the probes may cost the target. `None` for no governor.
     pub budget: Option<f64>,
+    /// Trace the Node processes below it too.
+    pub subprocesses: bool,
+    /// It is one of several, which share the tracer's memory.
+    pub is_one_of_many: bool,
+}
+
+/// What the traces of related processes have in common.
+#[derive(Clone)]
+struct Kin {
+    origin_ns: u64,
+    fingerprinter: Fingerprinter,
+    /// Of the requests that the nearest traced ancestor passes on.
+    parents_loans: Option<Arc<Loans>>,
 }
 
 /// Everything is checked and loaded, and the target is still untouched.
@@ -63,17 +86,21 @@ pub struct Ready {
     load: f64,
 }
 
-pub struct Trace {
+struct Trace {
+    loans: Option<Arc<Loans>>,
     link: link::Handle,
     events: Receiver<Vec<Event>>,
     threads: Vec<JoinHandle<()>>,
 }
 
+fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
 pub fn header_for(target: &Target) -> Header {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Header {
         tracer: env!("CARGO_PKG_VERSION").into(),
-        started_unix_ms: since_epoch.as_millis() as u64,
+        started_unix_ms: unix_ms(),
         target: target.info(),
         sample_hz: SAMPLE_HZ,
         root: target.root(),
@@ -87,18 +114,13 @@ impl Ready {
         let target = Target::open(pid).map_err(privileges::also_for_probes)?;
         privileges::require_for_probes()?;
         let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
-        let (heap, main_script, internals) =
-            (target.heap(), target.main_script(), options.internals);
+        let (heap, atlas, internals) = (target.heap(), target.atlas(), options.internals);
+        let ring_bytes = if options.is_one_of_many { SMALL_RING_BYTES } else { RING_BYTES };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
-            let state =
-                scope.spawn(move || StateReader::open(heap, main_script.as_deref(), internals));
-            let plan = points::derive(&target.binary, &target.layout)
-                .map_err(|error| target.unreadable(&error));
+            let state = scope.spawn(move || StateReader::open(heap, atlas, internals));
             (
-                plan.and_then(|plan| {
-                    Probes::load(target.process.pid(), target.binary.path.clone(), plan)
-                }),
+                target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes)),
                 state.join(),
             )
         });
@@ -115,26 +137,28 @@ impl Ready {
     }
 
     /// Returns once the probes are live and the first sizes are taken.
-    pub fn start(self) -> Result<Trace> {
+    fn start(self, kin: Kin) -> Result<Trace> {
         let Self { target, options, probes, ring, mut state, load, .. } = self;
         let presence = Presence::of(&target);
         let blindness = target.blindness(&presence)?;
-        let (link, events) = Link::new(target.process.clone());
-        let fingerprinter = Fingerprinter::new()?;
-        let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()));
+        let (link, events) = Link::new(target.process.clone(), kin.origin_ns);
+        let (fingerprinter, loans) =
+            (kin.fingerprinter, options.subprocesses.then(Arc::<Loans>::default));
+        let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()))
+            .in_family(loans.clone(), kin.parents_loans);
         let flow = Flow::new(
-            header_for(&target).started_unix_ms,
+            unix_ms().saturating_sub(link.now() / 1_000_000),
             options.keep_values,
             options.session_names,
         );
         let (heap, reader, contents) = (
             target.heap().for_glances(),
-            FrameReader::new(target.heap().for_glances()),
+            FrameReader::new(target.heap().for_glances(), state.atlas().clone()),
             Contents::new(target.environ()),
         );
         let symbolizer =
             Symbolizer::new(target.process.clone(), target.binary.mapping.inode, target.binary.elf);
-        let stacks = Stacks::new(symbolizer, reader);
+        let stacks = Stacks::new(symbolizer, reader, !probes.plan.missing.contains(&Group::Gc));
         let capture =
             Capture::new(link.origin_ns(), target.process, heap, fingerprinter, wire, stacks, flow);
 
@@ -147,12 +171,15 @@ impl Ready {
             &Terms { budget: options.budget, load },
             link.clone(),
         )?;
-        let mut trace = Trace { link: link.handle(), events, threads: Vec::new() };
+        let mut trace =
+            Trace { loans: loans.clone(), link: link.handle(), events, threads: Vec::new() };
         trace.spawn("control", move || control.run())?;
         // Only now, so that whatever state gains later was seen on the wire.
         let (watch, changes) = Watch::start(contents, &state, &link);
         let (drain_link, survey_link) = (link.clone(), link);
-        trace.spawn("drain", move || drain::run(ring, capture, &changes, &drain_link))?;
+        trace.spawn("drain", move || {
+            drain::run(ring, capture, &changes, loans.as_deref(), &drain_link)
+        })?;
         trace.spawn("survey", move || survey::run(state, watch, &survey_link))?;
         if trace.link.notices.is_too_early.take() {
             thread::sleep(2 * control::CHECK_INTERVAL);
@@ -163,43 +190,31 @@ impl Ready {
 
 impl Trace {
     /// The probes come off, and the last events follow.
-    pub fn stop(&self) {
+    fn stop(&self) {
         self.link.stop();
     }
 
-    /// Runs `work` with every probe off. What the target does meanwhile is a gap in the trace.
-    pub fn paused(&self, work: impl FnOnce()) {
-        let notices = &self.link.notices;
-        let await_answer = |wanted| {
-            while notices.is_paused.read() != wanted && !self.link.probes_are_off() {
-                thread::sleep(Duration::from_millis(1));
-            }
-        };
-        notices.pause.post(true);
-        await_answer(true);
-        work();
-        notices.pause.post(false);
-        await_answer(false);
+    /// Returns once every probe is off, or may come back. What the target does meanwhile is a gap.
+    fn set_paused(&self, is_paused: bool) {
+        self.link.notices.pause.post(is_paused);
+        while self.link.notices.is_paused.read() != is_paused && !self.link.probes_are_off() {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
-    /// The next events, or none if `patience` runs out. `None` after the `End` event.
-    pub fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
+    /// The next events, or none if `patience` runs out. `None` after the last.
+    fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
         match self.events.recv_timeout(patience) {
             Ok(events) => Ok(Some(events)),
             Err(RecvTimeoutError::Timeout) => Ok(Some(Vec::new())),
-            Err(RecvTimeoutError::Disconnected) if self.threads.is_empty() => Ok(None),
+
             Err(RecvTimeoutError::Disconnected) => {
                 if self.threads.drain(..).any(|thread| thread.join().is_err()) {
                     bail!(
                         "the trace ended early on an internal error. Please report the lines above"
                     );
                 }
-                let reason = if self.link.target_has_exited() {
-                    EndReason::TargetExited
-                } else {
-                    EndReason::Stopped
-                };
-                Ok(Some(vec![Event::End { at_ns: self.link.now(), reason }]))
+                Ok(None)
             }
         }
     }

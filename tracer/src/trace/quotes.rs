@@ -1,27 +1,31 @@
 //! Records the lines of source that evidence may point to, each once.
 
-use crate::{event::Event, state::StateReader};
+use crate::{
+    event::{Event, Location},
+    source::excerpts::Wanted,
+    state::StateReader,
+};
 use rustc_hash::FxHashSet;
 use std::{collections::BTreeMap, sync::Arc};
 
 const MAX_LINES: usize = 4096;
 
-/// A file and a line.
-pub type Wanted = Vec<(Arc<str>, u32)>;
-
 #[derive(Default)]
 pub struct Quotes {
-    known: FxHashSet<(Arc<str>, u32)>,
-    waiting: BTreeMap<Arc<str>, Vec<u32>>,
+    known: FxHashSet<Location>,
+    waiting: BTreeMap<Arc<str>, Vec<Wanted>>,
     /// Of scripts that were not found. The next survey may find them.
-    postponed: BTreeMap<Arc<str>, Vec<u32>>,
+    postponed: BTreeMap<Arc<str>, Vec<Wanted>>,
 }
 
 impl Quotes {
-    pub fn want(&mut self, wanted: Wanted) {
-        for (file, line) in wanted {
-            if self.known.len() < MAX_LINES && self.known.insert((file.clone(), line)) {
-                self.waiting.entry(file).or_default().push(line);
+    pub fn want(&mut self, wanted: Vec<Location>) {
+        for location in wanted {
+            if let Some(line) = location.line
+                && self.known.len() < MAX_LINES
+                && self.known.insert(location.clone())
+            {
+                self.waiting.entry(location.file).or_default().push((line, location.column));
             }
         }
     }

@@ -76,7 +76,7 @@ fn measure(
 
 /// The state as it is now, with no probes.
 pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
-    let mut state = StateReader::open(target.heap(), target.main_script().as_deref(), internals)
+    let mut state = StateReader::open(target.heap(), target.atlas(), internals)
         .map_err(|error| target.unreadable(&error))?;
     let mut events = Vec::new();
     let mut all_found = measure(&mut state, &target.process, Depth::All, 0, &mut events);
@@ -94,6 +94,8 @@ pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
 pub fn first(state: &mut StateReader, link: &Link) {
     let mut events = Vec::new();
     measure(state, &link.process, Depth::All, link.now(), &mut events);
+    events.extend(state.atlas().blind_spots());
+    link.notices.has_workers.post(state.has_workers());
     link.send(events);
 }
 
@@ -121,6 +123,9 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             };
             watch.adopt(&state, link);
             quotes.on_survey();
+            if state.has_workers() {
+                link.notices.has_workers.post(true);
+            }
             (all_found, watch.wants_survey) = (true, false);
         } else if all.is_due(&watch) {
             all_found = all.run(link, || {

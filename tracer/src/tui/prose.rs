@@ -2,12 +2,15 @@
 
 use super::{
     page::{Key, Reaction, moved},
-    theme::{ACCENT, FAINT, STRONG},
+    theme::{ACCENT, FAINT, PLAIN, STRONG},
 };
 use crate::{
     event::Frame as CodeFrame,
     model::Model,
-    report::words::{self, clip, plain},
+    report::{
+        table::Table,
+        words::{self, clip, plain},
+    },
 };
 use ratatui::{
     Frame,
@@ -44,6 +47,18 @@ impl Prose {
         }
     }
 
+    pub fn table(&mut self, table: &Table) {
+        let mut printed = Vec::new();
+        // Memory takes every write.
+        let _ = table.print(&mut printed);
+        for (index, line) in String::from_utf8_lossy(&printed).lines().enumerate() {
+            self.lines.push(Line::styled(
+                line.get(1..).unwrap_or_default().to_owned(),
+                if index == 0 { STRONG } else { PLAIN },
+            ));
+        }
+    }
+
     pub fn gap(&mut self) {
         self.lines.push(Line::default());
     }
@@ -74,7 +89,7 @@ impl Prose {
                 &words::frame(frame),
                 FAINT,
             );
-            let source = model.profile.source_line(&frame.file, frame.line).filter(|_| depth == 0);
+            let source = model.profile.source_line(&frame.location()).filter(|_| depth == 0);
             self.source(indent + 3, frame.line, source);
         }
     }

@@ -1,12 +1,10 @@
 //! Names JavaScript frames: function, file and line, in every tier and through inlining.
 
-use super::{
-    Heap, Object,
-    code::Site,
-    heap::as_smi,
-    scripts::{Lines, ScriptKey},
+use super::{Heap, Object, code::Site, heap::as_smi, scripts::ScriptKey};
+use crate::{
+    event::{Frame, Location},
+    source::{Atlas, Geography},
 };
-use crate::event::Frame;
 use hashlink::LruCache;
 use std::sync::Arc;
 
@@ -22,20 +20,20 @@ pub enum Progress {
 }
 
 struct Script {
-    file: Arc<str>,
-    lines: Option<Lines>,
+    geography: Arc<Geography>,
     /// Where its source says `Math.random`.
     draws: Vec<u32>,
 }
 
 pub struct FrameReader {
     heap: Heap,
+    atlas: Arc<Atlas>,
     scripts: LruCache<ScriptKey, Script>,
 }
 
 impl FrameReader {
-    pub fn new(heap: Heap) -> Self {
-        Self { heap, scripts: LruCache::new(MAX_SCRIPTS) }
+    pub fn new(heap: Heap, atlas: Arc<Atlas>) -> Self {
+        Self { heap, atlas, scripts: LruCache::new(MAX_SCRIPTS) }
     }
 
     /// Call it before each stack.
@@ -99,24 +97,27 @@ impl FrameReader {
         let script = heap.script_of(shared)?;
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) {
-            let source = heap.script_source(script);
-            let draws = source
-                .iter()
-                .flat_map(|source| source.match_indices("Math.random"))
-                .map(|(at, _)| at as u32)
-                .collect();
-            let lines = source.as_deref().map(Lines::of);
-            self.scripts.insert(key, Script { file: heap.script_file(script), lines, draws });
+            let source = heap.script_source(script)?;
+            let draws = source.match_indices("Math.random").map(|(at, _)| at as u32).collect();
+            let geography = self.atlas.geography(key, heap.script_file(script), &source);
+            self.scripts.insert(key, Script { geography, draws });
         }
         self.scripts.get(&key)
     }
 
     fn describe(&mut self, (shared, position): Site) -> Option<Frame> {
-        let position = position.or_else(|| Some(self.heap.function_range(shared)?.start));
-        let function =
-            self.heap.function_name(shared).as_deref().unwrap_or(Frame::ANONYMOUS).into();
-        let Script { file, lines, .. } = self.script(shared)?;
-        let line = lines.as_ref().zip(position).map(|(lines, position)| lines.line_at(position));
-        Some(Frame { function, file: file.clone(), line, native: false })
+        let (range, name) = (self.heap.function_range(shared), self.heap.function_name(shared));
+        let geography = &self.script(shared)?.geography;
+        let original = geography
+            .mapped
+            .as_ref()
+            .zip(range.as_ref())
+            .and_then(|(mapped, range)| mapped.outline.function_name(range.end));
+        let function = original.or(name.as_deref()).unwrap_or(Frame::ANONYMOUS).into();
+        let Location { file, line, column } = match position.or(range.map(|range| range.start)) {
+            Some(position) => geography.locate(position),
+            None => Location::of_file(geography.file.clone()),
+        };
+        Some(Frame { function, file, line, column, native: false })
     }
 }

@@ -46,7 +46,7 @@ impl Heap {
     }
 
     /// Where a compiled function is in its source.
-    pub(super) fn function_range(&self, shared: Object) -> Option<Range<u32>> {
+    pub fn function_range(&self, shared: Object) -> Option<Range<u32>> {
         let scope = self.scope(self.child(shared, self.layout.shared_name)?)?;
         self.scope_range(&scope)
     }

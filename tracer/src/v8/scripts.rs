@@ -2,11 +2,12 @@
 
 use super::{Heap, Object};
 use crate::event::Origin;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
 const ID: u64 = 64;
+const LONG_LINE: usize = 250;
 const MAX_NAME_UNITS: usize = 1024;
 /// Longer sources are read this far.
 const MAX_SOURCE_UNITS: usize = 64 << 20;
@@ -18,7 +19,7 @@ pub struct ScriptKey {
     pub source_length: u64,
 }
 
-/// Where each line of a source starts.
+/// Where each line of a source starts, and then where the source ends.
 pub struct Lines(Vec<u32>);
 
 impl Lines {
@@ -26,12 +27,28 @@ impl Lines {
         let bytes = source.as_bytes();
         let breaks = memchr::memchr2_iter(b'\n', b'\r', bytes)
             .filter(|&at| bytes[at] == b'\n' || bytes.get(at + 1) != Some(&b'\n'));
-        Self(breaks.map(|at| at as u32 + 1).collect())
+        Self([0].into_iter().chain(breaks.chain([bytes.len()]).map(|at| at as u32 + 1)).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len() - 1
     }
 
     /// Counts from 1.
     pub fn line_at(&self, position: u32) -> u32 {
-        self.0.partition_point(|&start| start <= position) as u32 + 1
+        self.0.partition_point(|&start| start <= position).min(self.count()) as u32
+    }
+
+    /// Counts from 1. `None` in a line that is short enough to say where the position is.
+    pub fn column_at(&self, position: u32) -> Option<u32> {
+        let span = self.span(self.line_at(position) - 1).filter(|span| span.len() > LONG_LINE)?;
+        Some(position - span.start + 1)
+    }
+
+    /// Of a line that is counted from 0.
+    pub fn span(&self, index: u32) -> Option<Range<u32>> {
+        let [start, end] = *self.0.get(index as usize..)?.first_chunk()?;
+        Some(start..end)
     }
 }
 
@@ -65,7 +82,7 @@ pub fn to_ascii(unit: u16) -> char {
 }
 
 /// A script's name as a path. A URL's query and a data URL's content may be secret.
-fn file_of(name: &str) -> String {
+pub fn file_of(name: &str) -> String {
     if let Some(url) = name.strip_prefix("file://") {
         let path = url.split(['?', '#']).next().unwrap_or_default();
         return percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();

@@ -5,7 +5,7 @@ use crate::{
     event::{Event, Group},
     probe::{Probes, records::Record},
     state::{Depth, StateReader},
-    target::{Process, Target, points},
+    target::{Process, Target},
     testing::{NODES, Script, seeded},
 };
 use proptest::{prelude::*, test_runner::TestRunner};
@@ -51,8 +51,12 @@ fn a_damaged_heap_is_refused_or_read_and_never_hangs_or_panics() {
         let target = Target::open(script.pid()).unwrap();
         let places = |seed, rarity| {
             let memory = Arc::new(Damaged { process: target.process.clone(), seed, rarity });
-            let mut state =
-                StateReader::open(Heap::new(memory, target.layout.clone()), None, true).ok()?;
+            let mut state = StateReader::open(
+                Heap::new(memory, target.layout.clone()),
+                Default::default(),
+                true,
+            )
+            .ok()?;
             let mut paths = Vec::new();
             state.poll(Depth::All, 0, &mut |event| {
                 paths.extend(if let Event::Place(place) = event { Some(place.path) } else { None })
@@ -81,9 +85,8 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
         let mut script = Script::start(node, &source);
         script.line();
         let target = Target::open(script.pid()).unwrap();
-        let plan = points::derive(&target.binary, &target.layout).unwrap();
-        let (mut probes, mut ring) =
-            Probes::load(target.process.pid(), target.binary.path.clone(), plan).unwrap();
+        let plan = target.plan().unwrap();
+        let (mut probes, mut ring) = Probes::load(target.process.pid(), plan, 1 << 20).unwrap();
         probes.turn_on(Group::Random, u64::MAX).unwrap();
         script.poke();
         let drawn: Vec<Option<f64>> =

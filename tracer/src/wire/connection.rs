@@ -1,12 +1,13 @@
 //! One HTTP/1 connection: pairs each response with its request, and gathers their bodies.
 
 use super::{
+    coding::Decoder,
     http::{Framer, Head, Part, Side},
     streams::{Ending, Outlet, Traffic, Unit},
-    text::{Buffer, Events},
+    text::{Buffer, Events, Text},
 };
 use crate::event::{Nanos, Skip};
-use std::collections::VecDeque;
+use std::{borrow::Cow, collections::VecDeque};
 
 /// The SDK's own limit.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -19,6 +20,7 @@ struct Incoming {
     at_ns: Nanos,
     head: Option<Head>,
     body: Buffer,
+    decoder: Option<Decoder>,
     /// A server may refuse a request on its head alone.
     early_response: Option<Head>,
 }
@@ -36,6 +38,7 @@ enum Body {
 struct Outgoing {
     unit: Unit,
     body: Body,
+    decoder: Option<Decoder>,
 }
 
 pub struct Connection {
@@ -46,8 +49,24 @@ pub struct Connection {
     outgoing: Option<Outgoing>,
 }
 
-fn buffer_for(head: &Head, limit: usize) -> Buffer {
-    if head.is_compressed() { Buffer::refusing(Skip::Compressed) } else { Buffer::new(limit) }
+fn decoded<'a>(decoder: &mut Option<Decoder>, piece: &'a [u8]) -> Result<Cow<'a, [u8]>, Skip> {
+    decoder.as_mut().map_or(Ok(piece.into()), |decoder| decoder.decode(piece).map(Cow::from))
+}
+
+fn push(buffer: &mut Buffer, decoder: &mut Option<Decoder>, piece: &[u8]) {
+    if buffer.buffered() > 0 || buffer.is_empty() {
+        match decoded(decoder, piece) {
+            Ok(bytes) => buffer.push(&bytes),
+            Err(reason) => buffer.refuse(reason),
+        }
+    }
+}
+
+/// Whether this is a whole chunk's start, with a server-sent event in it.
+pub fn is_event_chunk(bytes: &[u8]) -> bool {
+    let digits = bytes.iter().take(8).take_while(|byte| byte.is_ascii_hexdigit()).count();
+    let data = bytes[digits..].strip_prefix(b"\r\n").filter(|_| digits > 0).unwrap_or_default();
+    [&b"event:"[..], b"data:", b"id:"].iter().any(|field| data.starts_with(field))
 }
 
 impl Default for Connection {
@@ -58,13 +77,29 @@ impl Default for Connection {
 }
 
 impl Connection {
+    /// Goes on with an event stream that was open before the probes.
+    pub fn resume_events(&mut self, out: &mut Outlet) {
+        let body = Body::Events(Events::new(MAX_RESPONSE_BYTES));
+        (self.responses, self.outgoing) =
+            (Framer::between_chunks(), Some(Outgoing { unit: out.orphan(), body, decoder: None }));
+    }
+
     pub fn buffered(&self) -> usize {
         let outgoing = self.outgoing.as_ref().map_or(0, |outgoing| match &outgoing.body {
             Body::Whole(buffer) => buffer.buffered(),
             Body::Events(events) => events.buffered(),
         });
         let incoming = self.incoming.as_ref().map_or(0, |incoming| incoming.body.buffered());
-        self.requests.buffered() + self.responses.buffered() + incoming + outgoing
+        let decoders = self
+            .incoming
+            .iter()
+            .flat_map(|incoming| &incoming.decoder)
+            .chain(self.outgoing.iter().flat_map(|outgoing| &outgoing.decoder));
+        self.requests.buffered()
+            + self.responses.buffered()
+            + incoming
+            + outgoing
+            + decoders.map(Decoder::buffered).sum::<usize>()
     }
 
     pub fn client_sent(&mut self, mut bytes: &[u8], out: &mut Outlet) {
@@ -74,15 +109,24 @@ impl Connection {
         while let Some(part) = self.requests.next(&mut bytes) {
             match (part, &mut self.incoming) {
                 (Part::Start, _) => {
-                    let (unit, at_ns, body) = (out.new_unit(), out.at_ns, Buffer::new(0));
-                    self.incoming =
-                        Some(Incoming { unit, at_ns, head: None, body, early_response: None });
+                    let (unit, at_ns, body) =
+                        (out.new_unit(), out.at_ns, Buffer::new(MAX_REQUEST_BYTES));
+                    self.incoming = Some(Incoming {
+                        unit,
+                        at_ns,
+                        head: None,
+                        body,
+                        decoder: None,
+                        early_response: None,
+                    });
                 }
                 (Part::Head(head), Some(incoming)) => {
-                    incoming.body = buffer_for(&head, MAX_REQUEST_BYTES);
+                    incoming.decoder = Decoder::of(&head, MAX_REQUEST_BYTES);
                     incoming.head = Some(head);
                 }
-                (Part::Body(more), Some(incoming)) => incoming.body.push(more),
+                (Part::Body(more), Some(incoming)) => {
+                    push(&mut incoming.body, &mut incoming.decoder, more)
+                }
                 (Part::End, _) => self.finish_request(out),
                 (Part::Broken(reason), _) => self.drop_request(reason, out),
                 (_, None) => {}
@@ -94,11 +138,18 @@ impl Connection {
         while let Some(part) = self.responses.next(&mut bytes) {
             match (part, &mut self.outgoing) {
                 (Part::Head(head), _) if head.status >= 200 => self.start_response(head, out),
-                (Part::Body(more), Some(Outgoing { body: Body::Whole(buffer), .. })) => {
-                    buffer.push(more)
+                (Part::Body(more), Some(Outgoing { body: Body::Whole(buffer), decoder, .. })) => {
+                    push(buffer, decoder, more)
                 }
-                (Part::Body(more), Some(Outgoing { unit, body: Body::Events(events) })) => {
-                    events.feed(more, |text| out.send(Traffic::Sent { unit: Some(*unit), text }));
+                (
+                    Part::Body(more),
+                    Some(Outgoing { unit, body: Body::Events(events), decoder }),
+                ) => {
+                    let mut send = |text: Text| out.send(Traffic::Sent { unit: Some(*unit), text });
+                    match decoded(decoder, more) {
+                        Ok(bytes) => events.feed(&bytes, send),
+                        Err(reason) => send(Err(reason)),
+                    }
                 }
                 (Part::End, _) => self.finish_response(out),
                 // Which of the waiting requests the next response is for can no longer be told.
@@ -123,7 +174,7 @@ impl Connection {
     }
 
     fn finish_request(&mut self, out: &mut Outlet) {
-        let Some(Incoming { unit, at_ns, head: Some(head), body, early_response }) =
+        let Some(Incoming { unit, at_ns, head: Some(head), body, early_response, .. }) =
             self.incoming.take()
         else {
             return;
@@ -148,26 +199,26 @@ impl Connection {
     }
 
     fn start_response(&mut self, head: Head, out: &mut Outlet) {
-        let Some(Waiting { unit, wants_body }) = self.waiting.pop_front() else {
-            if let Some(incoming) = &mut self.incoming {
-                incoming.early_response = Some(head);
-            }
-            return;
+        let Waiting { unit, wants_body } = match (self.waiting.pop_front(), &mut self.incoming) {
+            (Some(waiting), _) => waiting,
+            (None, Some(incoming)) => return incoming.early_response = Some(head),
+            (None, None) => Waiting { unit: out.orphan(), wants_body: true },
         };
         if !wants_body {
             self.responses.skip_body();
         }
         out.send(Traffic::Responding { unit, head: &head });
-        let body = if head.says("content-type", "text/event-stream") && !head.is_compressed() {
+        let body = if head.says("content-type", "text/event-stream") {
             Body::Events(Events::new(MAX_RESPONSE_BYTES))
         } else {
-            Body::Whole(buffer_for(&head, MAX_RESPONSE_BYTES))
+            Body::Whole(Buffer::new(MAX_RESPONSE_BYTES))
         };
-        self.outgoing = Some(Outgoing { unit, body });
+        self.outgoing =
+            Some(Outgoing { unit, body, decoder: Decoder::of(&head, MAX_RESPONSE_BYTES) });
     }
 
     fn finish_response(&mut self, out: &mut Outlet) {
-        let Some(Outgoing { unit, body }) = self.outgoing.take() else { return };
+        let Some(Outgoing { unit, body, .. }) = self.outgoing.take() else { return };
         if let Body::Whole(buffer) = &body
             && !buffer.is_empty()
         {

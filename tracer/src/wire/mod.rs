@@ -1,9 +1,13 @@
 //! From the bytes of streams to MCP requests, their users and their replies. It does no I/O.
 
 mod calls;
+mod coding;
 mod connection;
 pub mod http;
+mod http2;
 pub mod json;
+pub mod relay;
+mod routes;
 mod rpc;
 mod streams;
 #[cfg(test)]
@@ -15,7 +19,10 @@ pub use streams::{Activity, Traffic, Unit};
 
 use crate::event::{Caller, Nanos, Outcome, Request, Seq, Skip};
 use calls::Calls;
+use http::Side;
 use json::Json;
+use relay::{Borrower, Lender, Loans};
+use std::sync::Arc;
 use streams::{Peer, Streams};
 use users::{Claims, Envelope, Users};
 
@@ -51,6 +58,8 @@ pub enum Seen<'a> {
     /// Bytes from a stream that speaks some other protocol.
     Outside(&'a [u8]),
     Skipped(Skip),
+    /// The server calls out over HTTP/2.
+    UnreadUpstream,
     UserHint {
         field: String,
         values: u64,
@@ -72,25 +81,58 @@ pub struct Answer<'a> {
 pub struct Wire {
     streams: Streams,
     calls: Calls,
+    lender: Option<Lender>,
 }
 
 impl Wire {
     pub fn new(users: Users) -> Self {
-        Self { streams: Streams::default(), calls: Calls::new(users) }
+        Self { streams: Streams::default(), calls: Calls::new(users), lender: None }
     }
 
-    pub fn observe(&mut self, activity: Activity, at_ns: Nanos, out: &mut dyn FnMut(Seen)) {
+    /// Lends its users to child processes, and borrows those of its parent.
+    pub fn in_family(mut self, own: Option<Arc<Loans>>, parents: Option<Arc<Loans>>) -> Self {
+        (self.calls.lends, self.calls.parent) = (own.is_some(), parents.map(Borrower::new));
+        Self { lender: own.map(Lender::new), ..self }
+    }
+
+    /// Whether what stdin brings at this time can be given its user yet.
+    pub fn is_ready_for(&self, at_ns: Nanos) -> bool {
+        self.calls.parent.as_ref().is_none_or(|parent| parent.is_ready_for(at_ns))
+    }
+
+    /// Takes the strings of the application's source, a line each.
+    pub fn learn_routes(&mut self, literals: &str) {
+        self.calls.vocabulary.learn(literals);
+    }
+
+    /// `owner` is the request that the main thread works for, if that is known.
+    pub fn observe(
+        &mut self,
+        activity: Activity,
+        at_ns: Nanos,
+        owner: Option<Seq>,
+        out: &mut dyn FnMut(Seen),
+    ) {
         let calls = &mut self.calls;
         let is_claimed = self.streams.observe(activity, at_ns, &mut |peer, traffic| match peer {
-            Peer::Client(connection) => calls.observe(connection, traffic, out),
+            Peer::Client(connection) => calls.observe(connection, traffic, owner, out),
             Peer::Upstream => out(Seen::Upstream(traffic)),
         });
         match activity {
             Activity::Gap => calls.give_up(out),
-            Activity::Write { fd: fd @ (1 | 2), bytes, .. } if !is_claimed => {
-                out(Seen::Printed { fd, bytes })
+            _ if is_claimed => {}
+            Activity::Write { fd: fd @ (1 | 2), bytes, .. } => out(Seen::Printed { fd, bytes }),
+            Activity::Write { stream, bytes, .. } => {
+                match (http2::side_of(bytes), &mut self.lender) {
+                    (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),
+                    (Some(Side::Request), _) => out(Seen::UnreadUpstream),
+                    (None, Some(lender)) => {
+                        lender.on_write(stream, bytes, at_ns, |digest| calls.pass_on(digest, owner))
+                    }
+                    (None, None) => {}
+                }
             }
-            Activity::Read { bytes, .. } if !is_claimed => out(Seen::Outside(bytes)),
+            Activity::Read { bytes, .. } => out(Seen::Outside(bytes)),
             _ => {}
         }
     }

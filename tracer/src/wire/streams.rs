@@ -1,7 +1,7 @@
 //! Sorts the bytes of Node's streams into HTTP connections and stdio, and bounds what they buffer.
 
 use super::{
-    connection::Connection,
+    connection::{Connection, is_event_chunk},
     http::{Head, Side, starts_message},
     text::{Lines, Text},
 };
@@ -32,6 +32,8 @@ pub enum Traffic<'a> {
         head: Option<&'a Head>,
         text: Text<'a>,
     },
+    /// A response begins or goes on whose request came before the probes.
+    Orphan(Unit),
     Responding {
         unit: Unit,
         head: &'a Head,
@@ -90,6 +92,13 @@ pub struct Outlet<'a> {
 impl Outlet<'_> {
     pub fn send(&mut self, traffic: Traffic) {
         (self.receiver)(self.peer, traffic);
+    }
+
+    pub fn orphan(&mut self) -> Unit {
+        *self.last_unit += 1;
+        let unit = *self.last_unit;
+        self.send(Traffic::Orphan(unit));
+        unit
     }
 
     pub fn new_unit(&mut self) -> Unit {
@@ -162,8 +171,8 @@ impl Streams {
                 stdio.output.feed(bytes, |text| out.send(Traffic::Sent { unit: None, text }));
             }
             Activity::Write { stream, bytes, .. } => {
-                if !self.connections.contains_key(&stream) && is_request_line(bytes) {
-                    self.open(stream, Peer::Upstream, out);
+                if !self.connections.contains_key(&stream) {
+                    self.open_by_first_write(stream, bytes, out);
                 }
                 return self.feed(stream, bytes, false, out);
             }
@@ -176,6 +185,22 @@ impl Streams {
             }
         }
         true
+    }
+
+    fn open_by_first_write(&mut self, stream: u64, bytes: &[u8], out: &mut Outlet) {
+        let client = Peer::Client(self.connections_seen + 1);
+        if is_request_line(bytes) {
+            self.open(stream, Peer::Upstream, out);
+        } else if bytes.starts_with(b"HTTP/1.") {
+            self.open(stream, client, out);
+        } else if is_event_chunk(bytes) {
+            self.open(stream, client, out);
+            out.peer = client;
+            self.connections
+                .get_mut(&stream)
+                .into_iter()
+                .for_each(|(_, connection)| connection.resume_events(out));
+        }
     }
 
     fn open(&mut self, stream: u64, peer: Peer, out: &mut Outlet) {

@@ -32,7 +32,7 @@ impl Harness {
     }
 
     fn observe(&mut self, activity: Activity) {
-        self.wire.observe(activity, 0, &mut |seen| match seen {
+        self.wire.observe(activity, 0, None, &mut |seen| match seen {
             Seen::Arrived { requests, .. } => self.requests.extend(requests),
             Seen::Answered(answer) => self.outcomes.push((answer.request, answer.outcome)),
             _ => {}
@@ -130,7 +130,34 @@ fn a_reply_on_a_session_stream_finds_its_post() {
     wire.read(2, &post("/post?sessionId=s", &[], "{}"));
     wire.write(2, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n");
     wire.write(1, &format!("data: {REPLY}\n\n"));
-    assert_eq!(wire.outcomes, [(1, Outcome::Ok)]);
+    assert_eq!(wire.outcomes, [(1, Outcome::Ok), (2, Outcome::Ok)]);
+}
+
+#[test]
+fn streams_from_before_the_probes_are_told_apart_by_their_replies() {
+    let mut wire = Harness::new(&[]);
+    let mut call = |session: &str, stream: u64, outcome: &str| {
+        wire.read(9, &post(&format!("/post?sessionId={session}"), &[], "{}"));
+        wire.write(9, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n");
+        let event = format!("data: {}\n\n", REPLY.replace("result", outcome));
+        (stream > 0).then(|| wire.write(stream, &format!("{:x}\r\n{event}\r\n", event.len())));
+    };
+    call("a", 1, "result");
+    call("a", 1, "result");
+    call("a", 0, "");
+    call("b", 2, "error");
+    assert_eq!(wire.outcomes, [(1, Outcome::Ok), (2, Outcome::Ok), (4, Outcome::Error)]);
+}
+
+#[test]
+fn a_route_shows_only_the_words_of_the_source() {
+    let mut wire = Harness::new(&[]);
+    wire.wire.learn_routes("/users/:name/orders\nalice\n/hook/a1b2c3");
+    wire.read(1, "GET /users/alice/orders?key=k HTTP/1.1\r\n\r\nGET /hook/a1b2c3 HTTP/1.1\r\n\r\n");
+    assert_eq!(
+        [0, 1].map(|index| &*wire.requests[index].method),
+        ["GET /users/*/orders", "GET /hook/*"]
+    );
 }
 
 #[test]

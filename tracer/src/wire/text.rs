@@ -26,9 +26,9 @@ impl Buffer {
         Self { bytes: Ok(Vec::new()), limit }
     }
 
-    /// Keeps nothing, and gives `reason` for its text.
-    pub fn refusing(reason: Skip) -> Self {
-        Self { bytes: Err(reason), limit: 0 }
+    /// Keeps nothing more, and gives `reason` for its text.
+    pub fn refuse(&mut self, reason: Skip) {
+        self.bytes = Err(reason);
     }
 
     pub fn buffered(&self) -> usize {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     event::{
-        Nanos, Seq,
+        ANONYMOUS, Nanos, Seq,
         facts::{Carrier, Class, Fact, HandleUse, Party, Spot},
     },
     wire::users::names::Name,
@@ -185,6 +185,12 @@ impl Flow {
         let is_session = self.is_session_name(name);
         let handle = self.handles.table.to_back(text)?;
         handle.note_call(party.request);
+        // What a login has issued belongs to the first user who comes with it.
+        if let [holder] = &mut handle.given[..]
+            && &**holder == ANONYMOUS
+        {
+            *holder = party.user.clone();
+        }
         if let Some(kind) =
             handle.origin.as_ref().and_then(|(issuer, _)| self.handles.issuers.get(*issuer))
         {

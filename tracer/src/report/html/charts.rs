@@ -97,7 +97,7 @@ fn chart(model: &Model, row: &StateRow) -> Markup {
         format!("M{start:.1} {:.1}{}H{width}", y(row.size_first()), steps.collect::<String>());
     html! {
         figure {
-            b { (plain(&row.place.path)) } " " span.quiet { (plain(&words::location(&row.place.file, row.place.line))) }
+            b { (plain(&row.place.path)) } " " span.quiet { (plain(&words::location(&row.place.location()))) }
             svg viewBox={ "0 0 " (width) " " (height + 14.0) } role="img" aria-label="Its size over time" {
                 path.area d={ (line) "V" (height) "H" (format!("{start:.1}")) "z" } {}
                 path.line d=(line) {}

@@ -38,7 +38,7 @@ fn one(model: &Model, finding: &Finding) -> Markup {
     let severity = words::variant(finding.severity);
     let users: Vec<&str> = finding.users.iter().map(|user| &**user).collect();
     let source =
-        findings::location(finding).and_then(|(file, line)| model.profile.source_line(file, line));
+        findings::location(finding).and_then(|location| model.profile.source_line(&location));
     html! {
         h3 { span class={ "badge " (severity) } { (severity) } " " (plain(&finding.summary)) }
         p.quiet {
@@ -77,7 +77,7 @@ fn stack(model: &Model, party: &Party) -> Markup {
         @for (depth, frame) in findings::frames(model, party).take(MAX_FRAMES).enumerate() {
             div.frame {
                 "at " (plain(&words::frame(frame)))
-                @if let Some(source) = model.profile.source_line(&frame.file, frame.line).filter(|_| depth == 0) {
+                @if let Some(source) = model.profile.source_line(&frame.location()).filter(|_| depth == 0) {
                     code { (plain(source)) }
                 }
             }

@@ -151,7 +151,7 @@ fn state(model: &Model) -> Markup {
     let rows: Vec<&StateRow> = model.state.rows().into_iter().filter(is_notable).collect();
     html! {
         (charts::growth(model, &rows))
-        (table(&tables::state(&rows), "The application has no module state, and no library's changed."))
+        (table(&tables::state(model, &rows), "The application has no module state, and no library's changed."))
     }
 }
 
@@ -164,5 +164,6 @@ fn coverage(analysis: &Analysis) -> Markup {
         }
         ul { @for spot in blind_spots::list(model, &analysis.users) { li { (plain(&spot)) } } }
         (table(&tables::probes(model), ""))
+        @if let Some(processes) = tables::processes(model) { h3 { "Processes" } (table(&processes, "")) }
     }
 }

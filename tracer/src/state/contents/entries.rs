@@ -70,8 +70,13 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<Site>> {
         let place = &self.state.places.get(self.index)?.place;
-        let spot = || Spot { path: path.into(), file: place.file.clone(), line: place.line };
-        self.site_at(spot_id(&(path, &place.file)), place.origin == Origin::App, word, spot)
+        let spot = || Spot::new(path, place.location());
+        self.site_at(
+            spot_id(&(path, &place.file, place.worker)),
+            place.origin == Origin::App,
+            word,
+            spot,
+        )
     }
 
     pub fn site_at(

@@ -5,7 +5,7 @@ use super::{
     entries::{Entry, Reader, Reading, spot_id},
 };
 use crate::{
-    event::facts::Spot,
+    event::{Location, facts::Spot},
     v8::{Heap, Key, summary::Summary},
 };
 
@@ -40,11 +40,10 @@ impl Reader<'_> {
             let (name, value) = variable.split_once('=')?;
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
             let site = self.site_at(spot_id(&path), true, Word::OfCollection, || {
-                let assigned = sources.own().find_map(|(source, (outline, lines))| {
-                    Some((&source.file, lines.line_at(outline.assignment(&path)?)))
+                let assigned = sources.own().find_map(|(source, outline)| {
+                    Some(source.geography.locate(outline.assignment(&path)?))
                 });
-                let file = assigned.map_or("process.env".into(), |(file, _)| file.clone());
-                Spot { path: path.as_str().into(), file, line: assigned.map(|(_, line)| line) }
+                Spot::new(&path, assigned.unwrap_or(Location::of_file("process.env".into())))
             })?;
             let content = Summary { text: value.into(), hash: spot_id(&value), traits: 0 };
             Some(Entry { site, field: spot_id(&name), key: String::new(), content })

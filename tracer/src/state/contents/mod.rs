@@ -8,12 +8,12 @@ mod environment;
 mod history;
 
 use super::{
-    StateReader, Tracked,
+    Name, StateReader, Tracked,
     route::{Slot, Step, object_of},
 };
 use crate::{
     clock::thread_cpu_ns,
-    event::{Kind, Nanos, Origin, facts::Spot},
+    event::{Kind, Location, Nanos, Origin, facts::Spot},
     probe::abi::Aim,
     v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
 };
@@ -130,7 +130,7 @@ pub struct Contents {
     /// By `Lane`.
     due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
     sites: FxHashMap<u64, (Arc<Site>, Address)>,
-    by_path: FxHashMap<(Arc<str>, String), usize>,
+    by_path: FxHashMap<Name, usize>,
     /// The places of the sites that are suspects.
     suspects: FxHashSet<usize>,
     viewed_ns: Nanos,
@@ -166,12 +166,13 @@ impl Contents {
         }
         self.adopted_ns = Some(now());
 
-        for (source, (outline, _)) in
+        for (source, outline) in
             state.sources.own().filter(|(source, _)| self.sources_known.insert(source.key))
         {
-            let spot = Arc::new(Spot { path: "".into(), file: source.file.clone(), line: None });
+            let file = &source.geography.file;
+            let spot = Arc::new(Spot::new("", Location::of_file(file.clone())));
             let site = Arc::new(Site {
-                id: spot_id(&(&source.file, source.key)),
+                id: spot_id(&(file, source.key)),
                 spot,
                 is_own: true,
                 is_weak: false,
@@ -247,7 +248,12 @@ impl Contents {
     /// Where a site is now, if a watchpoint or the Map probes can see it.
     pub fn aim(&self, state: &StateReader, site: u64) -> Option<Aim> {
         let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
-        let route = &state.places.get(address.place)?.route;
+        // Only the main thread is watched.
+        let route = &state
+            .places
+            .get(address.place)
+            .filter(|tracked| tracked.place.worker.is_none())?
+            .route;
         heap.refresh();
         let end = route
             .slot(heap, route.steps.len())
@@ -267,10 +273,11 @@ impl Contents {
 
     fn add_place(&mut self, state: &StateReader, index: usize, changes: &mut Vec<Change>) {
         let Tracked { place, route, .. } = &state.places[index];
-        self.by_path.insert((place.file.clone(), place.path.clone()), index);
+        self.by_path.insert((place.file.clone(), place.path.clone(), place.worker), index);
         if let Some(Step::Property(key)) = route.steps.last()
             && let Some(path) = place.path.strip_suffix(&state.sources.label(key))
-            && let Some(parent) = self.by_path.get(&(place.file.clone(), path.to_owned()))
+            && let Some(parent) =
+                self.by_path.get(&(place.file.clone(), path.to_owned(), place.worker))
         {
             self.polled.entry(*parent).or_default().children.insert(key.clone());
         }

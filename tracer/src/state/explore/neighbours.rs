@@ -4,19 +4,23 @@ use crate::{
     event::Origin,
     state::{
         route::{Step, object_of},
-        sources::Sources,
+        sources::{Source, Sources},
     },
     v8::{Class, Heap, Key, Object, ScopeKind},
 };
 use hashlink::LinkedHashMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::ops::ControlFlow;
+use std::{
+    ops::{ControlFlow, Range},
+    sync::Arc,
+};
 
 /// How many of a collection's entries are explored, to learn their shape.
 const SAMPLE: usize = 16;
 /// An object with more properties is a store, whatever their names.
 const MAX_FIELDS: usize = 256;
 const MAX_CLOSURE_LEVELS: u32 = 4;
+const MAX_BLOCKS: usize = 16;
 /// An emitter's listeners are the application's, though the class is Node's.
 const LISTENERS: &str = "_events";
 
@@ -133,9 +137,32 @@ impl<'a> Neighbours<'a> {
         maker
     }
 
+    fn source_of(&mut self, function: Object) -> Option<Arc<Source>> {
+        self.sources.get(self.heap, self.heap.script_of(self.heap.shared_of(function)?)?)
+    }
+
+    /// Of the nearest function around a context.
+    fn range_of(&self, context: Object) -> Option<Range<u32>> {
+        let heap = self.heap;
+        let outwards = std::iter::successors(Some(context), |&inner| heap.outer_context(inner));
+        let is_function = |found: &Object| {
+            matches!(heap.scope_kind(*found), Some(ScopeKind::Function | ScopeKind::Module))
+        };
+        heap.scope_range(&heap.scope_of(outwards.take(MAX_BLOCKS).find(is_function)?)?)
+    }
+
     fn author(&mut self, function: Object) -> Option<Origin> {
-        let script = self.heap.script_of(self.heap.shared_of(function)?)?;
-        Some(self.sources.get(self.heap, script)?.origin)
+        let (heap, source) = (self.heap, self.source_of(function)?);
+        if source.geography.mapped.is_none() {
+            return Some(source.origin());
+        }
+        // A function that has never run does not say where it is.
+        let range = heap
+            .function_range(heap.shared_of(function)?)
+            .or_else(|| self.range_of(heap.context_of(function)?));
+        Some(range.map_or(source.origin(), |range| {
+            source.geography.origin_at(range.start.midpoint(range.end))
+        }))
     }
 
     /// The properties that are part of the program, and whether others are data.
@@ -165,14 +192,23 @@ impl<'a> Neighbours<'a> {
 
     fn add_captured(&mut self, edges: &mut Edges, function: Object) -> Option<()> {
         let heap = self.heap;
-        let mut context = heap.context_of(function)?;
+        let (mut context, source) = (heap.context_of(function)?, self.source_of(function)?);
         for levels in 0..MAX_CLOSURE_LEVELS {
             if heap.scope_kind(context)? == ScopeKind::Native
                 || !self.entered.insert(context.address)
             {
                 break;
             }
+            let minified = source
+                .geography
+                .mapped
+                .as_ref()
+                .and_then(|mapped| Some((&mapped.outline, self.range_of(context)?)));
             for (name, index) in heap.variables(&heap.scope_of(context)?)? {
+                let original = minified.as_ref().and_then(|(outline, range)| {
+                    outline.declaration(&name, range)?.original.as_deref()
+                });
+                let name = original.unwrap_or(&name);
                 let value = heap.word(heap.variable_slot(context, index)?)?;
                 self.add(edges, Step::Captured { levels, index }, format!(".{name}"), value);
             }

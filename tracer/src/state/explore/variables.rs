@@ -2,14 +2,17 @@
 
 use super::Tier;
 use crate::{
-    event::{Kind, Origin, Place},
+    event::{Kind, Location, Origin, Place},
+    source::{
+        ascii,
+        outline::{Import, Usage},
+    },
     state::{
-        outline::Import,
         roots::{RootScope, Roots},
         route::{Anchor, Declared, Route, Variable, kind_of, object_of},
         sources::{Source, Sources},
     },
-    v8::{Class, Heap, Key, Object, ScopeKind, scripts::to_ascii},
+    v8::{Class, Heap, Key, Object, ScopeKind},
 };
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -31,15 +34,24 @@ pub(super) struct Root {
 pub(super) fn all(heap: &Heap, roots: &Roots, sources: &Sources, internals: bool) -> Vec<Root> {
     let mut found = Vec::new();
     for scope in
-        roots.scopes.iter().filter(|scope| internals || scope.source.origin != Origin::Node)
+        roots.scopes.iter().filter(|scope| internals || scope.source.origin() != Origin::Node)
     {
-        add_scope(heap, scope, &mut found);
+        add_scope(heap, scope, roots.workers.get(&scope.realm).copied(), &mut found);
     }
     for &context in &roots.native_contexts {
         add_globals(heap, context, roots, sources, &mut found);
     }
     found.sort_by_key(|root| root.tier);
     found
+}
+
+fn place(
+    path: String,
+    Location { file, line, column }: Location,
+    origin: Origin,
+    worker: Option<u32>,
+) -> Place {
+    Place { id: 0, path, file, line, column, origin, worker, is_weak: false }
 }
 
 fn root(
@@ -49,8 +61,10 @@ fn root(
     variable: Variable,
     place: Place,
     source: Option<&Arc<Source>>,
+    usage: Usage,
 ) -> Option<Root> {
-    let declared = Arc::new(Declared { path: place.path.as_str().into(), source: source.cloned() });
+    let declared =
+        Arc::new(Declared { path: place.path.as_str().into(), source: source.cloned(), usage });
     let mut route =
         Route { anchor: anchor.clone(), variable, declared, steps: Vec::new(), kind: Kind::Value };
     let object = object_of(heap, *route.values(heap)?.first()?);
@@ -60,7 +74,12 @@ fn root(
     Some(Root { tier, context: anchor.context(heap)?.address, place, route, object, is_data })
 }
 
-fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()> {
+fn add_scope(
+    heap: &Heap,
+    scope: &RootScope,
+    worker: Option<u32>,
+    found: &mut Vec<Root>,
+) -> Option<()> {
     let anchor = Anchor::new(heap, scope.context)?;
     let locals = heap
         .variables(&scope.scope)?
@@ -68,16 +87,18 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
         .map(|(name, index)| (name, Variable::Local(index)));
     let is_esm = heap.scope_kind(scope.context) == Some(ScopeKind::Module);
     let exports = is_esm.then(|| heap.exports(&scope.scope)).flatten().into_iter().flatten();
-    let (file, origin) = (&scope.source.file, scope.source.origin);
-    let (outline, lines) = scope.source.outline(heap, scope.script)?;
-
+    let (geography, outline) = (&scope.source.geography, scope.source.outline(heap, scope.script)?);
     for (name, variable) in
         locals.chain(exports.map(|(name, index)| (name, Variable::Export(index))))
     {
-        let declaration = outline
-            .declaration(&name.encode_utf16().map(to_ascii).collect::<String>(), &scope.range);
-        let is_undeclared = declaration.is_none() && !is_esm;
-        if is_undeclared && WRAPPER_PARAMETERS.contains(&name.as_str()) {
+        let declaration = outline.declaration(&ascii(&name), &scope.range);
+        let name = declaration.and_then(|found| found.original.as_deref()).unwrap_or(&name);
+        let is_undeclared = declaration.map_or(!is_esm, |found| found.is_from_bundler);
+        // What a bundler hands to a module is not in its map.
+        let middle = scope.range.start.midpoint(scope.range.end);
+        let position = declaration.filter(|_| !is_undeclared).map(|found| found.position);
+        let origin = geography.origin_at(position.unwrap_or(middle));
+        if is_undeclared && WRAPPER_PARAMETERS.contains(&name) {
             continue;
         }
         let (tier, origin) = match (origin, declaration.and_then(|found| found.import)) {
@@ -91,9 +112,20 @@ fn add_scope(heap: &Heap, scope: &RootScope, found: &mut Vec<Root>) -> Option<()
             (Origin::App, None) => (Tier::App, origin),
         };
         let path = format!("{}{name}", scope.prefix.as_deref().unwrap_or_default());
-        let line = declaration.map(|found| lines.line_at(found.position));
-        let place = Place { id: 0, path, file: file.clone(), line, origin, is_weak: false };
-        let Some(mut root) = root(heap, tier, &anchor, variable, place, Some(&scope.source)) else {
+        let location = position.map_or_else(
+            || Location::of_file(geography.locate(middle).file),
+            |at| geography.locate(at),
+        );
+        let usage = declaration.map(|found| found.usage).unwrap_or_default();
+        let Some(mut root) = root(
+            heap,
+            tier,
+            &anchor,
+            variable,
+            place(path, location, origin, worker),
+            Some(&scope.source),
+            usage,
+        ) else {
             continue;
         };
         root.is_data &= !(is_undeclared && name == EXPORTS);
@@ -122,23 +154,21 @@ fn add_globals(
 
     for (label, key) in labelled {
         let path = format!("globalThis{label}");
-        let mut modules = roots.scopes.iter().filter(|scope| scope.source.origin != Origin::Node);
+        let mut modules = roots.scopes.iter().filter(|scope| scope.source.origin() != Origin::Node);
         let assigned = modules.find_map(|scope| {
-            let (outline, lines) = scope.source.outline(heap, scope.script)?;
-            Some((&scope.source, lines.line_at(outline.assignment(&path)?)))
+            Some((&scope.source, scope.source.outline(heap, scope.script)?.assignment(&path)?))
         });
         let unassigned = if matches!(key, Key::Symbol(_)) { Origin::Library } else { Origin::App };
-        let origin = assigned.map_or(unassigned, |(source, _)| source.origin);
-        let file = assigned.map_or("globalThis".into(), |(source, _)| source.file.clone());
-        let place = Place {
-            id: 0,
-            path,
-            file,
-            line: assigned.map(|(_, line)| line),
-            origin,
-            is_weak: false,
-        };
+        let origin = assigned.map_or(unassigned, |(source, at)| source.geography.origin_at(at));
+        let location = assigned.map_or(Location::of_file("globalThis".into()), |(source, at)| {
+            source.geography.locate(at)
+        });
+        let place = place(path, location, origin, roots.workers.get(&context.address).copied());
         let tier = if origin == Origin::App { Tier::App } else { Tier::Library };
+        let usage = Usage {
+            part: assigned.map_or(0, |(source, at)| source.geography.part_at(at)),
+            ..Usage::default()
+        };
         let root = root(
             heap,
             tier,
@@ -146,6 +176,7 @@ fn add_globals(
             Variable::Global(key),
             place,
             assigned.map(|(source, _)| source),
+            usage,
         );
         found.extend(
             root.filter(|root| {

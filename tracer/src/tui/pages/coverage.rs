@@ -5,23 +5,21 @@ use crate::{
     tui::{
         page::{Key, Page, Reaction, Scene},
         prose::{Prose, Scroll},
-        theme::{PLAIN, STRONG, WARNING},
+        theme::{PLAIN, WARNING},
     },
 };
-use ratatui::{Frame, layout::Rect, text::Line};
+use ratatui::{Frame, layout::Rect};
 
 #[derive(Default)]
 pub struct Coverage(Scroll);
 
 impl Page for Coverage {
     fn draw(&mut self, frame: &mut Frame, area: Rect, scene: &Scene) {
-        let (model, mut prose, mut table) = (scene.analysis.model, Prose::new(area), Vec::new());
-        // Memory takes every write.
-        let _ = tables::probes(model).print(&mut table);
-        for (index, line) in String::from_utf8_lossy(&table).lines().enumerate() {
-            prose
-                .lines
-                .push(Line::styled(line[1..].to_owned(), if index == 0 { STRONG } else { PLAIN }));
+        let (model, mut prose) = (scene.analysis.model, Prose::new(area));
+        prose.table(&tables::probes(model));
+        if let Some(processes) = tables::processes(model) {
+            prose.gap();
+            prose.table(&processes);
         }
         prose.heading("Not seen");
         for spot in blind_spots::list(model, &scene.analysis.users)

@@ -108,8 +108,8 @@ impl Page for Evidence {
             ),
             FAINT,
         );
-        if let Some((file, line)) = findings::location(finding) {
-            prose.source(2, line, model.profile.source_line(file, line));
+        if let Some(location) = findings::location(finding) {
+            prose.source(2, location.line, model.profile.source_line(&location));
         }
         add_fix(&mut prose, finding);
         for (number, steps) in (1..).zip(&finding.examples) {

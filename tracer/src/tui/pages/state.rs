@@ -55,14 +55,15 @@ fn rate(row: &StateRow, now_ns: Nanos) -> Cell {
 }
 
 fn describe(prose: &mut Prose, model: &Model, row: &StateRow) {
-    let [path, kind, size, change, _, declared] = tables::state_cells(row).map(|cell| cell.text);
+    let [path, kind, size, change, _, declared] =
+        tables::state_cells(model, row).map(|cell| cell.text);
     let mut facts = vec![kind];
     facts.extend((row.kind != Kind::Value).then(|| format!("size {size}")));
     facts.extend(
         (!change.is_empty()).then(|| format!("{change} in {}", words::duration(model.now_ns))),
     );
     prose.say(&format!("{path} ({declared}): {}", facts.join(", ")), STRONG);
-    prose.source(2, row.place.line, model.profile.source_line(&row.place.file, row.place.line));
+    prose.source(2, row.place.line, model.profile.source_line(&row.place.location()));
     if row.history.len() > 1 {
         prose.say(&sparkline(row, model.now_ns, prose.width.saturating_sub(2)), ACCENT);
     }
@@ -95,7 +96,7 @@ impl Page for State {
             rows.truncate(MAX_ROWS);
         }
         let cells = rows.iter().map(|row| {
-            let [mut path, kind, size, change, bytes, declared] = tables::state_cells(row);
+            let [mut path, kind, size, change, bytes, declared] = tables::state_cells(model, row);
             let spot = row.spot();
             let findings = scene
                 .analysis

@@ -159,7 +159,7 @@ impl Page for Trace {
         let others: Vec<&RequestRow> = model
             .requests
             .during(span.clone())
-            .filter(|other| other.request.seq != self.seq)
+            .filter(|other| other.request.seq != self.seq && other.process == row.process)
             .collect();
         add_lanes(&mut prose, analysis, row, &others);
         prose.gap();

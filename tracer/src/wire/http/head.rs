@@ -58,11 +58,6 @@ impl Head {
         values.any(|header| header.1.to_ascii_lowercase().contains(word))
     }
 
-    pub fn is_compressed(&self) -> bool {
-        self.header("content-encoding")
-            .is_some_and(|coding| !coding.eq_ignore_ascii_case("identity"))
-    }
-
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
@@ -78,10 +73,18 @@ impl Head {
             .filter_map(|cookie| cookie.trim().split_once('='))
     }
 
+    /// Whether it is of the revisions from 2026 on, which have no sessions.
+    pub fn is_sessionless(&self) -> bool {
+        self.header("mcp-protocol-version").is_some_and(|version| version.trim() >= "2026-07-28")
+    }
+
     /// The MCP session that a request names or a response issues.
     pub fn session(&self) -> Option<String> {
-        let in_query =
-            || self.query().find(|(name, _)| name == "sessionId").map(|pair| pair.1.into_owned());
+        let in_query = || {
+            self.query()
+                .find(|(name, _)| name == "sessionId" || name == "session_id")
+                .map(|pair| pair.1.into_owned())
+        };
         self.header("mcp-session-id")
             .map(str::to_owned)
             .or_else(in_query)

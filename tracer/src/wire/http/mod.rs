@@ -57,6 +57,11 @@ impl Framer {
         Self { side, state: State::Idle, partial: Vec::new() }
     }
 
+    /// For a response whose head came before the probes.
+    pub fn between_chunks() -> Self {
+        Self { state: State::ChunkSize, ..Self::new(Side::Response) }
+    }
+
     pub fn buffered(&self) -> usize {
         self.partial.len()
     }

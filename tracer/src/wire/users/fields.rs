@@ -45,7 +45,9 @@ impl Field {
     pub fn is_credential(&self) -> bool {
         let name = Name::of(&self.name);
         let is_login_cookie = self.place == Place::Cookie && name.is_session();
-        let is_sent_along = !matches!(self.place, Place::Arg | Place::Path | Place::Jwt);
+        // From 2026 on, some arguments are repeated in headers.
+        let is_argument = self.place == Place::Arg || self.name.starts_with("mcp-param-");
+        let is_sent_along = !is_argument && !matches!(self.place, Place::Path | Place::Jwt);
         is_sent_along
             && (name.is_secret() || name.is_tenant() || is_login_cookie)
             && !name.is_passing()
@@ -155,12 +157,16 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// A claim of the JWT in an `Authorization` value. Its signature is the server's to check.
-pub fn jwt_claim(authorization: &str, claim: &str) -> Option<String> {
+/// The claims of the JWT in an `Authorization` value. Its signature is the server's to check.
+pub fn jwt_payload(authorization: &str) -> Option<String> {
     let token = authorization.split_whitespace().next_back()?;
     let [_, payload, _] = token.splitn(4, '.').collect::<Vec<_>>()[..] else { return None };
-    let payload = URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
-    let claims = Json::parse(std::str::from_utf8(&payload).ok()?)?;
+    String::from_utf8(URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?).ok()
+}
+
+pub fn jwt_claim(authorization: &str, claim: &str) -> Option<String> {
+    let payload = jwt_payload(authorization)?;
+    let claims = Json::parse(&payload)?;
     let value = claims.get(claim).or_else(|| claim.split('.').try_fold(claims, Json::get))?;
     value.scalar().map(Cow::into_owned).filter(|value| !value.is_empty())
 }

@@ -1,5 +1,6 @@
 //! Names the user of a request. `docs/users.md` gives the order of the sources, and the reasons.
 
+pub mod census;
 mod fields;
 pub mod names;
 mod variety;
@@ -7,7 +8,10 @@ mod variety;
 pub use fields::{Envelope, Field, Place, Source};
 
 use super::{http::Head, text::shorten};
-use crate::{event::Caller, fingerprint::Fingerprinter};
+use crate::{
+    event::{ANONYMOUS, Caller},
+    fingerprint::Fingerprinter,
+};
 use fields::jwt_claim;
 use hashlink::LruCache;
 use names::{Name, is_opaque};
@@ -112,11 +116,44 @@ impl Users {
         identity
     }
 
+    /// For a plain route. Health checks and browsers open many connections, which name no one.
+    pub fn identify_visitor(&mut self, envelope: &Envelope) -> Identity {
+        let mut identity = self.identify(envelope);
+        if matches!(&*identity.caller.user_source, "connection" | "argument") {
+            (identity.caller.user, identity.caller.user_source) = (ANONYMOUS.into(), "none".into());
+        }
+        identity
+    }
+
+    /// A response sets cookies, and whoever comes with those is the same user. Returns that user if
+    /// the request had none.
+    pub fn accept_cookies(&mut self, response: &Head, visitor: &Identity) -> Option<Caller> {
+        let headers =
+            response.headers.iter().filter(|header| header.0 == "set-cookie").take(MAX_CREDENTIALS);
+        let cookies =
+            headers.filter_map(|header| header.1.split(';').next()?.trim().split_once('='));
+        let mut set = cookies
+            .map(|(name, value)| (Field::new(Place::Cookie, name), value.to_owned()))
+            .filter(|(field, value)| field.is_credential() && !value.is_empty())
+            .peekable();
+        set.peek()?;
+        let fingerprint =
+            self.fingerprint(&(*visitor.claims).clone().into_iter().chain(set).collect())?;
+        if &*visitor.caller.user_source == "credential" {
+            self.known.insert(fingerprint.clone(), visitor.caller.user.clone());
+        }
+        (&*visitor.caller.user == ANONYMOUS).then(|| Caller {
+            user: fingerprint,
+            user_source: "credential".into(),
+            session: None,
+        })
+    }
+
     /// The server has answered a request with a new session. Returns its caller as of now.
     pub fn start_session(&mut self, id: &str, founder: &Identity) -> Caller {
         let session = self.fingerprinter.label("s", id);
         let mut caller = Caller { session: Some(session.clone()), ..founder.caller.clone() };
-        if &*caller.user_source == "connection" {
+        if matches!(&*caller.user_source, "connection" | "none") {
             (caller.user, caller.user_source) = (session.clone(), "session".into());
         }
         self.sessions

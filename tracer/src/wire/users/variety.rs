@@ -39,23 +39,24 @@ struct Values {
 #[derive(Default)]
 pub struct Variety(FxHashMap<Field, Values>);
 
-fn may_name_callers(field: &Field) -> bool {
-    match field.place {
-        Place::Header => !PLAIN_HEADERS.iter().any(|plain| field.name.starts_with(plain)),
-        Place::Arg => Name::of(&field.name).is_identity(),
-        Place::Query => field.name != "sessionId",
-        _ => true,
-    }
+pub fn may_name_callers(field: &Field) -> bool {
+    // A field's name is shown, and a query without `=` is all name.
+    let is_name = field.name.len() <= MAX_NAME_BYTES
+        && field.name.bytes().filter(u8::is_ascii_digit).count() < 4;
+    is_name
+        && match field.place {
+            Place::Header => !PLAIN_HEADERS.iter().any(|plain| field.name.starts_with(plain)),
+            Place::Arg => Name::of(&field.name).is_identity(),
+            Place::Query => field.name != "sessionId",
+            _ => true,
+        }
 }
 
 impl Variety {
     /// Returns how many of the field's values have recurred, if that has just gone up.
     pub fn add(&mut self, field: &Field, value: &str, channel: u64) -> Option<u64> {
         if !self.0.contains_key(field) {
-            // A field's name is shown, and a query without `=` is all name.
-            let is_name = field.name.len() <= MAX_NAME_BYTES
-                && field.name.bytes().filter(u8::is_ascii_digit).count() < 4;
-            if self.0.len() == MAX_FIELDS || !is_name || !may_name_callers(field) {
+            if self.0.len() == MAX_FIELDS || !may_name_callers(field) {
                 return None;
             }
             let (seen, by_channel) = (LruCache::new(MAX_VALUES), LruCache::new(MAX_VALUES));

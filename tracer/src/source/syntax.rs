@@ -6,13 +6,20 @@ use oxc_parser::{ParseOptions, Parser};
 use oxc_span::SourceType;
 use std::thread;
 
-/// The parser recurses, on sources that V8 has accepted with a stack of about 1 MB.
+/// The parser recurses. V8 has accepted a script with a stack of about 1 MB, and `excerpts` limits
+/// how deep another text may go.
 const PARSER_STACK_BYTES: usize = 512 << 20;
 const MAX_SOURCE_BYTES: usize = 32 << 20;
 
-/// `read` also learns whether all of the source was understood. `None` for one that is too large.
+pub fn is_code(file: &str) -> bool {
+    SourceType::from_path(file).is_ok()
+}
+
+/// `file` tells TypeScript from JavaScript. `read` also learns whether all of the source was
+/// understood. `None` for one that is too large.
 pub fn with_program<T: Send>(
     source: &str,
+    file: &str,
     read: impl FnOnce(&Program, bool) -> T + Send,
 ) -> Option<T> {
     let parse = || {
@@ -22,7 +29,10 @@ pub fn with_program<T: Send>(
             preserve_parens: false,
             ..ParseOptions::default()
         };
-        let parsed = Parser::new(&allocator, source, SourceType::unambiguous())
+        let named = SourceType::from_path(file)
+            .ok()
+            .filter(|kind| kind.is_typescript() || file.ends_with('x'));
+        let parsed = Parser::new(&allocator, source, named.unwrap_or(SourceType::unambiguous()))
             .with_options(options)
             .parse();
         read(&parsed.program, !parsed.panicked && parsed.diagnostics.is_empty())

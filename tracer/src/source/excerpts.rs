@@ -1,11 +1,17 @@
 //! Lines of source that are safe to record. Keys are often written into code, so only code is kept.
 
 use super::syntax::with_program;
-use oxc_ast::ast::{BigIntLiteral, NumericLiteral, RegExpLiteral, StringLiteral, TemplateElement};
+use oxc_ast::ast::{
+    BigIntLiteral, JSXText, NumericLiteral, RegExpLiteral, StringLiteral, TemplateElement,
+};
 use oxc_ast_visit::Visit;
 use oxc_span::Span;
 
 const MAX_LINE_CHARS: usize = 160;
+/// Of a line that is too long to be read: what is shown before a column, and from there.
+const AROUND_A_COLUMN: (usize, usize) = (24, 72);
+/// Of a text that V8 has not accepted. At any size that frames have, it fits the parser's stack.
+const MAX_UNTRIED_BYTES: usize = 256 << 10;
 const MAX_NUMBER_CHARS: u32 = 4;
 /// Stands for a byte that is left out. The source is ASCII.
 const HIDDEN: u8 = 0xff;
@@ -35,6 +41,10 @@ impl<'a> Visit<'a> for Censor {
         self.fill(literal.span.shrink_left(1), HIDDEN);
     }
 
+    fn visit_jsx_text(&mut self, text: &JSXText<'a>) {
+        self.fill(text.span, HIDDEN);
+    }
+
     fn visit_big_int_literal(&mut self, literal: &BigIntLiteral<'a>) {
         self.fill(literal.span, HIDDEN);
     }
@@ -46,9 +56,17 @@ impl<'a> Visit<'a> for Censor {
     }
 }
 
-/// Those of `wanted` that the source has, counted from 1. None at all if it does not parse.
-pub fn lines(source: &str, wanted: &[u32]) -> Vec<(u32, String)> {
-    let censored = with_program(source, |program, is_whole| {
+/// A line and perhaps a column, both counted from 1.
+pub type Wanted = (u32, Option<u32>);
+
+/// As `lines`, for a file that a source map names.
+pub fn original_lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wanted, String)> {
+    if source.len() > MAX_UNTRIED_BYTES { Vec::new() } else { lines(source, file, wanted) }
+}
+
+/// Those of `wanted` that the source has. None at all if it does not parse.
+pub fn lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wanted, String)> {
+    let censored = with_program(source, file, |program, is_whole| {
         let mut censor = Censor(source.as_bytes().to_vec());
         censor.visit_program(program);
         let comments = program.comments.iter().map(|comment| comment.span);
@@ -58,10 +76,22 @@ pub fn lines(source: &str, wanted: &[u32]) -> Vec<(u32, String)> {
         is_whole.then_some(censor.0)
     });
     let censored = censored.flatten().unwrap_or_default();
-    let lines = (1..).zip(censored.split(|&byte| byte == b'\n'));
-    let lines =
-        lines.filter(|(number, line)| wanted.contains(number) && !line.trim_ascii().is_empty());
-    lines.map(|(number, line)| (number, shown(line.trim_ascii()))).collect()
+    let lines: Vec<&[u8]> = censored.split(|&byte| byte == b'\n').collect();
+    let excerpt = |&(number, column): &Wanted| {
+        let line = lines
+            .get((number as usize).checked_sub(1)?)
+            .filter(|line| !line.trim_ascii().is_empty())?;
+        let Some(column) = column.map(|column| column as usize) else {
+            return Some(((number, None), shown(line.trim_ascii())));
+        };
+        let range =
+            column.saturating_sub(AROUND_A_COLUMN.0)..line.len().min(column + AROUND_A_COLUMN.1);
+        Some((
+            (number, Some(column as u32)),
+            shown(&[&[HIDDEN], line.get(range)?, &[HIDDEN]].concat()),
+        ))
+    };
+    wanted.iter().filter_map(excerpt).collect()
 }
 
 fn shown(line: &[u8]) -> String {
@@ -77,6 +107,18 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
     use proptest::prelude::*;
+
+    fn lines(source: &str, numbers: &[u32]) -> Vec<(Wanted, String)> {
+        super::lines(source, "", &Vec::from_iter(numbers.iter().map(|&number| (number, None))))
+    }
+
+    #[test]
+    fn an_original_that_nests_as_deep_as_it_can_is_survived() {
+        for opening in ["(", "[", "<", "{", "!", "`${"] {
+            let source = format!("x={}", opening.repeat(MAX_UNTRIED_BYTES / opening.len() - 2));
+            assert_eq!(original_lines(&source, "deep.ts", &[(1, None)]), []);
+        }
+    }
 
     #[test]
     fn only_code_is_kept() {

@@ -1,0 +1,91 @@
+//! Plain HTTP requests: their names, and their input and output in the form that MCP's have.
+
+use super::{http::Head, json::Json, text::shorten};
+use rustc_hash::FxHashSet;
+use serde_json::{Map, Value};
+
+const MAX_SEGMENTS: usize = 6;
+const MAX_SEGMENT_BYTES: usize = 32;
+const MAX_METHOD_CHARACTERS: usize = 16;
+const MAX_WORDS: usize = 1 << 14;
+const MAX_FIELDS: usize = 128;
+const MAX_TEXT_CHARACTERS: usize = 64 << 10;
+/// Of the routes that libraries serve.
+const COMMON: [&str; 24] = [
+    "api",
+    "v1",
+    "v2",
+    "mcp",
+    "sse",
+    "message",
+    "messages",
+    "health",
+    "healthz",
+    "ready",
+    "readyz",
+    "livez",
+    "ping",
+    "metrics",
+    "login",
+    "logout",
+    "oauth",
+    "authorize",
+    "token",
+    "register",
+    "revoke",
+    ".well-known",
+    "oauth-authorization-server",
+    "oauth-protected-resource",
+];
+
+/// The words of the paths in the application's source. Any other part of a path may be a key or a name.
+#[derive(Default)]
+pub struct Vocabulary(FxHashSet<Box<str>>);
+
+fn is_word(segment: &str) -> bool {
+    let is_plain =
+        segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain
+        && segment.len() <= MAX_SEGMENT_BYTES
+        && segment.bytes().filter(u8::is_ascii_digit).count() <= 1
+}
+
+impl Vocabulary {
+    /// Takes a source's strings, a line each.
+    pub fn learn(&mut self, literals: &str) {
+        let paths = literals.split_whitespace().filter(|literal| literal.starts_with('/'));
+        let words = paths.flat_map(|path| path.split('/')).filter(|word| is_word(word));
+        self.0.extend(words.take(MAX_WORDS.saturating_sub(self.0.len())).map(Box::from));
+    }
+
+    /// Such as `GET /users/*`.
+    pub fn name(&self, head: &Head) -> String {
+        let segments =
+            head.path().split('/').filter(|segment| !segment.is_empty()).take(MAX_SEGMENTS);
+        let shown = segments.map(|segment| {
+            if COMMON.contains(&segment) || self.0.contains(segment) { segment } else { "*" }
+        });
+        format!(
+            "{} /{}",
+            shorten(&head.method, MAX_METHOD_CHARACTERS),
+            shown.collect::<Vec<_>>().join("/")
+        )
+    }
+}
+
+/// With the body as their `arguments`, or else the query.
+pub fn params(head: &Head, body: &str) -> String {
+    if Json::parse(body).is_some() {
+        return format!(r#"{{"arguments":{body}}}"#);
+    }
+    let form = if head.says("content-type", "x-www-form-urlencoded") { body } else { "" };
+    let fields = form_urlencoded::parse(form.as_bytes()).chain(head.query()).take(MAX_FIELDS);
+    let arguments: Map<String, Value> =
+        fields.map(|(name, value)| (name.into_owned(), value.into())).collect();
+    serde_json::json!({ "arguments": arguments }).to_string()
+}
+
+/// A response that is not JSON, as a JSON string.
+pub fn quoted(text: &str) -> String {
+    Value::from(shorten(text, MAX_TEXT_CHARACTERS)).to_string()
+}
