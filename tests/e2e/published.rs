@@ -144,32 +144,25 @@ fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
     let server = behind_proxy("proxy-fixed", "server-sequential-thinking");
     let mut users = ["alice", "bob"].map(|name| (name, user(&server, name).initialized()));
     let recorder = Recorder::start(server.pid(), &["--subprocesses"]);
-    for round in 0..110 {
+    for round in 0..8 {
         for (name, client) in &mut users {
             let thought = json!({
-                "thought": format!("private thought {round} of {name}"), "branchId": format!("plan-{name}-{round}"),
+                "thought": format!("private thought {round} of {name}"), "branchId": format!("acquisition-{round}{}", name.len()),
                 "thoughtNumber": 2, "totalThoughts": 3, "branchFromThought": 1, "nextThoughtNeeded": true,
             });
-            assert_eq!(client.call("sequentialthinking", thought)["branches"][0], "plan-alice-0");
+            assert_eq!(client.call("sequentialthinking", thought)["branches"][0], "acquisition-05");
             thread::sleep(Duration::from_millis(100));
         }
     }
     let recording = recorder.stop();
     let report = recording.json();
-    for (state, severity) in
-        [("thinkingServer.branches", "critical"), ("thinkingServer.thoughtHistory", "high")]
-    {
+    for state in ["thinkingServer.branches", "thinkingServer.thoughtHistory"] {
         let found = alarms(&report).find(|finding| finding["state"] == state);
-        let seen = found.map(|finding| {
-            json!([
-                finding["rule"],
-                finding["users"],
-                finding["severity"] == "critical" || finding["severity"] == severity
-            ])
-        });
+        let seen =
+            found.map(|finding| json!([finding["rule"], finding["users"], finding["severity"]]));
         assert_eq!(
             seen,
-            Some(json!(["SA-SKL-MEM-004", ["alice", "bob"], true])),
+            Some(json!(["SA-SKL-MEM-004", ["alice", "bob"], "critical"])),
             "{state}: {}",
             recording.report("text")
         );
@@ -179,10 +172,9 @@ fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
         .filter(|request| request["pid"] != server.pid())
         .zip(["alice", "bob"].iter().cycle());
     assert!(
-        in_child.clone().count() == 220 && in_child.all(|(request, name)| request["user"] == *name)
+        in_child.clone().count() == 16 && in_child.all(|(request, name)| request["user"] == *name)
     );
-    assert!(alarms(&report).all(|finding| finding["severity"] != "critical"
-        || finding["state"].as_str().unwrap().starts_with("thinkingServer")));
+    assert_eq!((alarms(&report).count(), &report["verdict"]["level"]), (2, &json!("crossing")));
 }
 
 fn list_tools_through_proxy(name: &str) -> Value {

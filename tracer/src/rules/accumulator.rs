@@ -2,11 +2,11 @@
 
 use super::{
     Case, Confidence, Finding, Rule, Severity,
-    blame::{data_of, reached},
+    blame::{Leak, data_of, reached},
     growth::Growth,
     session_store::is_store,
 };
-use crate::event::facts::{Class, Crossing, Shape, Sink};
+use crate::event::facts::{Basis, Class, Crossing, Holder, Shape, Sink};
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-004",
@@ -64,8 +64,25 @@ fn unplaced(case: &Case, crossing: &Crossing) -> Option<Finding> {
     )
 }
 
+/// Where one object keeps the data in several collections and no read was seen, any may have given it.
+fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a> {
+    let (leak, object_of) = (*leak, |holder: &'a Holder| {
+        Some((&holder.spot.file, holder.spot.path.rsplit_once('.')?.0))
+    });
+    let siblings = leak.crossing.holders.iter().filter(move |other| {
+        let is_alike = (other.shape, other.basis, other.class)
+            == (Shape::Accumulated, Basis::Fresh, leak.holder.class);
+        leak.holder.read.is_none()
+            && is_alike
+            && other.spot != leak.holder.spot
+            && object_of(other).is_some()
+            && object_of(other) == object_of(leak.holder)
+    });
+    [leak].into_iter().chain(siblings.map(move |holder| Leak { holder, is_certain: false, ..leak }))
+}
+
 fn check(case: &Case) -> Vec<Finding> {
-    let returned = case.blame.shaped(Shape::Accumulated).map(|leak| {
+    let returned = case.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
         leak.finding(&RULE, Severity::Critical, "A collection gives one user's own data to another")
     });
     let growing = case

@@ -196,7 +196,7 @@ mod tests {
             [None, Some("/app/src/a.ts:3".into()), Some("/app/src/a.ts:4".into()), None]
         );
         assert_eq!([names.at(15), names.at(16)], [Some("cart"), None]);
-        assert!(parse(";;;;AAAA").is_err() && parse("ggggggggggggggggA").is_err());
+        assert!(parse(";;;;AAAA").is_err() && parse("AA!A").is_err());
     }
 
     proptest! {

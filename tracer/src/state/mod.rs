@@ -47,7 +47,7 @@ struct Tracked {
     always_listed: bool,
     listed: bool,
     changed: bool,
-    /// Its scope is no more, as when its Worker has ended.
+    /// The last whole survey did not find it. Its scope may be no more, as when its Worker has ended.
     is_gone: bool,
     /// The first measure, kept until the place is listed.
     first: Option<(Nanos, Measure)>,
@@ -182,10 +182,7 @@ impl StateReader {
 
         let mut alike: FxHashMap<Name, u32> = FxHashMap::default();
         if self.has_held_still {
-            self.places
-                .iter_mut()
-                .filter(|tracked| tracked.place.worker.is_some())
-                .for_each(|tracked| tracked.is_gone = true);
+            self.places.iter_mut().for_each(|tracked| tracked.is_gone = true);
         }
         for Discovery { mut place, route, always_listed } in discoveries {
             let name = (place.file.clone(), place.path.clone(), place.worker);
@@ -233,9 +230,10 @@ impl StateReader {
             }
             match measure {
                 Some(measure) => tracked.record(at_ns, measure, emit),
-                None if tracked.is_gone => {
+                None if tracked.is_gone && tracked.place.worker.is_some() => {
                     tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, emit)
                 }
+                None if tracked.is_gone => {}
                 None => all_found &= tracked.route.is_anchored(heap),
             }
         }
@@ -267,7 +265,11 @@ impl StateReader {
             if tracked.changed {
                 heap.refresh();
             }
-            let Some(values) = tracked.route.values(heap).or(tracked.is_gone.then(Vec::new)) else {
+            let Some(values) = tracked
+                .route
+                .values(heap)
+                .or((tracked.is_gone && tracked.place.worker.is_some()).then(Vec::new))
+            else {
                 continue;
             };
             let Some(bytes) = scale.weigh(&values, go_on) else { return };

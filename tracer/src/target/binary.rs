@@ -39,7 +39,9 @@ pub fn is_named_node(name: &str) -> bool {
 
 /// The file that would hold Node and V8: libnode, or the executable.
 fn main_file(process: &Process) -> Result<Option<(Mapping, File)>> {
-    let (mappings, executable) = (process.mappings()?, process.executable()?);
+    let (mut mappings, executable) = (process.mappings()?, process.executable()?);
+    // V8 maps a part of the file once more, perhaps at a lower address.
+    mappings.retain(|mapping| mapping.offset == 0);
     let name = executable.file_name().unwrap_or_default().to_string_lossy();
     let is_emulated = EMULATORS.iter().any(|emulator| name.starts_with(emulator));
     let is_inner = |mapping: &&Mapping| {

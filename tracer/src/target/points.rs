@@ -4,14 +4,14 @@
 //! its own return addresses, so nothing here or in `probe` can express one.
 
 use super::{
-    Binary, Target,
+    Binary, Process, Target,
     elf::Symbol,
     x86::{Code, Needs},
 };
 use crate::{
     event::Group,
     probe::abi::{Build, point},
-    v8::Layout,
+    v8::{Layout, Memory},
 };
 use anyhow::{Context, Result, ensure};
 use std::{fs::File, sync::Arc};
@@ -77,7 +77,7 @@ pub fn derive(target: &Target) -> Result<Plan> {
     let binaries: Vec<&Binary> = [binary].into_iter().chain(&libuv).chain(&libc).collect();
     let files = binaries.iter().map(|binary| binary.file.clone()).collect();
     let plan = Plan { files, points: Vec::new(), build, missing: Vec::new() };
-    let mut planner = Planner { binary, binaries, plan };
+    let mut planner = Planner { process: &target.process, binary, binaries, plan };
     let collections = planner.collections(layout);
     // Owners are kept by address, and would go wrong at each collection that is not seen.
     let owners = collections.is_ok().then(|| planner.promises().and_then(|()| planner.callbacks()));
@@ -100,6 +100,7 @@ pub fn derive(target: &Target) -> Result<Plan> {
 }
 
 struct Planner<'a> {
+    process: &'a Process,
     binary: &'a Binary,
     /// In the order of the plan's files.
     binaries: Vec<&'a Binary>,
@@ -175,7 +176,10 @@ impl<'a> Planner<'a> {
         for (_, checkpoint) in
             symbols.functions("_ZN2v8").filter(|found| found.0.contains("PerformCheckpoint"))
         {
-            ends.extend(self.code(checkpoint)?.calls_to(&clearers));
+            ends.extend(
+                self.code(checkpoint)?
+                    .calls_to(|callee| clearers.contains(&self.behind_stub(callee))),
+            );
         }
         ensure!(!ends.is_empty(), "PerformCheckpoint has changed");
         ends.into_iter().try_for_each(|end| self.add(Group::Owners, end, point::MICROTASKS_DONE))
@@ -200,7 +204,11 @@ impl<'a> Planner<'a> {
             [(WRAP_SCOPE, point::SCOPE_WRAP), (PUBLIC_SCOPE, point::SCOPE_OPAQUE)]
         {
             let (_, constructor) = self.function(prefix)?;
-            if self.code(constructor)?.calls_to(&[scope.address]).is_empty() {
+            if self
+                .code(constructor)?
+                .calls_to(|callee| self.behind_stub(callee) == scope.address)
+                .is_empty()
+            {
                 self.add_entry(Group::Owners, constructor, cookie, Needs::Arguments)?;
             }
         }
@@ -276,6 +284,15 @@ impl<'a> Planner<'a> {
 
     fn code(&self, symbol: Symbol) -> Result<Code> {
         code_of(self.binary, symbol)
+    }
+
+    /// Debian's libnode calls its own functions through its PLT.
+    fn behind_stub(&self, callee: u64) -> u64 {
+        let bytes = self.binary.elf.bytes(callee, 2 * LONGEST_INSTRUCTION).unwrap_or_default();
+        let (slot, mut word) = (Code::decode(callee, &bytes).stub_slot(), [0; 8]);
+        let is_read = slot
+            .is_some_and(|slot| self.process.read(slot.wrapping_add(self.binary.bias), &mut word));
+        if is_read { u64::from_le_bytes(word).wrapping_sub(self.binary.bias) } else { callee }
     }
 
     /// The function may also be in a library.

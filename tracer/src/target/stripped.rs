@@ -11,7 +11,7 @@ const AFTER_WRITE: &str = "_ZN4node14StreamListener18OnStreamAfterWriteEPNS_9Wri
 const METADATA_BYTES: u64 = 24;
 /// The blob's data starts with three hashes, and then has each builtin's offset and length.
 const LAYOUT_TABLE: u64 = 24;
-const LAYOUT_ENTRY_BYTES: [usize; 2] = [12, 16];
+const LAYOUT_ENTRY_BYTES: [usize; 2] = [12, 40];
 const BUILTIN_COUNT: std::ops::Range<u64> = 1000..8000;
 const BUILTIN_ALIGNMENT: u32 = 32;
 const MAX_BUILTIN_BYTES: u32 = 1 << 20;
@@ -20,6 +20,7 @@ const MAX_VTABLES_BYTES: u64 = 16 << 20;
 /// In a listener's vtable, in words before `OnStreamAfterWrite`.
 const READ_SLOT: usize = 1;
 const OFFSET_TO_TOP_SLOT: usize = 6;
+const AFTER_AN_ASYNC_WRAP: std::ops::Range<u64> = 48..256;
 
 /// What is not found stays missing, and `points` says so.
 pub fn recover_symbols(process: &Process, binary: &mut Binary) {
@@ -95,7 +96,7 @@ fn is_a_layout(layout: &[[u32; 2]]) -> bool {
 }
 
 /// The HTTP parser's class is private to its file. It is the one stream listener that inherits
-/// `OnStreamAfterWrite`, is not its object's first part, and reads with a function that has no name.
+/// `OnStreamAfterWrite`, comes after an `AsyncWrap`, and reads with a function that has no name.
 fn http_parser(process: &Process, binary: &Binary) -> Option<Function> {
     let after_write = binary.symbols.named(AFTER_WRITE)?.address.wrapping_add(binary.bias);
     let mut found = Vec::new();
@@ -114,7 +115,7 @@ fn http_parser(process: &Process, binary: &Binary) -> Option<Function> {
                 vtable[0].wrapping_neg(),
                 vtable[OFFSET_TO_TOP_SLOT - READ_SLOT].wrapping_sub(binary.bias),
             );
-            if (8..256).contains(&part)
+            if AFTER_AN_ASYNC_WRAP.contains(&part)
                 && binary.elf.offset_of(read).is_some()
                 && binary.elf.function_at(read).is_none()
             {

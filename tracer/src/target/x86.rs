@@ -71,11 +71,18 @@ impl Code {
         self.instructions.first().is_some_and(is_emulated)
     }
 
-    /// The direct calls and tail calls to any of `targets`.
-    pub fn calls_to(&self, targets: &[u64]) -> Vec<u64> {
+    /// In a stub of the PLT: the address of the word that it jumps through.
+    pub fn stub_slot(&self) -> Option<u64> {
+        let jump = self.instructions.iter().find(|found| found.mnemonic() != Mnemonic::Endbr64)?;
+        (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand())
+            .then(|| jump.ip_rel_memory_address())
+    }
+
+    /// The direct calls and tail calls whose destination `is_target`.
+    pub fn calls_to(&self, is_target: impl Fn(u64) -> bool) -> Vec<u64> {
         let calls = self.instructions.iter().filter(|found| {
             matches!(found.mnemonic(), Mnemonic::Call | Mnemonic::Jmp)
-                && targets.contains(&found.near_branch_target())
+                && is_target(found.near_branch_target())
         });
         calls.map(Instruction::ip).collect()
     }
