@@ -11,7 +11,7 @@ const AFTER_WRITE: &str = "_ZN4node14StreamListener18OnStreamAfterWriteEPNS_9Wri
 const METADATA_BYTES: u64 = 24;
 /// The blob's data starts with three hashes, and then has each builtin's offset and length.
 const LAYOUT_TABLE: u64 = 24;
-const LAYOUT_ENTRY_BYTES: [usize; 2] = [12, 40];
+const LAYOUT_ENTRY_BYTES: [usize; 2] = [12, 32];
 const BUILTIN_COUNT: std::ops::Range<u64> = 1000..8000;
 const BUILTIN_ALIGNMENT: u32 = 32;
 const MAX_BUILTIN_BYTES: u32 = 1 << 20;
