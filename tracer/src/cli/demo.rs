@@ -40,7 +40,7 @@ const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Play a recording of the demo, which needs neither root nor Node
-    #[arg(long, conflicts_with_all = ["node", "duration", "budget", "user_from", "internals", "keep_values"])]
+    #[arg(long, conflicts_with_all = ["node", "duration", "budget", "user_from", "internals", "keep_values", "no_probes"])]
     replay: bool,
     /// The Node to run it on
     #[arg(long, default_value = "node", value_name = "PATH")]
@@ -88,8 +88,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.replay {
         return replay(arguments);
     }
-    privileges::require_for_probes()
-        .map_err(|error| anyhow!("{error}. `skillspy demo --replay` needs none"))?;
+    if !arguments.tracing.no_probes {
+        privileges::require_for_probes()
+            .map_err(|error| anyhow!("{error}. `skillspy demo --replay` needs none"))?;
+    }
     let folder = tempfile::Builder::new().prefix("skillspy-demo").tempdir();
     let folder = folder.context("cannot make a temporary folder. Set TMPDIR to a writable one")?;
     FILES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;

@@ -115,7 +115,7 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
                 .into(),
         ));
     }
-    let events = trace::snapshot(&target, false)?;
+    let events = trace::snapshot(&target, false, 0)?;
     let is_own =
         |event: &&Event| matches!(event, Event::Place(place) if place.origin == Origin::App);
     let own = count(events.iter().filter(is_own).count() as u64, "piece");

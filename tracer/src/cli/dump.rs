@@ -1,6 +1,6 @@
 //! `skillspy dump`
 
-use super::{output, progress::Progress, selection::Selection};
+use super::{earlier::Earlier, output, progress::Progress, selection::Selection};
 use crate::{
     model::Model,
     report::{self, DumpFormat},
@@ -8,7 +8,7 @@ use crate::{
     trace,
 };
 use anyhow::Result;
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,13 +19,24 @@ pub struct Arguments {
     /// List the state of Node's own modules too
     #[arg(long)]
     internals: bool,
+    /// An earlier `dump --format json` of the same process, to show what has grown since
+    #[arg(long, value_name = "FILE")]
+    since: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let earlier = arguments.since.as_deref().map(Earlier::read).transpose()?;
     let target = Target::open(arguments.selection.server()?)?;
-    let mut model = Model::new(trace::header_for(&target), 0);
-    let progress = Progress::spinner("reading the heap");
-    trace::snapshot(&target, arguments.internals)?.into_iter().for_each(|event| model.apply(event));
+    let mut header = trace::header_for(&target);
+    let at_ns = earlier.as_ref().map_or(Ok(0), |earlier| earlier.go_back(&mut header))?;
+    let (mut model, progress) = (Model::new(header, 0), Progress::spinner("reading the heap"));
+    let events = trace::snapshot(&target, arguments.internals, at_ns)?;
+    match earlier {
+        Some(earlier) => earlier.before(events),
+        None => events,
+    }
+    .into_iter()
+    .for_each(|event| model.apply(event));
     drop(progress);
     output::write(None, false, |out| report::write_dump(&model, arguments.format, out))?;
     Ok(ExitCode::SUCCESS)

@@ -3,12 +3,15 @@
 mod demo;
 mod doctor;
 mod dump;
+mod earlier;
+mod find;
 mod launch;
 mod manual;
 mod output;
 mod progress;
 mod ps;
 mod record;
+mod recorder;
 mod replay;
 mod report;
 mod selection;
@@ -52,8 +55,10 @@ enum Command {
     Top(top::Arguments),
     /// Trace a running skill into a file
     Record(record::Arguments),
-    /// List a running skill's module state, with no probes
+    /// Say where a running skill's memory is, and list its module state, with no probes
     Dump(dump::Arguments),
+    /// List the state that holds a value, which is read from stdin and never shown
+    Find(find::Arguments),
     /// Browse a recording as `top` shows a live trace. It needs no privileges
     View(view::Arguments),
     /// Turn a recording into a report, a flamegraph or an export. It needs no privileges
@@ -76,6 +81,7 @@ pub fn main() -> ExitCode {
         Command::Top(arguments) => top::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
         Command::Dump(arguments) => dump::run(&arguments),
+        Command::Find(arguments) => find::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),

@@ -29,7 +29,7 @@ pub fn check_free(path: &Path, force: bool) -> Result<()> {
 }
 
 /// A file keeps its owner. Under sudo a new one goes to the caller, who can then read it without privileges.
-fn hand_over(file: &File, existing: Option<&Metadata>) {
+pub fn hand_over(file: &File, existing: Option<&Metadata>) {
     let id = |name| env::var(name).ok()?.parse().ok();
     let (user, group) =
         existing.map_or((id("SUDO_UID"), id("SUDO_GID")), |old| (Some(old.uid()), Some(old.gid())));

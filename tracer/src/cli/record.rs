@@ -56,7 +56,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         )?;
         return Ok(ExitCode::SUCCESS);
     }
-    config.and_then(|_| privileges::require_for_probes())?;
+    config
+        .and_then(|_| if tracing.no_probes { Ok(()) } else { privileges::require_for_probes() })?;
     let is_plain_file = output::create(output, *force)?.metadata()?.is_file();
     let traced = Launch::start(&arguments.command).map(|mut launch| {
         let session = launch.await_server().and_then(|servers| {
@@ -85,11 +86,20 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
     }
     let (mut requests, mut lost, progress) =
         (0, 0, if is_in_charge { Progress::spinner("") } else { Progress::hidden() });
+    let mut ledgers = 0;
+    let tally = |requests, lost, ledgers| match arguments.tracing.no_probes {
+        true => count(ledgers, "ledger"),
+        false => format!("{}, with {} lost", count(requests, "request"), count(lost, "event")),
+    };
     let say_between = |line: &str| progress.0.suspend(|| say(line));
     while let Some(events) = session.next_headless()? {
         for event in events {
             match event {
                 Event::Request(_) => requests += 1,
+                Event::Death { oom_kill: Some(true), .. } => {
+                    say_between("its cgroup counted an OOM kill")
+                }
+                Event::Ledger(_) => ledgers += 1,
                 Event::Gap { wire, other, .. } => lost += wire + other,
                 Event::BlindSpot { text } => say_between(&format!("warning: {text}")),
                 Event::End { reason: EndReason::TargetExited, .. } => {
@@ -98,14 +108,9 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
                 _ => {}
             }
         }
-        progress.0.set_message(format!(
-            "{}, {} lost",
-            count(requests, "request"),
-            count(lost, "event")
-        ));
+        progress.0.set_message(tally(requests, lost, ledgers));
     }
     drop(progress);
-    let (requests, lost) = (count(requests, "request"), count(lost, "event"));
-    say(&format!("saved {requests}, with {lost} lost. Read it with: skillspy report {file}"));
+    say(&format!("saved {}. Read it with: skillspy report {file}", tally(requests, lost, ledgers)));
     Ok(())
 }

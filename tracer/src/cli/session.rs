@@ -1,27 +1,25 @@
 //! What `record`, `top` and `demo` share: a trace that ends on a signal, and may go to a file.
 
 use super::{
-    output::{self, cannot_write},
     progress::Progress,
+    recorder::Recorder,
     signals::{Signals, stop_this_process},
     watch::Feed,
 };
 use crate::{
     config::Config,
-    event::{Event, Header, pseudonyms::Pseudonyms, recording::Writer},
+    event::{Event, Header, pseudonyms::Pseudonyms},
     target::Process,
     trace::{Family, Options, Ready},
     wire::users::Source,
 };
 use anyhow::Result;
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 const PATIENCE: Duration = Duration::from_millis(20);
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Tracing {
@@ -29,6 +27,10 @@ pub struct Tracing {
     /// every probe on, whatever it costs
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     budget: f64,
+    /// Only read the heap: state, the memory's ledger and censuses. It needs only the right to read the
+    /// process, and can run for days
+    #[arg(long)]
+    pub no_probes: bool,
     /// What names a user: header:NAME, jwt:CLAIM, cookie:NAME, query:NAME, path:INDEX, arg:PATH or
     /// meta:KEY. Join several with +. Repeat the flag for fallbacks
     #[arg(long, value_name = "SOURCE")]
@@ -56,12 +58,6 @@ fn percent(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| "use a number above 0 and up to 100".to_owned())
 }
 
-struct Recorder {
-    path: PathBuf,
-    writer: Writer<File>,
-    flushed: Instant,
-}
-
 pub struct Session {
     pub header: Header,
     pub signals: Signals,
@@ -81,28 +77,29 @@ impl Session {
         force: bool,
         signals: Signals,
     ) -> Result<(Self, Config)> {
-        let _progress = signals
-            .is_in_charge
-            .then(|| Progress::spinner("reading the heap and loading the probes"));
+        let _progress = signals.is_in_charge.then(|| {
+            Progress::spinner(if tracing.no_probes {
+                "reading the heap"
+            } else {
+                "reading the heap and loading the probes"
+            })
+        });
         let config = Config::load(tracing.config.as_deref())?;
         let options = Options {
             user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
             internals: tracing.internals,
             keep_values: tracing.keep_values,
             session_names: config.sessions.clone(),
-            budget: (tracing.budget < 100.0).then_some(tracing.budget / 100.0),
+            budget: (tracing.budget < 100.0 && !tracing.no_probes)
+                .then_some(tracing.budget / 100.0),
             subprocesses: tracing.subprocesses,
             is_one_of_many: false,
+            no_probes: tracing.no_probes,
         };
         let ready = Ready::new(pid, options)?;
         let mut header = ready.header.clone();
         let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
-        let recorder = file.map(|path| {
-            let writer = Writer::new(output::create(path, force)?, &header)
-                .map_err(|error| cannot_write(path, &error))?;
-            anyhow::Ok(Recorder { path: path.to_owned(), writer, flushed: Instant::now() })
-        });
-        let recorder = recorder.transpose()?;
+        let recorder = file.map(|path| Recorder::create(path, force, &header)).transpose()?;
         Ok((
             Self {
                 header,
@@ -151,28 +148,14 @@ impl Feed for Session {
             self.trace.stop();
         }
         let Some(mut events) = self.trace.next(PATIENCE)? else {
-            if let Some(Recorder { path, writer, .. }) = self.recorder.take() {
-                writer.finish().map_err(|error| cannot_write(&path, &error))?;
-            }
-            return Ok(None);
+            return self.recorder.take().map_or(Ok(()), Recorder::finish).map(|()| None);
         };
         if let Some(pseudonyms) = &mut self.pseudonyms {
             events.retain_mut(|event| pseudonyms.apply(event));
         }
         if let Some(recorder) = &mut self.recorder {
-            recorder.write(&events).map_err(|error| cannot_write(&recorder.path, &error))?;
+            recorder.write(&events)?;
         }
         Ok(Some(events))
-    }
-}
-
-impl Recorder {
-    fn write(&mut self, events: &[Event]) -> std::io::Result<()> {
-        events.iter().try_for_each(|event| self.writer.write(event))?;
-        if self.flushed.elapsed() >= FLUSH_INTERVAL {
-            self.flushed = Instant::now();
-            self.writer.flush()?;
-        }
-        Ok(())
     }
 }

@@ -71,6 +71,9 @@ pub fn watch(
         saved: &mut saved,
         is_leaving: false,
     };
+    if model.header.no_probes {
+        viewer.screen.app.show_memory();
+    }
     let mut result = Ok(());
     while result.is_ok() && !viewer.is_leaving {
         result = viewer.round(&mut model, config);

@@ -84,6 +84,9 @@ impl Merger {
             | Event::Cost { .. }
             | Event::SourceLine { .. }
             | Event::Memory { .. }
+            | Event::Ledger(_)
+            | Event::Census(_)
+            | Event::Death { .. }
             | Event::Gap { .. }
             | Event::Skipped { .. }
             | Event::UserHint { .. }

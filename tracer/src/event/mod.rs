@@ -3,6 +3,8 @@
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
 pub mod facts;
+pub mod history;
+pub mod memory;
 pub mod merge;
 pub mod pseudonyms;
 pub mod recording;
@@ -34,6 +36,9 @@ pub struct Header {
     pub root: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pseudonymized: bool,
+    /// Only the heap was read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_probes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +46,8 @@ pub struct TargetInfo {
     pub pid: u32,
     pub node: String,
     pub command: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +123,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit_bytes: Option<u64>,
     },
+    Ledger(Box<memory::Ledger>),
+    Census(Box<memory::Census>),
+    /// The process has exited. Its last ledger comes just before.
+    Death {
+        at_ns: Nanos,
+        /// Whether its cgroup counted an OOM kill as it did. `None` if that could not be read.
+        oom_kill: Option<bool>,
+    },
     /// The kernel dropped records somewhere between the two times. With none, the trace was paused.
     Gap {
         from_ns: Nanos,
@@ -160,7 +175,10 @@ impl Event {
             | Self::Bytes { at_ns, .. }
             | Self::Memory { at_ns, .. }
             | Self::Gap { at_ns, .. }
+            | Self::Death { at_ns, .. }
             | Self::End { at_ns, .. } => Some(*at_ns),
+            Self::Ledger(ledger) => Some(ledger.at_ns),
+            Self::Census(census) => Some(census.at_ns),
             _ => None,
         }
     }
@@ -342,7 +360,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     App,

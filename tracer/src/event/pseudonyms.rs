@@ -38,7 +38,7 @@ impl Pseudonyms {
         let pseudonyms = Self { fingerprinter: Fingerprinter::new()?, root, users, hosts };
         header.script = header.script.as_deref().map(|script| pseudonyms.file(script).into());
         header.target.command = format!("node {}", header.script.as_deref().unwrap_or_default());
-        (header.keep_values, header.pseudonymized) = (false, true);
+        (header.keep_values, header.pseudonymized, header.target.host) = (false, true, None);
         Ok(pseudonyms)
     }
 
@@ -73,7 +73,13 @@ impl Pseudonyms {
             }
             Event::Fact(fact) => self.fact(fact),
             Event::SourceLine { .. } => return false,
-            Event::Process(target) => target.command = "node".into(),
+            Event::Census(census) => {
+                census.files_mut().into_iter().for_each(|file| *file = self.file(file).into());
+                census
+                    .holders_mut()
+                    .for_each(|holder| holder.path = self.without_users(&holder.path));
+            }
+            Event::Process(target) => (target.command, target.host) = ("node".into(), None),
             Event::Probes { .. }
             | Event::Cost { .. }
             | Event::Slice { .. }
@@ -85,6 +91,8 @@ impl Pseudonyms {
             | Event::Size { .. }
             | Event::Bytes { .. }
             | Event::Memory { .. }
+            | Event::Ledger(_)
+            | Event::Death { .. }
             | Event::Gap { .. }
             | Event::Skipped { .. }
             | Event::UserHint { .. }

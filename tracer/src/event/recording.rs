@@ -170,7 +170,8 @@ mod tests {
     use proptest::prelude::*;
 
     fn header() -> Header {
-        let target = TargetInfo { pid: 7, node: "24.0.0".into(), command: "node".into() };
+        let target =
+            TargetInfo { pid: 7, node: "24.0.0".into(), command: "node".into(), host: None };
         Header { tracer: "test".into(), target, sample_hz: 499, ..Header::default() }
     }
 

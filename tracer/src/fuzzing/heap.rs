@@ -4,6 +4,7 @@ use crate::{
     state::{
         Depth, StateReader,
         contents::{Change, Contents, Hurry, Lane},
+        graph::Needle,
     },
     target::{Process, Target},
     v8::{Heap, Memory},
@@ -131,7 +132,7 @@ impl HeapFuzzer {
                     false,
                 )
             };
-            let found = open().map_or(0, |mut state| read_all(&mut state));
+            let found = open().map_or(0, |mut state| read_all(&mut state) + walk_all(&state));
             // What damage has made the lasting reader believe must not pile up.
             self.memory.damage().words.clear();
             self.state = open().expect("the undamaged heap can be read");
@@ -139,6 +140,12 @@ impl HeapFuzzer {
         }
         read_all(&mut self.state)
     }
+}
+
+fn walk_all(state: &StateReader) -> usize {
+    let (mut chart, clock) = (state.chart(None), || Some(0));
+    let kinds = chart.census(&clock, &mut || true).map_or(0, |census| census.kinds.len());
+    kinds + chart.find(&Needle::new("bytes".into()), None, &clock).matches.len()
 }
 
 fn read_all(state: &mut StateReader) -> usize {

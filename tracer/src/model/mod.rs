@@ -4,6 +4,7 @@ mod cost;
 mod coverage;
 pub mod facts;
 mod interleaving;
+pub mod memory;
 mod profile;
 mod requests;
 mod state;
@@ -34,6 +35,7 @@ pub struct Other {
     pub coverage: Coverage,
     pub cost: cost::Cost,
     pub rss_bytes: Option<u64>,
+    pub memory: memory::Memory,
 }
 
 #[derive(Clone)]
@@ -55,6 +57,7 @@ pub struct Model {
     pub facts: facts::Facts,
     pub rss_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,
+    pub memory: memory::Memory,
     /// Of the requests that are no longer kept, how many were followed.
     retired_followed: u64,
 }
@@ -80,6 +83,7 @@ impl Model {
             facts,
             rss_bytes: None,
             limit_bytes: None,
+            memory: memory::Memory::default(),
             retired_followed: 0,
         }
     }
@@ -134,6 +138,14 @@ impl Model {
                 (self.rss_bytes, self.limit_bytes) =
                     (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
             }
+            Event::Ledger(_) | Event::Census(_) | Event::Death { .. } => {
+                let other = self.current.checked_sub(1).map(|index| {
+                    self.others.get_mut(index as usize).map(|other| &mut other.memory)
+                });
+                if let Some(memory) = other.unwrap_or(Some(&mut self.memory)) {
+                    memory.apply(event);
+                }
+            }
             Event::Cost { at_ns, spent_ns } => self.cost.add(at_ns, spent_ns),
             Event::Fact(Fact::Added { spot, at_ns, party, count })
                 if self.focus.contains(&at_ns) =>
@@ -167,6 +179,14 @@ impl Model {
         self.others.get(process.checked_sub(1)? as usize)
     }
 
+    pub fn memory_of(&self, process: u32) -> &memory::Memory {
+        self.other(process).map_or(&self.memory, |other| &other.memory)
+    }
+
+    pub fn coverage_of(&self, process: u32) -> &Coverage {
+        self.other(process).map_or(&self.coverage, |other| &other.coverage)
+    }
+
     /// `None` where only one process was traced.
     pub fn pid_among_several(&self, process: u32) -> Option<u32> {
         (!self.others.is_empty())
@@ -195,7 +215,7 @@ impl Model {
         };
         let start = row.request.at_ns;
         let last_seen = reply.at_ns.max(row.ran().map_or(0, |span| span.end));
-        let coverage = self.other(row.process).map_or(&self.coverage, |other| &other.coverage);
+        let coverage = self.coverage_of(row.process);
         coverage.saw_owners(start, reply.at_ns)
             && !coverage.has_doubt(start, last_seen.saturating_add(DOUBT_NS))
     }

@@ -11,6 +11,7 @@ const MAX_STACKS_PER_REQUEST: usize = 1 << 14;
 const MAX_RUNS_PER_REQUEST: usize = 1024;
 const RUNS_PER_KEPT_REQUEST: usize = 16;
 const MAX_STARTS: usize = 1 << 13;
+const MIN_STARTS: usize = 8;
 const OTHER_USERS: &str = "(other users)";
 
 #[derive(Clone, Copy)]
@@ -70,8 +71,8 @@ pub struct Requests {
     /// Sorted by `seq`.
     rows: VecDeque<RequestRow>,
     retired_users: FxHashMap<Arc<str>, UserRow>,
-    /// The start of every `stride`th request.
-    starts: Vec<Nanos>,
+    /// The start and the process of every `stride`th request.
+    starts: Vec<(Nanos, u32)>,
     stride: u64,
     total: u64,
     ended: u64,
@@ -146,9 +147,15 @@ impl Requests {
         self.ended
     }
 
-    /// The starts of an even sample of all requests.
-    pub fn starts(&self) -> &[Nanos] {
-        &self.starts
+    /// The starts of an even sample of a process's requests, or of all if it has too few.
+    pub fn starts(&self, process: u32) -> Vec<Nanos> {
+        let is_own = |start: &&(Nanos, u32)| start.1 == process;
+        let has_enough = self.starts.iter().filter(is_own).count() >= MIN_STARTS;
+        self.starts
+            .iter()
+            .filter(|start| !has_enough || is_own(start))
+            .map(|start| start.0)
+            .collect()
     }
 
     pub fn get(&self, seq: Seq) -> Option<&RequestRow> {
@@ -176,7 +183,7 @@ impl Requests {
             return None;
         }
         if self.total.is_multiple_of(self.stride) {
-            self.starts.push(request.at_ns);
+            self.starts.push((request.at_ns, process));
         }
         if self.starts.len() == MAX_STARTS {
             (self.starts, self.stride) =

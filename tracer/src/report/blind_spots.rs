@@ -6,12 +6,14 @@ use crate::{
     model::{Coverage, Model, UserRow},
 };
 
-const NOT_BUILT: &str = "heap, external and limit bytes are not measured yet";
+const NO_PROBES: &str = "no probes were set, so no request, user or leak between users was seen";
 /// Turning groups on and off takes a moment, which is no gap worth a word.
 const NEGLIGIBLE_OFF_NS: u64 = 100_000_000;
 /// The last traps of a window, and the rounding of its times, are no excess worth a word.
 const NEGLIGIBLE_EXCESS: f64 = 1.02;
 const MAX_PROCESSES: usize = 32;
+const GROWTH_NS: u64 = 20_000_000_000;
+const TOO_SHORT: &str = "growth takes 20 s to show, and the trace is shorter";
 
 pub fn skipped(reason: Skip, number: u64) -> String {
     let what = match reason {
@@ -40,7 +42,9 @@ pub fn callers(users: &[UserRow]) -> u64 {
 /// Why the absence of findings would mean nothing.
 pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str> {
     let coverage = &model.coverage;
-    if coverage.skipped.contains_key(&Skip::Http2) {
+    if model.header.no_probes {
+        Some("no probes were set")
+    } else if coverage.skipped.contains_key(&Skip::Http2) {
         Some("the server speaks HTTP/2, which is not read")
     } else if callers(users) < 2 {
         Some("fewer than two users were seen")
@@ -98,6 +102,11 @@ fn rationing(model: &Model, coverage: &Coverage, peak_share: Option<f64>) -> Vec
 pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
     let coverage = &model.coverage;
     let mut spots: Vec<String> = coverage.notes.iter().cloned().collect();
+    if model.header.no_probes {
+        spots.push(NO_PROBES.into());
+        spots.extend((model.now_ns < GROWTH_NS).then(|| TOO_SHORT.into()));
+        return spots;
+    }
     if coverage.lost_events() > 0 {
         let (all, wire) = (count(coverage.lost_events(), "event"), coverage.lost_wire);
         spots.push(format!("{all} lost, {wire} of them on the wire: the tracer fell behind"));
@@ -125,8 +134,8 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
             .extend(own.into_iter().map(|spot| format!("in process {}, {spot}", other.target.pid)));
     }
     let wire_ns = coverage.on_ns(Group::Wire, model.now_ns);
-    if wire_ns < 20_000_000_000 {
-        spots.push("growth takes 20 s to show, and the trace is shorter".into());
+    if wire_ns < GROWTH_NS {
+        spots.push(TOO_SHORT.into());
     }
     spots.extend(model.facts.dropped.iter().map(|(table, number)| {
         format!("{number} {table} were dropped for lack of room, and are not followed")
@@ -149,6 +158,6 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
     if retired > 0 {
         spots.push(format!("the first {} count only in totals", count(retired, "request")));
     }
-    spots.push(NOT_BUILT.into());
+
     spots
 }

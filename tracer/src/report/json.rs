@@ -1,6 +1,6 @@
 //! The JSON report. Programs rely on its fields: add to them, and never change one.
 
-use super::{Analysis, blind_spots, caveat, findings, tables, verdict::Verdict};
+use super::{Analysis, blind_spots, caveat, findings, memory, tables, verdict::Verdict};
 use crate::{
     event::{
         Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport, facts::Credential,
@@ -9,6 +9,7 @@ use crate::{
     rules::{self, Confidence, Severity},
 };
 use serde::Serialize;
+use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{Result, Write},
@@ -22,7 +23,7 @@ struct Dump<'a> {
     schema: u32,
     target: &'a TargetInfo,
     state: Vec<State<'a>>,
-    memory: Memory,
+    memory: Value,
 }
 
 #[derive(Serialize)]
@@ -40,7 +41,7 @@ struct Report<'a> {
     findings: Vec<Finding<'a>>,
     silenced: Vec<Finding<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    subprocesses: Vec<&'a TargetInfo>,
+    subprocesses: Vec<Subprocess<'a>>,
     users: Vec<User<'a>>,
     upstream: Vec<Upstream<'a>>,
     requests: Vec<Request<'a>>,
@@ -49,8 +50,10 @@ struct Report<'a> {
 }
 
 #[derive(Serialize)]
-struct Memory {
-    rss_bytes: Option<u64>,
+struct Subprocess<'a> {
+    #[serde(flatten)]
+    target: &'a TargetInfo,
+    memory: Value,
 }
 
 #[derive(Serialize)]
@@ -217,7 +220,19 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             .collect(),
         started_unix_ms: model.header.started_unix_ms,
         duration_ns: model.now_ns,
-        subprocesses: model.others.iter().map(|other| &other.target).collect(),
+        subprocesses: model
+            .others
+            .iter()
+            .map(|other| Subprocess {
+                target: &other.target,
+                memory: memory::json::of(
+                    &other.memory,
+                    other.rss_bytes,
+                    None,
+                    model.header.started_unix_ms,
+                ),
+            })
+            .collect(),
         users: users.iter().map(user).collect(),
         requests: requests.map(|(row, others)| request(model, row, others)).collect(),
         random: random_sites(model),
@@ -258,7 +273,12 @@ fn dump_of(model: &Model) -> Dump<'_> {
         schema: SCHEMA,
         target: &model.header.target,
         state,
-        memory: Memory { rss_bytes: model.rss_bytes },
+        memory: memory::json::of(
+            &model.memory,
+            model.rss_bytes,
+            model.limit_bytes,
+            model.header.started_unix_ms,
+        ),
     }
 }
 

@@ -5,6 +5,7 @@ pub mod findings;
 mod flamegraph;
 mod html;
 mod json;
+pub mod memory;
 pub mod stacks;
 pub mod table;
 pub mod tables;

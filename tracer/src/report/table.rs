@@ -65,6 +65,14 @@ impl Table {
         self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
     }
 
+    /// With its first column no wider than this.
+    pub fn clipped(mut self, width: usize) -> Self {
+        self.rows
+            .iter_mut()
+            .for_each(|row| row[0].text = super::words::clip(&row[0].text, width).into_owned());
+        self
+    }
+
     pub fn widths(&self) -> Vec<usize> {
         let width = |(index, column): (usize, &(&str, Align))| {
             self.rows.iter().map(|row| row[index].text.width()).fold(column.0.len(), usize::max)

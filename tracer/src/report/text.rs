@@ -2,6 +2,7 @@
 
 use super::{
     Analysis, blind_spots, caveat, findings,
+    memory::{self, Answer},
     table::Table,
     tables,
     verdict::Verdict,
@@ -18,6 +19,8 @@ use std::{
 
 const MAX_ROWS: usize = 25;
 const BUSIEST_REQUESTS: usize = 5;
+const KINDS: usize = 12;
+const FEW_KINDS: usize = 6;
 /// Of the libraries' state that does not grow, `dump` shows the heaviest.
 const QUIET_LIBRARY_ROWS: usize = 15;
 
@@ -29,10 +32,14 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     write_target(model, out)?;
     let (requests, time) =
         (count(model.requests.total(), "request"), words::duration(model.now_ns));
+    if model.header.no_probes {
+        writeln!(out, "Read for {time} with no probes")?;
+        return write_without_probes(analysis, out);
+    }
     writeln!(out, "{requests} from {} in {time}", count(users.len() as u64, "user"))?;
-
     writeln!(out, "{}", Verdict::of(analysis).text)?;
     write_findings(analysis, out)?;
+
     if let Some(processes) = tables::processes(model) {
         write_table("Processes", &processes, MAX_ROWS, out)?;
     }
@@ -45,6 +52,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     let busiest = tables::requests(model, busiest.into_iter().take(BUSIEST_REQUESTS));
     write_table("Requests that took the most CPU", &busiest, MAX_ROWS, out)?;
     write_state(model, MAX_ROWS, 0, out)?;
+    write_memory(model, FEW_KINDS, out)?;
     if model.coverage.on_ns(Group::Random, model.now_ns) > 0 {
         write_table("Math.random", &tables::random(model), MAX_ROWS, out)?;
     }
@@ -65,8 +73,39 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
 
 pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
     write_target(model, out)?;
+    write_memory(model, KINDS, out)?;
     write_state(model, usize::MAX, QUIET_LIBRARY_ROWS, out)?;
     model.coverage.notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+}
+
+fn write_without_probes(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    let model = analysis.model;
+    write_memory(model, KINDS, out)?;
+    write_findings(analysis, out)?;
+    write_state(model, MAX_ROWS, 0, out)?;
+    writeln!(out, "\nCoverage")?;
+    blind_spots::list(model, &analysis.users)
+        .iter()
+        .try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
+}
+
+fn write_memory(model: &Model, kinds: usize, out: &mut dyn Write) -> Result<()> {
+    let Some((answer, ledger)) =
+        Answer::of(&model.memory).zip(memory::tables::ledger(&model.memory))
+    else {
+        return Ok(());
+    };
+    writeln!(out, "\nMemory")?;
+    answer
+        .sentences
+        .iter()
+        .chain(&memory::of_others(model))
+        .try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
+    writeln!(out)?;
+    ledger.print(out)?;
+    memory::tables::census(&model.memory, kinds)
+        .iter()
+        .try_for_each(|(title, table)| write_table(title, table, MAX_ROWS, out))
 }
 
 fn write_findings(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Names and numbers as people read them.
 
-use crate::event::{Frame, Location, Nanos, facts::Spot};
+use crate::event::{Frame, Location, Nanos, TargetInfo, facts::Spot};
 use serde::Serialize;
 use std::{
     borrow::Cow,
@@ -82,8 +82,23 @@ pub fn duration(nanos: Nanos) -> String {
     match nanos {
         0..1_000_000 => format!("{} µs", nanos / 1000),
         1_000_000..1_000_000_000 => format!("{:.1} ms", nanos as f64 / 1e6),
-        _ => format!("{:.1} s", nanos as f64 / 1e9),
+        1_000_000_000..3_600_000_000_000 => format!("{:.1} s", nanos as f64 / 1e9),
+        _ => roughly(nanos as f64 / 1e9),
     }
+}
+
+pub fn roughly(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.0} days", seconds / 86_400.0),
+    }
+}
+
+/// Its PID, and its host if that is known.
+pub fn process(target: &TargetInfo) -> String {
+    target.host.as_ref().map_or(target.pid.to_string(), |host| format!("{} on {host}", target.pid))
 }
 
 pub fn bytes(bytes: u64) -> String {

@@ -2,7 +2,7 @@
 
 use super::{Confidence, Finding, Rule, Severity};
 use crate::{
-    event::{Nanos, Origin, facts::Spot},
+    event::{Group, Nanos, Origin, facts::Spot},
     model::{Model, StateRow, UserRow},
     report::words,
 };
@@ -13,6 +13,7 @@ const SECOND: Nanos = 1_000_000_000;
 const MIN_RISE_NS: Nanos = 19 * SECOND + SECOND / 2;
 const MIN_GAIN: u64 = 20;
 const QUARTERS: usize = 4;
+const EVEN_STEPS: u64 = 100;
 const LONG_RISE_NS: Nanos = 600 * SECOND;
 const MINUTES_IN_A_DAY: f64 = 1440.0;
 /// V8's largest default heap, which holds where no cgroup is tighter.
@@ -45,7 +46,15 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
     }
 
     // Quarters of the traffic, not of the time, so that a pause is no plateau.
-    let starts = model.requests.starts();
+    let ledger = model.memory_of(row.process).ledger();
+    let starts = match model.coverage_of(row.process).windows(Group::Wire) {
+        // With no probes the traffic is not seen, and is taken to be even.
+        0 if ledger.is_some() => {
+            let step_ns = ledger?.at_ns.saturating_sub(first_rise_ns) / EVEN_STEPS;
+            (0..EVEN_STEPS).map(|step| first_rise_ns + step * step_ns).collect()
+        }
+        _ => model.requests.starts(row.process),
+    };
     let starts = &starts[starts.partition_point(|&at_ns| at_ns < first_rise_ns)..];
     let mut sizes = vec![base];
     sizes.extend((1..QUARTERS).filter_map(|quarter| {
@@ -68,11 +77,10 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
     let spot = Arc::new(row.spot());
     let ever_shrank = history.windows(2).any(|pair| pair[1].1 < pair[0].1);
     let mut growth = Growth { spot, row, rise_ns, gain, ever_shrank, is_urgent: false };
-    let room = model
-        .limit_bytes
-        .unwrap_or(u64::MAX)
-        .min(HEAP_LIMIT_BYTES)
-        .saturating_sub(model.rss_bytes.unwrap_or(0));
+    let (limit, rss) = ledger.map_or((model.limit_bytes, model.rss_bytes), |ledger| {
+        (ledger.limit_bytes, Some(ledger.rss_bytes))
+    });
+    let room = limit.unwrap_or(u64::MAX).min(HEAP_LIMIT_BYTES).saturating_sub(rss.unwrap_or(0));
     growth.is_urgent = rise_ns >= LONG_RISE_NS
         && growth.bytes_a_minute().is_some_and(|rate| rate * MINUTES_IN_A_DAY >= room as f64);
     (is_steady && !has_levelled && !follows_users).then_some(growth)

@@ -5,6 +5,8 @@
 
 pub mod contents;
 mod explore;
+pub mod graph;
+mod marks;
 mod roots;
 mod route;
 mod sources;
@@ -17,6 +19,7 @@ use crate::{
         Atlas,
         excerpts::{self, Wanted},
     },
+    target::statistics::Gauge,
     v8::{Heap, check_invariants, scan},
 };
 use anyhow::Result;
@@ -155,6 +158,16 @@ impl StateReader {
                     text,
                 })
                 .collect(),
+        )
+    }
+
+    /// For walks of the whole heap, which may be made on another thread.
+    pub fn chart(&self, gauge: Option<Gauge>) -> graph::Chart {
+        graph::Chart::new(
+            self.heap.fork().for_glances(),
+            self.sources.clone(),
+            self.roots.clone(),
+            gauge,
         )
     }
 

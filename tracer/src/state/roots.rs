@@ -13,6 +13,7 @@ const MAX_NESTING: usize = 32;
 const WORKER_MAIN: &str = "node:internal/main/worker_thread";
 const KNOWS_THREAD: [&str; 2] = [WORKER_MAIN, "node:internal/worker"];
 
+#[derive(Clone)]
 pub struct RootScope {
     pub context: Object,
     pub scope: Scope,
@@ -26,7 +27,7 @@ pub struct RootScope {
     pub realm: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Roots {
     pub scopes: Vec<RootScope>,
     pub native_contexts: Vec<Object>,

@@ -39,14 +39,14 @@ impl Source {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sources {
     pub atlas: Arc<Atlas>,
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
     /// Where the script of each file was last seen.
     by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
     /// Hashes of the words that some source uses as a property's name.
-    field_names: FxHashSet<u64>,
+    field_names: Arc<FxHashSet<u64>>,
 }
 
 impl Sources {
@@ -58,6 +58,13 @@ impl Sources {
     pub fn own(&self) -> impl Iterator<Item = (&Source, &Outline)> {
         let own = self.scripts.values().filter(|source| source.origin() == Origin::App);
         own.filter_map(|source| Some((&**source, source.parsed()?)))
+    }
+
+    /// The outline of the script with a source map that is this long.
+    pub fn mapped_of_length(&self, length: u32) -> Option<&Outline> {
+        let mut fitting =
+            self.scripts.values().filter(|source| source.key.source_length == u64::from(length));
+        fitting.find_map(|source| Some(&source.geography.mapped.as_ref()?.outline))
     }
 
     pub fn get(&mut self, heap: &Heap, script: Object) -> Option<Arc<Source>> {
@@ -104,7 +111,7 @@ impl Sources {
     fn learn_field_names(&mut self, source: &str) {
         let bytes = source.as_bytes();
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$');
-        let mut start = 0;
+        let (mut start, known) = (0, Arc::make_mut(&mut self.field_names));
         for word in bytes.split(|byte| !is_word(byte)) {
             let (before, after) = (&bytes[..start], &bytes[start + word.len()..]);
             start += word.len() + 1;
@@ -116,8 +123,8 @@ impl Sources {
                     after.trim_ascii_start().first(),
                     Some(b':' | b',' | b'}' | b'=' | b';' | b'(')
                 );
-            if is_field && self.field_names.len() < MAX_WORDS {
-                self.field_names.insert(FxBuildHasher.hash_one(word));
+            if is_field && known.len() < MAX_WORDS {
+                known.insert(FxBuildHasher.hash_one(word));
             }
         }
     }

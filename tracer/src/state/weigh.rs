@@ -1,30 +1,15 @@
 //! Adds up the bytes that a piece of state keeps alive.
 
+use super::marks::Marks;
 use crate::v8::{Heap, Object};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use std::ops::Range;
 
-const CHUNK_BYTES: u64 = 32 << 10;
 /// A list deeper than this is counted this far.
 const MAX_DEPTH: usize = 1 << 21;
 const WORDS_BETWEEN_CHECKS: u64 = 1 << 14;
 /// After this many times the heap's size, what several places share counts for the first alone.
 const MAX_PASSES: u64 = 4;
-
-/// One bit for each word of the parts of the heap that were touched.
-#[derive(Default)]
-struct Marks(FxHashMap<u64, Box<[u64; CHUNK_BYTES as usize / 8 / 64]>>);
-
-impl Marks {
-    fn insert(&mut self, address: u64) -> bool {
-        let bits = self.0.entry(address / CHUNK_BYTES).or_insert_with(|| Box::new([0; _]));
-        let word = address % CHUNK_BYTES / 8;
-        let (bits, bit) = (&mut bits[word as usize / 64], 1 << (word % 64));
-        let is_new = *bits & bit == 0;
-        *bits |= bit;
-        is_new
-    }
-}
 
 pub struct Scale<'a> {
     heap: &'a Heap,

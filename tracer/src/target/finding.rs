@@ -27,7 +27,7 @@ const LAUNCHERS: [&str; 16] = [
     "pm2-runtime",
 ];
 
-fn children(pid: u32) -> Vec<u32> {
+pub(super) fn children(pid: u32) -> Vec<u32> {
     if !Path::new("/proc/thread-self/children").exists() {
         let all = all_processes().into_iter().flatten().flatten();
         let own = all.filter(|process| process.stat().is_ok_and(|stat| stat.ppid as u32 == pid));

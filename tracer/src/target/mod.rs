@@ -1,18 +1,22 @@
 //! The process to trace: who it is, which Node it runs, and where to probe it.
 
 mod binary;
+pub mod cgroup;
 mod code_mappings;
 mod command_line;
 pub mod container;
 pub mod elf;
 pub mod files;
 pub mod finding;
+pub mod ledger;
 pub mod listing;
+pub mod offspring;
 pub mod points;
 pub mod presence;
 pub mod privileges;
 mod process;
 mod sockets;
+pub mod statistics;
 mod stripped;
 pub mod symbolizer;
 pub mod x86;
@@ -57,7 +61,8 @@ impl Target {
     pub fn info(&self) -> TargetInfo {
         let process = &self.process;
         let command = command_line::redact(&process.arguments(), |path| process.has_file(path));
-        TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command }
+        let host = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
+        TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command, host }
     }
 
     /// With links resolved as Node resolves them: npx starts one in `node_modules/.bin`.

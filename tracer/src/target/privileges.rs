@@ -24,7 +24,7 @@ pub fn require_for_probes() -> Result<()> {
     }
     bail!(
         "attaching probes needs {}, which this process lacks. Run it with sudo, or grant \
-         CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE",
+         CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE. `dump`, `find` and --no-probes need neither",
         missing.join(" and ")
     )
 }

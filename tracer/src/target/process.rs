@@ -12,13 +12,7 @@ use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
-use std::{
-    fs, io,
-    num::NonZeroU32,
-    ops::Range,
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, num::NonZeroU32, ops::Range, os::fd::OwnedFd, path::PathBuf};
 
 pub struct Process {
     /// Never 0, which to the kernel's probes would mean every process.
@@ -112,22 +106,14 @@ impl Process {
     }
 
     pub fn rss_bytes(&self) -> Option<u64> {
-        let pages = StatM::from_file(self.proc_path("statm")).ok()?.resident;
-        (pages > 0).then(|| pages * procfs::page_size())
+        Some(self.resident()?.0)
     }
 
-    /// The tightest `memory.max` of its cgroup and those above it.
-    pub fn memory_limit(&self) -> Option<u64> {
-        let groups = fs::read_to_string(self.proc_path("cgroup")).ok()?;
-        let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
-        let limit = |group: &Path| {
-            fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
-        group.ancestors().filter_map(limit).min()
+    /// All resident bytes, and those that are mapped from files. `None` once it has begun to exit.
+    pub fn resident(&self) -> Option<(u64, u64)> {
+        let pages =
+            StatM::from_file(self.proc_path("statm")).ok().filter(|pages| pages.resident > 0)?;
+        Some((pages.resident * procfs::page_size(), pages.shared * procfs::page_size()))
     }
 
     pub fn mappings(&self) -> Result<Vec<Mapping>> {

@@ -1,8 +1,10 @@
-//! A live trace: three threads that turn a running process into a stream of events.
+//! A live trace: four threads that turn a running process into a stream of events.
 //!
-//! `control` holds the probes, `drain` reads their records, and `survey` reads the heap. None waits
-//! for another, so a slow disk or a large heap cannot keep probes on when they must come off.
+//! `control` holds the probes, `drain` reads their records, `survey` reads the state, and `accounts`
+//! the memory. None waits for another, so a slow disk or a large heap cannot keep probes on when
+//! they must come off.
 
+mod accounts;
 mod control;
 mod drain;
 mod family;
@@ -11,11 +13,12 @@ mod link;
 pub mod listening;
 mod quotes;
 mod scout;
+mod snapshot;
 mod survey;
 mod watch;
 
 pub use family::Family;
-pub use survey::snapshot;
+pub use snapshot::{find, snapshot};
 
 use crate::{
     capture::{Capture, stacks::Stacks},
@@ -24,7 +27,7 @@ use crate::{
     flow::Flow,
     probe::{Probes, Ring, SAMPLE_HZ, abi::RING_BYTES},
     state::{StateReader, contents::Contents},
-    target::{Target, presence::Presence, privileges, symbolizer::Symbolizer},
+    target::{Target, ledger::Accountant, presence::Presence, privileges, symbolizer::Symbolizer},
     v8::frames::FrameReader,
     wire::{
         Wire,
@@ -32,6 +35,7 @@ use crate::{
         users::{Source, Users},
     },
 };
+use accounts::Accounts;
 use anyhow::{Context, Result, anyhow, bail};
 use control::{Control, Terms};
 use link::Link;
@@ -63,6 +67,7 @@ pub struct Options {
     pub subprocesses: bool,
     /// It is one of several, which share the tracer's memory.
     pub is_one_of_many: bool,
+    pub no_probes: bool,
 }
 
 /// What the traces of related processes have in common.
@@ -79,8 +84,7 @@ pub struct Ready {
     pub header: Header,
     target: Target,
     options: Options,
-    probes: Probes,
-    ring: Ring,
+    probes: Option<(Probes, Ring)>,
     state: StateReader,
     /// The share of a core that the target has used meanwhile.
     load: f64,
@@ -111,37 +115,57 @@ pub fn header_for(target: &Target) -> Header {
 
 impl Ready {
     pub fn new(pid: u32, options: Options) -> Result<Self> {
-        let target = Target::open(pid).map_err(privileges::also_for_probes)?;
-        privileges::require_for_probes()?;
+        let target = match options.no_probes {
+            true => Target::open(pid)?,
+            false => Target::open(pid)
+                .map_err(privileges::also_for_probes)
+                .and_then(|target| privileges::require_for_probes().map(|()| target))?,
+        };
         let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
         let (heap, atlas, internals) = (target.heap(), target.atlas(), options.internals);
         let ring_bytes = if options.is_one_of_many { SMALL_RING_BYTES } else { RING_BYTES };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
             let state = scope.spawn(move || StateReader::open(heap, atlas, internals));
-            (
-                target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes)),
-                state.join(),
-            )
+            let load = || {
+                target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
+            };
+            ((!options.no_probes).then(load).transpose(), state.join())
         });
         let state = state
             .map_err(|_| anyhow!("the heap reader failed"))?
             .map_err(|error| target.unreadable(&error))?;
-        let (probes, ring) = loaded?;
+        let probes = loaded?;
         let used_ns =
             target.process.cpu_ns().zip(cpu_before_ns).map_or(0, |(now, then)| now - then);
         let load = used_ns as f64 / started.elapsed().as_nanos() as f64;
-        let Options { keep_values, budget, .. } = options;
-        let header = Header { keep_values, budget, ..header_for(&target) };
-        Ok(Self { header, target, options, probes, ring, state, load })
+        let Options { keep_values, budget, no_probes, .. } = options;
+        let header = Header { keep_values, budget, no_probes, ..header_for(&target) };
+        Ok(Self { header, target, options, probes, state, load })
     }
 
     /// Returns once the probes are live and the first sizes are taken.
     fn start(self, kin: Kin) -> Result<Trace> {
-        let Self { target, options, probes, ring, mut state, load, .. } = self;
+        let Self { target, options, probes, mut state, load, .. } = self;
+        let (link, events) = Link::new(target.process.clone(), kin.origin_ns);
+        let accountant = Accountant::new(&target);
+        let chart = state.chart(accountant.gauge);
+        let accounts = Accounts::open(accountant, &chart, &link);
+        let (accounts_link, pace) = (
+            link.clone(),
+            if probes.is_some() { &accounts::BESIDE_PROBES } else { &accounts::ALONE },
+        );
+        let keep_accounts = move || accounts.run(chart, pace, &accounts_link);
+        let Some((probes, ring)) = probes else {
+            survey::first(&mut state, &link);
+            link.report_probes_off();
+            link.notices.is_drained.post(true);
+            let mut trace = Trace { loans: None, link: link.handle(), events, threads: Vec::new() };
+            trace.spawn("survey", move || survey::run(state, Watch::without_probes(), &link))?;
+            return trace.spawn("accounts", keep_accounts).map(|()| trace);
+        };
         let presence = Presence::of(&target);
         let blindness = target.blindness(&presence)?;
-        let (link, events) = Link::new(target.process.clone(), kin.origin_ns);
         let (fingerprinter, loans) =
             (kin.fingerprinter, options.subprocesses.then(Arc::<Loans>::default));
         let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()))
@@ -181,6 +205,7 @@ impl Ready {
             drain::run(ring, capture, &changes, loans.as_deref(), &drain_link)
         })?;
         trace.spawn("survey", move || survey::run(state, watch, &survey_link))?;
+        trace.spawn("accounts", keep_accounts)?;
         if trace.link.notices.is_too_early.take() {
             thread::sleep(2 * control::CHECK_INTERVAL);
         }

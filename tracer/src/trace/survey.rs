@@ -5,9 +5,7 @@ use crate::{
     clock::thread_cpu_ns,
     event::{Event, Nanos},
     state::{Depth, StateReader},
-    target::{Process, Target},
 };
-use anyhow::Result;
 use std::time::{Duration, Instant};
 
 /// A task rests this many times as long as it ran, or less if it is urgent.
@@ -17,7 +15,6 @@ const URGENT_REST_FACTOR: u32 = 12;
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
-const MAX_RETRIES: usize = 3;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
 /// For the last survey, and twice this for the last weighing. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
@@ -58,42 +55,13 @@ impl Task {
 }
 
 /// Returns false if a scope has moved.
-fn measure(
-    state: &mut StateReader,
-    process: &Process,
-    depth: Depth,
-    at_ns: Nanos,
-    events: &mut Vec<Event>,
-) -> bool {
-    let limit_bytes = (depth == Depth::All).then(|| process.memory_limit()).flatten();
-    events.extend(process.rss_bytes().map(|rss_bytes| Event::Memory {
-        at_ns,
-        rss_bytes,
-        limit_bytes,
-    }));
+fn measure(state: &mut StateReader, depth: Depth, at_ns: Nanos, events: &mut Vec<Event>) -> bool {
     state.poll(depth, at_ns, &mut |event| events.push(event))
-}
-
-/// The state as it is now, with no probes.
-pub fn snapshot(target: &Target, internals: bool) -> Result<Vec<Event>> {
-    let mut state = StateReader::open(target.heap(), target.atlas(), internals)
-        .map_err(|error| target.unreadable(&error))?;
-    let mut events = Vec::new();
-    let mut all_found = measure(&mut state, &target.process, Depth::All, 0, &mut events);
-    for _ in 0..MAX_RETRIES {
-        if !all_found || !state.has_held_still() {
-            state.survey(Depth::All);
-            all_found = measure(&mut state, &target.process, Depth::All, 0, &mut events);
-        }
-    }
-    state.weigh(Depth::All, 0, &|| true, &mut |event| events.push(event));
-    events.extend(state.blind_spots());
-    Ok(events)
 }
 
 pub fn first(state: &mut StateReader, link: &Link) {
     let mut events = Vec::new();
-    measure(state, &link.process, Depth::All, link.now(), &mut events);
+    measure(state, Depth::All, link.now(), &mut events);
     events.extend(state.atlas().blind_spots());
     link.notices.has_workers.post(state.has_workers());
     link.send(events);
@@ -128,13 +96,10 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             }
             (all_found, watch.wants_survey) = (true, false);
         } else if all.is_due(&watch) {
-            all_found = all.run(link, || {
-                measure(&mut state, &link.process, Depth::All, link.now(), &mut events)
-            });
+            all_found = all.run(link, || measure(&mut state, Depth::All, link.now(), &mut events));
         } else if likely.is_due(&watch) {
-            all_found &= likely.run(link, || {
-                measure(&mut state, &link.process, Depth::Likely, link.now(), &mut events)
-            });
+            all_found &=
+                likely.run(link, || measure(&mut state, Depth::Likely, link.now(), &mut events));
         } else if quotes.is_waiting() && quote.has_rested(REST_FACTOR) {
             quote.run(link, || quotes.read_next(&state, &mut events));
         } else if weigh.is_due(&watch) {
@@ -143,8 +108,11 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             weigh.run(link, || {
                 state.weigh(weighing, link.now(), &go_on, &mut |event| events.push(event))
             });
-            (weigh.interval, weigh.rest_factor, weighing) =
-                (Duration::from_secs(2), URGENT_REST_FACTOR, Depth::Likely);
+            (weigh.interval, weigh.rest_factor, weighing) = (
+                Duration::from_secs(2),
+                if watch.has_reader() { URGENT_REST_FACTOR } else { REST_FACTOR / 2 },
+                Depth::Likely,
+            );
         }
         if !all_found || !state.has_held_still() {
             watch.report_move(link);
@@ -158,7 +126,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
         if survey.took < CLOSING_LIMIT {
             state.survey(Depth::All);
         }
-        measure(&mut state, &link.process, Depth::All, link.now(), &mut events);
+        measure(&mut state, Depth::All, link.now(), &mut events);
         let deadline = Instant::now() + 2 * CLOSING_LIMIT;
         state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
             events.push(event)

@@ -39,7 +39,8 @@ pub type Batch = (Nanos, Vec<Change>);
 
 pub struct Watch {
     contents: Contents,
-    changes: SyncSender<Batch>,
+    /// `None` with no probes, when what state holds is of no use.
+    changes: Option<SyncSender<Batch>>,
     watched: Vec<(u64, Suspicion)>,
 
     aimed_ns: Nanos,
@@ -55,25 +56,35 @@ impl Watch {
     /// Reads what the state holds at the start.
     pub fn start(contents: Contents, state: &StateReader, link: &Link) -> (Self, Receiver<Batch>) {
         let (changes, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let mut watch = Self {
-            contents,
-            changes,
-            watched: Vec::new(),
+        let mut watch = Self { contents, changes: Some(changes), ..Self::without_probes() };
+        watch.adopt(state, link);
+        (watch, receiver)
+    }
 
+    /// It only notices whether the target runs.
+    pub fn without_probes() -> Self {
+        Self {
+            contents: Contents::new(None),
+            changes: None,
+            watched: Vec::new(),
             aimed_ns: 0,
             hurried_ns: 0,
             next_sweep_ns: 0,
             activity: (None, 0),
             wants_survey: false,
-        };
-        watch.adopt(state, link);
-        (watch, receiver)
+        }
+    }
+
+    pub fn has_reader(&self) -> bool {
+        self.changes.is_some()
     }
 
     pub fn adopt(&mut self, state: &StateReader, link: &Link) {
-        let mut changes = Vec::new();
-        self.contents.adopt(state, &|| link.now(), &mut changes);
-        self.send(changes, link);
+        if self.has_reader() {
+            let mut changes = Vec::new();
+            self.contents.adopt(state, &|| link.now(), &mut changes);
+            self.send(changes, link);
+        }
     }
 
     pub fn report_move(&self, link: &Link) {
@@ -82,6 +93,10 @@ impl Watch {
 
     /// Does what is due, and pauses.
     pub fn step(&mut self, state: &StateReader, link: &Link) {
+        if !self.has_reader() {
+            self.is_idle(link);
+            return thread::sleep(Duration::from_nanos(IDLE_NS / 2));
+        }
         let (started_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());
         if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS
             && let Some(hurry) = link.notices.hurry.take()
@@ -186,7 +201,12 @@ impl Watch {
 
     fn send(&self, changes: Vec<Change>, link: &Link) {
         // With no one left to read them, the trace is ending.
-        if !changes.is_empty() && self.changes.send((link.now(), changes)).is_err() {
+        if !changes.is_empty()
+            && self
+                .changes
+                .as_ref()
+                .is_some_and(|sender| sender.send((link.now(), changes)).is_err())
+        {
             link.stop();
         }
     }

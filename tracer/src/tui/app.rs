@@ -136,12 +136,16 @@ impl App {
             KeyCode::Char('?') | KeyCode::F(1) => {
                 self.help = self.help.is_none().then(|| level(pages::help()))
             }
-            KeyCode::Char(digit @ '1'..='8') => self.show(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='9') => self.show(digit as usize - '1' as usize),
             KeyCode::Tab => self.show(self.view + 1),
             KeyCode::BackTab => self.show(self.view + VIEWS.len() - 1),
             _ => key_of(event).into_iter().for_each(|key| self.pass_on(key, analysis)),
         }
         Wish::Stay
+    }
+
+    pub fn show_memory(&mut self) {
+        self.show(pages::MEMORY);
     }
 
     fn show(&mut self, view: usize) {

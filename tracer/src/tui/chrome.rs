@@ -102,16 +102,25 @@ pub fn header(analysis: &Analysis, source: Source, is_paused: bool, width: u16) 
         Span::styled(if model.coverage.notes.is_empty() { "" } else { "  partly blind" }, WARNING),
     ]);
 
+    let resident = model.rss_bytes.map_or("?".into(), words::bytes);
+    let second = if header.no_probes {
+        Line::raw(format!(" no probes  {resident} resident"))
+    } else {
+        second
+    };
     let verdict = Verdict::of(analysis);
     let banner =
         format!(" {:width$}", clip(&verdict.text, usize::from(width) - 1), width = width.into());
     Text::from(vec![first, second, Line::styled(banner, theme::verdict(verdict.level))])
 }
 
-/// Where not all fit, the first ones give way.
+/// Where not all fit they move closer, and then the first ones give way.
 pub fn tabs(view: usize, width: u16) -> Line<'static> {
+    let is_roomy = VIEWS.iter().map(|view| view.0.len() + 2).sum::<usize>() <= usize::from(width);
     let tab = |(index, name): (usize, &str)| {
-        Span::styled(format!(" {name} "), if index == view { CHOSEN.bold() } else { PLAIN })
+        let (left, right) = (is_roomy || index != view + 1, is_roomy || index == view);
+        let text = format!("{}{name}{}", " ".repeat(left.into()), " ".repeat(right.into()));
+        Span::styled(text, if index == view { CHOSEN.bold() } else { PLAIN })
     };
     let tabs: Vec<Span> = VIEWS.iter().map(|view| view.0).enumerate().map(tab).collect();
     let fits = |first: &usize| {

@@ -5,7 +5,7 @@ use crate::{
 use proptest::{prelude::*, test_runner::TestRunner};
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
-const KEYS: &str = "\t\t\t\n\n\n\x1bjjkhlgGsrt/nN+-me?p12345678";
+const KEYS: &str = "\t\t\t\n\n\n\x1bjjkhlgGsrt/nN+-me?p123456789";
 
 /// With few requests kept, findings point to ones that are gone.
 fn demo_model(events: usize, retention: usize) -> Model {

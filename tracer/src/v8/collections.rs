@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 /// `JSArray::length`, and the `table` of the four collection classes.
 pub const LENGTH_OR_TABLE: u64 = 24;
 /// Both kinds of hash table start with three counters, of which the first is the live entries.
-const TABLE_COUNTERS: u64 = 3;
+pub(super) const TABLE_COUNTERS: u64 = 3;
 /// A number dictionary has one more word before its entries.
-const NUMBER_DICTIONARY_START: u64 = 4;
+pub(super) const NUMBER_DICTIONARY_START: u64 = 4;
 const DOUBLE_HOLE: u64 = 0xfff7_ffff_fff7_ffff;
 /// Slots that are looked at, full or empty.
 const MAX_SLOTS: u64 = 1 << 25;
@@ -103,7 +103,7 @@ impl Heap {
         }
     }
 
-    fn is_number_dictionary(&self, elements: Object) -> bool {
+    pub(super) fn is_number_dictionary(&self, elements: Object) -> bool {
         self.class(elements) == Class::Table
             && elements.instance_type != self.layout.types.fixed_array
     }
@@ -155,7 +155,7 @@ impl Heap {
     }
 
     /// Fails for a table that was replaced as it grew, and under a wrong layout.
-    fn ordered_table(&self, collection: Object) -> Option<OrderedTable> {
+    pub(super) fn ordered_table(&self, collection: Object) -> Option<OrderedTable> {
         let table = self.child(collection, LENGTH_OR_TABLE)?;
         let [live, deleted, buckets] = [16, 24, 32].map(|offset| self.count(table, offset));
         let (live, deleted, buckets) = (live?, deleted?, buckets?);
@@ -168,10 +168,10 @@ impl Heap {
     }
 }
 
-struct OrderedTable {
-    table: Object,
+pub(super) struct OrderedTable {
+    pub table: Object,
     live: u64,
-    used: u64,
-    first: u64,
-    stride: u64,
+    pub used: u64,
+    pub first: u64,
+    pub stride: u64,
 }

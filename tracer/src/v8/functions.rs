@@ -4,6 +4,9 @@ use super::{Class, Heap, Object};
 use std::ops::Range;
 
 const MAX_NAME_UNITS: usize = 200;
+const SHARED_DATA: u64 = 8;
+const UNCOMPILED_NAME: u64 = 8;
+const UNCOMPILED_RANGE: u64 = 16;
 /// On Node 20 a function that is being debugged or covered has this between it and its script.
 const DEBUG_INFO_SCRIPT: u64 = 24;
 
@@ -43,6 +46,18 @@ impl Heap {
             Some(scope) => self.scope_function_name(&scope),
             None => self.string(name, MAX_NAME_UNITS).filter(|name| !name.is_empty()),
         }
+    }
+
+    /// Where a function is in its source, also one that has never run.
+    pub fn function_extent(&self, shared: Object) -> Option<Range<u32>> {
+        self.function_range(shared).or_else(|| {
+            let uncompiled = self.child(shared, SHARED_DATA)?;
+            self.string_length(self.child(uncompiled, UNCOMPILED_NAME)?)?;
+            let range = self.u32_field(uncompiled, UNCOMPILED_RANGE)?
+                ..self.u32_field(uncompiled, UNCOMPILED_RANGE + 4)?;
+            let length = self.script_key(self.script_of(shared)?)?.source_length;
+            (!range.is_empty() && u64::from(range.end) <= length).then_some(range)
+        })
     }
 
     /// Where a compiled function is in its source.

@@ -66,7 +66,7 @@ pub struct Heap {
     pub(super) last_keys: RefCell<FxHashMap<u64, u64>>,
 }
 
-pub(super) fn is_pointer(value: u64) -> bool {
+pub fn is_pointer(value: u64) -> bool {
     value & 7 == 1 && value >> 47 == 0 && value > 0x1_0000
 }
 
@@ -88,6 +88,11 @@ impl Heap {
     /// For a reader that looks at a few objects, and then refreshes.
     pub fn for_glances(self) -> Self {
         Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
+    }
+
+    /// Another reader of the same heap, with a cache of its own.
+    pub fn fork(&self) -> Self {
+        Self::new(self.memory.clone(), self.layout.clone())
     }
 
     /// Makes the next reads see the target as it is now.

@@ -127,6 +127,8 @@ pub struct Types {
     pub js_set: u16,
     pub weak_map: u16,
     pub weak_set: u16,
+    /// `WeakRef` and `FinalizationRegistry`.
+    pub weak_holders: [Option<u16>; 2],
     pub array_buffer: u16,
     pub typed_array: u16,
     pub data_view: u16,
@@ -259,6 +261,7 @@ fn read_types(metadata: &Metadata, has_hole_type: bool) -> Result<Types> {
         js_set: of("JS_SET")?,
         weak_map: of("JS_WEAK_MAP")?,
         weak_set: of("JS_WEAK_SET")?,
+        weak_holders: [of("JS_WEAK_REF").ok(), of("JS_FINALIZATION_REGISTRY").ok()],
         array_buffer: of("JS_ARRAY_BUFFER")?,
         typed_array: of("JS_TYPED_ARRAY")?,
         data_view: of("JS_DATA_VIEW")?,

@@ -9,7 +9,9 @@ pub mod frames;
 mod functions;
 mod heap;
 mod invariants;
+mod isolates;
 mod layout;
+pub mod links;
 mod memory;
 mod objects;
 mod positions;
@@ -24,7 +26,7 @@ pub mod summary;
 mod tests;
 
 pub use collections::LENGTH_OR_TABLE;
-pub use heap::{Class, Heap, Object};
+pub use heap::{Class, Heap, Object, is_pointer};
 pub use invariants::check_invariants;
 pub use layout::{Constants, Layout};
 pub use memory::Memory;

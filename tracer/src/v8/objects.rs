@@ -12,7 +12,7 @@ const SYMBOL_DESCRIPTION: u64 = 16;
 const MAP_SIZES: u64 = 8;
 const MAP_BIT_FIELD3: u64 = 16;
 const MAP_PROTOTYPE: u64 = 24;
-const MAP_DESCRIPTORS: u64 = 40;
+pub(super) const MAP_DESCRIPTORS: u64 = 40;
 const IS_DICTIONARY: u32 = 1 << 21;
 
 const IS_ACCESSOR: i64 = 1;
@@ -20,7 +20,7 @@ const NOT_ENUMERABLE: i64 = 2 << 2;
 const IN_DESCRIPTOR: i64 = 1 << 5;
 
 /// A name dictionary's entries follow three counters and a prefix of three.
-const DICTIONARY_START: u64 = 6;
+pub(super) const DICTIONARY_START: u64 = 6;
 /// A global dictionary's entries are cells: name, details, value.
 const CELL_NAME: u64 = 8;
 const CELL_DETAILS: u64 = 16;
@@ -98,6 +98,11 @@ impl Heap {
         self.child(self.map_of(object), MAP_PROTOTYPE)
     }
 
+    /// A map names the base class's constructor, so this asks the prototype.
+    pub fn constructor(&self, object: Object) -> Option<Object> {
+        self.object(self.property(self.prototype(object)?, &Key::Name("constructor".into()))?.value)
+    }
+
     /// What a proxy stands for; any other object is itself.
     pub fn unwrap_proxy(&self, object: Object) -> Object {
         let target = (self.class(object) == Class::Proxy).then(|| self.child(object, PROXY_TARGET));
@@ -110,7 +115,7 @@ impl Heap {
         Some((sizes & 0xff, sizes >> 8 & 0xff))
     }
 
-    pub(super) fn is_dictionary(&self, object: Object) -> bool {
+    pub fn is_dictionary(&self, object: Object) -> bool {
         self.u32_field(self.map_of(object), MAP_BIT_FIELD3)
             .is_some_and(|bits| bits & IS_DICTIONARY != 0)
     }

@@ -6,7 +6,7 @@ use super::{
 };
 use rustc_hash::FxHashMap;
 
-const PAGE_BYTES: u64 = 256 << 10;
+pub(super) const PAGE_BYTES: u64 = 256 << 10;
 const PAGE_WORDS: usize = PAGE_BYTES as usize / 8;
 /// A page's objects start within this many bytes.
 const MAX_HEADER_BYTES: u64 = 0x2000;
@@ -81,6 +81,13 @@ pub fn scan(heap: &Heap) -> Scan {
         .collect();
     captures.sort_unstable_by_key(|capture| capture.shared.address);
     Scan { is_torn: 2 * captures.len() < found, captures, page_bytes }
+}
+
+/// The mappings that V8 keeps objects in, live or dead.
+pub fn regions(heap: &Heap) -> Vec<std::ops::Range<u64>> {
+    let mut regions = heap.memory.data_regions();
+    regions.retain(|region| region.start % PAGE_BYTES == 0 && is_page(heap, region.start));
+    regions
 }
 
 /// A page's header says where its objects start, which is just behind that header.

@@ -58,6 +58,10 @@ impl Heap {
         Some(ScriptKey { id: self.count(script, ID)?, source_length })
     }
 
+    pub fn source_of(&self, script: Object) -> Option<Object> {
+        self.child(script, SOURCE)
+    }
+
     pub fn script_file(&self, script: Object) -> Arc<str> {
         file_of(&self.string_at(script, NAME, MAX_NAME_UNITS).unwrap_or_default()).into()
     }

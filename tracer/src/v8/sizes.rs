@@ -9,7 +9,7 @@ use super::{
 use std::ops::Range;
 
 /// A property array keeps its length in the low bits, under the object's hash.
-const PROPERTY_ARRAY_LENGTH: u64 = 0x3ff;
+pub(super) const PROPERTY_ARRAY_LENGTH: u64 = 0x3ff;
 /// No object is larger, so a larger figure is garbage.
 const MAX_OBJECT_BYTES: u64 = 1 << 36;
 

@@ -1,6 +1,7 @@
 //! Strings, in each of the forms that V8 keeps them in.
 
 use super::{Class, Heap, Object};
+use std::ops::Range;
 
 const LENGTH: u64 = 12;
 /// The characters of a sequential string, and the first part of a cons, sliced or thin one.
@@ -10,7 +11,8 @@ pub(super) const EXTRA: u64 = 24;
 const ONE_BYTE: u16 = 8;
 const UNCACHED_EXTERNAL: u16 = 16;
 /// A string built by `+=` has two nodes for each piece.
-const MAX_NODES: usize = 1 << 20;
+const MAX_NODES: usize = 1 << 22;
+const MIN_NODES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
@@ -61,10 +63,29 @@ impl Heap {
         limit: usize,
         mut visit: impl FnMut(u16),
     ) -> Option<()> {
+        self.visit_pieces(string, limit, |piece, is_wide| {
+            let bytes = self.bytes(piece.start, (piece.end - piece.start) as usize)?;
+            match is_wide {
+                true => {
+                    bytes.as_chunks().0.iter().for_each(|&pair| visit(u16::from_le_bytes(pair)))
+                }
+                false => bytes.iter().for_each(|&byte| visit(byte.into())),
+            }
+            Some(())
+        })
+    }
+
+    /// In order: where the first `limit` units are, and whether they take two bytes each.
+    pub fn visit_pieces(
+        &self,
+        string: Object,
+        limit: usize,
+        mut visit: impl FnMut(Range<u64>, bool) -> Option<()>,
+    ) -> Option<()> {
         let wanted = self.string_length(string)?.min(limit as u64);
         // Pieces still to read, the next one last: a string, a start in it and a count.
         let mut pending = vec![(string, 0, wanted)];
-        for _ in 0..MAX_NODES {
+        for _ in 0..MAX_NODES.min(8 * wanted as usize + MIN_NODES) {
             let Some((string, start, count)) = pending.pop() else { return Some(()) };
             if start + count > self.string_length(string)? {
                 return None;
@@ -97,13 +118,8 @@ impl Heap {
                 }
             };
             let width = unit_bytes(string);
-            let bytes =
-                self.bytes(characters.wrapping_add(start * width), (count * width) as usize)?;
-            if width == 1 {
-                bytes.iter().for_each(|&byte| visit(byte.into()));
-            } else {
-                bytes.as_chunks().0.iter().for_each(|&pair| visit(u16::from_le_bytes(pair)));
-            }
+            let first = characters.wrapping_add(start * width);
+            visit(first..first.checked_add(count * width)?, width == 2)?;
         }
         None
     }

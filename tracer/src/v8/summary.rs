@@ -118,12 +118,9 @@ impl Heap {
 
     /// A Buffer's bytes, if they are text.
     fn view_text(&self, view: Object, limit: usize) -> Option<String> {
-        let data = self
-            .layout
-            .view_data
-            .filter(|_| view.instance_type == self.layout.types.typed_array)?;
-        let address = self.field(view, data)?.wrapping_add(self.field(view, data + 8)?);
-        let length = self.field(view, self.layout.view_byte_length)?.min(limit as u64);
+        let contents =
+            self.contents(view).filter(|_| view.instance_type == self.layout.types.typed_array)?;
+        let (address, length) = (contents.start, (contents.end - contents.start).min(limit as u64));
         String::from_utf8(self.bytes(address, length as usize)?)
             .ok()
             .filter(|text| !text.contains('\0'))

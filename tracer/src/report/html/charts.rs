@@ -1,10 +1,10 @@
-//! Each user's requests, and each collection's size, over the time of the trace.
+//! Each user's requests, each collection's size and the memory, over the time of the trace.
 
 use crate::{
     event::{Kind, Nanos},
-    model::{Model, StateRow},
+    model::{Model, StateRow, memory::Part},
     report::{
-        Analysis, findings, tables,
+        Analysis, findings, memory, tables,
         words::{self, clip, plain},
     },
 };
@@ -81,30 +81,55 @@ pub fn growth(model: &Model, rows: &[&StateRow]) -> Markup {
     html! { div.charts { @for row in changed.take(MAX_CHARTS) { (chart(model, row)) } } }
 }
 
-fn chart(model: &Model, row: &StateRow) -> Markup {
+/// A chart for each part that has changed.
+pub fn memory(model: &Model) -> Markup {
+    let histories = Part::ALL.map(|part| {
+        let points = model
+            .memory
+            .ledgers
+            .iter()
+            .filter_map(|ledger| Some((ledger.at_ns, part.bytes(ledger)?)));
+        (part, points.collect::<Vec<_>>())
+    });
+    html! { div.charts {
+        @for (part, history) in histories.iter().filter(|(_, history)| history.windows(2).any(|pair| pair[0].1 != pair[1].1)) {
+            figure {
+                b { "In " (memory::name(*part)) }
+                (plot(model, history, |least, most| format!("{} to {}", words::bytes(least), words::bytes(most))))
+            }
+        }
+    } }
+}
+
+/// `history` is not empty.
+fn plot(model: &Model, history: &[(Nanos, u64)], range: fn(u64, u64) -> String) -> Markup {
     let (width, height) = CHART;
-    let sizes = || row.history.iter().map(|point| point.1);
+    let sizes = || history.iter().map(|point| point.1);
     let (least, most) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
     let y = |size: u64| {
         height - 2.0 - (height - 18.0) * (size - least) as f64 / (most - least).max(1) as f64
     };
-    let start = width * along(model, row.history[0].0);
-    let steps = row
-        .history
+    let start = width * along(model, history[0].0);
+    let steps = history
         .iter()
         .map(|&(at_ns, size)| format!("H{:.1}V{:.1}", width * along(model, at_ns), y(size)));
-    let line =
-        format!("M{start:.1} {:.1}{}H{width}", y(row.size_first()), steps.collect::<String>());
+    let line = format!("M{start:.1} {:.1}{}H{width}", y(history[0].1), steps.collect::<String>());
+    html! {
+        svg viewBox={ "0 0 " (width) " " (height + 14.0) } role="img" aria-label="Its size over time" {
+            path.area d={ (line) "V" (height) "H" (format!("{start:.1}")) "z" } {}
+            path.line d=(line) {}
+            text x="0" y="10" { (range(least, most)) }
+            text x="0" y=(height + 12.0) { "0 s" }
+            text x=(width) y=(height + 12.0) text-anchor="end" { (words::duration(model.now_ns)) }
+        }
+    }
+}
+
+fn chart(model: &Model, row: &StateRow) -> Markup {
     html! {
         figure {
             b { (plain(&row.place.path)) } " " span.quiet { (plain(&words::location(&row.place.location()))) }
-            svg viewBox={ "0 0 " (width) " " (height + 14.0) } role="img" aria-label="Its size over time" {
-                path.area d={ (line) "V" (height) "H" (format!("{start:.1}")) "z" } {}
-                path.line d=(line) {}
-                text x="0" y="10" { (least) " to " (most) " entries" }
-                text x="0" y=(height + 12.0) { "0 s" }
-                text x=(width) y=(height + 12.0) text-anchor="end" { (words::duration(model.now_ns)) }
-            }
+            (plot(model, &row.history, |least, most| format!("{least} to {most} entries")))
             figcaption {
                 (row.size_last()) " at the end"
                 @if let Some(bytes) = row.bytes { ", " (words::bytes(bytes)) }

@@ -7,6 +7,7 @@ mod interleaving;
 
 use super::{
     Analysis, blind_spots, caveat,
+    memory::{self, Answer},
     stacks::Scope,
     table::{Align, Cell, Table},
     tables,
@@ -21,10 +22,11 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use std::io::{Result, Write};
 
 const MAX_ROWS: usize = 100;
+const KINDS: usize = 20;
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
-const SECTIONS: [&str; 7] =
-    ["Summary", "Findings", "Users", "State", "Math.random", "Flamegraphs", "Coverage"];
+const SECTIONS: [&str; 8] =
+    ["Summary", "Findings", "Users", "State", "Memory", "Math.random", "Flamegraphs", "Coverage"];
 
 pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
     let (model, verdict) = (analysis.model, Verdict::of(analysis));
@@ -33,6 +35,7 @@ pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result
         findings::all(analysis),
         users(analysis),
         state(model),
+        memory(model),
         table(&tables::random(model), "No call was seen."),
         flame::graphs(model, scope),
         coverage(analysis),
@@ -152,6 +155,21 @@ fn state(model: &Model) -> Markup {
     html! {
         (charts::growth(model, &rows))
         (table(&tables::state(model, &rows), "The application has no module state, and no library's changed."))
+    }
+}
+
+fn memory(model: &Model) -> Markup {
+    let Some((answer, ledger)) =
+        Answer::of(&model.memory).zip(memory::tables::ledger(&model.memory))
+    else {
+        return html! { p.quiet { (memory::NOT_MEASURED) "." } };
+    };
+    html! {
+        p { b { (answer.sentences[0]) } " " (answer.sentences[1..].join(" ")) }
+        @for sentence in memory::of_others(model) { p { (sentence) } }
+        (charts::memory(model))
+        (table(&ledger, ""))
+        @for (title, rows) in memory::tables::census(&model.memory, KINDS) { h3 { (title) } (table(&rows, "Nothing.")) }
     }
 }
 

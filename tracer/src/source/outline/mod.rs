@@ -85,6 +85,12 @@ impl Outline {
         all.filter(|found| scope.contains(&found.position)).min_by_key(|found| found.depth)
     }
 
+    /// The last declaration of `name` up to a position, as that of a class is for its constructor.
+    pub fn declared_before(&self, name: &str, position: u32) -> Option<&Declaration> {
+        let all = self.declarations.get(name)?.iter();
+        all.filter(|found| found.position <= position).max_by_key(|found| found.position)
+    }
+
     pub fn assignment(&self, path: &str) -> Option<u32> {
         self.assignments.get(path).copied()
     }

@@ -14,9 +14,9 @@ const MAX_VARIABLE_BYTES: usize = 4096;
 /// Reads go in steps that never cross a page, after which there may be nothing to read.
 const STEP_BYTES: u64 = 128;
 
-fn c_string(heap: &Heap, mut address: u64) -> Option<String> {
+fn c_string(heap: &Heap, mut address: u64, limit: usize) -> Option<String> {
     let mut bytes = Vec::new();
-    while bytes.len() < MAX_VARIABLE_BYTES {
+    while bytes.len() < limit {
         let step = heap.bytes(address, (STEP_BYTES - address % STEP_BYTES) as usize)?;
         let end = memchr::memchr(0, &step);
         bytes.extend_from_slice(&step[..end.unwrap_or(step.len())]);
@@ -28,15 +28,19 @@ fn c_string(heap: &Heap, mut address: u64) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Each variable, as `NAME=value`.
+pub fn variables(heap: &Heap, environ: u64, limit: usize) -> Option<impl Iterator<Item = String>> {
+    let array = heap.word(environ)?;
+    let pointers = (0..MAX_VARIABLES).map_while(move |index| {
+        heap.word(array.wrapping_add(8 * index)).filter(|&pointer| pointer != 0)
+    });
+    Some(pointers.filter_map(move |pointer| c_string(heap, pointer, limit)))
+}
+
 impl Reader<'_> {
     pub fn environment(&mut self, environ: u64) -> Option<Reading> {
         let (heap, sources) = (&self.state.heap, &self.state.sources);
-        let array = heap.word(environ)?;
-        let pointers = (0..MAX_VARIABLES).map_while(|index| {
-            heap.word(array.wrapping_add(8 * index)).filter(|&pointer| pointer != 0)
-        });
-        let entries = pointers.filter_map(|pointer| {
-            let variable = c_string(heap, pointer)?;
+        let entries = variables(heap, environ, MAX_VARIABLE_BYTES)?.filter_map(|variable| {
             let (name, value) = variable.split_once('=')?;
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
             let site = self.site_at(spot_id(&path), true, Word::OfCollection, || {

@@ -4,7 +4,7 @@
 //! stays so. Each rests many times as long as its last poll took.
 
 mod entries;
-mod environment;
+pub(super) mod environment;
 mod history;
 
 use super::{

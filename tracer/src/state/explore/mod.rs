@@ -4,7 +4,7 @@
 //! application's own variables name things before a library's or an import's can.
 
 mod neighbours;
-mod variables;
+pub(super) mod variables;
 
 use super::{
     roots::Roots,
@@ -33,7 +33,7 @@ pub struct Discovery {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Tier {
+pub(super) enum Tier {
     App,
     Startup,
     AppImport,

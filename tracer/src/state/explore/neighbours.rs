@@ -121,10 +121,7 @@ impl<'a> Neighbours<'a> {
             return known;
         }
         let heap = self.heap;
-        // A map names the base class's constructor, so ask the prototype.
-        let constructor = heap.prototype(object).and_then(|prototype| {
-            heap.object(heap.property(prototype, &Key::Name("constructor".into()))?.value)
-        });
+        let constructor = heap.constructor(object);
         let name =
             constructor.and_then(|constructor| heap.function_name(heap.shared_of(constructor)?));
         let maker = match constructor.and_then(|constructor| self.author(constructor)) {

@@ -20,7 +20,7 @@ use std::{ops::ControlFlow, sync::Arc};
 const WRAPPER_PARAMETERS: [&str; 4] = ["require", "module", "__filename", "__dirname"];
 const EXPORTS: &str = "exports";
 
-pub(super) struct Root {
+pub(in crate::state) struct Root {
     pub tier: Tier,
     pub context: u64,
     pub place: Place,
@@ -31,7 +31,12 @@ pub(super) struct Root {
 }
 
 /// Sorted by tier.
-pub(super) fn all(heap: &Heap, roots: &Roots, sources: &Sources, internals: bool) -> Vec<Root> {
+pub(in crate::state) fn all(
+    heap: &Heap,
+    roots: &Roots,
+    sources: &Sources,
+    internals: bool,
+) -> Vec<Root> {
     let mut found = Vec::new();
     for scope in
         roots.scopes.iter().filter(|scope| internals || scope.source.origin() != Origin::Node)

@@ -8,7 +8,7 @@ use crate::tui::{
 use ratatui::{Frame, layout::Rect, text::Span};
 
 const KEYS: [(&str, &str); 16] = [
-    ("Tab, Shift-Tab, 1-8", "Change the view. So do ← and → in tables"),
+    ("Tab, Shift-Tab, 1-9", "Change the view. So do ← and → in tables"),
     ("↑ ↓ ← →, k j h l", "Move"),
     ("PgUp PgDn, g G", "A page up or down, the first or the last"),
     ("Enter", "Open a finding, a user or a request. Zoom in on a frame"),

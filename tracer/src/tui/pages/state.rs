@@ -1,6 +1,6 @@
 //! Module state: how large, how fast it grows, and who adds to it.
 
-use super::{draw_empty, split};
+use super::{draw_empty, sparkline, split};
 use crate::{
     event::{Kind, Nanos},
     model::{Model, NO_STACK, StateRow},
@@ -21,8 +21,6 @@ use crate::{
 use ratatui::{Frame, layout::Rect, text::Span};
 
 const MINUTE_NS: Nanos = 60_000_000_000;
-/// The full ones would touch the row above.
-const BARS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
 const TREND_WIDTH: usize = 10;
 const DETAIL_LINES: u16 = 7;
 const NAMED_ADDERS: usize = 4;
@@ -33,18 +31,6 @@ impl Default for State {
     fn default() -> Self {
         Self(List::new(&["DECLARED", "CHANGE", "KIND"]))
     }
-}
-
-/// Over the whole trace, from its least size to its greatest. Empty if it never changed.
-fn sparkline(row: &StateRow, now_ns: Nanos, width: usize) -> String {
-    let sizes = row.history.iter().map(|point| point.1);
-    let (least, most) = (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0));
-    let bar = |column: usize| {
-        let size = row.size_at((now_ns as f64 * column as f64 / width as f64).ceil() as Nanos);
-        BARS[((size - least) as f64 / (most - least) as f64 * (BARS.len() - 1) as f64).round()
-            as usize]
-    };
-    (1..=width).filter(|_| most > least).map(bar).collect()
 }
 
 /// Entries a minute, over the last.
@@ -65,7 +51,7 @@ fn describe(prose: &mut Prose, model: &Model, row: &StateRow) {
     prose.say(&format!("{path} ({declared}): {}", facts.join(", ")), STRONG);
     prose.source(2, row.place.line, model.profile.source_line(&row.place.location()));
     if row.history.len() > 1 {
-        prose.say(&sparkline(row, model.now_ns, prose.width.saturating_sub(2)), ACCENT);
+        prose.say(&sparkline(&row.history, model.now_ns, prose.width.saturating_sub(2)), ACCENT);
     }
     let adders = tables::adders(model, row);
     let name = |(adder, count): &(Option<(&str, &str)>, u64)| match adder {
@@ -106,7 +92,7 @@ impl Page for State {
             path.alarm = findings.map(|finding| finding.severity).max();
             let trend = Cell {
                 is_chart: true,
-                ..Cell::ranked(change.rank, sparkline(row, model.now_ns, TREND_WIDTH))
+                ..Cell::ranked(change.rank, sparkline(&row.history, model.now_ns, TREND_WIDTH))
             };
             let adders = tables::added_by(model, row).map_or(Cell::ranked(-1, ""), Cell::of);
             [path, kind, size, change, rate(row, model.now_ns), bytes, trend, adders, declared]

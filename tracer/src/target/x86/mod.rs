@@ -1,5 +1,7 @@
 //! What must be read from x86-64 machine code, because it changes from build to build.
 
+pub mod interpreter;
+
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,
@@ -65,6 +67,12 @@ impl Code {
             }
             _ => None,
         })
+    }
+
+    /// In a method that hands one of its object's members to others: that member's offset.
+    pub fn member_offset(&self) -> Option<u64> {
+        let is_it = |found: &&Instruction| found.mnemonic() == Mnemonic::Lea && reads_object(found);
+        self.instructions.iter().find(is_it).map(Instruction::memory_displacement64)
     }
 
     pub fn starts_emulated(&self) -> bool {

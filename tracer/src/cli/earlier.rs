@@ -1,0 +1,100 @@
+//! `dump --since`: an earlier dump, as the events that would have led to it.
+
+use crate::event::{
+    Event, Header, Kind, Nanos, TargetInfo,
+    memory::{Census, Ledger},
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use std::{collections::VecDeque, fs::File, io::Read, path::Path, time::UNIX_EPOCH};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Deserialize)]
+pub struct Earlier {
+    target: TargetInfo,
+    state: Vec<State>,
+    memory: Memory,
+}
+
+#[derive(Deserialize)]
+struct State {
+    path: String,
+    file: String,
+    worker: Option<u32>,
+    kind: Kind,
+    size_last: u64,
+}
+
+#[derive(Deserialize)]
+struct Memory {
+    #[serde(flatten)]
+    ledger: Ledger,
+    at_unix_ms: Option<u64>,
+    census: Option<Census>,
+}
+
+impl Earlier {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (shown, mut bytes) = (path.display(), Vec::new());
+        let file = File::open(path)
+            .and_then(|file| (&file).take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| file));
+        let file = file.map_err(|error| {
+            anyhow!("cannot read {shown}: {error}. Check the path given to --since")
+        })?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "{shown} is larger than 64 MiB. Is it a dump?");
+        // The parser's own message would quote the file.
+        let parsed =
+            serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).ok();
+        let mut earlier: Self = parsed.with_context(|| {
+            format!("{shown} is not a dump in JSON. Make one with `skillspy dump --format json`")
+        })?;
+        // A dump from before the ledger does not say when it was made.
+        let written = file.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        earlier.memory.at_unix_ms.get_or_insert(written.as_millis() as u64);
+        Ok(earlier)
+    }
+
+    /// Makes the header start when this was dumped, and returns how long ago that is.
+    pub fn go_back(&self, header: &mut Header) -> Result<Nanos> {
+        let (then, now) = (self.target.pid, header.target.pid);
+        ensure!(
+            then == now,
+            "the earlier dump is of process {then}, and this is {now}. Give --since a dump of this process"
+        );
+        let started_unix_ms = self.memory.at_unix_ms.unwrap_or(0);
+        let elapsed_ms = header
+            .started_unix_ms
+            .checked_sub(started_unix_ms)
+            .context("the earlier dump is from the future. Check this machine's clock")?;
+        header.started_unix_ms = started_unix_ms;
+        Ok(elapsed_ms.max(1).saturating_mul(1_000_000))
+    }
+
+    pub fn before(self, later: Vec<Event>) -> Vec<Event> {
+        let mut sizes: FxHashMap<_, VecDeque<_>> = FxHashMap::default();
+        for State { path, file, worker, kind, size_last } in self.state {
+            sizes.entry((path, file, worker)).or_default().push_back((kind, size_last));
+        }
+        let mut events = vec![Event::Ledger(Ledger { at_ns: 0, ..self.memory.ledger }.into())];
+        events.extend(
+            self.memory.census.map(|census| Event::Census(Census { at_ns: 0, ..census }.into())),
+        );
+        for event in later {
+            let then = match &event {
+                Event::Place(place) => {
+                    let known =
+                        sizes.get_mut(&(place.path.clone(), place.file.to_string(), place.worker));
+                    // Several of one name cannot be told apart.
+                    let sole = known.filter(|known| known.len() == 1).and_then(VecDeque::pop_front);
+                    sole.map(|(kind, size)| Event::Size { place: place.id, at_ns: 0, kind, size })
+                }
+                _ => None,
+            };
+            events.push(event);
+            events.extend(then);
+        }
+        events
+    }
+}

@@ -1,0 +1,129 @@
+//! Writes a session's events to its file.
+
+use super::output::{self, cannot_write};
+use crate::event::{Event, Header, history::Digest, recording::Writer};
+use anyhow::Result;
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// With no probes, a file is thinned once it has grown by this much, or has doubled if that is more.
+const THINNING_BYTES: u64 = 2 << 20;
+
+pub struct Recorder {
+    path: PathBuf,
+    header: Header,
+    writer: Writer<File>,
+    /// The same file, for its size and its owner.
+    file: File,
+    flushed: Instant,
+    /// For a plain file of a trace with no probes, which may go on for days.
+    digest: Option<Digest>,
+    thinned_bytes: u64,
+}
+
+impl Recorder {
+    pub fn create(path: &Path, force: bool, header: &Header) -> Result<Self> {
+        let file = output::create(path, force)?;
+        let start = || {
+            let digest = (header.no_probes && file.metadata()?.is_file()).then(Digest::default);
+            let (writer, flushed) = (Writer::new(file.try_clone()?, header)?, Instant::now());
+            // A link must stay a link when the file is replaced.
+            let path = path.canonicalize().ok().filter(|_| digest.is_some()).unwrap_or(path.into());
+            io::Result::Ok(Self {
+                path,
+                header: header.clone(),
+                writer,
+                file,
+                flushed,
+                digest,
+                thinned_bytes: 0,
+            })
+        };
+        start().map_err(|error| cannot_write(path, &error))
+    }
+
+    pub fn write(&mut self, events: &[Event]) -> Result<()> {
+        self.append(events).map_err(|error| cannot_write(&self.path, &error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.writer.finish().map(drop).map_err(|error| cannot_write(&self.path, &error))
+    }
+
+    fn append(&mut self, events: &[Event]) -> io::Result<()> {
+        events.iter().try_for_each(|event| self.writer.write(event))?;
+        self.digest.iter_mut().for_each(|digest| events.iter().for_each(|event| digest.add(event)));
+        if self.flushed.elapsed() < FLUSH_INTERVAL {
+            return Ok(());
+        }
+        self.flushed = Instant::now();
+        self.writer.flush()?;
+        let has_ended = matches!(events.last(), Some(Event::End { .. }));
+        let length = self.file.metadata()?.len();
+        // Where that fails, as in a folder that is not ours, the file as it is goes on.
+        if !has_ended
+            && length > self.thinned_bytes + THINNING_BYTES.max(self.thinned_bytes)
+            && self.thin().is_err()
+        {
+            self.thinned_bytes = length;
+        }
+        Ok(())
+    }
+
+    /// The thinned file takes the name only once it is whole.
+    fn thin(&mut self) -> io::Result<()> {
+        let (Some(digest), Some(folder)) = (&self.digest, self.path.parent()) else {
+            return Ok(());
+        };
+        let draft = tempfile::Builder::new().prefix(".skillspy").tempfile_in(folder)?;
+        let mut writer = Writer::new(draft.as_file().try_clone()?, &self.header)?;
+        digest.write(|event| writer.write(event))?;
+        writer.flush()?;
+        output::hand_over(draft.as_file(), Some(&self.file.metadata()?));
+        (self.file, self.writer) = (draft.persist(&self.path)?, writer);
+        self.thinned_bytes = self.file.metadata()?.len();
+        Ok(())
+    }
+}
+
+#[test]
+fn a_week_without_probes_stays_small_and_keeps_its_slope() {
+    use crate::event::{Nanos, memory::Ledger};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("week.spy");
+    let mut recorder =
+        Recorder::create(&path, false, &Header { no_probes: true, ..Header::default() }).unwrap();
+    let (week, mut largest) = (7 * 86_400u64, 0);
+    for hour in (0..week).step_by(3600) {
+        let ledgers = (hour..hour + 3600).step_by(2).map(|second| {
+            let noise = second.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+            let (heap_bytes, at_ns) = (Some(1000 * second + noise), second * 1_000_000_000);
+            Event::Ledger(
+                Ledger {
+                    at_ns,
+                    heap_bytes,
+                    external_bytes: Some(0),
+                    rss_bytes: 1 << 20,
+                    available_bytes: Some(noise << 9),
+                    ..Ledger::default()
+                }
+                .into(),
+            )
+        });
+        recorder.flushed -= FLUSH_INTERVAL;
+        recorder.write(&ledgers.collect::<Vec<_>>()).unwrap();
+        largest = largest.max(path.metadata().unwrap().len());
+    }
+    assert!(recorder.thinned_bytes > 0 && largest < 2 * THINNING_BYTES, "{largest}");
+    recorder.finish().unwrap();
+    let memory = super::replay::load(&path, false, 0..=Nanos::MAX).unwrap().0.memory;
+    assert_eq!(
+        (memory.seconds(), (memory.outlook().growing[0].1.rate / 10.0).round()),
+        ((week - 2) as f64, 100.0)
+    );
+}

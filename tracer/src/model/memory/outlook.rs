@@ -1,0 +1,179 @@
+//! Which part of the memory grows, and when it would reach a limit.
+
+use super::{Memory, slope::Slope};
+use crate::event::memory::{Census, Ledger};
+use serde::Serialize;
+
+const MEGABYTE: f64 = 1e6;
+/// A leak may have begun late, so the last quarter and the last sixteenth are looked at too.
+const WINDOWS: [f64; 3] = [1.0, 4.0, 16.0];
+const MIN_WINDOW_SECONDS: f64 = 60.0;
+const MANY_CHILDREN: u32 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Heap,
+    External,
+    Workers,
+    Native,
+    Children,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Heap,
+    Cgroup,
+    Machine,
+}
+
+/// In seconds from the last ledger.
+#[derive(Clone, Copy, Serialize)]
+pub struct Deadline {
+    pub limit: Limit,
+    pub room_bytes: u64,
+    pub seconds: f64,
+    pub earliest_seconds: f64,
+    pub latest_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Outlook {
+    /// The fastest first.
+    pub growing: Vec<(Part, Slope)>,
+    /// Something rose, and the censuses say that it is garbage.
+    pub has_garbage: bool,
+    pub deadline: Option<Deadline>,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] =
+        [Self::Heap, Self::External, Self::Workers, Self::Native, Self::Children];
+
+    pub fn bytes(self, ledger: &Ledger) -> Option<u64> {
+        match self {
+            Self::Heap => ledger.heap_bytes,
+            Self::External => ledger.external_bytes,
+            Self::Workers => Some(ledger.worker_bytes),
+            Self::Native => ledger.in_use_bytes().map(|_| ledger.native_bytes()),
+            Self::Children => Some(ledger.children.bytes),
+        }
+    }
+
+    fn live_bytes(self, census: &Census) -> Option<u64> {
+        match self {
+            Self::Heap => Some(census.heap_bytes),
+            Self::External => Some(census.external_bytes),
+            _ => None,
+        }
+    }
+}
+
+impl Memory {
+    pub fn outlook(&self) -> Outlook {
+        let mut outlook = Outlook::default();
+        let Some((first, last)) = self.ledgers.first().zip(self.ledger()) else { return outlook };
+        for part in Part::ALL {
+            // The allocator and the young generation take a while to find their size.
+            let least = match part {
+                Part::Children
+                    if last.children.count
+                        >= first.children.count.saturating_add(MANY_CHILDREN) =>
+                {
+                    0.0
+                }
+                Part::Native | Part::Workers | Part::Children => {
+                    (16.0 * MEGABYTE).max(last.rss_bytes as f64 / 20.0)
+                }
+                Part::Heap | Part::External => MEGABYTE,
+            };
+            let Some(slope) = self.slope(part).filter(|slope| slope.gain() >= least) else {
+                continue;
+            };
+            match self.live_rate(part).filter(|&(_, seconds)| 3.0 * seconds >= slope.seconds) {
+                Some((rate, seconds))
+                    if rate * seconds
+                        < least.max(slope.gain().min(slope.rate * seconds) / 10.0) =>
+                {
+                    outlook.has_garbage = true
+                }
+                // Garbage gathers between full collections, and the census leaves it out.
+                Some((rate, _)) if rate < slope.low && 1.5 * slope.seconds > self.seconds() => {
+                    outlook.growing.push((part, Slope { rate, low: 0.9 * rate, ..slope }))
+                }
+                _ => outlook.growing.push((part, slope)),
+            }
+        }
+        outlook.growing.sort_by(|left, right| right.1.rate.total_cmp(&left.1.rate));
+        outlook.deadline = deadline(last, &outlook.growing).filter(|_| self.death.is_none());
+        outlook
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.ledgers
+            .first()
+            .zip(self.ledger())
+            .map_or(0.0, |(first, last)| (last.at_ns - first.at_ns) as f64 / 1e9)
+    }
+
+    /// Bytes a second, and over how many seconds.
+    fn live_rate(&self, part: Part) -> Option<(f64, f64)> {
+        let (first, last) = (self.first_census.as_ref()?, self.census.as_ref()?);
+        let seconds = last.at_ns.checked_sub(first.at_ns).filter(|&nanos| nanos > 0)? as f64 / 1e9;
+        Some(((part.live_bytes(last)? as f64 - part.live_bytes(first)? as f64) / seconds, seconds))
+    }
+
+    fn slope(&self, part: Part) -> Option<Slope> {
+        let points: Vec<(f64, f64)> = self
+            .ledgers
+            .iter()
+            .filter_map(|ledger| Some((ledger.at_ns as f64 / 1e9, part.bytes(ledger)? as f64)))
+            .collect();
+        if let ([(start, then), (end, now)], 2) = (*points.first_chunk()?, self.ledgers.len()) {
+            // Two dumps. Their censuses are free of the garbage that their ledgers have.
+            let gain = self.live_rate(part).map_or(now - then, |(rate, seconds)| rate * seconds);
+            return Slope::between(gain, gain.abs() / 10.0 + MEGABYTE / 2.0, end - start);
+        }
+        let (end, seconds) = (points.last()?.0, self.seconds());
+        let windows = WINDOWS
+            .into_iter()
+            .filter(|&divisor| divisor == 1.0 || seconds / divisor >= MIN_WINDOW_SECONDS);
+        let slopes = windows.filter_map(|divisor| {
+            Slope::of(
+                &points[points.partition_point(|point| point.0 < end - seconds / divisor - 1e-6)..],
+            )
+        });
+        slopes.min_by(|left, right| (left.high / left.low).total_cmp(&(right.high / right.low)))
+    }
+}
+
+fn deadline(ledger: &Ledger, growing: &[(Part, Slope)]) -> Option<Deadline> {
+    let heap_room = ledger.old_limit_bytes.or(ledger.heap_limit_bytes).zip(ledger.heap_bytes);
+    let rooms = [
+        (Limit::Heap, heap_room.map(|(limit, used)| limit.saturating_sub(used))),
+        (
+            Limit::Cgroup,
+            ledger
+                .limit_bytes
+                .zip(ledger.cgroup_bytes)
+                .map(|(limit, used)| limit.saturating_sub(used)),
+        ),
+        (Limit::Machine, ledger.available_bytes),
+    ];
+    let deadlines = rooms.into_iter().filter_map(|(limit, room)| {
+        let slopes = growing.iter().filter(|(part, _)| limit != Limit::Heap || *part == Part::Heap);
+        let room_bytes = room.filter(|_| slopes.clone().next().is_some())?;
+        let at = |rate: fn(&Slope) -> f64| {
+            room_bytes as f64 / slopes.clone().map(|(_, slope)| rate(slope)).sum::<f64>()
+        };
+        Some(Deadline {
+            limit,
+            room_bytes,
+            seconds: at(|slope| slope.rate),
+            earliest_seconds: at(|slope| slope.high),
+            latest_seconds: at(|slope| slope.low),
+        })
+    });
+    deadlines.min_by(|left, right| left.seconds.total_cmp(&right.seconds))
+}

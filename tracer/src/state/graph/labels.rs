@@ -1,0 +1,93 @@
+//! What each step adds to a path.
+
+use crate::{
+    state::sources::Sources,
+    v8::{Heap, Key, Object},
+};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+pub type Label = u32;
+
+pub const SKIP: Label = 0;
+/// A piece of the same object, which is no step.
+pub const PART: Label = 1;
+pub const INNER: Label = 2;
+pub const EACH: Label = 3;
+pub const KEY: Label = 4;
+pub const WEAK_KEY: Label = 5;
+pub const WEAK_VALUE: Label = 6;
+/// Stands for steps that repeat, as along a linked list.
+pub const GAP: Label = 7;
+/// From a timer to its neighbour in Node's list.
+pub const NEXT_TIMER: Label = 8;
+pub const PROTOTYPE: Label = 9;
+const FIXED: [&str; 10] = ["", "", "", "[*]", "[key]", "", "[*]", "…", "", ".__proto__"];
+
+const MAX_LABELS: usize = 1 << 18;
+const MAX_KEYS: usize = 1 << 16;
+
+pub struct Labels {
+    /// With whether it is a variable that a closure has captured.
+    texts: Vec<(Rc<str>, bool)>,
+    numbers: FxHashMap<(Rc<str>, bool), Label>,
+    by_key: FxHashMap<u64, Label>,
+}
+
+impl Labels {
+    pub fn new() -> Self {
+        Self {
+            texts: FIXED.map(|text| (text.into(), false)).into(),
+            numbers: FxHashMap::default(),
+            by_key: FxHashMap::default(),
+        }
+    }
+
+    pub fn text(&self, label: Label) -> &str {
+        &self.texts[label as usize].0
+    }
+
+    pub fn is_variable(&self, label: Label) -> bool {
+        self.texts[label as usize].1
+    }
+
+    pub fn of_variable(&mut self, name: &str) -> Label {
+        self.number((format!(".{name}").into(), true))
+    }
+
+    /// `EACH` for a key that is data.
+    pub fn of_key(&mut self, heap: &Heap, sources: &Sources, key: Object) -> Label {
+        if let Some(&known) = self.by_key.get(&key.address) {
+            return known;
+        }
+        let label = match heap.key(key) {
+            Some(Key::Name(name)) if name == "_idleNext" || name == "_idlePrev" => NEXT_TIMER,
+            Some(key @ Key::Name(_)) if !sources.is_field_name(&key) => EACH,
+            Some(key) => self.number((sources.label(&key).into(), false)),
+            None => INNER,
+        };
+        if self.by_key.len() == MAX_KEYS {
+            self.by_key.clear();
+        }
+        self.by_key.insert(key.address, label);
+        label
+    }
+
+    fn number(&mut self, text: (Rc<str>, bool)) -> Label {
+        if self.texts.len() == MAX_LABELS {
+            return self.numbers.get(&text).copied().unwrap_or(EACH);
+        }
+        *self.numbers.entry(text.clone()).or_insert_with(|| {
+            self.texts.push(text);
+            self.texts.len() as Label - 1
+        })
+    }
+}
+
+/// Among keys that are data, one that is also a word of the source is data too.
+pub fn hide_among_data(labels: &mut [Label]) {
+    let data = labels.iter().filter(|&&label| label == EACH).count();
+    if data > 0 && 2 * data >= labels.len() {
+        labels.fill(EACH);
+    }
+}

@@ -1,0 +1,67 @@
+//! An isolate, which is one thread's V8, and the objects that native code holds in it.
+
+use super::{Heap, Object, scan::PAGE_BYTES};
+
+const HEADER_WORDS: u64 = 16;
+/// An isolate starts with its table of constant objects, within this many bytes.
+const ROOTS_BYTES: u64 = 0x4000;
+const ISOLATE_BYTES: u64 = 0x14000;
+const FIRST_USED_BLOCK: u64 = 0x10;
+const NEXT_USED_BLOCK: u64 = 0x2018;
+const HANDLES_PER_BLOCK: u64 = 256;
+const HANDLE_BYTES: u64 = 32;
+const STATE_SHIFT: u32 = 24;
+const STRONG: u64 = 1;
+const MAX_BLOCKS: usize = 1 << 13;
+
+impl Heap {
+    /// Each page's header points to its `Heap`, which is a member of the isolate.
+    pub fn isolate_of(&self, native_context: Object, heap_offset: u64) -> Option<u64> {
+        let page = native_context.address & !(PAGE_BYTES - 1);
+        let header = if self.layout.split_page_header { self.word(page + 8)? } else { page };
+        let constant = self.scope_of(native_context)?.info.map;
+        let words = (0..HEADER_WORDS).filter_map(|index| self.word(header.wrapping_add(8 * index)));
+        let mut candidates = words
+            .filter_map(|word| word.checked_sub(heap_offset))
+            .filter(|isolate| isolate >> 47 == 0);
+        candidates.find(|&isolate| {
+            self.global_handles(isolate).is_some()
+                && (0..ROOTS_BYTES).step_by(8).any(|at| self.word(isolate + at) == Some(constant))
+        })
+    }
+
+    /// `GlobalHandles` starts with its isolate and its space, which starts with the way back.
+    fn global_handles(&self, isolate: u64) -> Option<u64> {
+        let members = (0..ISOLATE_BYTES).step_by(8).map_while(|at| self.word(isolate + at));
+        let mut owned = members.filter(|&member| {
+            member % 8 == 0
+                && member >> 47 == 0
+                && member >> 16 != 0
+                && self.word(member) == Some(isolate)
+        });
+        owned.find_map(|member| {
+            let space = self.word(member + 8).filter(|&space| self.word(space) == Some(member))?;
+            let block = self.word(space.wrapping_add(FIRST_USED_BLOCK))?;
+            // A block knows its owner too.
+            let mut trailer = (0..8).filter_map(|index| {
+                self.word(block.wrapping_add(HANDLES_PER_BLOCK * HANDLE_BYTES + 8 * index))
+            });
+            trailer.any(|word| word == member).then_some(block)
+        })
+    }
+
+    /// Sockets, servers, child processes and pending I/O are kept alive this way.
+    pub fn strong_handles(&self, isolate: u64) -> Vec<u64> {
+        let next =
+            |block: &u64| self.word(block.wrapping_add(NEXT_USED_BLOCK)).filter(|&next| next != 0);
+        let blocks = std::iter::successors(self.global_handles(isolate), next).take(MAX_BLOCKS);
+        let handles = blocks.flat_map(|block| {
+            (0..HANDLES_PER_BLOCK).map(move |index| block.wrapping_add(index * HANDLE_BYTES))
+        });
+        let is_strong = |handle: &u64| {
+            self.word(handle.wrapping_add(8))
+                .is_some_and(|flags| flags >> STATE_SHIFT & 3 == STRONG)
+        };
+        handles.filter(is_strong).filter_map(|handle| self.word(handle)).collect()
+    }
+}
