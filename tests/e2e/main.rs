@@ -15,6 +15,7 @@ macro_rules! on_each_node {
     };
 }
 
+mod agent;
 mod budget;
 mod commands;
 mod exports;
@@ -27,8 +28,10 @@ mod install;
 mod launch;
 mod maps;
 mod memory;
+mod merging;
 mod old_kernel;
 mod owners;
+mod packaging;
 mod profile;
 mod published;
 mod recordings;
@@ -36,6 +39,7 @@ mod refusals;
 mod search;
 mod state;
 mod survival;
+mod telemetry;
 mod traffic;
 mod transports;
 mod tui;

@@ -1,6 +1,8 @@
 //! What the end-to-end tests and the benchmarks share: real servers, their clients, and skillspy.
 
 pub mod client;
+pub mod collector;
+pub mod host;
 pub mod load;
 pub mod server;
 pub mod skillspy;

@@ -78,9 +78,14 @@ impl Server {
 
     /// The addresses at which the code in memory differs from its file.
     pub fn breakpoints(&self) -> Vec<u64> {
-        let executable = format!("/proc/{}/exe", self.pid());
+        Self::breakpoints_in(self.pid())
+    }
+
+    pub fn breakpoints_in(pid: u32) -> Vec<u64> {
+        let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
+        let executable = format!("/proc/{pid}/exe");
         let (binary, path) = (File::open(&executable).unwrap(), fs::read_link(executable).unwrap());
-        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid())).unwrap();
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
         let is_code =
             |line: &&str| line.contains(" r-xp ") && line.ends_with(path.to_str().unwrap());
         let mut addresses = Vec::new();
@@ -89,7 +94,7 @@ impl Server {
             let [start, end, offset] =
                 [0, 1, 4].map(|index| u64::from_str_radix(fields[index], 16).unwrap());
             let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (end - start) as usize]);
-            self.memory().read_exact_at(&mut loaded, start).unwrap();
+            memory.read_exact_at(&mut loaded, start).unwrap();
             binary.read_exact_at(&mut stored, offset).unwrap();
             let differences = (0..loaded.len()).filter(|&index| loaded[index] != stored[index]);
             addresses.extend(differences.map(|index| start + index as u64));

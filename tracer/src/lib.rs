@@ -4,6 +4,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("skillspy runs on x86-64 Linux only. arm64 is not supported yet");
 
+mod agent;
 mod capture;
 pub mod cli;
 mod clock;
@@ -20,6 +21,7 @@ mod rules;
 mod source;
 mod state;
 mod target;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 mod trace;

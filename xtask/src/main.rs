@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this repository.
 
 mod debian;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod nodes;
@@ -17,6 +18,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
   test-old-kernel        the test that boots Linux 6.1 under qemu
+  dist                   a static binary and a .deb, in target/dist
+  test-dist              the test that installs that .deb and runs its demo
   bench [SECTION...]     the benchmarks of docs/performance.md
   fuzz [TARGET...]       fuzz the wire, recording and heap readers, five minutes each";
 
@@ -31,6 +34,10 @@ fn main() -> Result<()> {
         ["test", filter @ ..] => test(filter),
         ["test-old-kernel"] => {
             tools::install_old_kernel().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
+        }
+        ["dist"] => dist::build(),
+        ["test-dist"] => {
+            dist::build().and_then(|()| test(&["packaging::the_deb", "--", "--ignored"]))
         }
         ["bench", sections @ ..] => bench(sections),
         ["fuzz", targets @ ..] => setup().and_then(|()| fuzz::run_targets(targets)),
@@ -51,9 +58,12 @@ fn setup() -> Result<()> {
         ("chromium", "chromium"),
         ("go", "golang-go"),
         ("man", "man-db"),
+        ("systemd-analyze", "systemd"),
+        ("pip3", "python3-pip"),
     ])?;
     nodes::install_packages()?;
     tools::install_sarif_schema()?;
+    tools::install_telemetry_readers()?;
     nodes::install_builds()
 }
 

@@ -45,6 +45,26 @@ pub fn install_sarif_schema() -> Result<()> {
     Ok(())
 }
 
+/// Debian's Prometheus, and from PyPI OpenTelemetry's own messages and Kubernetes's schemas.
+pub fn install_telemetry_readers() -> Result<()> {
+    const PACKAGES: [&str; 2] = ["opentelemetry-proto==1.46.2", "kubernetes-validate==1.37.0"];
+    let prometheus = cached("prometheus", |folder| {
+        crate::debian::unpack("bookworm", "prometheus", false, folder)
+    })?;
+    let python = cached(&PACKAGES.join("-").replace("==", "-"), |folder| {
+        run(Command::new("python3")
+            .args(["-m", "pip", "install", "--quiet", "--target"])
+            .arg(folder)
+            .args(PACKAGES))
+    })?;
+    for (name, folder) in [("prometheus", prometheus.join("usr/bin")), ("python", python)] {
+        let link = shell::root().join("target").join(name);
+        let _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(folder, link)?;
+    }
+    Ok(())
+}
+
 /// Installs `name=version`, and returns its prefix.
 pub fn conda_forge(package: &str) -> Result<PathBuf> {
     let folder = cached(&format!("conda-{}", package.replace('=', "-")), |folder| {

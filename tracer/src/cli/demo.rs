@@ -6,7 +6,7 @@ use super::{
     record,
     replay::{KEPT_REQUESTS, Replay},
     say,
-    session::{Session, Tracing},
+    session::{Session, Setup, Tracing},
     signals::Signals,
     top, watch,
 };
@@ -40,7 +40,7 @@ const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Play a recording of the demo, which needs neither root nor Node
-    #[arg(long, conflicts_with_all = ["node", "duration", "budget", "user_from", "internals", "keep_values", "no_probes"])]
+    #[arg(long, conflicts_with_all = ["node", "duration", "budget", "user_from", "internals", "keep_values", "no_probes", "otlp", "metrics"])]
     replay: bool,
     /// The Node to run it on
     #[arg(long, default_value = "node", value_name = "PATH")]
@@ -103,18 +103,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         port.trim().parse::<u16>().is_ok(),
         "the demo skill did not start. Give --node a Node 20, 22, 24 or 26"
     );
-    let (mut session, config) = Session::start(
+    let mut session = Session::start(
         (skill.0.id(), Vec::new()),
-        &arguments.tracing,
+        Setup::of(&arguments.tracing)?,
         arguments.output.as_deref(),
         arguments.force,
         Signals::catch()?,
     )?;
     let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
     if watch::has_terminal() {
-        return top::show(session, &config);
+        return top::show(session);
     }
     say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
+    session.telemetry.announcements.iter().for_each(|line| say(line));
     let progress = Progress::spinner("tracing");
     session.stop_after(arguments.duration);
     let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
@@ -122,7 +123,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         events.into_iter().for_each(|event| model.apply(event));
     }
     drop(progress);
-    print(&model, &config)
+    print(&model, &session.config)
 }
 
 fn replay(arguments: &Arguments) -> Result<ExitCode> {

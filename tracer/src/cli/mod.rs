@@ -1,5 +1,6 @@
 //! The command line.
 
+mod agent;
 mod demo;
 mod doctor;
 mod dump;
@@ -55,13 +56,15 @@ enum Command {
     Top(top::Arguments),
     /// Trace a running skill into a file
     Record(record::Arguments),
+    /// Trace the skills that a selector names, as they come and go, for OpenTelemetry and Prometheus
+    Agent(agent::Arguments),
     /// Say where a running skill's memory is, and list its module state, with no probes
     Dump(dump::Arguments),
     /// List the state that holds a value, which is read from stdin and never shown
     Find(find::Arguments),
-    /// Browse a recording as `top` shows a live trace. It needs no privileges
+    /// Browse recordings as `top` shows a live trace. It needs no privileges
     View(view::Arguments),
-    /// Turn a recording into a report, a flamegraph or an export. It needs no privileges
+    /// Turn recordings into a report, a flamegraph or an export. It needs no privileges
     Report(report::Arguments),
     /// Say what works on this host, and how to fix what does not
     Doctor(doctor::Arguments),
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),
+        Command::Agent(arguments) => agent::run(&arguments),
         Command::Dump(arguments) => dump::run(&arguments),
         Command::Find(arguments) => find::run(&arguments),
         Command::View(arguments) => view::run(&arguments),

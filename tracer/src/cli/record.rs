@@ -6,13 +6,12 @@ use super::{
     progress::Progress,
     say,
     selection::Selection,
-    session::{Session, Tracing},
+    session::{Session, Setup, Tracing},
     signals::Signals,
 };
 use crate::{
-    config::Config,
     event::{EndReason, Event},
-    report::words::count,
+    report::{blind_spots, words::count},
     target::privileges,
 };
 use anyhow::Result;
@@ -47,25 +46,26 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { tracing, output, force, .. } = arguments;
-    let config = Config::load(tracing.config.as_deref());
+    let setup = Setup::of(tracing)?;
     if arguments.command.is_empty() {
-        let servers = config.and_then(|_| arguments.selection.servers(tracing.subprocesses))?;
+        let servers = arguments.selection.servers(tracing.subprocesses)?;
         record(
             arguments,
-            Session::start(servers, tracing, Some(output), *force, Signals::catch()?)?.0,
+            Session::start(servers, setup, Some(output), *force, Signals::catch()?)?,
         )?;
         return Ok(ExitCode::SUCCESS);
     }
-    config
-        .and_then(|_| if tracing.no_probes { Ok(()) } else { privileges::require_for_probes() })?;
+    if !tracing.no_probes {
+        privileges::require_for_probes()?;
+    }
     let is_plain_file = output::create(output, *force)?.metadata()?.is_file();
     let traced = Launch::start(&arguments.command).map(|mut launch| {
         let session = launch.await_server().and_then(|servers| {
-            Session::start(servers, tracing, Some(output), true, launch.signals.clone())
+            Session::start(servers, setup, Some(output), true, launch.signals.clone())
         });
         launch.release_input();
         // The client is now talking to the command, which must outlive any trouble of ours.
-        if let Err(error) = session.and_then(|(session, _)| record(arguments, session)) {
+        if let Err(error) = session.and_then(|session| record(arguments, session)) {
             say(&format!("skillspy: the command is not traced: {error:#}"));
         }
         launch
@@ -81,6 +81,7 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
         (arguments.output.display(), &session.header.target, session.signals.is_in_charge);
     let advice = if is_in_charge { ". Ctrl-C ends it" } else { "" };
     say(&format!("recording process {} (Node {}) to {file}{advice}", target.pid, target.node));
+    session.telemetry.announcements.iter().for_each(|line| say(line));
     if let Some(duration) = arguments.duration {
         session.stop_after(duration);
     }
@@ -111,6 +112,13 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
         progress.0.set_message(tally(requests, lost, ledgers));
     }
     drop(progress);
+    session
+        .telemetry
+        .delivery()
+        .as_ref()
+        .and_then(blind_spots::export)
+        .iter()
+        .for_each(|text| say(&format!("warning: {text}")));
     say(&format!("saved {}. Read it with: skillspy report {file}", tally(requests, lost, ledgers)));
     Ok(())
 }

@@ -2,29 +2,37 @@
 
 use super::{progress::Progress, watch::Feed};
 use crate::{
-    event::{Event, Header, Nanos, pseudonyms::Pseudonyms, recording::Reader},
+    event::{
+        Event, Header, Nanos,
+        fleet::{CUT_OFF, Fleet},
+        pseudonyms::Pseudonyms,
+        recording::Reader,
+    },
     model::Model,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs::File,
     io::{self, Read},
     ops::RangeInclusive,
-    path::Path,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
 pub const KEPT_REQUESTS: usize = 2_000_000;
-pub const CUT_OFF: &str = "the recording was cut off: it is read up to its last whole event";
+const MAX_RECORDINGS: usize = 512;
 const READING: &str = "reading the recording";
 const STEP: Duration = Duration::from_millis(20);
 
 pub struct Replay<'a> {
     pub header: Header,
     pub pseudonyms: Option<Pseudonyms>,
-    reader: Reader<'a>,
+    events: Events<'a>,
 }
+
+type Events<'a> = Box<dyn FnMut() -> Result<Option<Event>> + 'a>;
 
 fn open(path: &Path) -> Result<File> {
     File::open(path).map_err(|error| match error.kind() {
@@ -35,43 +43,76 @@ fn open(path: &Path) -> Result<File> {
     })
 }
 
-/// Also gives the pseudonyms, if there are to be any.
+fn read_all<'a>(paths: &[&PathBuf], progress: &Progress) -> Result<(Header, Events<'a>)> {
+    let read = |path: &Path| {
+        let (header, reader) = open(path)
+            .and_then(|file| Reader::new(progress.0.wrap_read(file)))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::Ok((path.display().to_string(), header, reader))
+    };
+    if let [path] = paths {
+        let (name, header, mut reader) = read(path)?;
+        return Ok((
+            header,
+            Box::new(move || reader.next_event().with_context(|| format!("cannot read {name}"))),
+        ));
+    }
+    let (header, mut fleet) =
+        Fleet::new(paths.iter().map(|path| read(path)).collect::<Result<_>>()?)?;
+    Ok((header, Box::new(move || fleet.next_event())))
+}
+
+/// Merges several. Also gives the pseudonyms, if there are to be any.
 pub fn load(
-    path: &Path,
+    paths: &[PathBuf],
     pseudonymize: bool,
     focus: RangeInclusive<Nanos>,
 ) -> Result<(Model, Option<Pseudonyms>)> {
-    let read = || {
-        let file = open(path)?;
-        // State is named before any user is, and may be named after one.
-        let is_read_twice = pseudonymize && file.metadata()?.is_file();
-        let progress = match file.metadata()?.len() << u8::from(is_read_twice) {
-            0 => Progress::spinner(READING),
-            length => Progress::bar(READING, length),
-        };
-        let mut replay = Replay::new(progress.0.wrap_read(file), pseudonymize)?;
-        if let Some(pseudonyms) = replay.pseudonyms.as_mut().filter(|_| is_read_twice) {
-            let (_, mut reader) = Reader::new(progress.0.wrap_read(open(path)?))?;
-            while let Some(mut event) = reader.next_event()? {
-                pseudonyms.apply(&mut event);
-            }
-        }
-        anyhow::Ok((replay.fold(focus)?, replay.pseudonyms))
+    ensure!(
+        paths.len() <= MAX_RECORDINGS,
+        "{} recordings are more than can be merged. Give at most {MAX_RECORDINGS}",
+        paths.len()
+    );
+    // Patterns that overlap name a file twice.
+    let mut seen = std::collections::BTreeSet::new();
+    let paths: Vec<&PathBuf> = paths
+        .iter()
+        .filter(|path| {
+            path.metadata().ok().is_none_or(|file| seen.insert((file.dev(), file.ino())))
+        })
+        .collect();
+    let files = || paths.iter().filter_map(|path| path.metadata().ok());
+    // State is named before any user is, and may be named after one.
+    let is_read_twice = pseudonymize && files().all(|file| file.is_file());
+    let progress = match files().map(|file| file.len()).sum::<u64>() << u8::from(is_read_twice) {
+        0 => Progress::spinner(READING),
+        length => Progress::bar(READING, length),
     };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    let mut replay = Replay::of(read_all(&paths, &progress)?, pseudonymize)?;
+    if let Some(pseudonyms) = replay.pseudonyms.as_mut().filter(|_| is_read_twice) {
+        let (_, mut events) = read_all(&paths, &progress)?;
+        while let Some(mut event) = events()? {
+            pseudonyms.apply(&mut event);
+        }
+    }
+    Ok((replay.fold(focus)?, replay.pseudonyms))
 }
 
 impl<'a> Replay<'a> {
     pub fn new(input: impl Read + 'a, pseudonymize: bool) -> Result<Self> {
-        let (mut header, reader) = Reader::new(input)?;
+        let (header, mut reader) = Reader::new(input)?;
+        Self::of((header, Box::new(move || reader.next_event())), pseudonymize)
+    }
+
+    fn of((mut header, events): (Header, Events<'a>), pseudonymize: bool) -> Result<Self> {
         let pseudonyms = (pseudonymize && !header.pseudonymized)
             .then(|| Pseudonyms::new(&mut header))
             .transpose()?;
-        Ok(Self { header, pseudonyms, reader })
+        Ok(Self { header, pseudonyms, events })
     }
 
     pub fn next_event(&mut self) -> Result<Option<Event>> {
-        while let Some(mut event) = self.reader.next_event()? {
+        while let Some(mut event) = (self.events)()? {
             if self.pseudonyms.as_mut().is_none_or(|pseudonyms| pseudonyms.apply(&mut event)) {
                 return Ok(Some(event));
             }

@@ -1,15 +1,9 @@
 //! `skillspy report`
 
-use super::{
-    output,
-    progress::Progress,
-    record::duration,
-    replay::{self, CUT_OFF},
-    say,
-};
+use super::{output, progress::Progress, record::duration, replay, say};
 use crate::{
     config::Config,
-    event::Nanos,
+    event::{Nanos, fleet::CUT_OFF},
     model::{Measure, Model},
     report::{self, Analysis, Format, Options, blind_spots, stacks::Scope, words},
     rules::Severity,
@@ -19,7 +13,7 @@ use clap::ValueEnum;
 use std::{
     io::{self, IsTerminal},
     ops::RangeInclusive,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
@@ -39,8 +33,9 @@ const EXTENSIONS: [(&str, Format); 7] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, from `record` or `top -o`
-    file: PathBuf,
+    /// A recording, from `record`, `top -o` or the agent. Several are merged
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Without it, as the name given to -o ends (.html, .svg, .folded, .sarif, .pb.gz, .json), or else text
     #[arg(short, long, ignore_case = true)]
     format: Option<Format>,
@@ -134,17 +129,17 @@ impl Arguments {
                 .is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
         };
         ensure!(
-            ![&self.file].into_iter().chain(&self.base).any(is_input),
+            !self.files.iter().chain(&self.base).any(is_input),
             "the report would overwrite its own recording. Give -o another name"
         );
         output::check_free(output, self.force)
     }
 
     /// Also gives the users of `--user` as this recording's report names them.
-    fn load(&self, path: &Path) -> Result<(Model, Vec<String>)> {
-        let (model, mut pseudonyms) = replay::load(path, self.pseudonymize, self.focus())?;
+    fn load(&self, paths: &[PathBuf]) -> Result<(Model, Vec<String>)> {
+        let (model, mut pseudonyms) = replay::load(paths, self.pseudonymize, self.focus())?;
         if model.end.is_none() {
-            say(&format!("skillspy: {}: {CUT_OFF}", path.display()));
+            say(&format!("skillspy: {}: {CUT_OFF}", paths[0].display()));
         }
         let users = self.user.iter().map(|user| {
             pseudonyms.as_mut().map_or(user.clone(), |known| known.user(user).to_string())
@@ -156,8 +151,8 @@ impl Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let config = Config::load(arguments.config.as_deref())?;
     arguments.check()?;
-    let (model, users) = arguments.load(&arguments.file)?;
-    let base = arguments.base.as_deref().map(|path| arguments.load(path)).transpose()?;
+    let (model, users) = arguments.load(&arguments.files)?;
+    let base = arguments.base.clone().map(|path| arguments.load(&[path])).transpose()?;
     let analysis = Analysis::of(&model, &config);
     let options = Options {
         scope: Scope {

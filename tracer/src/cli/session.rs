@@ -10,16 +10,19 @@ use crate::{
     config::Config,
     event::{Event, Header, pseudonyms::Pseudonyms},
     target::Process,
+    telemetry::{Monitor, Telemetry, Wish},
     trace::{Family, Options, Ready},
     wire::users::Source,
 };
 use anyhow::Result;
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 const PATIENCE: Duration = Duration::from_millis(20);
+const EXPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Tracing {
@@ -50,6 +53,53 @@ pub struct Tracing {
     /// Rename users, upstream hosts and folders, and keep no source, so that the output can leave the team
     #[arg(long, conflicts_with = "keep_values")]
     pub pseudonymize: bool,
+    /// Send requests as spans and findings as log records, by OTLP/HTTP. With no URL, to where the
+    /// OTEL_* variables say
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Option<String>>,
+    /// Serve /metrics for Prometheus. A port alone is on loopback
+    #[arg(long, value_name = "ADDRESS")]
+    metrics: Option<String>,
+}
+
+impl Tracing {
+    pub fn options(&self, config: &Config) -> Options {
+        Options {
+            user_from: self.user_from.iter().chain(&config.user_from).cloned().collect(),
+            internals: self.internals,
+            keep_values: self.keep_values,
+            session_names: config.sessions.clone(),
+            budget: (self.budget < 100.0 && !self.no_probes).then_some(self.budget / 100.0),
+            subprocesses: self.subprocesses,
+            no_probes: self.no_probes,
+            ..Options::default()
+        }
+    }
+
+    /// `unasked` holds where there is no `--otlp`.
+    pub fn telemetry(&self, unasked: Wish) -> Result<Arc<Telemetry>> {
+        Telemetry::start(
+            self.otlp.as_ref().map_or(unasked, |url| Wish::To(url.as_deref())),
+            self.metrics.as_deref(),
+        )
+    }
+}
+
+/// What a trace needs apart from its target, so that a mistake in it shows before anything is started.
+pub struct Setup<'a> {
+    tracing: &'a Tracing,
+    config: Arc<Config>,
+    telemetry: Arc<Telemetry>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn of(tracing: &'a Tracing) -> Result<Self> {
+        Ok(Self {
+            tracing,
+            config: Config::load(tracing.config.as_deref())?.into(),
+            telemetry: tracing.telemetry(Wish::None)?,
+        })
+    }
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -61,6 +111,11 @@ fn percent(text: &str) -> Result<f64, String> {
 pub struct Session {
     pub header: Header,
     pub signals: Signals,
+    pub config: Arc<Config>,
+    pub telemetry: Arc<Telemetry>,
+    monitor: Option<Monitor>,
+    /// When the recording last heard how the export fares.
+    accounted: Instant,
     trace: Family,
     pseudonyms: Option<Pseudonyms>,
     recorder: Option<Recorder>,
@@ -72,11 +127,11 @@ impl Session {
     /// The file is created once the target is known to be traceable, and before it is touched.
     pub fn start(
         (pid, siblings): (u32, Vec<Process>),
-        tracing: &Tracing,
+        Setup { tracing, config, telemetry }: Setup,
         file: Option<&Path>,
         force: bool,
         signals: Signals,
-    ) -> Result<(Self, Config)> {
+    ) -> Result<Self> {
         let _progress = signals.is_in_charge.then(|| {
             Progress::spinner(if tracing.no_probes {
                 "reading the heap"
@@ -84,33 +139,37 @@ impl Session {
                 "reading the heap and loading the probes"
             })
         });
-        let config = Config::load(tracing.config.as_deref())?;
-        let options = Options {
-            user_from: tracing.user_from.iter().chain(&config.user_from).cloned().collect(),
-            internals: tracing.internals,
-            keep_values: tracing.keep_values,
-            session_names: config.sessions.clone(),
-            budget: (tracing.budget < 100.0 && !tracing.no_probes)
-                .then_some(tracing.budget / 100.0),
-            subprocesses: tracing.subprocesses,
-            is_one_of_many: false,
-            no_probes: tracing.no_probes,
-        };
-        let ready = Ready::new(pid, options)?;
+        let ready = Ready::new(pid, tracing.options(&config))?;
         let mut header = ready.header.clone();
         let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
         let recorder = file.map(|path| Recorder::create(path, force, &header)).transpose()?;
-        Ok((
-            Self {
-                header,
-                signals,
-                trace: Family::start(ready, siblings)?,
-                pseudonyms,
-                recorder,
-                deadline: None,
-            },
+        let monitor = telemetry.is_on().then(|| Monitor::new(&telemetry, &header)).transpose()?;
+        let (trace, accounted) = (Family::start(ready, siblings)?, Instant::now());
+        Ok(Self {
+            header,
+            signals,
             config,
-        ))
+            telemetry,
+            monitor,
+            accounted,
+            trace,
+            pseudonyms,
+            recorder,
+            deadline: None,
+        })
+    }
+
+    /// Adds how the export fares, now and then, and for good before the end.
+    fn report(&mut self, events: &mut Vec<Event>) {
+        let Some(monitor) = &mut self.monitor else { return };
+        monitor.observe(events, &self.config);
+        if monitor.model.end.is_some() {
+            let end = events.pop();
+            events.extend(self.telemetry.finish().map(Event::Export).into_iter().chain(end));
+        } else if self.accounted.elapsed() >= EXPORT_INTERVAL {
+            self.accounted = Instant::now();
+            events.extend(self.telemetry.delivery().map(Event::Export));
+        }
     }
 
     pub fn stop_after(&mut self, duration: Duration) {
@@ -153,6 +212,7 @@ impl Feed for Session {
         if let Some(pseudonyms) = &mut self.pseudonyms {
             events.retain_mut(|event| pseudonyms.apply(event));
         }
+        self.report(&mut events);
         if let Some(recorder) = &mut self.recorder {
             recorder.write(&events)?;
         }

@@ -2,11 +2,11 @@
 
 use super::{
     selection::Selection,
-    session::{Session, Tracing},
+    session::{Session, Setup, Tracing},
     signals::Signals,
     watch::{self, has_terminal},
 };
-use crate::{config::Config, model::Model, tui::Source};
+use crate::{model::Model, tui::Source};
 use anyhow::{Result, ensure};
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -39,20 +39,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     // In the background, this stops the process now, and not once its probes are on.
     let _ = rustix::termios::tcdrain(io::stdin());
-    let (session, config) = Session::start(
+    let setup = Setup::of(&arguments.tracing)?;
+    show(Session::start(
         servers,
-        &arguments.tracing,
+        setup,
         arguments.output.as_deref(),
         arguments.force,
         Signals::catch()?,
-    )?;
-    show(session, &config)
+    )?)
 }
 
-pub fn show(mut session: Session, config: &Config) -> Result<ExitCode> {
+pub fn show(mut session: Session) -> Result<ExitCode> {
     let (model, signals) =
         (Model::new(session.header.clone(), KEPT_REQUESTS), session.signals.clone());
-    watch::watch(model, config, Source::Live, &mut session, &signals)?;
+    watch::watch(model, &session.config.clone(), Source::Live, &mut session, &signals)?;
     session.finish()?;
     Ok(ExitCode::SUCCESS)
 }

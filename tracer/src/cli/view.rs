@@ -7,8 +7,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, from `record` or `top -o`
-    file: PathBuf,
+    /// A recording, from `record`, `top -o` or the agent. Several are merged
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Workflows, private tools, silences and more, in TOML
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -19,11 +20,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let config = Config::load(arguments.config.as_deref())?;
-    let (model, _) = replay::load(&arguments.file, arguments.pseudonymize, 0..=Nanos::MAX)?;
+    let (model, _) = replay::load(&arguments.files, arguments.pseudonymize, 0..=Nanos::MAX)?;
     ensure!(
         watch::has_terminal(),
         "view needs a terminal. Without one, use `skillspy report {}`",
-        arguments.file.display()
+        arguments.files[0].display()
     );
     watch::watch(model, &config, Source::Recording, &mut (), &Signals::catch()?)?;
     Ok(ExitCode::SUCCESS)

@@ -101,6 +101,15 @@ impl Fact {
         }
     }
 
+    /// Takes out what `--keep-values` has put in.
+    pub fn hide_values(&mut self) {
+        match self {
+            Self::Crossing(crossing) => crossing.shown = None,
+            Self::Handle { shown, .. } => *shown = None,
+            _ => {}
+        }
+    }
+
     /// The state that it is about.
     pub fn spots_mut(&mut self) -> Vec<&mut Arc<Spot>> {
         match self {

@@ -1,6 +1,6 @@
 //! History that stays small however long it gets: the older it is, the coarser.
 
-use super::{Event, Nanos, TargetInfo, memory::Ledger};
+use super::{Event, Group, Nanos, TargetInfo, facts::Fact, memory::Ledger};
 use std::collections::BTreeMap;
 
 /// At most two to this power of points are kept for each doubling of their age.
@@ -11,6 +11,7 @@ const MAX_PROCESSES: usize = 4096;
 pub const MAX_LEDGERS: usize = 1024;
 const MAX_SIZES: usize = 192;
 const MAX_CENSUSES: usize = 16;
+const MAX_FACTS: usize = 1024;
 
 /// Brings `points` under `limit`, and keeps the first and the last. Of neighbours, the one with the
 /// lower `level` stays.
@@ -56,6 +57,13 @@ pub fn trough(ledger: &Ledger) -> u64 {
 enum Series {
     Place(u32),
     Note(String),
+    Probes(Group),
+    Cost,
+    Export,
+    Issuer(u32),
+    /// Facts that later ones build on: of handles, and of values and tools.
+    Handles,
+    Background,
     Size(u32),
     Bytes(u32),
     Memory,
@@ -64,24 +72,32 @@ enum Series {
     Death,
 }
 
-/// What a recording says of state and of memory, thinned.
+/// What of a recording still matters long afterwards.
 #[derive(Default)]
 pub struct Digest {
     processes: Vec<TargetInfo>,
     current: u32,
     series: BTreeMap<(u32, Series), Vec<Event>>,
     events: usize,
+    /// Of each figure, it keeps only the last.
+    is_brief: bool,
 }
 
 fn thin_events(events: &mut Vec<Event>, limit: usize) {
     let level = |event: &Event| if let Event::Ledger(ledger) = event { trough(ledger) } else { 0 };
-    match limit {
-        1 => drop(events.drain(..events.len().saturating_sub(1))),
+    match (limit, events.first()) {
+        (1, _) | (_, Some(Event::Fact(_))) if events.len() > limit => {
+            drop(events.drain(..events.len() - limit.div_ceil(2)))
+        }
         _ => thin(events, limit, |event| event.at_ns().unwrap_or(0), level),
     }
 }
 
 impl Digest {
+    pub fn brief() -> Self {
+        Self { is_brief: true, ..Self::default() }
+    }
+
     pub fn add(&mut self, event: &Event) {
         let (series, limit) = match event {
             Event::Process(target) => {
@@ -98,8 +114,19 @@ impl Digest {
             Event::Census(_) => (Series::Census, MAX_CENSUSES),
             Event::Ledger(_) => (Series::Ledger, MAX_LEDGERS),
             Event::Death { .. } => (Series::Death, 1),
+            Event::Probes { group, .. } => (Series::Probes(*group), 1),
+            Event::Cost { .. } => (Series::Cost, 1),
+            Event::Export(_) => (Series::Export, 1),
+            Event::Fact(Fact::Issuer(issuer)) => (Series::Issuer(issuer.id), 1),
+            Event::Fact(Fact::Handle { .. } | Fact::Use(_) | Fact::Ended { .. }) => {
+                (Series::Handles, MAX_FACTS)
+            }
+            Event::Fact(Fact::Public { .. } | Fact::Personal { .. } | Fact::Gathers { .. }) => {
+                (Series::Background, MAX_FACTS)
+            }
             _ => return,
         };
+        let limit = if self.is_brief && !matches!(event, Event::Fact(_)) { 1 } else { limit };
         let key = (self.current, series);
         if self.series.len() >= MAX_SERIES && !self.series.contains_key(&key) {
             return;

@@ -91,6 +91,7 @@ impl Merger {
             | Event::Skipped { .. }
             | Event::UserHint { .. }
             | Event::BlindSpot { .. }
+            | Event::Export(_)
             | Event::End { .. }
             | Event::Unknown => {}
         }

@@ -3,11 +3,13 @@
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
 pub mod facts;
+pub mod fleet;
 pub mod history;
 pub mod memory;
 pub mod merge;
 pub mod pseudonyms;
 pub mod recording;
+mod rewriting;
 
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
@@ -39,6 +41,12 @@ pub struct Header {
     /// Only the heap was read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_probes: bool,
+    /// A flight recording has the trace only from this time. Its reader makes that time 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_ns: Option<Nanos>,
+    /// It stands for several recordings.
+    #[serde(skip)]
+    pub is_merged: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +56,9 @@ pub struct TargetInfo {
     pub command: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// What telemetry calls the skill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,6 +159,8 @@ pub enum Event {
         field: String,
         values: u64,
     },
+    /// Replaces the last one.
+    Export(Delivery),
     BlindSpot {
         text: String,
     },
@@ -224,6 +237,21 @@ pub struct Request {
     /// It is plain HTTP and not MCP. Its method is then such as `POST /login`, and it has no id.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_route: bool,
+    /// The revision of MCP that it names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Arc<str>>,
+    /// As W3C Trace Context defines it, in version 00.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Arc<str>>,
+}
+
+/// How spans and log records have fared on their way to a collector.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub sent: u64,
+    pub dropped: u64,
+    /// Why the last drop or failure came about.
+    pub problem: Option<String>,
 }
 
 /// The user of a plain HTTP request that says nothing of whose it is.

@@ -38,7 +38,8 @@ impl Pseudonyms {
         let pseudonyms = Self { fingerprinter: Fingerprinter::new()?, root, users, hosts };
         header.script = header.script.as_deref().map(|script| pseudonyms.file(script).into());
         header.target.command = format!("node {}", header.script.as_deref().unwrap_or_default());
-        (header.keep_values, header.pseudonymized, header.target.host) = (false, true, None);
+        (header.keep_values, header.pseudonymized) = (false, true);
+        (header.target.host, header.target.name) = (None, None);
         Ok(pseudonyms)
     }
 
@@ -56,6 +57,7 @@ impl Pseudonyms {
         match event {
             Event::Request(request) => {
                 self.caller(&mut request.caller);
+                request.traceparent = None;
                 request.tool = request.tool.as_deref().map(|tool| self.without_users(tool).into());
                 let id = &mut request.rpc_id;
                 if id.len() > MAX_PLAIN_ID_DIGITS || !id.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -79,7 +81,9 @@ impl Pseudonyms {
                     .holders_mut()
                     .for_each(|holder| holder.path = self.without_users(&holder.path));
             }
-            Event::Process(target) => (target.command, target.host) = ("node".into(), None),
+            Event::Process(target) => {
+                (target.command, target.host, target.name) = ("node".into(), None, None)
+            }
             Event::Probes { .. }
             | Event::Cost { .. }
             | Event::Slice { .. }
@@ -97,6 +101,7 @@ impl Pseudonyms {
             | Event::Skipped { .. }
             | Event::UserHint { .. }
             | Event::BlindSpot { .. }
+            | Event::Export(_)
             | Event::End { .. }
             | Event::Unknown => {}
         }
@@ -109,9 +114,8 @@ impl Pseudonyms {
                 (self.without_users(&spot.path).into(), self.file(&spot.file).into());
             *spot = Arc::new(Spot { path, file, ..**spot });
         }
+        fact.hide_values();
         match fact {
-            Fact::Crossing(crossing) => crossing.shown = None,
-            Fact::Handle { shown, .. } => *shown = None,
             Fact::Upstream(call) => {
                 let numbered = number(&mut self.hosts, &call.host, "host");
                 call.host =
@@ -128,7 +132,9 @@ impl Pseudonyms {
                     .for_each(|tool| *tool = self.without_users(tool).into());
             }
             Fact::Personal { tool } => *tool = self.without_users(tool).into(),
-            Fact::Overwrite(_)
+            Fact::Crossing(_)
+            | Fact::Handle { .. }
+            | Fact::Overwrite(_)
             | Fact::Stray { .. }
             | Fact::Use(_)
             | Fact::Added { .. }

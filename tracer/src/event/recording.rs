@@ -1,10 +1,11 @@
 //! The recording file: zstd-compressed JSON Lines, a header and then events.
 
-use super::{Event, Header};
+use super::{Event, Group, Header, Nanos};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     rc::Rc,
 };
@@ -18,7 +19,7 @@ const MAX_EXPANSION: u64 = 500;
 const FREELY_EXPANDED_BYTES: u64 = 32 << 20;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const BOM: &[u8] = b"\xef\xbb\xbf";
-const COMPRESSION_LEVEL: i32 = 1;
+pub const COMPRESSION_LEVEL: i32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct FirstLine<T> {
@@ -89,6 +90,8 @@ pub struct Reader<'a> {
     line_number: u64,
     stored_bytes: Rc<Cell<u64>>,
     expanded_bytes: u64,
+    /// Where a flight recording starts, and what the probes had cost by then.
+    start: Option<(Nanos, BTreeMap<Group, Nanos>)>,
 }
 
 impl<'a> Reader<'a> {
@@ -106,8 +109,14 @@ impl<'a> Reader<'a> {
             false => Box::new(input),
         };
         let lines = BufReader::with_capacity(64 << 10, lines);
-        let mut reader =
-            Self { lines, line: Vec::new(), line_number: 0, stored_bytes, expanded_bytes: 0 };
+        let mut reader = Self {
+            lines,
+            line: Vec::new(),
+            line_number: 0,
+            stored_bytes,
+            expanded_bytes: 0,
+            start: None,
+        };
         match reader.next_line() {
             Err(error) if is_compressed && reader.line.is_empty() => return Err(error),
             Ok(false) if is_compressed && reader.line.is_empty() => {
@@ -124,7 +133,12 @@ impl<'a> Reader<'a> {
         );
         let first =
             serde_json::from_slice::<FirstLine<Header>>(line).map_err(|_| reader.damaged())?;
-        Ok((first.header, reader))
+        let mut header = first.header;
+        if let Some(from_ns) = header.from_ns.take() {
+            header.started_unix_ms = header.started_unix_ms.saturating_add(from_ns / 1_000_000);
+            reader.start = Some((from_ns, BTreeMap::new()));
+        }
+        Ok((header, reader))
     }
 
     /// `None` after the last whole event, also in a file that was cut off.
@@ -136,7 +150,19 @@ impl<'a> Reader<'a> {
             }
         }
         // The parser's own message would quote the file.
-        serde_json::from_slice(&self.line).map(Some).map_err(|_| self.damaged())
+        let mut event: Event = serde_json::from_slice(&self.line).map_err(|_| self.damaged())?;
+        if let Some((from_ns, earlier_cost)) = &mut self.start {
+            if let Event::Cost { at_ns, spent_ns } = &mut event {
+                if *at_ns <= *from_ns {
+                    earlier_cost.clone_from(spent_ns);
+                }
+                spent_ns.iter_mut().for_each(|(group, spent)| {
+                    *spent = spent.saturating_sub(earlier_cost.get(group).copied().unwrap_or(0))
+                });
+            }
+            event.map_times(|at_ns| at_ns.saturating_sub(*from_ns));
+        }
+        Ok(Some(event))
     }
 
     fn next_line(&mut self) -> Result<bool> {
@@ -170,8 +196,13 @@ mod tests {
     use proptest::prelude::*;
 
     fn header() -> Header {
-        let target =
-            TargetInfo { pid: 7, node: "24.0.0".into(), command: "node".into(), host: None };
+        let target = TargetInfo {
+            pid: 7,
+            node: "24.0.0".into(),
+            command: "node".into(),
+            host: None,
+            name: None,
+        };
         Header { tracer: "test".into(), target, sample_hz: 499, ..Header::default() }
     }
 

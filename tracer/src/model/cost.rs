@@ -13,12 +13,14 @@ pub struct Cost {
     /// Times and totals, back to the last that is a period old.
     readings: VecDeque<(Nanos, Nanos)>,
     peak: f64,
+    /// When its probes first came on, if that was not at the start.
+    pub since_ns: Option<Nanos>,
 }
 
 impl Cost {
     pub fn add(&mut self, at_ns: Nanos, spent_ns: BTreeMap<Group, Nanos>) {
         if self.readings.is_empty() {
-            self.readings.push_back((0, 0));
+            self.readings.push_back((self.since_ns.unwrap_or(0), 0));
         }
         self.readings.push_back((at_ns, spent_ns.values().copied().fold(0, Nanos::saturating_add)));
         self.spent_ns = spent_ns;
@@ -32,7 +34,9 @@ impl Cost {
 
     /// Of one core, over the whole trace. `None` until it is first measured, as are the next two.
     pub fn share(&self) -> Option<f64> {
-        self.readings.back().map(|&(at_ns, total_ns)| total_ns as f64 / at_ns.max(1) as f64)
+        self.readings.back().map(|&(at_ns, total_ns)| {
+            total_ns as f64 / at_ns.saturating_sub(self.since_ns.unwrap_or(0)).max(1) as f64
+        })
     }
 
     pub fn recent_share(&self) -> Option<f64> {

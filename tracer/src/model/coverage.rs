@@ -1,6 +1,6 @@
 //! What the tracer could see, and when.
 
-use crate::event::{Event, Group, Nanos, Skip};
+use crate::event::{Delivery, Event, Group, Nanos, Skip};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
@@ -58,6 +58,7 @@ pub struct Coverage {
     pub skipped: BTreeMap<Skip, u64>,
     pub hints: BTreeMap<String, u64>,
     pub notes: BTreeSet<String>,
+    pub export: Option<Delivery>,
 }
 
 impl Coverage {
@@ -95,6 +96,7 @@ impl Coverage {
             {
                 self.hints.insert(field, values);
             }
+            Event::Export(delivery) => self.export = Some(delivery),
             Event::BlindSpot { text } if self.notes.len() < MAX_NOTES => {
                 self.notes.insert(text);
             }

@@ -162,7 +162,10 @@ impl Model {
     fn apply_to_other(&mut self, event: Event) -> Option<Event> {
         let Some(index) = self.current.checked_sub(1) else { return Some(event) };
         match (event, self.others.get_mut(index as usize)) {
-            (event @ Event::Probes { .. }, Some(other)) => other.coverage.apply(event),
+            (event @ Event::Probes { at_ns, .. }, Some(other)) => {
+                other.cost.since_ns.get_or_insert(at_ns);
+                other.coverage.apply(event);
+            }
             (Event::Cost { at_ns, spent_ns }, Some(other)) => other.cost.add(at_ns, spent_ns),
             (Event::Memory { rss_bytes, .. }, Some(other)) => other.rss_bytes = Some(rss_bytes),
             (Event::Probes { .. } | Event::Cost { .. } | Event::Memory { .. }, None) => {}
@@ -179,6 +182,24 @@ impl Model {
         self.others.get(process.checked_sub(1)? as usize)
     }
 
+    pub fn current_process(&self) -> u32 {
+        self.current
+    }
+
+    pub fn target_of(&self, process: u32) -> &TargetInfo {
+        self.other(process).map_or(&self.header.target, |other| &other.target)
+    }
+
+    /// By their numbers.
+    pub fn processes(&self) -> std::ops::RangeInclusive<u32> {
+        0..=self.others.len() as u32
+    }
+
+    /// `None` unless it stands for several recordings.
+    pub fn host_among_several(&self, process: u32) -> Option<&str> {
+        self.target_of(process).host.as_deref().filter(|_| self.header.is_merged)
+    }
+
     pub fn memory_of(&self, process: u32) -> &memory::Memory {
         self.other(process).map_or(&self.memory, |other| &other.memory)
     }
@@ -189,8 +210,7 @@ impl Model {
 
     /// `None` where only one process was traced.
     pub fn pid_among_several(&self, process: u32) -> Option<u32> {
-        (!self.others.is_empty())
-            .then(|| self.other(process).map_or(&self.header.target, |other| &other.target).pid)
+        (!self.others.is_empty()).then(|| self.target_of(process).pid)
     }
 
     fn count(&mut self, measure: Measure, moment: &Moment) {

@@ -1,7 +1,7 @@
 //! Stacks, and what was counted on them: CPU samples and Math.random calls.
 
 use super::{RequestRow, Requests};
-use crate::event::{Frame, Location};
+use crate::event::{Event, Frame, Location};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
@@ -86,6 +86,23 @@ impl Profile {
 
     pub fn source_line(&self, location: &Location) -> Option<&str> {
         self.lines.get(location).map(String::as_str)
+    }
+
+    /// The events that have defined its frames, stacks and lines.
+    pub fn definitions(&self) -> impl Iterator<Item = Event> {
+        let frames =
+            self.frames.iter().map(|(&id, frame)| Event::Frame { id, frame: frame.clone() });
+        let stacks =
+            self.stacks.iter().map(|(&id, frames)| Event::Stack { id, frames: frames.clone() });
+        let lines = self.lines.iter().filter_map(|(at, text)| {
+            Some(Event::SourceLine {
+                file: at.file.clone(),
+                line: at.line?,
+                column: at.column,
+                text: text.clone(),
+            })
+        });
+        frames.chain(stacks).chain(lines)
     }
 
     pub fn retire(&mut self, row: &RequestRow) {

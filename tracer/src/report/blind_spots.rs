@@ -2,9 +2,11 @@
 
 use super::words::{count, duration, percent};
 use crate::{
-    event::{Group, Skip},
+    event::{Delivery, Group, Skip},
     model::{Coverage, Model, UserRow},
 };
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 const NO_PROBES: &str = "no probes were set, so no request, user or leak between users was seen";
 /// Turning groups on and off takes a moment, which is no gap worth a word.
@@ -39,6 +41,28 @@ pub fn callers(users: &[UserRow]) -> u64 {
     users.iter().filter(|user| user.calls_mcp).count() as u64
 }
 
+/// Data is followed within each process, so only these could have shown a leak.
+fn with_two_users(model: &Model) -> BTreeSet<u32> {
+    let (mut first_users, mut found) = (FxHashMap::default(), BTreeSet::new());
+    for row in model.requests.rows().filter(|row| !row.request.is_route) {
+        let user = &row.request.caller.user;
+        found.extend(
+            (*first_users.entry(row.process).or_insert(user) != user).then_some(row.process),
+        );
+    }
+    found
+}
+
+/// `None` while nothing is amiss.
+pub fn export(Delivery { sent, dropped, problem }: &Delivery) -> Option<String> {
+    let cause = problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
+    (*dropped > 0).then(|| {
+        format!(
+            "{dropped} spans and log records were dropped, and {sent} reached the collector{cause}"
+        )
+    })
+}
+
 /// Why the absence of findings would mean nothing.
 pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str> {
     let coverage = &model.coverage;
@@ -48,6 +72,8 @@ pub fn too_little_seen(model: &Model, users: &[UserRow]) -> Option<&'static str>
         Some("the server speaks HTTP/2, which is not read")
     } else if callers(users) < 2 {
         Some("fewer than two users were seen")
+    } else if model.header.is_merged && with_two_users(model).is_empty() {
+        Some("no one process was seen with two users")
     } else if coverage.lost_wire > 0 {
         Some("wire events were lost")
     } else if coverage.pauses > 0 {
@@ -102,6 +128,7 @@ fn rationing(model: &Model, coverage: &Coverage, peak_share: Option<f64>) -> Vec
 pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
     let coverage = &model.coverage;
     let mut spots: Vec<String> = coverage.notes.iter().cloned().collect();
+    spots.extend(coverage.export.as_ref().and_then(export));
     if model.header.no_probes {
         spots.push(NO_PROBES.into());
         spots.extend((model.now_ns < GROWTH_NS).then(|| TOO_SHORT.into()));
@@ -127,6 +154,14 @@ pub fn list(model: &Model, users: &[UserRow]) -> Vec<String> {
             "{field} has {values} values and names no user: if it should, use --user-from {field}"
         ));
     }
+    let lonely = if model.header.is_merged {
+        model.processes().count().saturating_sub(with_two_users(model).len())
+    } else {
+        0
+    };
+    spots.extend((lonely > 0).then(|| {
+        format!("{lonely} of the processes had fewer than two users, so nothing could cross there")
+    }));
     spots.extend(rationing(model, coverage, model.cost.peak_share()));
     for other in model.others.iter().take(MAX_PROCESSES) {
         let own = rationing(model, &other.coverage, other.cost.peak_share());

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const MAX_FRAMES: usize = 2;
+const MAX_PROCESSES: usize = 8;
 
 pub fn place(finding: &Finding) -> String {
     match (&finding.function, &finding.state) {
@@ -46,6 +47,28 @@ pub fn leaks<'a>(analysis: &'a Analysis) -> Vec<(&'a Finding, &'a Handover)> {
     leaks
 }
 
+/// `None` where only one process was traced.
+pub fn processes(model: &Model, finding: &Finding) -> Option<String> {
+    model.others.first().and(finding.processes.first())?;
+    let mut names: Vec<String> = finding
+        .processes
+        .iter()
+        .take(MAX_PROCESSES)
+        .map(|&process| words::process(model.target_of(process)))
+        .collect();
+    let count = finding.processes.len();
+    names.extend((count > MAX_PROCESSES).then(|| "more".into()));
+    Some(format!(
+        "Seen in {count} of {} processes: {}",
+        model.processes().count(),
+        names.join(", ")
+    ))
+}
+
+pub fn headline(finding: &Finding) -> String {
+    format!("{} at {}: {}", finding.rule.id, place(finding), finding.summary)
+}
+
 pub fn who(party: &Party) -> String {
     format!("{} in {} #{}", party.user, party.tool, party.request)
 }
@@ -66,6 +89,7 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
         format!("{severity} {} at {}, {confidence}", finding.rule.id, place(finding)),
         format!("  {}", finding.summary),
     ];
+    lines.extend(processes(model, finding).map(|sentence| format!("  {sentence}")));
     for evidence in finding.examples.iter().take(1).flatten() {
         let Some(party) = &evidence.party else { continue };
         lines.push(format!(

@@ -3,7 +3,8 @@
 use super::{Analysis, blind_spots, caveat, findings, memory, tables, verdict::Verdict};
 use crate::{
     event::{
-        Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport, facts::Credential,
+        Delivery, Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport,
+        facts::Credential,
     },
     model::{Model, RequestRow, StateRow, UserRow, interleavings},
     rules::{self, Confidence, Severity},
@@ -67,6 +68,8 @@ struct State<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     worker: Option<u32>,
     origin: Origin,
     kind: Kind,
@@ -110,6 +113,8 @@ struct Request<'a> {
     is_route: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     start_ns: Nanos,
     end_ns: Option<Nanos>,
     outcome: &'static str,
@@ -154,6 +159,9 @@ struct Finding<'a> {
     excerpt: Option<&'a str>,
     tools: &'a BTreeSet<Arc<str>>,
     users: &'a BTreeSet<Arc<str>>,
+    /// Only where several were traced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    processes: Vec<&'a TargetInfo>,
     count: u64,
     fix: &'a str,
     evidence: Vec<Evidence<'a>>,
@@ -196,6 +204,8 @@ struct Coverage<'a> {
     skipped: &'a BTreeMap<Skip, u64>,
     user_hints: BTreeMap<&'a str, u64>,
     dropped: &'a BTreeMap<Arc<str>, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    export: Option<&'a Delivery>,
     blind_spots: Vec<String>,
 }
 
@@ -256,6 +266,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             skipped: &model.coverage.skipped,
             user_hints: blind_spots::user_hints(model, users).into_iter().collect(),
             dropped: &model.facts.dropped,
+            export: model.coverage.export.as_ref(),
             blind_spots: blind_spots::list(model, users),
         },
     };
@@ -292,6 +303,7 @@ fn state<'a>(model: &'a Model, row: &'a StateRow) -> State<'a> {
         line: row.place.line,
         column: row.place.column,
         pid: model.pid_among_several(row.process),
+        host: model.host_among_several(row.process),
         worker: row.place.worker,
         origin: row.place.origin,
         kind: row.kind,
@@ -312,7 +324,7 @@ fn user(row: &UserRow) -> User<'_> {
     }
 }
 
-fn request<'a>(model: &Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -> Request<'a> {
+fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -> Request<'a> {
     let request = &row.request;
     Request {
         seq: request.seq,
@@ -325,6 +337,7 @@ fn request<'a>(model: &Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -
         transport: request.transport,
         is_route: request.is_route,
         pid: model.pid_among_several(row.process),
+        host: model.host_among_several(row.process),
         start_ns: request.at_ns,
         end_ns: row.reply.map(|reply| reply.at_ns),
         outcome: tables::outcome(row),
@@ -387,6 +400,12 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         file: location.map(|location| location.file),
         tools: &finding.tools,
         users: &finding.users,
+        processes: finding
+            .processes
+            .iter()
+            .filter(|_| !model.others.is_empty())
+            .map(|&process| model.target_of(process))
+            .collect(),
         count: finding.count,
         fix: finding.rule.fix,
         evidence: examples

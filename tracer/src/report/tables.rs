@@ -226,7 +226,14 @@ pub fn processes(model: &Model) -> Option<Table> {
         [(&model.header.target, model.rss_bytes, model.cost.share())].into_iter().chain(others);
     let rows = all.zip(0..).map(|((target, rss_bytes, cost), process)| {
         [
-            Cell::number(target.pid.into()),
+            Cell::ranked(
+                target.pid,
+                if model.header.is_merged {
+                    words::process(target)
+                } else {
+                    target.pid.to_string()
+                },
+            ),
             Cell::number(requests.get(&process).copied().unwrap_or(0)),
             rss_bytes.map_or(Cell::unknown(), |bytes| Cell::ranked(bytes, words::bytes(bytes))),
             cost.map_or(Cell::unknown(), |share| Cell::of(format!("{:.2}%", 100.0 * share))),

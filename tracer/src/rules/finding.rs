@@ -61,6 +61,8 @@ pub struct Finding {
     pub subject: Arc<str>,
     pub tools: BTreeSet<Arc<str>>,
     pub users: BTreeSet<Arc<str>>,
+    /// By their numbers.
+    pub processes: BTreeSet<u32>,
     pub count: u64,
     /// Each is the evidence of one occurrence, in the order of events.
     pub examples: Vec<Vec<Evidence>>,
@@ -79,7 +81,7 @@ impl Finding {
         confidence: Confidence,
         summary: String,
     ) -> Self {
-        let (tools, users, subject) = Default::default();
+        let (tools, users, processes, subject) = Default::default();
         let examples = vec![Vec::new()];
         Self {
             rule,
@@ -91,6 +93,7 @@ impl Finding {
             subject,
             tools,
             users,
+            processes,
             count: 1,
             examples,
             handovers: Vec::new(),
@@ -160,6 +163,7 @@ impl Finding {
         }
         self.count = self.count.saturating_add(other.count);
         self.state = self.state.take().or(other.state);
+        self.processes.extend(other.processes);
         self.handovers.extend(other.handovers);
         self.handovers.drain(..self.handovers.len().saturating_sub(MAX_HANDOVERS));
         self.tools.extend(other.tools.into_iter().take(MAX_NAMES.saturating_sub(self.tools.len())));

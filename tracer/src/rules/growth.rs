@@ -136,8 +136,15 @@ impl Growth<'_> {
         let severity = if self.is_urgent { Severity::High } else { Severity::Medium };
         let outlook =
             if self.is_urgent { ", and would use up the memory within a day" } else { "" };
-        Finding::new(rule, severity, Confidence::Suspected, format!("{summary}: {seen}{outlook}"))
-            .in_state(Some(&self.spot))
-            .noted(seen)
+        let finding = Finding::new(
+            rule,
+            severity,
+            Confidence::Suspected,
+            format!("{summary}: {seen}{outlook}"),
+        );
+        Finding {
+            processes: [self.row.process].into(),
+            ..finding.in_state(Some(&self.spot)).noted(seen)
+        }
     }
 }

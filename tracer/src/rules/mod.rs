@@ -127,6 +127,11 @@ pub fn findings(model: &Model, users: &[UserRow], config: &Config) -> Vec<Findin
                 (limit, format!("{}. But {reason}", finding.summary));
             finding.confidence = finding.confidence.min(Confidence::Observed);
         }
+        let parties =
+            finding.examples.iter().flatten().filter_map(|evidence| evidence.party.as_ref());
+        finding
+            .processes
+            .extend(parties.filter_map(|party| Some(model.requests.get(party.request)?.process)));
         match merged.entry(finding.key()) {
             Entry::Vacant(place) => _ = place.insert(finding),
             Entry::Occupied(mut place) => place.get_mut().absorb(finding),

@@ -10,6 +10,7 @@ pub mod files;
 pub mod finding;
 pub mod ledger;
 pub mod listing;
+mod naming;
 pub mod offspring;
 pub mod points;
 pub mod presence;
@@ -62,7 +63,13 @@ impl Target {
         let process = &self.process;
         let command = command_line::redact(&process.arguments(), |path| process.has_file(path));
         let host = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
-        TargetInfo { pid: process.pid().get(), node: self.node_version.clone(), command, host }
+        TargetInfo {
+            pid: process.pid().get(),
+            node: self.node_version.clone(),
+            command,
+            host,
+            name: naming::skill_name(process, self.main_script().as_deref()),
+        }
     }
 
     /// With links resolved as Node resolves them: npx starts one in `node_modules/.bin`.

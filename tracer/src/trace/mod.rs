@@ -68,7 +68,11 @@ pub struct Options {
     /// It is one of several, which share the tracer's memory.
     pub is_one_of_many: bool,
     pub no_probes: bool,
+    /// Says which of the processes below it have traces of their own.
+    pub is_traced_apart: Option<Predicate>,
 }
+
+pub type Predicate = Arc<dyn Fn(u32) -> bool + Send + Sync>;
 
 /// What the traces of related processes have in common.
 #[derive(Clone)]

@@ -162,7 +162,14 @@ impl Search {
             sighting.attempts += 1;
             let is_last_attempt = sighting.attempts == MAX_ATTEMPTS;
             if !self.options.subprocesses {
-                self.say(UNTRACED);
+                if self
+                    .options
+                    .is_traced_apart
+                    .as_ref()
+                    .is_none_or(|is_so| !is_so(process.pid().get()))
+                {
+                    self.say(UNTRACED);
+                }
             } else if self.trace(&process, loans, is_last_attempt) {
                 has_more = true;
                 if !is_start {

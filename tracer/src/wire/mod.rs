@@ -3,6 +3,7 @@
 mod calls;
 mod coding;
 mod connection;
+mod context;
 pub mod http;
 mod http2;
 pub mod json;

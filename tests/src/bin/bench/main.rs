@@ -1,5 +1,6 @@
 //! The benchmarks of `docs/performance.md`. Each figure stands beside a yardstick of the same run.
 
+mod agent;
 mod attaching;
 mod cost;
 mod heaps;
@@ -7,8 +8,9 @@ mod memory;
 mod rates;
 mod reports;
 mod rig;
+mod snapshots;
 
-const SECTIONS: [(&str, fn()); 10] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
     ("work", || cost::compare("work")),
@@ -17,6 +19,8 @@ const SECTIONS: [(&str, fn()); 10] = [
     ("latency", rates::latency),
     ("followed", rates::followed),
     ("dump", heaps::run),
+    ("snapshot", snapshots::run),
+    ("agent", agent::run),
     ("report", reports::run),
     ("memory", memory::run),
 ];

@@ -1,21 +1,12 @@
 //! The tracer's memory beside a saturated server.
 
-use crate::rig::{Rig, table};
+use crate::rig::{Rig, number_after, resident_megabytes, table};
 use skillspy_tests::{load::Load, skillspy::Recorder};
 use std::{collections::BTreeMap, fs, thread, time::Duration};
 
 const MINUTES: [u64; 4] = [1, 2, 5, 10];
 
-fn number_after(text: &str, label: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
-}
-
-fn peak_megabytes(pid: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    number_after(&status, "VmHWM:").unwrap() as f64 * 1024.0 / 1e6
-}
-
-fn map_megabytes(pid: u32) -> f64 {
+pub fn map_megabytes(pid: u32) -> f64 {
     let infos = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let infos = infos.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
     let maps: BTreeMap<u64, u64> = infos
@@ -34,7 +25,8 @@ pub fn run() {
         thread::sleep(Duration::from_secs(
             60 * (minutes - std::mem::replace(&mut elapsed, minutes)),
         ));
-        let (own, servers) = (peak_megabytes(tracer), peak_megabytes(server.pid()));
+        let (own, servers) =
+            (resident_megabytes(tracer, "VmHWM:"), resident_megabytes(server.pid(), "VmHWM:"));
         let (served, maps) = (load.served(), map_megabytes(tracer));
         println!(
             "| {minutes} min | {served} | **{own:.0} MB** | {:.2}× | {maps:.0} MB |",

@@ -97,6 +97,17 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     times.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e9
 }
 
+pub fn number_after(text: &str, label: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
+
+/// Takes a label of its `status` file.
+pub fn resident_megabytes(pid: u32, label: &str) -> f64 {
+    number_after(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), label).unwrap() as f64
+        * 1024.0
+        / 1e6
+}
+
 pub fn timed<T>(seconds: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
     let started = Instant::now();
     let result = work();

@@ -41,6 +41,7 @@ fn one(model: &Model, finding: &Finding) -> Markup {
         findings::location(finding).and_then(|location| model.profile.source_line(&location));
     html! {
         h3 { span class={ "badge " (severity) } { (severity) } " " (plain(&finding.summary)) }
+        @if let Some(sentence) = crate::report::findings::processes(model, finding) { p.quiet { (plain(&sentence)) "." } }
         p.quiet {
             (finding.rule.id) ", " (finding.rule.name) " · " (words::variant(finding.confidence)) " · "
             (count(finding.count, "time"))

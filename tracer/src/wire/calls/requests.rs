@@ -4,7 +4,7 @@ use super::{Calls, Channel, Exchange, Pending, Role};
 use crate::{
     event::{Nanos, Outcome, Request, Skip, Transport},
     wire::{
-        Seen,
+        Seen, context,
         http::Head,
         json::Json,
         relay, routes,
@@ -99,6 +99,8 @@ impl Calls {
                     let request = Request {
                         rpc_id: id.text.clone(),
                         tool: tool.as_deref().map(name),
+                        protocol: context::protocol(&envelope),
+                        traceparent: context::traceparent(&envelope),
                         ..self.number(arrival, &method, &identity)
                     };
                     out(Seen::Called {
@@ -148,6 +150,8 @@ impl Calls {
             caller: identity.caller.clone(),
             transport: if arrival.head.is_some() { Transport::Http } else { Transport::Stdio },
             is_route: false,
+            protocol: None,
+            traceparent: None,
         }
     }
 
@@ -163,6 +167,7 @@ impl Calls {
         let identity = self.users.identify_visitor(&envelope);
         let request = Request {
             is_route: true,
+            traceparent: context::traceparent(&envelope),
             ..self.number(arrival, &self.vocabulary.name(head), &identity)
         };
         out(Seen::Called { request: &request, envelope: &envelope, claims: &identity.claims });

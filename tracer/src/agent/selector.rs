@@ -1,0 +1,102 @@
+//! Which processes the agent is to trace.
+
+use crate::target::cgroup;
+use anyhow::{Result, anyhow, ensure};
+use regex_lite::Regex;
+use std::fs;
+
+const MOUNT: &str = "/sys/fs/cgroup";
+
+/// A process must fit each kind that is given, in one of its values.
+pub struct Selector {
+    cgroups: Vec<Regex>,
+    units: Vec<Regex>,
+    commands: Vec<Regex>,
+}
+
+fn with_wildcards(text: &str) -> String {
+    text.split('*').map(regex_lite::escape).collect::<Vec<_>>().join("[^/]*")
+}
+
+/// A path from the root, or a name at any depth. What is below it counts too.
+fn cgroup_pattern(text: &str) -> String {
+    let path = text
+        .strip_prefix(MOUNT)
+        .map_or(text, |inside| inside.strip_prefix("/unified").unwrap_or(inside));
+    // From a cgroup namespace of its own, the agent sees others' paths start with `/..`.
+    let start = if path.starts_with('/') { r"^(/\.\.)*" } else { "/" };
+    format!("{start}{}(/|$)", with_wildcards(path.trim_end_matches('/')))
+}
+
+fn unit_pattern(text: &str) -> String {
+    let has_type = [".service", ".scope", ".slice"].iter().any(|ending| text.ends_with(ending));
+    format!("/{}{}(/|$)", with_wildcards(text), if has_type { "" } else { r"\.service" })
+}
+
+impl Selector {
+    pub fn new(cgroups: &[String], units: &[String], commands: &[String]) -> Result<Self> {
+        let all = || cgroups.iter().chain(units).chain(commands);
+        ensure!(
+            all().next().is_some(),
+            "the agent has no default selector. Say which processes with --cgroup, --unit or --command"
+        );
+        ensure!(
+            all().all(|text| !text.trim().is_empty()),
+            "a selector is empty, and would take every process. Give it a value"
+        );
+        let compile = |texts: &[String], pattern: fn(&str) -> String| {
+            let compiled = texts.iter().map(|text| Regex::new(&pattern(text)).map_err(|error| anyhow!("`{text}` is not a regular expression: {error}. Put \\ before ( [ + ? and the like")));
+            compiled.collect::<Result<Vec<_>>>()
+        };
+        Ok(Self {
+            cgroups: compile(cgroups, cgroup_pattern)?,
+            units: compile(units, unit_pattern)?,
+            commands: compile(commands, str::to_owned)?,
+        })
+    }
+
+    pub fn takes(&self, pid: u32) -> bool {
+        let groups = || cgroup::memberships(pid).into_iter().map(|(path, _)| path).collect();
+        let command = || {
+            vec![
+                String::from_utf8_lossy(
+                    &fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default(),
+                )
+                .trim_end_matches('\0')
+                .replace('\0', " "),
+            ]
+        };
+        let fits = |patterns: &[Regex], texts: &dyn Fn() -> Vec<String>| {
+            patterns.is_empty()
+                || texts().iter().any(|text| patterns.iter().any(|pattern| pattern.is_match(text)))
+        };
+        fits(&self.cgroups, &groups) && fits(&self.units, &groups) && fits(&self.commands, &command)
+    }
+}
+
+#[test]
+fn cgroups_and_units_are_matched_by_whole_names() {
+    let fits = |pattern: String| {
+        Regex::new(&pattern)
+            .unwrap()
+            .is_match("/../system.slice/system-skill.slice/skill@7.service/main")
+    };
+    for cgroup in [
+        "/system.slice",
+        "/sys/fs/cgroup/system.slice/",
+        "system-skill.slice",
+        "/system.slice/*/skill@*",
+    ] {
+        assert!(fits(cgroup_pattern(cgroup)), "{cgroup}");
+    }
+    assert!(
+        ["/system", "/system-skill.slice", "skill"]
+            .iter()
+            .all(|cgroup| !fits(cgroup_pattern(cgroup)))
+    );
+    assert_eq!(
+        ["skill@7", "skill@*.service", "system.slice", "skill", "kill@7"]
+            .map(|unit| fits(unit_pattern(unit))),
+        [true, true, true, false, false]
+    );
+}

@@ -1,0 +1,164 @@
+//! What holds now. Each trace reads its own, and a scrape combines those of a skill's processes.
+
+use super::Labels;
+use crate::{
+    event::{Kind, Origin},
+    model::memory::Part,
+    report::{
+        Analysis,
+        words::{plain, short_file, variant},
+    },
+    rules::Finding,
+};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use rustc_hash::FxHashSet;
+use std::{collections::BTreeMap, sync::atomic::AtomicU64};
+
+const STATES_PER_TRACE: usize = 32;
+const MAX_SERIES_PER_GAUGE: usize = 1024;
+
+struct Definition {
+    name: &'static str,
+    help: &'static str,
+    combine: fn(f64, f64) -> f64,
+}
+
+const fn summed(name: &'static str, help: &'static str) -> Definition {
+    Definition { name, help, combine: |left, right| left + right }
+}
+
+static PROCESSES: Definition = summed("processes", "Processes that are traced");
+static FINDINGS: Definition = summed("open_findings", "Findings in the processes that are traced");
+static ENTRIES: Definition = summed("state_entries", "The size of a collection");
+static BYTES: Definition = summed("state_bytes", "What a collection keeps alive");
+static MEMORY: Definition = summed("memory_bytes", "A part of the memory's ledger");
+static BLIND_SPOTS: Definition = summed("blind_spots", "Reasons for which a trace is partly blind");
+static DEADLINE: Definition = Definition {
+    name: "memory_limit_seconds",
+    help: "Until the first process reaches a limit, at the latest",
+    combine: f64::min,
+};
+static OVERHEAD: Definition = Definition {
+    name: "overhead_ratio",
+    help: "The share of a core that the probes cost the dearest process, over 10 s",
+    combine: f64::max,
+};
+static BUDGET: Definition = Definition {
+    name: "budget_ratio",
+    help: "The share of a core that they may cost",
+    combine: f64::max,
+};
+static FOLLOWED: Definition = Definition {
+    name: "followed_ratio",
+    help: "Of the latest requests, those that were followed throughout, in the process with the fewest",
+    combine: f64::min,
+};
+static USERS: Definition = Definition {
+    name: "users",
+    help: "Users who were told apart, in the process with the most",
+    combine: f64::max,
+};
+
+pub struct Reading(&'static Definition, Labels, f64);
+
+pub fn labels_of(finding: &Finding) -> Labels {
+    vec![("rule", finding.rule.id.into()), ("severity", variant(finding.severity))]
+}
+
+pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> {
+    let (model, mut readings) = (analysis.model, Vec::new());
+    let mut add = |definition, process, labels: Labels, value: Option<f64>| {
+        readings.extend(
+            value.map(|value| Reading(definition, [skill(process), labels].concat(), value)),
+        );
+    };
+    let is_alive = |process: &u32| model.memory_of(*process).death.is_none();
+    for process in model.processes().filter(is_alive) {
+        let (memory, cost) = (
+            model.memory_of(process),
+            model.other(process).map_or(&model.cost, |other| &other.cost),
+        );
+        add(&PROCESSES, process, Vec::new(), Some(1.0));
+        add(&OVERHEAD, process, Vec::new(), cost.recent_share());
+        for (part, ledger) in
+            Part::ALL.into_iter().filter_map(|part| Some((part, memory.ledger()?)))
+        {
+            add(
+                &MEMORY,
+                process,
+                vec![("part", variant(part))],
+                part.bytes(ledger).map(|bytes| bytes as f64),
+            );
+        }
+        if let Some(deadline) = memory.outlook().deadline {
+            add(
+                &DEADLINE,
+                process,
+                vec![("limit", variant(deadline.limit))],
+                Some(deadline.latest_seconds),
+            );
+        }
+    }
+    let ended = model.requests.rows().filter(|row| row.reply.is_some());
+    let (all, followed) =
+        (ended.clone().count(), ended.filter(|row| model.is_followed(row)).count());
+    add(&FOLLOWED, 0, Vec::new(), (all > 0).then(|| followed as f64 / all as f64));
+    add(&BUDGET, 0, Vec::new(), model.header.budget);
+    add(&BLIND_SPOTS, 0, Vec::new(), Some(model.coverage.notes.len() as f64));
+    add(&USERS, 0, Vec::new(), Some(crate::report::blind_spots::callers(&analysis.users) as f64));
+    for finding in &analysis.findings {
+        add(
+            &FINDINGS,
+            finding.processes.first().copied().unwrap_or(0),
+            labels_of(finding),
+            Some(1.0),
+        );
+    }
+    let users: FxHashSet<&str> = analysis.users.iter().map(|user| &*user.user).collect();
+    let rows = model
+        .state
+        .rows()
+        .into_iter()
+        .filter(|row| row.kind != Kind::Value && is_alive(&row.process));
+    for row in rows
+        .filter(|row| row.place.origin == Origin::App || row.growth() > 0)
+        .take(STATES_PER_TRACE)
+    {
+        // A field may be named after a user, as in `quotas.alice`.
+        let without_user = |step: &'_ str| match step.split_at(step.find('[').unwrap_or(step.len()))
+        {
+            (name, rest) if users.contains(name) => format!("*{rest}"),
+            _ => step.to_owned(),
+        };
+        let path = row.place.path.split('.').map(without_user).collect::<Vec<_>>().join(".");
+        let labels = vec![
+            ("path", plain(&path).into()),
+            ("file", plain(short_file(&row.place.file)).into()),
+        ];
+        add(&ENTRIES, row.process, labels.clone(), Some(row.size_last() as f64));
+        add(&BYTES, row.process, labels, row.bytes.map(|bytes| bytes as f64));
+    }
+    readings
+}
+
+pub fn register<'a>(registry: &mut Registry, readings: impl Iterator<Item = &'a Reading>) {
+    let mut gauges: BTreeMap<(&str, &str), BTreeMap<&Labels, f64>> = BTreeMap::new();
+    for Reading(definition, labels, value) in readings {
+        let series = gauges.entry((definition.name, definition.help)).or_default();
+        series
+            .entry(labels)
+            .and_modify(|known| *known = (definition.combine)(*known, *value))
+            .or_insert(*value);
+    }
+    for ((name, help), series) in gauges {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        series
+            .into_iter()
+            .take(MAX_SERIES_PER_GAUGE)
+            .for_each(|(labels, value)| _ = family.get_or_create(labels).set(value));
+        registry.register(name, help, family);
+    }
+}

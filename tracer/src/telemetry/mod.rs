@@ -1,0 +1,54 @@
+//! A live trace as OpenTelemetry's spans and log records, and as Prometheus's metrics.
+//!
+//! Nothing here waits for a collector or a scraper on the trace's thread.
+
+mod metrics;
+mod monitor;
+mod otlp;
+
+pub use monitor::Monitor;
+pub use otlp::Wish;
+
+use crate::event::Delivery;
+use anyhow::Result;
+use metrics::Metrics;
+use otlp::Otlp;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Where all traces of one tracer report to.
+#[derive(Default)]
+pub struct Telemetry {
+    otlp: Option<Arc<Otlp>>,
+    pub metrics: Option<Arc<Metrics>>,
+    /// Where things go, for the user.
+    pub announcements: Vec<String>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Telemetry {
+    pub fn start(wish: Wish, metrics_address: Option<&str>) -> Result<Arc<Self>> {
+        let mut announcements = Vec::new();
+        let otlp = Otlp::start(wish, &mut announcements)?.map(Arc::new);
+        let metrics = metrics_address
+            .map(|address| Metrics::serve(address, otlp.clone(), &mut announcements))
+            .transpose()?;
+        Ok(Arc::new(Self { otlp, metrics, announcements }))
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.otlp.is_some() || self.metrics.is_some()
+    }
+
+    pub fn delivery(&self) -> Option<Delivery> {
+        Some(self.otlp.as_ref()?.delivery())
+    }
+
+    /// Gives what is queued a moment to go out. The rest counts as dropped.
+    pub fn finish(&self) -> Option<Delivery> {
+        self.otlp.as_ref()?.finish();
+        self.delivery()
+    }
+}

@@ -1,0 +1,191 @@
+//! Requests as spans, under OpenTelemetry's conventions for MCP.
+
+use super::{
+    Otlp,
+    attributes::{scope, text},
+    queue::Signal,
+    settings::Spelling,
+};
+use crate::{
+    event::{Nanos, Outcome, Reply, Request, Seq, Transport},
+    fingerprint::Fingerprinter,
+    model::Model,
+    report::words::{plain, variant},
+};
+use anyhow::Result;
+use hashlink::LinkedHashMap;
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse},
+    resource::v1::Resource,
+    trace::v1::{ResourceSpans, ScopeSpans, Span, Status, span::SpanKind, status::StatusCode},
+};
+use prost::Message;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A finding about an older request than these that came with a trace points to no span of that trace.
+const MAX_JOINED: usize = 1 << 14;
+const MAX_RESOURCES: usize = 64;
+/// In a span's flags: it is sampled, it is known whether its parent is remote, and it is.
+const SAMPLED: u32 = 1;
+const ROOT: u32 = 0x100;
+const REMOTE: u32 = 0x300;
+
+#[derive(Clone, Copy)]
+struct Parent {
+    trace: u128,
+    span: u64,
+    is_sampled: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct SpanContext {
+    pub trace: u128,
+    pub span: u64,
+    pub is_sampled: bool,
+}
+
+/// The spans and the log records of one trace.
+pub struct Spans {
+    pub(super) otlp: Arc<Otlp>,
+    /// Ids follow from a request's number, so that none has to be kept.
+    ids: Fingerprinter,
+    parents: LinkedHashMap<Seq, Parent>,
+    resources: FxHashMap<u32, Arc<Resource>>,
+}
+
+impl Signal for Span {
+    const SPELLING: Spelling = Spelling { name: "traces", batching: "BSP", delay_ms: 5000 };
+
+    fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8> {
+        let groups = groups.into_iter().map(|(resource, spans)| ResourceSpans {
+            resource: Some(resource),
+            scope_spans: vec![ScopeSpans { scope: scope(), spans, ..ScopeSpans::default() }],
+            ..ResourceSpans::default()
+        });
+        ExportTraceServiceRequest { resource_spans: groups.collect() }.encode_to_vec()
+    }
+
+    fn rejected(answer: &[u8]) -> Option<i64> {
+        Some(ExportTraceServiceResponse::decode(answer).ok()?.partial_success?.rejected_spans)
+    }
+}
+
+fn parent_in(traceparent: &str) -> Option<Parent> {
+    let mut parts = traceparent.split('-').skip(1).map(|part| u128::from_str_radix(part, 16).ok());
+    Some(Parent {
+        trace: parts.next()??,
+        span: parts.next()?? as u64,
+        is_sampled: parts.next()?? & 1 == 1,
+    })
+}
+
+pub(super) fn unix_ns(model: &Model, at_ns: Nanos) -> u64 {
+    model.header.started_unix_ms.saturating_mul(1_000_000).saturating_add(at_ns)
+}
+
+impl Spans {
+    pub fn new(otlp: Arc<Otlp>) -> Result<Self> {
+        Ok(Self {
+            otlp,
+            ids: Fingerprinter::new()?,
+            parents: LinkedHashMap::new(),
+            resources: FxHashMap::default(),
+        })
+    }
+
+    pub(super) fn resource(&mut self, model: &Model, process: u32) -> Arc<Resource> {
+        if self.resources.len() == MAX_RESOURCES {
+            self.resources.clear();
+        }
+        self.resources
+            .entry(process)
+            .or_insert_with(|| self.otlp.resource(model.target_of(process)))
+            .clone()
+    }
+
+    pub(super) fn context(&self, seq: Seq) -> SpanContext {
+        let (id, parent) =
+            (|part: &str| self.ids.number(&format!("{part} {seq}")).max(1), self.parents.get(&seq));
+        let trace = parent.map_or_else(
+            || u128::from(id("high")) << 64 | u128::from(id("low")),
+            |parent| parent.trace,
+        );
+        // W3C keeps the low 56 bits of an id random.
+        let is_in_share = (trace as u64 & ((1 << 56) - 1))
+            < (self.otlp.sampler.share * (1u64 << 56) as f64) as u64;
+        let is_sampled = parent
+            .filter(|_| self.otlp.sampler.follows_parent)
+            .map_or(is_in_share, |parent| parent.is_sampled);
+        SpanContext { trace, span: id("span"), is_sampled }
+    }
+
+    pub fn on_request(&mut self, request: &Request) {
+        self.parents.extend(
+            request.traceparent.as_deref().and_then(parent_in).map(|parent| (request.seq, parent)),
+        );
+        if self.parents.len() > MAX_JOINED {
+            self.parents.pop_front();
+        }
+    }
+
+    pub fn on_reply(&mut self, model: &Model, request: &Request, reply: &Reply) {
+        let (resource, context) =
+            (self.resource(model, model.current_process()), self.context(request.seq));
+        let Some(queue) = self.otlp.spans.as_ref().filter(|_| context.is_sampled) else { return };
+        queue.offer(&resource, || {
+            let (caller, parent) =
+                (reply.caller.as_ref().unwrap_or(&request.caller), self.parents.get(&request.seq));
+            let (is_http, outcome) = (request.transport == Transport::Http, variant(reply.outcome));
+            let has_failed = matches!(reply.outcome, Outcome::Error | Outcome::ToolError);
+            let (route, mcp) = (
+                request.method.split_once(' ').filter(|_| request.is_route),
+                (!request.is_route).then_some(request),
+            );
+            let attributes = [
+                ("mcp.method.name", mcp.map(|request| &*request.method)),
+                ("mcp.session.id", mcp.and(caller.session.as_deref())),
+                ("mcp.protocol.version", request.protocol.as_deref()),
+                ("jsonrpc.request.id", mcp.map(|request| &*request.rpc_id)),
+                ("gen_ai.tool.name", request.tool.as_deref()),
+                ("gen_ai.operation.name", request.tool.as_ref().map(|_| "execute_tool")),
+                ("http.request.method", route.map(|route| route.0)),
+                ("http.route", route.map(|route| route.1)),
+                ("network.transport", Some(if is_http { "tcp" } else { "pipe" })),
+                ("network.protocol.name", is_http.then_some("http")),
+                (
+                    "error.type",
+                    has_failed.then_some(if reply.outcome == Outcome::ToolError {
+                        "tool_error"
+                    } else {
+                        "_OTHER"
+                    }),
+                ),
+                ("enduser.id", (!caller.is_channel()).then_some(&*caller.user)),
+                ("skillspy.outcome", Some(&outcome)),
+            ];
+            Span {
+                trace_id: context.trace.to_be_bytes().into(),
+                span_id: context.span.to_be_bytes().into(),
+                parent_span_id: parent
+                    .map(|parent| parent.span.to_be_bytes().into())
+                    .unwrap_or_default(),
+                flags: SAMPLED | if parent.is_some() { REMOTE } else { ROOT },
+                name: plain(&request.tool.as_ref().map_or(request.method.to_string(), |tool| {
+                    format!("{} {tool}", request.method)
+                }))
+                .into_owned(),
+                kind: SpanKind::Server.into(),
+                start_time_unix_nano: unix_ns(model, request.at_ns),
+                end_time_unix_nano: unix_ns(model, reply.at_ns.max(request.at_ns)),
+                attributes: attributes
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(text(key, value?)))
+                    .collect(),
+                status: has_failed
+                    .then(|| Status { code: StatusCode::Error.into(), ..Status::default() }),
+                ..Span::default()
+            }
+        });
+    }
+}
