@@ -211,7 +211,7 @@ fn cgroups_and_units_select_and_what_cannot_be_traced_is_said() {
     let unit = format!("skill-{:x}", fastrand::u64(..));
     let script = r#"mount -t cgroup2 none "$0"; group="$0/$1.service"; mkdir "$group"
         trap 'kill $(<"$group/cgroup.procs"); until rmdir "$group" 2>/dev/null; do sleep 0.1; done' EXIT
-        for node in "$2" "$3"; do read -r _ < <(echo $BASHPID >"$group/cgroup.procs"; "$node" "$4" 2>&1; exit); done
+        for node in "$2" "$3"; do read -r _ < <(echo $BASHPID >"$group/cgroup.procs"; "$node" "$4" 2>&1 </dev/null; exit); done
         echo 0 >&2; read -r _ || true"#;
     let mut members = Server::run(
         host.command("bash").args(["-ec", script]).arg(folder.path()).arg(&unit).args([

@@ -15,6 +15,7 @@ mod fingerprint;
 mod flow;
 pub mod fuzzing;
 mod model;
+mod pool;
 mod probe;
 mod report;
 mod rules;

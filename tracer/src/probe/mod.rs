@@ -98,7 +98,7 @@ impl Probes {
         let ring = Ring::new(records, programs.array("COUNTERS")?);
         let workers =
             Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
-        let probes = Self {
+        let mut probes = Self {
             pid,
             plan,
             workers,
@@ -111,6 +111,7 @@ impl Probes {
             programs,
             _cpu_clock: cpu_clock,
         };
+        probes.programs.finish_loading();
         Ok((probes, ring))
     }
 

@@ -28,7 +28,8 @@ pub enum Link {
 }
 
 pub struct Programs {
-    ebpf: Ebpf,
+    /// `None` once all that is needed of it is held by descriptors.
+    ebpf: Option<Ebpf>,
     /// Empty on kernels without uprobe_multi, where each probe is a perf event.
     multi: BTreeMap<&'static str, OwnedFd>,
 }
@@ -47,7 +48,7 @@ impl Programs {
         if loader.is_none() && !privileges::is_admin() {
             bail!("without uprobe_multi (Linux 6.6), attaching takes CAP_SYS_ADMIN");
         }
-        let mut programs = Self { ebpf, multi: BTreeMap::new() };
+        let mut programs = Self { ebpf: Some(ebpf), multi: BTreeMap::new() };
         for name in UPROBES {
             match &loader {
                 Some(loader) => _ = programs.multi.insert(name, loader.load(name)?),
@@ -61,17 +62,29 @@ impl Programs {
         !self.multi.is_empty()
     }
 
+    /// From now on only `attach` works. A loaded program keeps its maps, and the parsed object is large.
+    pub fn finish_loading(&mut self) {
+        self.ebpf = self.ebpf.take().filter(|_| self.multi.is_empty());
+    }
+
     /// Loads a program for perf events.
     pub fn event_program(&mut self, name: &str) -> Result<OwnedFd> {
-        let program = self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?;
+        let program = self
+            .ebpf
+            .as_mut()
+            .and_then(|ebpf| ebpf.program_mut(name))
+            .with_context(|| format!("no program {name}"))?;
         let program: &mut PerfEvent = program.try_into()?;
         program.load()?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     pub fn map(&self, name: &str) -> Result<OwnedFd> {
-        let map =
-            self.ebpf.map(name).and_then(data_of).with_context(|| format!("no map {name}"))?;
+        let map = self
+            .ebpf
+            .as_ref()
+            .and_then(|ebpf| data_of(ebpf.map(name)?))
+            .with_context(|| format!("no map {name}"))?;
         Ok(map.fd().as_fd().try_clone_to_owned()?)
     }
 
@@ -106,7 +119,12 @@ impl Programs {
     }
 
     fn uprobe(&mut self, name: &str) -> Result<&mut UProbe> {
-        Ok(self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+        Ok(self
+            .ebpf
+            .as_mut()
+            .and_then(|ebpf| ebpf.program_mut(name))
+            .with_context(|| format!("no program {name}"))?
+            .try_into()?)
     }
 }
 

@@ -8,6 +8,7 @@ mod syntax;
 
 use crate::{
     event::{Event, Location, Origin},
+    pool::Pool,
     target::Process,
     v8::scripts::{Lines, ScriptKey, origin_of, to_ascii},
 };
@@ -26,6 +27,8 @@ const MAX_ORIGINAL_BYTES: u64 = 8 << 20;
 /// A script is minified if its lines are this long on average.
 const MINIFIED_LINE: usize = 250;
 
+static LINES: Pool<Lines> = Pool::new();
+
 /// A script that has a source map.
 pub struct Mapped {
     map: Map,
@@ -36,7 +39,7 @@ pub struct Mapped {
 pub struct Geography {
     pub file: Arc<str>,
     pub origin: Origin,
-    lines: Lines,
+    lines: Arc<Lines>,
     pub mapped: Option<Mapped>,
 }
 
@@ -126,8 +129,10 @@ impl Atlas {
         let inside_main =
             self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
         let is_main = inside_main.is_some_and(|inside| !inside.contains("node_modules/"));
-        let (origin, lines) =
-            (if is_main { Origin::App } else { origin_of(&file) }, Lines::of(text));
+        let (origin, lines) = (
+            if is_main { Origin::App } else { origin_of(&file) },
+            LINES.get(text.as_bytes(), || Lines::of(text)),
+        );
         let is_minified = lookup::without_comment(text).len() > MINIFIED_LINE * (1 + lines.count());
         // A library that can be read as it is has no need of its map, and there are hundreds.
         let is_wanted = file.starts_with('/') && (origin == Origin::App || is_minified);

@@ -2,6 +2,7 @@
 
 use crate::{
     event::Origin,
+    pool::Pool,
     source::{Atlas, Geography, outline::Outline},
     v8::{Heap, Key, Object, scripts::ScriptKey},
 };
@@ -12,10 +13,12 @@ const MAX_SCRIPTS: usize = 50_000;
 const MAX_WORDS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 48;
 
+static OUTLINES: Pool<Outline> = Pool::new();
+
 pub struct Source {
     pub key: ScriptKey,
     pub geography: Arc<Geography>,
-    outline: OnceLock<Outline>,
+    outline: OnceLock<Arc<Outline>>,
 }
 
 impl Source {
@@ -29,13 +32,17 @@ impl Source {
         if self.parsed().is_none() {
             let text =
                 heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
-            self.outline.get_or_init(|| Outline::of(&text));
+            self.outline.get_or_init(|| OUTLINES.get(text.as_bytes(), || Outline::of(&text)));
         }
         self.parsed()
     }
 
     pub fn parsed(&self) -> Option<&Outline> {
-        self.geography.mapped.as_ref().map(|mapped| &mapped.outline).or(self.outline.get())
+        self.geography
+            .mapped
+            .as_ref()
+            .map(|mapped| &mapped.outline)
+            .or(self.outline.get().map(Arc::as_ref))
     }
 }
 

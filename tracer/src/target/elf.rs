@@ -1,5 +1,6 @@
 //! Symbols and code of an x86-64 ELF file. It is read and not mapped, so its truncation cannot kill us.
 
+use crate::pool::Pool;
 use anyhow::{Context, Result, ensure};
 use object::{
     Endianness, ReadCache,
@@ -11,6 +12,8 @@ use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, sync::Arc};
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_READ_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;
+
+static FUNCTIONS: Pool<Vec<Symbol>> = Pool::new();
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
@@ -35,7 +38,7 @@ pub struct Elf {
     segments: Vec<Segment>,
     names_offset: u64,
     /// Code symbols by address. Their names stay in the file.
-    functions: Vec<Symbol>,
+    functions: Arc<Vec<Symbol>>,
 }
 
 /// All symbols with their names, for look-ups by name. It is large: drop it after attaching.
@@ -121,9 +124,13 @@ impl Elf {
                 is_code: entry.st_type() == elf::STT_FUNC,
             })
             .collect();
-        let mut functions: Vec<Symbol> =
-            all.iter().copied().filter(|entry| entry.is_code).collect();
-        functions.sort_unstable_by_key(|symbol| (symbol.address, symbol.size));
+        let functions = FUNCTIONS.get(object::pod::bytes_of_slice(entries), || {
+            let mut functions: Vec<Symbol> =
+                all.iter().copied().filter(|entry| entry.is_code).collect();
+            functions.sort_unstable_by_key(|symbol| (symbol.address, symbol.size));
+            functions.shrink_to_fit();
+            functions
+        });
         let (is_stripped, recovered) = (of_type(elf::SHT_SYMTAB).is_none(), BTreeMap::new());
         let elf =
             Self { file: file.clone(), is_stripped, recovered, segments, names_offset, functions };

@@ -14,7 +14,8 @@ use std::{
 };
 
 const SECOND: Nanos = 1_000_000_000;
-const PAUSE: Duration = Duration::from_millis(25);
+const PAUSE: Duration = Duration::from_millis(50);
+const LEAST_WORK_NS: Nanos = SECOND / 50;
 /// In the first minute, and from then on.
 const LEDGER_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
 const LEDGER_REST_FACTOR: u64 = 200;
@@ -31,7 +32,7 @@ pub struct Pace {
     closing: Duration,
 }
 
-pub const BESIDE_PROBES: Pace = Pace { rest_factor: 200, closing: Duration::from_millis(500) };
+pub const BESIDE_OTHER_WORK: Pace = Pace { rest_factor: 200, closing: Duration::from_millis(500) };
 pub const ALONE: Pace = Pace { rest_factor: 20, closing: Duration::from_secs(3) };
 
 pub struct Accounts {
@@ -39,6 +40,11 @@ pub struct Accounts {
     isolates: Vec<u64>,
     last: Option<Ledger>,
     due_ns: Nanos,
+}
+
+/// An idle Node still runs a timer now and then.
+fn has_worked(then_ns: Option<u64>, now_ns: Option<u64>) -> bool {
+    then_ns.zip(now_ns).is_none_or(|(then_ns, now_ns)| now_ns >= then_ns + LEAST_WORK_NS)
 }
 
 pub fn events_of(ledger: Ledger) -> Vec<Event> {
@@ -89,8 +95,8 @@ impl Accounts {
         while !link.is_stopping() {
             self.read_if_due(link);
             let cpu_ns = link.process.cpu_ns();
-            let turn =
-                (link.now() >= due_ns && cpu_ns != counted_at).then(|| CENSUS_TURN.try_lock());
+            let turn = (link.now() >= due_ns && has_worked(counted_at, cpu_ns))
+                .then(|| CENSUS_TURN.try_lock());
             if turn.as_ref().is_some_and(|turn| !matches!(turn, Err(TryLockError::WouldBlock))) {
                 let cpu_before_ns = thread_cpu_ns();
                 if counted_at.is_some() {

@@ -51,8 +51,8 @@ use watch::Watch;
 
 /// Of a core.
 const BUSY: f64 = 0.25;
-/// Takes a request and a reply of the largest size that the SDK allows.
-const SMALL_RING_BYTES: u32 = 8 << 20;
+/// As large as the largest request that the SDK allows.
+const SMALL_RING_BYTES: u32 = 4 << 20;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -127,7 +127,11 @@ impl Ready {
         };
         let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
         let (heap, atlas, internals) = (target.heap(), target.atlas(), options.internals);
-        let ring_bytes = if options.is_one_of_many { SMALL_RING_BYTES } else { RING_BYTES };
+        let (ring_bytes, heap) = if options.is_one_of_many {
+            (SMALL_RING_BYTES, heap.with_less_cache())
+        } else {
+            (RING_BYTES, heap)
+        };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
             let state = scope.spawn(move || StateReader::open(heap, atlas, internals));
@@ -157,7 +161,11 @@ impl Ready {
         let accounts = Accounts::open(accountant, &chart, &link);
         let (accounts_link, pace) = (
             link.clone(),
-            if probes.is_some() { &accounts::BESIDE_PROBES } else { &accounts::ALONE },
+            if probes.is_some() || options.is_one_of_many {
+                &accounts::BESIDE_OTHER_WORK
+            } else {
+                &accounts::ALONE
+            },
         );
         let keep_accounts = move || accounts.run(chart, pace, &accounts_link);
         let Some((probes, ring)) = probes else {

@@ -90,6 +90,11 @@ impl Heap {
         Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
     }
 
+    /// For one of many readers that are kept.
+    pub fn with_less_cache(self) -> Self {
+        Self { cache: RefCell::new(Cache::new(self.memory.clone(), MANY_BLOCKS / 4)), ..self }
+    }
+
     /// Another reader of the same heap, with a cache of its own.
     pub fn fork(&self) -> Self {
         Self::new(self.memory.clone(), self.layout.clone())
