@@ -21,7 +21,7 @@ pub fn build() -> Result<()> {
         "-Ctarget-feature=+crt-static".into(),
         format!("--remap-path-prefix={}=~", home.display()),
     ];
-    // Not stripped: nothing needs the symbols but a panic's backtrace, and that is worth having.
+    // It keeps its symbols, for a panic's backtrace.
     run(cargo().env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).args([
         "build",
         "--locked",

@@ -174,13 +174,13 @@ fn memory(model: &Model) -> Markup {
 }
 
 fn coverage(analysis: &Analysis) -> Markup {
-    let model = analysis.model;
+    let (model, spots) = (analysis.model, blind_spots::list(analysis.model, &analysis.users));
     html! {
         p {
             (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
-            (count(model.coverage.lost_events(), "event")) " lost. What this trace could not see:"
+            (count(model.coverage.lost_events(), "event")) " lost. " @if spots.is_empty() { "No blind spot is known." } @else { "What this trace could not see:" }
         }
-        ul { @for spot in blind_spots::list(model, &analysis.users) { li { (plain(&spot)) } } }
+        ul { @for spot in &spots { li { (plain(spot)) } } }
         (table(&tables::probes(model), ""))
         @if let Some(processes) = tables::processes(model) { h3 { "Processes" } (table(&processes, "")) }
     }

@@ -13,7 +13,7 @@ use crate::{
 };
 use std::cmp::Reverse;
 
-/// A holder is named as the answer if it has this share of the part, or of its growth.
+/// A holder is the whole answer if it has this share of the part, or of its growth.
 const NOTABLE_SHARE: f64 = 0.15;
 const MANY_CHILDREN: u32 = 10;
 const MAX_OTHERS: usize = 16;
@@ -146,11 +146,18 @@ impl<'a> Answer<'a> {
         let whole = growing
             .zip(seen)
             .map_or(size as f64, |((_, slope), seconds)| slope.rate * seconds.min(slope.seconds));
-        let holder = holder_in(memory, part, growing.is_some())
-            .filter(|&(_, bytes)| bytes as f64 >= NOTABLE_SHARE * whole)
-            .map(|(holder, _)| holder);
+        let (holder, held) = holder_in(memory, part, growing.is_some()).unzip();
+        let is_notable = held.unwrap_or(0) as f64 >= NOTABLE_SHARE * whole;
+        let holder = holder.filter(|holder| is_notable || holder.from != Anchor::Runtime);
         first += &match (holder, part) {
-            (Some(holder), _) => format!(" {} is in {}.", bytes(holder.bytes()), describe(holder)),
+            (Some(holder), _) if is_notable => {
+                format!(" {} is in {}.", bytes(holder.bytes()), describe(holder))
+            }
+            (Some(holder), _) => format!(
+                " No one piece of state holds much of it: the most is {} in {}.",
+                bytes(holder.bytes()),
+                describe(holder)
+            ),
             (None, Part::Children) if ledger.children.count > 0 => {
                 format!(" It has {}.", children(ledger))
             }

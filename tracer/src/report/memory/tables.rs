@@ -15,6 +15,8 @@ use std::cmp::Reverse;
 
 /// A smaller gain is noise, and does not move a row up.
 const NOTABLE_GAIN: i128 = 64_000;
+/// Node's own tables are below this.
+const NOTABLE_IN_NODE: u64 = 1_000_000;
 
 fn size(bytes: u64) -> Cell {
     Cell::ranked(bytes, words::bytes(bytes))
@@ -134,16 +136,21 @@ pub fn ranked_kinds<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Kind> {
 /// Each with its title.
 pub fn census(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
     let Some(census) = &memory.census else { return Vec::new() };
-    let holders = ranked_holders(memory, census).into_iter().take(rows.div_ceil(2)).map(|holder| {
-        let change = memory.change_of_holder(holder).map(|change| change.1);
-        [
-            Cell::of(path(holder)),
-            Cell::number(holder.count),
-            size(holder.bytes()),
-            gain(change),
-            Cell::of(place(holder)),
-        ]
-    });
+    let is_notable =
+        |holder: &&Holder| holder.from != Anchor::Runtime || holder.bytes() >= NOTABLE_IN_NODE;
+    let holders =
+        ranked_holders(memory, census).into_iter().filter(is_notable).take(rows.div_ceil(2)).map(
+            |holder| {
+                let change = memory.change_of_holder(holder).map(|change| change.1);
+                [
+                    Cell::of(path(holder)),
+                    Cell::number(holder.count),
+                    size(holder.bytes()),
+                    gain(change),
+                    Cell::of(place(holder)),
+                ]
+            },
+        );
     let holders = Table::new(
         [("PATH", Left), ("OBJECTS", Right), ("BYTES", Right), ("CHANGE", Right), ("WHERE", Left)],
         holders,

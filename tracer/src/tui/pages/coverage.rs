@@ -21,11 +21,9 @@ impl Page for Coverage {
             prose.gap();
             prose.table(&processes);
         }
-        prose.heading("Not seen");
-        for spot in blind_spots::list(model, &scene.analysis.users)
-            .iter()
-            .filter(|spot| scene.admits([spot]))
-        {
+        let spots = blind_spots::list(model, &scene.analysis.users);
+        prose.heading(if spots.is_empty() { "No blind spot is known" } else { "Not seen" });
+        for spot in spots.iter().filter(|spot| scene.admits([spot])) {
             prose.item(
                 "- ".into(),
                 spot,
