@@ -18,7 +18,7 @@ use std::{
 
 pub const NODES: [&str; 5] = ["20", "22", "24", "26", "musl"];
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

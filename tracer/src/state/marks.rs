@@ -1,11 +1,19 @@
 //! One bit for each word of the parts of the heap that a walk has touched.
 
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 
 const CHUNK_BYTES: u64 = 32 << 10;
+const RECENT: usize = 16;
 
 #[derive(Default)]
-pub struct Marks(FxHashMap<u64, Box<[u64; CHUNK_BYTES as usize / 8 / 64]>>);
+pub struct Marks {
+    bits: Vec<[u64; CHUNK_BYTES as usize / 8 / 64]>,
+    /// Where each chunk's bits are.
+    indexes: FxHashMap<u64, usize>,
+    /// The same for some that were just used. No object is in chunk 0.
+    recent: [Cell<(u64, usize)>; RECENT],
+}
 
 fn position(address: u64) -> (usize, u64) {
     let word = address % CHUNK_BYTES / 8;
@@ -13,18 +21,31 @@ fn position(address: u64) -> (usize, u64) {
 }
 
 impl Marks {
+    #[inline(always)]
+    fn index_of(&self, chunk: u64) -> Option<usize> {
+        let recent = &self.recent[chunk as usize % RECENT];
+        if recent.get().0 != chunk || chunk == 0 {
+            recent.set((chunk, *self.indexes.get(&chunk)?));
+        }
+        Some(recent.get().1)
+    }
+
     /// Returns whether it is new.
     #[inline]
     pub fn insert(&mut self, address: u64) -> bool {
-        let (index, bit) = position(address);
-        let bits =
-            &mut self.0.entry(address / CHUNK_BYTES).or_insert_with(|| Box::new([0; _]))[index];
+        let (chunk, (word, bit)) = (address / CHUNK_BYTES, position(address));
+        let index = self.index_of(chunk).unwrap_or_else(|| {
+            self.indexes.insert(chunk, self.bits.len());
+            self.bits.push([0; _]);
+            self.bits.len() - 1
+        });
+        let bits = &mut self.bits[index][word];
         std::mem::replace(bits, *bits | bit) & bit == 0
     }
 
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
-        let (index, bit) = position(address);
-        self.0.get(&(address / CHUNK_BYTES)).is_some_and(|bits| bits[index] & bit != 0)
+        let (word, bit) = position(address);
+        self.index_of(address / CHUNK_BYTES).is_some_and(|index| self.bits[index][word] & bit != 0)
     }
 }

@@ -105,7 +105,7 @@ impl Heap {
         self.cache.borrow_mut().forget();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn word(&self, address: u64) -> Option<u64> {
         let mut cache = self.cache.borrow_mut();
         Some(u64::from_le_bytes(*cache.block_from(address)?.first_chunk()?))
@@ -169,6 +169,14 @@ impl Heap {
     /// The instance type in `map`, if that is a map.
     #[inline]
     pub(super) fn type_described_by(&self, map: u64) -> Option<u16> {
+        let known = self.cache.borrow().type_in(map);
+        known.or_else(|| {
+            self.read_type(map).inspect(|&found| self.cache.borrow_mut().note_type(map, found))
+        })
+    }
+
+    #[inline(never)]
+    fn read_type(&self, map: u64) -> Option<u16> {
         let type_in = |map: u64| {
             let word = is_pointer(map).then(|| self.word(map - 1 + (MAP_INSTANCE_TYPE & !7)))??;
             Some((word >> 32) as u16)

@@ -15,45 +15,113 @@ const BLOCK_BYTES: usize = 4096;
 pub const MANY_BLOCKS: usize = 1024;
 pub const FEW_BLOCKS: usize = 64;
 
-#[derive(Clone, Copy, Default)]
+/// Neighbouring blocks have neighbouring slots in groups of this many, which one call can fill.
+const GROUP_BLOCKS: u64 = 8;
+/// A view of the heap that has taken this many reads is a walk, and reads ahead.
+const READS_OF_A_WALK: u32 = 512;
+const KNOWN_MAPS: usize = 256;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Tag {
     block: u64,
+    /// Even. One more for a block that cannot be read.
     generation: u64,
-    readable: bool,
 }
 
 /// Direct-mapped, so that it has a fixed size and can be emptied in constant time.
 pub struct Cache {
     memory: Arc<dyn Memory>,
     generation: u64,
+    reads: u32,
     tags: Vec<Tag>,
     bytes: Vec<u8>,
+    /// Maps that were found valid, each with a generation and its instance type.
+    maps: Box<[(u64, u64, u16); KNOWN_MAPS]>,
+}
+
+/// V8's pages are aligned alike, so without it their headers would all share a few slots.
+#[inline(always)]
+fn scatter(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40
 }
 
 impl Cache {
     pub fn new(memory: Arc<dyn Memory>, blocks: usize) -> Self {
         let (tags, bytes) = (vec![Tag::default(); blocks], vec![0; blocks * BLOCK_BYTES]);
-        Self { memory, generation: 1, tags, bytes }
+        Self {
+            memory,
+            generation: 2,
+            reads: 0,
+            tags,
+            bytes,
+            maps: Box::new([(0, 0, 0); KNOWN_MAPS]),
+        }
     }
 
     pub fn forget(&mut self) {
-        self.generation += 1;
+        (self.generation, self.reads) = (self.generation + 2, 0);
+    }
+
+    #[inline(always)]
+    pub fn type_in(&self, map: u64) -> Option<u16> {
+        let (known, generation, instance_type) = self.maps[scatter(map) as usize % KNOWN_MAPS];
+        ((known, generation) == (map, self.generation)).then_some(instance_type)
+    }
+
+    pub fn note_type(&mut self, map: u64, instance_type: u16) {
+        self.maps[scatter(map) as usize % KNOWN_MAPS] = (map, self.generation, instance_type);
     }
 
     /// The bytes from `address` to the end of its block.
-    #[inline]
+    #[inline(always)]
     pub fn block_from(&mut self, address: u64) -> Option<&[u8]> {
         let block = address / BLOCK_BYTES as u64;
-        // V8's pages are aligned alike, so their headers would all share a few slots.
-        let slot =
-            (block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize & (self.tags.len() - 1);
-        let bytes = &mut self.bytes[slot * BLOCK_BYTES..][..BLOCK_BYTES];
-        let tag = &mut self.tags[slot];
-        if tag.block != block || tag.generation != self.generation {
-            let readable = self.memory.read(block * BLOCK_BYTES as u64, bytes);
-            *tag = Tag { block, generation: self.generation, readable };
+        let slot = ((scatter(block / GROUP_BLOCKS) * GROUP_BLOCKS) | (block % GROUP_BLOCKS))
+            as usize
+            & (self.tags.len() - 1);
+        let is_there =
+            self.tags[slot] == Tag { block, generation: self.generation } || self.fill(block, slot);
+        is_there.then(|| {
+            &self.bytes.as_chunks::<BLOCK_BYTES>().0[slot][address as usize % BLOCK_BYTES..]
+        })
+    }
+
+    #[inline(never)]
+    fn fill(&mut self, block: u64, slot: usize) -> bool {
+        let (generation, unreadable) =
+            (self.generation, Tag { block, generation: self.generation + 1 });
+        if self.tags[slot] == unreadable {
+            return false;
         }
-        tag.readable.then(|| &bytes[address as usize % BLOCK_BYTES..])
+        self.reads = self.reads.saturating_add(1);
+        let (first, group) = (block - block % GROUP_BLOCKS, slot - slot % GROUP_BLOCKS as usize);
+        let slots = group..group + GROUP_BLOCKS as usize;
+        let has_neighbour = || {
+            self.tags[slots.clone()]
+                .iter()
+                .zip(first..)
+                .any(|(tag, block)| *tag == Tag { block, generation })
+        };
+        if self.reads > READS_OF_A_WALK && has_neighbour() {
+            let is_read = self.memory.read(
+                first * BLOCK_BYTES as u64,
+                self.bytes.as_chunks_mut::<BLOCK_BYTES>().0[slots.clone()].as_flattened_mut(),
+            );
+            // A read that fails may have filled a part.
+            let tags = self.tags[slots].iter_mut().zip(first..);
+            tags.for_each(|(tag, block)| {
+                *tag = if is_read { Tag { block, generation } } else { Tag::default() }
+            });
+            if is_read {
+                return true;
+            }
+        }
+        let is_read = self.memory.read(
+            block * BLOCK_BYTES as u64,
+            &mut self.bytes.as_chunks_mut::<BLOCK_BYTES>().0[slot],
+        );
+        self.tags[slot] = if is_read { Tag { block, generation } } else { unreadable };
+        is_read
     }
 
     pub fn read(&mut self, mut address: u64, mut into: &mut [u8]) -> bool {

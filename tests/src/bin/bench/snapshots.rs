@@ -26,7 +26,8 @@ fn find(pid: u32) {
 }
 
 pub fn run() {
-    let server = Rig::new().server(&["--expose-gc"]);
+    let rig = Rig::new();
+    let server = rig.server(&["--expose-gc"]);
     let (mut client, pid) = (server.client("alice"), server.pid());
     while client.call("fill", json!({ "megabytes": 200 }))["bytes"].as_f64() < Some(194e6) {}
     let load = ahead_of_the_tracer(|| Load::at_rate(&server, "echo", CALLS_A_SECOND));
@@ -39,7 +40,7 @@ pub fn run() {
                 assert_eq!(dump(pid, &[])["memory"]["answer"]["holder"]["path"], "orders[*]")
             }
             "`find`" => find(pid),
-            _ => drop(client.call("snapshot", json!({}))),
+            _ => assert!(client.call("snapshot", json!({})).is_string()),
         });
         load.await_calls(16);
         p99s.push(quantile(load.take_latencies(), 0.99));

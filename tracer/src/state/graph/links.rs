@@ -151,6 +151,9 @@ impl<'a> Graph<'a> {
     ) -> Option<()> {
         let is_wide = words.end.saturating_sub(words.start) > 8 * SLICE_WORDS;
         let pattern: &'static [Label] = match holds {
+            Holds::Fields(_) if words.is_empty() && self.heap.class(owner) != Class::Ordinary => {
+                return Some(());
+            }
             Holds::Fields(first) => {
                 let shape = self.shape(owner);
                 read(

@@ -199,7 +199,8 @@ impl<W: Witness> Walk<'_, '_, W> {
             Some(weight) => self.survey.paths.nodes[path as usize].weight += weight,
             None => self.survey.moved += 1,
         }
-        if self.maps.insert(object.map) {
+        if !self.maps.contains(&object.map) {
+            self.maps.insert(object.map);
             let mut inherited = Vec::new();
             self.survey.graph.inherited(object, &mut inherited);
             self.inherited.extend(inherited.into_iter().map(|edge| (path, edge)));
