@@ -15,6 +15,8 @@ use std::time::Duration;
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// While a window is open and may have to close soon.
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
+/// An alarm, or a change to the binary, ends any wait.
+const DORMANT_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_FOR_NS: Nanos = 100_000_000;
 const COST_INTERVAL_NS: Nanos = 1_000_000_000;
 const THREADS_INTERVAL_NS: Nanos = 200_000_000;
@@ -104,7 +106,9 @@ impl Control {
             }
             let is_young = self.link.now() < self.window_opened_ns + QUICK_FOR_NS;
             let is_quick = is_young && self.probes.is_on(Group::Owners);
-            let interval = if is_quick { QUICK_INTERVAL } else { CHECK_INTERVAL };
+            let usual =
+                if self.link.notices.is_dormant.read() { DORMANT_INTERVAL } else { CHECK_INTERVAL };
+            let interval = if is_quick { QUICK_INTERVAL } else { usual };
             self.presence.wait(self.probes.meters.alarm(), interval);
             self.probes.meters.clear_alarms();
             if self.link.notices.pause.read() {

@@ -17,6 +17,7 @@ use std::{
 /// What an access touched must be read before it changes. Else larger batches cost less.
 const QUICK_INTERVAL: Duration = Duration::from_millis(5);
 const SLOW_INTERVAL: Duration = Duration::from_millis(40);
+const DORMANT_AFTER_NS: Nanos = 5_000_000_000;
 const RECORDS_PER_BATCH: usize = 4096;
 const MAX_WANTED_LINES: usize = 1 << 14;
 /// How long a suspect keeps its watchpoint.
@@ -27,6 +28,7 @@ pub fn run(
     mut capture: Capture,
     changes: &Receiver<Batch>,
     loans: Option<&Loans>,
+    may_doze: bool,
     link: &Link,
 ) {
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
@@ -94,7 +96,10 @@ pub fn run(
             link.notices.has_suspect.post(suspects.has_prime(seen_ns));
         }
         if idle.is_some() {
-            let is_urgent = link.notices.is_following.read() || link.notices.has_suspect.read();
+            let is_dormant = may_doze && started_ns > capture.last_ns() + DORMANT_AFTER_NS;
+            let is_urgent = !is_dormant
+                && (link.notices.is_following.read() || link.notices.has_suspect.read());
+            link.notices.is_dormant.post(is_dormant);
             ring.wait(if is_urgent { QUICK_INTERVAL } else { SLOW_INTERVAL });
         }
     }

@@ -214,7 +214,14 @@ impl Ready {
         let (watch, changes) = Watch::start(contents, &state, &link);
         let (drain_link, survey_link) = (link.clone(), link);
         trace.spawn("drain", move || {
-            drain::run(ring, capture, &changes, loans.as_deref(), &drain_link)
+            drain::run(
+                ring,
+                capture,
+                &changes,
+                loans.as_deref(),
+                options.is_one_of_many,
+                &drain_link,
+            )
         })?;
         trace.spawn("survey", move || survey::run(state, watch, &survey_link))?;
         trace.spawn("accounts", keep_accounts)?;

@@ -111,7 +111,9 @@ impl Watch {
             self.contents.hurry(state, if sweeps { Hurry::Everything } else { Hurry::Maps });
         }
         if self.is_idle(link) && self.contents.next_due_ns() > Some(self.activity.1 + IDLE_NS) {
-            return thread::sleep(Duration::from_nanos(MAX_PAUSE_NS / 2));
+            let pause_ns =
+                if link.notices.is_dormant.read() { 3 * MAX_PAUSE_NS } else { MAX_PAUSE_NS / 2 };
+            return thread::sleep(Duration::from_nanos(pause_ns));
         }
         let mut changes = Vec::new();
         self.contents.poll_due(
