@@ -141,7 +141,7 @@ fn top_gives_the_terminal_back_at_ctrl_z_and_shows_what_is_on() {
     assert!(server.breakpoints().is_empty());
     terminal.press("fg\n");
     terminal.expect(&["skillspy", "live"]);
-    terminal.press("BTab");
+    terminal.press("8");
     terminal.expect(&["owners", " 2 ", "on"]);
     terminal.expect(&["paused 1 time"]);
 }

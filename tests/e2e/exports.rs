@@ -35,7 +35,7 @@ fn the_html_report_works_in_a_browser() {
         "SA-SKL-SESS-004",
         "lastSearch = query;",
         "Added by send_feedback",
-        "could not see",
+        "followed throughout",
     ] {
         assert!(page["text"].as_str().unwrap().contains(text), "{text}");
     }

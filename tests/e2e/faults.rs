@@ -279,6 +279,7 @@ fn es_module_faults_are_found_beside_saturating_traffic() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn commonjs_faults_are_found_beside_saturating_traffic() {
     check_findings(
         &run("musl", "desk.cjs", Login::Tenant, traffic::desk, Scene::Saturated, &[]),
@@ -351,6 +352,7 @@ fn the_commonjs_twin_is_quiet() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn with_no_pause_between_calls_the_faults_are_found_and_the_twin_is_quiet() {
     for script in ["travel.mjs", "travel-twin.mjs"] {
         check_findings(

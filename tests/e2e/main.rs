@@ -1,17 +1,27 @@
 //! Real probes on real Node processes. Every expectation comes from a fixture or its clients.
 
-/// Declares a test for each Node build, around a function that takes the build's name.
+/// Declares a test for each Node build, around a function that takes the build's name. With `long`,
+/// only Node 24's is in the quick suite.
 macro_rules! on_each_node {
     ($check:ident) => {
+        on_each_node!($check: node_20 "20", node_22 "22", node_24 "24", node_26 "26", musl "musl");
+    };
+    ($check:ident, long) => {
+        on_each_node!($check: node_24 "24", node_20 "20" LONG, node_22 "22" LONG, node_26 "26" LONG, musl "musl" LONG);
+    };
+    ($check:ident: $($test:ident $node:literal $($long:ident)?),*) => {
         mod $check {
-            on_each_node!($check: node_20 "20", node_22 "22", node_24 "24", node_26 "26", musl "musl");
+            $(on_each_node!(@one $check $test $node $($long)?);)*
         }
     };
-    ($check:ident: $($test:ident $node:literal),*) => {
-        $(#[test]
-        fn $test() {
-            super::$check($node);
-        })*
+    (@one $check:ident $test:ident $node:literal) => {
+        #[test]
+        fn $test() { super::$check($node); }
+    };
+    (@one $check:ident $test:ident $node:literal LONG) => {
+        #[test]
+        #[ignore = "run `cargo xtask test-long`"]
+        fn $test() { super::$check($node); }
     };
 }
 

@@ -156,7 +156,7 @@ on_each_node!(over_http);
 fn over_stdio(node: &str) {
     check_all_kinds(node, "stdio");
 }
-on_each_node!(over_stdio);
+on_each_node!(over_stdio, long);
 
 fn bare_ticks_are_never_wrong(node: &str) {
     for transport in ["http", "stdio"] {
@@ -166,7 +166,7 @@ fn bare_ticks_are_never_wrong(node: &str) {
         assert!(scores.values().all(|score| score.wrong == 0), "{transport}: {scores:?}");
     }
 }
-on_each_node!(bare_ticks_are_never_wrong);
+on_each_node!(bare_ticks_are_never_wrong, long);
 
 #[test]
 fn over_https() {

@@ -29,10 +29,20 @@ fn survives(mut server: Server, ordeal: impl FnOnce(&Server, &Load)) {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn a_hundred_attaches_and_detaches() {
+    attaches_and_detaches(100);
+}
+
+#[test]
+fn ten_attaches_and_detaches() {
+    attaches_and_detaches(10);
+}
+
+fn attaches_and_detaches(count: usize) {
     survives(Server::start("24", "basic.mjs", &[]), |server, load| {
         let cycles = || {
-            for _ in 0..50 {
+            for _ in 0..count / 2 {
                 let recorder = Recorder::start(server.pid(), &[]);
                 load.await_calls(10);
                 assert!(!recorder.stop().messages.contains("saved 0 requests"));
@@ -126,7 +136,7 @@ fn a_heap_that_is_compacted_all_the_time(name: &str) {
         },
     );
 }
-on_each_node!(a_heap_that_is_compacted_all_the_time);
+on_each_node!(a_heap_that_is_compacted_all_the_time, long);
 
 #[test]
 fn a_full_disk() {

@@ -161,6 +161,26 @@ fn requests_become_spans_and_findings_log_records_that_point_to_them() {
     );
 }
 
+/// otel-tui is OpenTelemetry's collector, with a screen for an exporter.
+#[test]
+fn a_real_collector_shows_the_spans_and_the_finding() {
+    skillspy_tests::isolate_network();
+    let collector = skillspy_tests::root().join("target/otel-tui");
+    let terminal = skillspy_tests::terminal::Terminal::run(&format!(
+        "{} --host 127.0.0.1 --disable-internal-metrics",
+        collector.display()
+    ));
+    terminal.resize(240, 50);
+    wait_for("the collector to listen", || TcpStream::connect("127.0.0.1:4318").ok());
+    let server = Server::start("24", NOTES, &[]);
+    let recorder = record(&server, &["--otlp"], &[]);
+    leak(&server);
+    assert_eq!(recorder.stop().json()["coverage"]["export"]["dropped"], 0);
+    terminal.expect(&["notes", "tools/call share"]);
+    terminal.press_all("Tab Tab");
+    terminal.expect(&["notes", "SA-SKL-MEM-004"]);
+}
+
 #[test]
 fn a_batch_is_retried_only_where_the_specification_says_so() {
     let (server, collector) = (

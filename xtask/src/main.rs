@@ -16,7 +16,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   build-ebpf [--check]   rebuild tracer/bpf/tracer.bpf.o, or fail if it is stale
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
-  test [ARGS...]         setup, lint and all tests; with ARGS, only `cargo test ARGS`
+  test [ARGS...]         setup, lint and the quick suite; with ARGS, only `cargo test ARGS`
+  test-long              the slowest tests once more, on further Node builds and for more rounds
   test-old-kernel        the test that boots Linux 6.1 under qemu
   dist                   a static binary and a .deb, in target/dist
   test-dist              the test that installs that .deb and runs its demo
@@ -32,6 +33,7 @@ fn main() -> Result<()> {
         ["setup"] => setup(),
         ["lint"] => setup().and_then(|()| lint()),
         ["test", filter @ ..] => test(filter),
+        ["test-long"] => test(&["--", "--ignored", "--skip", "old_kernel", "--skip", "the_deb"]),
         ["test-old-kernel"] => {
             tools::install_old_kernel().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
         }

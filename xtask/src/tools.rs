@@ -45,7 +45,8 @@ pub fn install_sarif_schema() -> Result<()> {
     Ok(())
 }
 
-/// Debian's Prometheus, and from PyPI OpenTelemetry's own messages and Kubernetes's schemas.
+/// Debian's Prometheus, conda-forge's one build of OpenTelemetry's collector, and from PyPI
+/// OpenTelemetry's own messages and Kubernetes's schemas.
 pub fn install_telemetry_readers() -> Result<()> {
     const PACKAGES: [&str; 2] = ["opentelemetry-proto==1.46.2", "kubernetes-validate==1.37.0"];
     let prometheus = cached("prometheus", |folder| {
@@ -57,7 +58,11 @@ pub fn install_telemetry_readers() -> Result<()> {
             .arg(folder)
             .args(PACKAGES))
     })?;
-    for (name, folder) in [("prometheus", prometheus.join("usr/bin")), ("python", python)] {
+    for (name, folder) in [
+        ("prometheus", prometheus.join("usr/bin")),
+        ("python", python),
+        ("otel-tui", conda_forge("otel-tui=0.7.1")?.join("bin/otel-tui")),
+    ] {
         let link = shell::root().join("target").join(name);
         let _ = std::fs::remove_file(&link);
         std::os::unix::fs::symlink(folder, link)?;

@@ -77,7 +77,29 @@ enum Command {
     Man,
 }
 
+/// A static glibc would load the host's plug-ins for names, which may be built for another version.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_only_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, services) in [
+        (c"passwd", c"files"),
+        (c"group", c"files"),
+        (c"initgroups", c"files"),
+        (c"hosts", c"files dns"),
+    ] {
+        // SAFETY: both strings last, and no other thread has started.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_only_built_in_name_services();
     let result: Result<ExitCode> = match Arguments::parse().command {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Ps(arguments) => ps::run(&arguments),

@@ -12,6 +12,9 @@ use crate::event::{
 };
 use std::sync::Arc;
 
+/// No census has as many, and each row is compared with each earlier one.
+const MAX_ROWS: usize = 256;
+
 #[derive(Clone, Default)]
 pub struct Memory {
     pub ledgers: Vec<Ledger>,
@@ -41,10 +44,12 @@ impl Memory {
                 thin(&mut self.ledgers, MAX_LEDGERS, |ledger| ledger.at_ns, trough);
             }
             // One that saw only a part would make the rest seem to come and go.
-            Event::Census(census)
+            Event::Census(mut census)
                 if !census.is_partial
                     || self.census.as_ref().is_none_or(|last| last.is_partial) =>
             {
+                census.kinds.truncate(MAX_ROWS);
+                census.holders.truncate(MAX_ROWS);
                 let last = self.census.replace(census.into());
                 self.first_census =
                     self.first_census.take().or(last.filter(|last| !last.is_partial));

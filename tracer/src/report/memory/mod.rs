@@ -112,7 +112,7 @@ impl<'a> Answer<'a> {
         // Garbage and what the runtime starts with are no answer.
         let weight = |part: &Part| match (part, &memory.census) {
             (Part::Heap, Some(census)) if ledger.worker_bytes == 0 => {
-                part.bytes(ledger).map(|used| used.min(2 * census.heap_bytes.min(used)))
+                part.bytes(ledger).map(|used| used.min(census.heap_bytes.saturating_mul(2)))
             }
             (Part::Native, _) => part.bytes(ledger).map(|bytes| bytes / 2),
             _ => part.bytes(ledger),
