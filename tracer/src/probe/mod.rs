@@ -60,8 +60,7 @@ pub struct Probes {
     pub aims: Aims,
     pub workers: Workers,
     pub meters: Meters,
-    /// The event and its map, which the kernel empties once its own descriptor is closed.
-    _cpu_clock: [OwnedFd; 2],
+    _cpu_clock: OwnedFd,
 }
 
 /// Where no thread can start, the link is dropped on the spot.
@@ -109,10 +108,10 @@ impl Probes {
             closing: Vec::new(),
             aims,
             meters: Meters::new(programs.array("METERS")?, programs.array("GRANTS")?, alarms),
-            _cpu_clock: [cpu_clock, programs.map("CPU_CLOCK")?],
             programs,
+            _cpu_clock: cpu_clock,
         };
-        probes.programs.finish_loading();
+        probes.programs.finish_loading()?;
         Ok((probes, ring))
     }
 

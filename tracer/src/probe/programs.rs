@@ -30,6 +30,8 @@ pub enum Link {
 pub struct Programs {
     /// `None` once all that is needed of it is held by descriptors.
     ebpf: Option<Ebpf>,
+    /// The kernel empties an array of perf events once its descriptor is closed.
+    maps: Vec<OwnedFd>,
     /// Empty on kernels without uprobe_multi, where each probe is a perf event.
     multi: BTreeMap<&'static str, OwnedFd>,
 }
@@ -48,7 +50,7 @@ impl Programs {
         if loader.is_none() && !privileges::is_admin() {
             bail!("without uprobe_multi (Linux 6.6), attaching takes CAP_SYS_ADMIN");
         }
-        let mut programs = Self { ebpf: Some(ebpf), multi: BTreeMap::new() };
+        let mut programs = Self { ebpf: Some(ebpf), maps: Vec::new(), multi: BTreeMap::new() };
         for name in UPROBES {
             match &loader {
                 Some(loader) => _ = programs.multi.insert(name, loader.load(name)?),
@@ -62,9 +64,15 @@ impl Programs {
         !self.multi.is_empty()
     }
 
-    /// From now on only `attach` works. A loaded program keeps its maps, and the parsed object is large.
-    pub fn finish_loading(&mut self) {
-        self.ebpf = self.ebpf.take().filter(|_| self.multi.is_empty());
+    /// From now on only `attach` works, since the parsed object is large and is let go.
+    pub fn finish_loading(&mut self) -> Result<()> {
+        let has_multi = self.has_multi();
+        if let Some(ebpf) = self.ebpf.take_if(|_| has_multi) {
+            let maps = ebpf.maps().filter_map(|(_, map)| data_of(map));
+            self.maps =
+                maps.map(|map| map.fd().as_fd().try_clone_to_owned()).collect::<Result<_, _>>()?;
+        }
+        Ok(())
     }
 
     /// Loads a program for perf events.
