@@ -9,7 +9,8 @@ use std::process::Command;
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev; ip link set lo up
-skillspy doctor; skillspy demo --duration 30s --budget 100; echo \"exit status $?\"
+# The console is a terminal, on which the demo would wait for a key.
+(skillspy doctor; skillspy demo --duration 30s --budget 100; echo \"exit status $?\") 2>&1 | cat
 poweroff -f";
 
 const BOOT: &str = r#"
