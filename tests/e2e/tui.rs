@@ -120,6 +120,11 @@ fn view_draws_each_page_of_a_recording() {
 }
 
 #[test]
+fn a_terminal_that_has_no_size_is_taken_for_80_by_24() {
+    Terminal::run(&format!("stty rows 0 cols 0; {}", view_command())).expect_snapshot("findings");
+}
+
+#[test]
 fn no_color_leaves_weights_and_no_colours() {
     for (setting, has_colours) in [("NO_COLOR=", true), ("NO_COLOR=1", false)] {
         let terminal = Terminal::run(&format!("{setting} {}", view_command()));

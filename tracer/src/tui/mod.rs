@@ -25,6 +25,7 @@ use ratatui::{
         terminal::{EnterAlternateScreen, enable_raw_mode},
     },
 };
+use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 use std::{io, mem::ManuallyDrop, time::Duration};
 
 /// Holds the terminal, and gives it back when dropped or on a panic.
@@ -35,10 +36,19 @@ pub struct Screen {
     pub app: App,
 }
 
+/// A serial console says that it has no size, and would stay blank.
+fn assume_a_size() {
+    if tcgetwinsize(io::stdout()).is_ok_and(|size| size.ws_col == 0 || size.ws_row == 0) {
+        let size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+        let _ = tcsetwinsize(io::stdout(), size);
+    }
+}
+
 impl Screen {
     pub fn open(source: Source) -> Result<Self> {
         const UNUSABLE: &str = "cannot use this terminal. Use `skillspy record`";
         let keyboard = Keyboard::open().context(UNUSABLE)?;
+        assume_a_size();
         let terminal = ManuallyDrop::new(ratatui::try_init().context(UNUSABLE)?);
         Ok(Self { terminal, keyboard, app: App::new(source) })
     }
