@@ -115,7 +115,10 @@ fn table(matches: &[Match]) -> Table {
 }
 
 fn print(found: &Found, out: &mut dyn Write) -> io::Result<()> {
-    match found.matches.len() {
+    let places = found.matches.chunk_by(|left, right| {
+        (&left.path, &left.file, left.worker) == (&right.path, &right.file, right.worker)
+    });
+    match places.count() {
         0 => writeln!(out, "No state holds it.")?,
         count => {
             writeln!(out, "It is held in {}", words::count(count as u64, "place"))?;

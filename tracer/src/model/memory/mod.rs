@@ -6,7 +6,7 @@ mod slope;
 pub use outlook::{Deadline, Limit, Outlook, Part};
 
 use crate::event::{
-    Event,
+    Event, Nanos,
     history::{MAX_LEDGERS, thin, trough},
     memory::{Census, Holder, Kind, Ledger},
 };
@@ -14,6 +14,15 @@ use std::sync::Arc;
 
 /// No census has as many, and each row is compared with each earlier one.
 const MAX_ROWS: usize = 256;
+const MAX_TOTALS: usize = 64;
+
+/// What a whole census found alive.
+#[derive(Clone, Copy)]
+struct Total {
+    at_ns: Nanos,
+    heap_bytes: u64,
+    external_bytes: u64,
+}
 
 #[derive(Clone, Default)]
 pub struct Memory {
@@ -21,6 +30,7 @@ pub struct Memory {
     /// `None` until there is a second.
     pub first_census: Option<Arc<Census>>,
     pub census: Option<Arc<Census>>,
+    totals: Vec<Total>,
     /// Once it has exited: whether its cgroup counted an OOM kill, if that is known.
     pub death: Option<Option<bool>>,
 }
@@ -48,6 +58,11 @@ impl Memory {
                 if !census.is_partial
                     || self.census.as_ref().is_none_or(|last| last.is_partial) =>
             {
+                let Census { at_ns, heap_bytes, external_bytes, is_partial, .. } = *census;
+                if !is_partial && self.totals.last().is_none_or(|last| last.at_ns < at_ns) {
+                    self.totals.push(Total { at_ns, heap_bytes, external_bytes });
+                    thin(&mut self.totals, MAX_TOTALS, |total| total.at_ns, |_| 0);
+                }
                 census.kinds.truncate(MAX_ROWS);
                 census.holders.truncate(MAX_ROWS);
                 let last = self.census.replace(census.into());

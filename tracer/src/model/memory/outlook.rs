@@ -1,13 +1,15 @@
 //! Which part of the memory grows, and when it would reach a limit.
 
-use super::{Memory, slope::Slope};
-use crate::event::memory::{Census, Ledger};
+use super::{Memory, Total, slope::Slope};
+use crate::event::memory::Ledger;
 use serde::Serialize;
 
 const MEGABYTE: f64 = 1e6;
 /// A leak may have begun late, so the last quarter and the last sixteenth are looked at too.
 const WINDOWS: [f64; 3] = [1.0, 4.0, 16.0];
 const MIN_WINDOW_SECONDS: f64 = 60.0;
+/// A server that warms up gains less than this in live objects.
+const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
 const MANY_CHILDREN: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,6 +46,8 @@ pub struct Outlook {
     pub growing: Vec<(Part, Slope)>,
     /// Something rose, and the censuses say that it is garbage.
     pub has_garbage: bool,
+    /// What live objects have gained, if that is much and is not known to go on.
+    pub unsteady_gain: f64,
     pub deadline: Option<Deadline>,
 }
 
@@ -61,10 +65,10 @@ impl Part {
         }
     }
 
-    fn live_bytes(self, census: &Census) -> Option<u64> {
+    fn live_bytes(self, total: &Total) -> Option<u64> {
         match self {
-            Self::Heap => Some(census.heap_bytes),
-            Self::External => Some(census.external_bytes),
+            Self::Heap => Some(total.heap_bytes),
+            Self::External => Some(total.external_bytes),
             _ => None,
         }
     }
@@ -89,6 +93,13 @@ impl Memory {
                 Part::Heap | Part::External => MEGABYTE,
             };
             let Some(slope) = self.slope(part).filter(|slope| slope.gain() >= least) else {
+                // One tooth of a large young generation can hide a leak for a minute.
+                let gain = self.live_rate(part).map_or(0.0, |(rate, seconds)| rate * seconds);
+                match Slope::of_few(&self.live_points(part)) {
+                    _ if gain < NOTABLE_LIVE_GAIN => {}
+                    Some(slope) => outlook.growing.push((part, slope)),
+                    None => outlook.unsteady_gain += gain,
+                }
                 continue;
             };
             match self.live_rate(part).filter(|&(_, seconds)| 3.0 * seconds >= slope.seconds) {
@@ -117,11 +128,17 @@ impl Memory {
             .map_or(0.0, |(first, last)| (last.at_ns - first.at_ns) as f64 / 1e9)
     }
 
+    /// Seconds and bytes.
+    fn live_points(&self, part: Part) -> Vec<(f64, f64)> {
+        let point =
+            |total: &Total| Some((total.at_ns as f64 / 1e9, part.live_bytes(total)? as f64));
+        self.totals.iter().filter_map(point).collect()
+    }
+
     /// Bytes a second, and over how many seconds.
     fn live_rate(&self, part: Part) -> Option<(f64, f64)> {
-        let (first, last) = (self.first_census.as_ref()?, self.census.as_ref()?);
-        let seconds = last.at_ns.checked_sub(first.at_ns).filter(|&nanos| nanos > 0)? as f64 / 1e9;
-        Some(((part.live_bytes(last)? as f64 - part.live_bytes(first)? as f64) / seconds, seconds))
+        let [(start, then), .., (end, now)] = self.live_points(part)[..] else { return None };
+        (end > start).then(|| ((now - then) / (end - start), end - start))
     }
 
     fn slope(&self, part: Part) -> Option<Slope> {
@@ -176,4 +193,26 @@ fn deadline(ledger: &Ledger, growing: &[(Part, Slope)]) -> Option<Deadline> {
         })
     });
     deadlines.min_by(|left, right| left.seconds.total_cmp(&right.seconds))
+}
+
+#[test]
+fn censuses_show_a_leak_that_one_tooth_hides() {
+    use crate::event::{Event, memory::Census};
+    let outlook = |census_interval: usize| {
+        let mut memory = Memory::default();
+        for second in 0..=24 {
+            let (at_ns, heap_bytes) = (second * 1_000_000_000, (20 + second) * 1_000_000);
+            let with_garbage = Some(heap_bytes + second % 14 * 5_000_000);
+            let ledger = Ledger { at_ns, heap_bytes: with_garbage, ..Ledger::default() };
+            memory.apply(Event::Ledger(ledger.into()));
+            if (second as usize).is_multiple_of(census_interval) {
+                memory
+                    .apply(Event::Census(Census { at_ns, heap_bytes, ..Census::default() }.into()));
+            }
+        }
+        let Outlook { growing, unsteady_gain, .. } = memory.outlook();
+        (growing.first().map(|(part, slope)| (*part, slope.rate)), unsteady_gain)
+    };
+    assert_eq!(outlook(12), (Some((Part::Heap, 1e6)), 0.0));
+    assert_eq!(outlook(24), (None, 24e6));
 }

@@ -7,6 +7,10 @@ const MIN_SECONDS: f64 = 4.0;
 /// A rise whose last third has less than this share of it has levelled off.
 const LAST_THIRD: f64 = 1.0 / 12.0;
 
+/// The two parts of a steady rise differ in rate, and in length, by less than these factors.
+const LIKE_RATES: f64 = 2.5;
+const LIKE_LENGTHS: f64 = 5.0;
+
 /// A second, with the bounds of its 95% interval.
 #[derive(Clone, Copy, Debug)]
 pub struct Slope {
@@ -30,6 +34,25 @@ impl Slope {
             seconds,
         };
         (seconds > 0.0 && slope.low > 0.0).then_some(slope)
+    }
+
+    /// For a few readings that have no sawtooth. `None` unless both halves rise alike.
+    pub fn of_few(points: &[(f64, f64)]) -> Option<Self> {
+        let [first, between @ .., last] = points else { return None };
+        let off_centre = |point: &&(f64, f64)| (2.0 * point.0 - first.0 - last.0).abs();
+        let middle =
+            between.iter().min_by(|left, right| off_centre(left).total_cmp(&off_centre(right)))?;
+        let rate = |from: &(f64, f64), to: &(f64, f64)| (to.1 - from.1) / (to.0 - from.0);
+        let (early, late) = (rate(first, middle), rate(middle, last));
+        let are_like = |one: f64, other: f64, factor: f64| factor * one.min(other) > one.max(other);
+        let is_steady = are_like(early, late, LIKE_RATES)
+            && are_like(middle.0 - first.0, last.0 - middle.0, LIKE_LENGTHS);
+        is_steady.then(|| Self {
+            rate: rate(first, last),
+            low: 0.9 * early.min(late),
+            high: 1.1 * early.max(late),
+            seconds: last.0 - first.0,
+        })
     }
 
     /// Takes seconds and values, in order. A line is fitted to the lowest value of each of a few
@@ -78,4 +101,14 @@ fn a_leak_shows_under_a_sawtooth_and_a_sawtooth_or_a_plateau_does_not() {
     let leak = slope(|time| 100.0 * time).unwrap();
     assert!(leak.low < 100.0 && leak.high > 100.0 && leak.high < 1.2 * leak.low, "{leak:?}");
     assert!(slope(|_| 1e6).is_none() && slope(|time| 1000.0 * time.min(250.0)).is_none());
+}
+
+#[test]
+fn three_readings_tell_a_leak_from_a_step() {
+    let rate = |middle, last| Slope::of_few(&[(0.0, 100.0), middle, last]).map(|slope| slope.rate);
+    assert_eq!(rate((10.0, 220.0), (30.0, 400.0)), Some(10.0));
+    for (middle, last) in [(300.0, 310.0), (100.0, 400.0), (100.0, 100.0), (90.0, 70.0)] {
+        assert_eq!(rate((10.0, middle), (30.0, last)), None);
+    }
+    assert_eq!(rate((29.5, 395.0), (30.0, 400.0)), None);
 }

@@ -195,11 +195,14 @@ impl<'a> Answer<'a> {
         }));
         sentences.extend(outlook.deadline.as_ref().map(deadline));
         if outlook.growing.is_empty() {
-            let garbage =
-                if outlook.has_garbage { ", beyond garbage that awaits collection" } else { "" };
+            let but = match outlook.unsteady_gain as u64 {
+                0 if outlook.has_garbage => ", beyond garbage that awaits collection".into(),
+                0 => String::new(),
+                gain => format!(", but live objects gained {}", bytes(gain)),
+            };
             sentences.push(match memory.ledgers.len() {
                 1 => "One reading shows no growth: compare a later dump with --since, or record with --no-probes.".into(),
-                _ => format!("No steady growth showed in {}{garbage}.", words::roughly(memory.seconds())),
+                _ => format!("No steady growth showed in {}{but}.", words::roughly(memory.seconds())),
             });
         }
         sentences.extend(
