@@ -5,6 +5,7 @@
 compile_error!("skillspy runs on x86-64 Linux only. arm64 is not supported yet");
 
 mod agent;
+mod allocator;
 mod capture;
 pub mod cli;
 mod clock;

@@ -2,6 +2,7 @@
 
 use super::{Agent, Crew, archive::Occasion, flight::Flight};
 use crate::{
+    allocator,
     event::{EndReason, Event, Header, pseudonyms::Pseudonyms},
     report::{findings, words},
     rules::Severity,
@@ -112,6 +113,7 @@ impl Agent<'_> {
                 ));
                 save_at.get_or_insert(next_save.max(Instant::now() + SAVE_DELAY));
             }
+            allocator::tidy_this_thread();
             let end = monitor.model.end;
             let is_due = save_at.take_if(|at| end.is_some() || Instant::now() >= *at).is_some();
             if is_due || end == Some(EndReason::TargetExited) {

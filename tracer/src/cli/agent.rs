@@ -3,6 +3,7 @@
 use super::{output, record::duration, say, session::Tracing, signals::Signals};
 use crate::{
     agent::{Agent, Archive, Selector},
+    allocator,
     config::Config,
     probe::rehearsal,
     report::blind_spots,
@@ -68,19 +69,12 @@ fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "use a size of at least 1MB, such as 512MB or 2GiB".into())
 }
 
-/// Each attach and each census frees megabytes, which the allocator would keep for that thread.
-fn give_memory_back_at_once() {
-    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-    // SAFETY: it sets an integer, before any other thread has started.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) };
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (tracing, selector) = (
         &arguments.tracing,
         Selector::new(&arguments.cgroup, &arguments.unit, &arguments.command)?,
     );
-    give_memory_back_at_once();
+    allocator::give_back_at_once();
     let config = Config::load(tracing.config.as_deref())?;
     let telemetry = tracing.telemetry(Wish::IfNamed)?;
     // Better now than at the first process, hours later.

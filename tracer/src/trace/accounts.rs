@@ -2,6 +2,7 @@
 
 use super::link::Link;
 use crate::{
+    allocator,
     clock::thread_cpu_ns,
     event::{Event, Nanos, memory::Ledger},
     state::graph::Chart,
@@ -109,6 +110,8 @@ impl Accounts {
                 due_ns = link.now() + interval_ns.max(took_ns * pace.rest_factor);
             }
             drop(turn);
+            allocator::tidy_this_thread();
+
             thread::sleep(PAUSE);
         }
         let deadline = Instant::now() + pace.closing;

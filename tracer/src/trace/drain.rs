@@ -4,6 +4,7 @@
 
 use super::{link::Link, watch::Batch};
 use crate::{
+    allocator,
     capture::Capture,
     event::Nanos,
     probe::{Ring, abi::WATCHPOINTS},
@@ -100,6 +101,8 @@ pub fn run(
             let is_urgent = !is_dormant
                 && (link.notices.is_following.read() || link.notices.has_suspect.read());
             link.notices.is_dormant.post(is_dormant);
+            allocator::tidy_this_thread();
+
             ring.wait(if is_urgent { QUICK_INTERVAL } else { SLOW_INTERVAL });
         }
     }

@@ -2,6 +2,7 @@
 
 use super::{link::Link, quotes::Quotes, watch::Watch};
 use crate::{
+    allocator,
     clock::thread_cpu_ns,
     event::{Event, Nanos},
     state::{Depth, StateReader},
@@ -118,6 +119,8 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
             watch.report_move(link);
         }
         watch.step(&state, link);
+        allocator::tidy_this_thread();
+
         send_if_alive(events, link);
     }
 
