@@ -18,7 +18,7 @@ use std::{
 };
 
 const ATTEMPTS: u32 = 3;
-const PATIENCE: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_millis(250);
 /// A finding's lines of source, and what follows from it, come a moment later.
 const SAVE_DELAY: Duration = Duration::from_secs(2);
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);

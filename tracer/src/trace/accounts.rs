@@ -15,7 +15,8 @@ use std::{
 };
 
 const SECOND: Nanos = 1_000_000_000;
-const PAUSE: Duration = Duration::from_millis(50);
+/// As a rule, and while the trace is dormant.
+const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 const LEAST_WORK_NS: Nanos = SECOND / 50;
 /// In the first minute, and from then on.
 const LEDGER_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
@@ -112,7 +113,7 @@ impl Accounts {
             drop(turn);
             allocator::tidy_this_thread();
 
-            thread::sleep(PAUSE);
+            thread::sleep(PAUSES[usize::from(link.notices.is_dormant.read())]);
         }
         let deadline = Instant::now() + pace.closing;
         let is_stale =

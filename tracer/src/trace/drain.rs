@@ -34,6 +34,8 @@ pub fn run(
 ) {
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
     let (mut last_round_ns, mut watched_ns): (Nanos, Nanos) = (0, 0);
+    // A timer or a collection wakes any idle Node now and then, and is no reason to stop dozing.
+    let mut traffic_ns: Nanos = 0;
     // What state held at attach must be known before any traffic is judged against it.
     changes
         .try_iter()
@@ -44,6 +46,9 @@ pub fn run(
         let (is_last_round, started_ns) = (link.probes_are_off(), link.now());
         let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
             capture.on_resumption(link.resumed_ns(), header.at_ns.saturating_sub(link.origin_ns()));
+            if record.activity().is_some() {
+                traffic_ns = started_ns;
+            }
             capture.on_record(header, record);
         });
         if let Some(counters) = idle {
@@ -97,7 +102,7 @@ pub fn run(
             link.notices.has_suspect.post(suspects.has_prime(seen_ns));
         }
         if idle.is_some() {
-            let is_dormant = may_doze && started_ns > capture.last_ns() + DORMANT_AFTER_NS;
+            let is_dormant = may_doze && started_ns > traffic_ns + DORMANT_AFTER_NS;
             let is_urgent = !is_dormant
                 && (link.notices.is_following.read() || link.notices.has_suspect.read());
             link.notices.is_dormant.post(is_dormant);

@@ -61,7 +61,7 @@ pub struct Notices {
     pub is_watching: Notice<bool>,
     /// Nothing could end a window yet, and the target is too busy for a long one.
     pub is_too_early: Notice<bool>,
-    /// From `drain`: it is one of many traces, and its target has long been idle. All threads then
+    /// From `drain`: it is one of many traces, and its target has long had no traffic. All threads then
     /// wake less often, or a host of idle skills would keep a core busy.
     pub is_dormant: Notice<bool>,
     /// Asks `control` to take all probes off, and its answer.
