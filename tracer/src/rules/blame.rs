@@ -190,7 +190,15 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
             || votes.get(spot).is_some_and(|votes| votes.is_witnessed)
             || (share >= MIN_SHARE && !is_slot_led)
     };
-    leaks.iter().filter(stands).copied().collect()
+    // An old entry, whose request is forgotten, may not show that it is a cache's.
+    let mut as_cache: BTreeMap<&Spot, isize> = BTreeMap::new();
+    for Leak { holder, .. } in &leaks {
+        *as_cache.entry(&holder.spot).or_default() +=
+            if holder.shape == Shape::ByArgument { 1 } else { -1 };
+    }
+    let is_misread =
+        |leak: &&Leak| leak.holder.shape == Shape::Accumulated && as_cache[&*leak.holder.spot] > 0;
+    leaks.iter().filter(stands).filter(|leak| !is_misread(leak)).copied().collect()
 }
 
 impl Leak<'_> {
