@@ -92,6 +92,15 @@ fn demo_finds_all_eight_faults() {
     }
 }
 
+/// The recording has cache entries that outlive their requests, and they make no ninth finding.
+#[test]
+fn the_replayed_demo_prints_what_the_readme_shows() {
+    let readme = fs::read_to_string(skillspy_tests::root().join("README.md")).unwrap();
+    let shown = readme.split("```").nth(1).unwrap().split_once("| less\n").unwrap().1;
+    let report = stdout_of(&mut command(&["demo", "--replay"]));
+    assert!(shown.matches("SA-SKL-").count() == 8 && report.contains(shown), "{report}");
+}
+
 #[test]
 fn values_are_shown_only_when_asked_for_and_every_output_says_so() {
     let folder = tempfile::tempdir().unwrap();
