@@ -303,6 +303,7 @@ fn without_probes_it_foresees_the_limit_and_ends_with_the_oom_kill() {
             .iter()
             .all(|format| recording.report(format).contains("its cgroup counted an OOM kill"))
     );
+    assert!(!recording.report("html").contains("No MCP request was seen"), "it would look idle");
 }
 
 #[test]

@@ -94,7 +94,8 @@ pub fn memory(model: &Model) -> Markup {
     html! { div.charts {
         @for (part, history) in histories.iter().filter(|(_, history)| history.windows(2).any(|pair| pair[0].1 != pair[1].1)) {
             figure {
-                b { "In " (memory::name(*part)) }
+                // Its whole name would take two lines.
+                b { "In " @if *part == Part::External { "external memory" } @else { (memory::name(*part)) } }
                 (plot(model, history, |least, most| format!("{} to {}", words::bytes(least), words::bytes(most))))
             }
         }

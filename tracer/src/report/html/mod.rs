@@ -25,21 +25,26 @@ const MAX_ROWS: usize = 100;
 const KINDS: usize = 20;
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
-const SECTIONS: [&str; 8] =
-    ["Summary", "Findings", "Users", "State", "Memory", "Math.random", "Flamegraphs", "Coverage"];
+/// A trace with no probes has only these sections, in this order.
+const WITHOUT_PROBES: [&str; 5] = ["Summary", "Memory", "Findings", "State", "Coverage"];
 
 pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
     let (model, verdict) = (analysis.model, Verdict::of(analysis));
-    let bodies = [
-        summary(analysis),
-        findings::all(analysis),
-        users(analysis),
-        state(model),
-        memory(model),
-        table(&tables::random(model), "No call was seen."),
-        flame::graphs(model, scope),
-        coverage(analysis),
+    let mut sections = vec![
+        ("Summary", summary(analysis)),
+        ("Findings", findings::all(analysis)),
+        ("Users", users(analysis)),
+        ("State", state(model)),
+        ("Memory", memory(model)),
+        ("Math.random", table(&tables::random(model), "No call was seen.")),
+        ("Flamegraphs", flame::graphs(model, scope)),
+        ("Coverage", coverage(analysis)),
     ];
+    if model.header.no_probes {
+        let rank = |title: &str| WITHOUT_PROBES.iter().position(|known| *known == title);
+        sections.retain(|(title, _)| rank(title).is_some());
+        sections.sort_by_key(|(title, _)| rank(title));
+    }
     let id = |title: &str| title.rsplit('.').next().unwrap_or(title).to_lowercase();
     let page = html! {
         (DOCTYPE)
@@ -55,13 +60,13 @@ pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result
             body {
                 nav {
                     b { "skillspy" }
-                    @for title in SECTIONS { a href={ "#" (id(title)) } { (title) } }
+                    @for (title, _) in &sections { a href={ "#" (id(title)) } { (title) } }
                     button #theme type="button" { "Light or dark" }
                 }
                 main {
                     h1 class=(words::variant(verdict.level)) { (verdict.text) }
                     @if let Some(caveat) = caveat(&model.header) { p.caveat { "This report was " (caveat) "." } }
-                    @for (title, body) in SECTIONS.into_iter().zip(bodies) {
+                    @for (title, body) in &sections {
                         section id=(id(title)) { h2 { (title) } (body) }
                     }
                 }
@@ -132,7 +137,11 @@ fn summary(analysis: &Analysis) -> Markup {
             @if let Some(bytes) = model.rss_bytes { " with " (words::bytes(bytes)) " resident" }
             ". Times count from " time { (words::date(model.header.started_unix_ms)) } "."
         }
-        div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
+        @if model.header.no_probes {
+            p { "Read for " (words::duration(model.now_ns)) ". Requests and users were not looked at." }
+        } @else {
+            div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
+        }
         @for note in &model.coverage.notes { p.caveat { "Partly blind: " (plain(note)) "." } }
         (linked_table(&tables::findings(&analysis.findings), "", Some(findings::ANCHOR)))
     }
