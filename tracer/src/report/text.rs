@@ -137,7 +137,12 @@ fn write_target(model: &Model, out: &mut dyn Write) -> Result<()> {
         target.pid,
         plain(&target.node),
         plain(&target.command)
-    )
+    )?;
+    match model.others.len() {
+        0 => Ok(()),
+        1 => writeln!(out, "and 1 more process"),
+        count => writeln!(out, "and {count} more processes"),
+    }
 }
 
 fn write_state(
