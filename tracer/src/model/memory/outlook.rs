@@ -10,6 +10,8 @@ const WINDOWS: [f64; 3] = [1.0, 4.0, 16.0];
 const MIN_WINDOW_SECONDS: f64 = 60.0;
 /// A server that warms up gains less than this in live objects.
 const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
+/// V8 lets about this much gather before it collects, in the young generation or in Buffers.
+const USUAL_GARBAGE: f64 = 64.0 * MEGABYTE;
 const MANY_CHILDREN: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,6 +50,8 @@ pub struct Outlook {
     pub has_garbage: bool,
     /// What live objects have gained, if that is much and is not known to go on.
     pub unsteady_gain: f64,
+    /// A rise that could be garbage, and that no two censuses span.
+    pub unchecked_gain: f64,
     pub deadline: Option<Deadline>,
 }
 
@@ -112,6 +116,11 @@ impl Memory {
                 // Garbage gathers between full collections, and the census leaves it out.
                 Some((rate, _)) if rate < slope.low && 1.5 * slope.seconds > self.seconds() => {
                     outlook.growing.push((part, Slope { rate, low: 0.9 * rate, ..slope }))
+                }
+                None if matches!(part, Part::Heap | Part::External)
+                    && slope.gain() < USUAL_GARBAGE =>
+                {
+                    outlook.unchecked_gain += slope.gain()
                 }
                 _ => outlook.growing.push((part, slope)),
             }
@@ -215,4 +224,19 @@ fn censuses_show_a_leak_that_one_tooth_hides() {
     };
     assert_eq!(outlook(12), (Some((Part::Heap, 1e6)), 0.0));
     assert_eq!(outlook(24), (None, 24e6));
+}
+
+#[test]
+fn a_small_rise_with_no_second_census_may_be_garbage() {
+    use crate::event::Event;
+    let outlook = |bytes_per_second: u64| {
+        let mut memory = Memory::default();
+        for second in 0..=12 {
+            let (at_ns, heap_bytes) = (second * 1_000_000_000, Some(second * bytes_per_second));
+            memory.apply(Event::Ledger(Ledger { at_ns, heap_bytes, ..Ledger::default() }.into()));
+        }
+        let Outlook { growing, unchecked_gain, .. } = memory.outlook();
+        (growing.len(), (unchecked_gain / MEGABYTE).round())
+    };
+    assert_eq!([outlook(2_000_000), outlook(10_000_000)], [(0, 24.0), (1, 0.0)]);
 }

@@ -194,7 +194,12 @@ impl<'a> Answer<'a> {
             )
         }));
         sentences.extend(outlook.deadline.as_ref().map(deadline));
-        if outlook.growing.is_empty() {
+        if outlook.unchecked_gain > 0.0 {
+            sentences.push(format!(
+                "The heap and external memory rose by {}, which may be garbage: it takes a second census to tell, so record for longer, with --no-probes.",
+                bytes(outlook.unchecked_gain as u64)
+            ));
+        } else if outlook.growing.is_empty() {
             let but = match outlook.unsteady_gain as u64 {
                 0 if outlook.has_garbage => ", beyond garbage that awaits collection".into(),
                 0 => String::new(),
