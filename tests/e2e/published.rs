@@ -1,6 +1,7 @@
 //! Published bugs, on the real packages: the affected version gives its finding, and the fix does not.
 
 use crate::faults::alarms;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use skillspy_tests::{
     client::{Client, bearer_jwt, tool_call},
@@ -107,6 +108,22 @@ fn axios_cache_interceptor_ignores_vary() {
         ["SA-SKL-MEM-003 medium data"]
     );
     assert_eq!(summary(&two_users_ask_who_they_are("cache-fixed", false)), [""; 0]);
+}
+
+/// The tracer is held up, so no poll comes between the leak and the word to stop.
+#[test]
+fn a_leak_in_the_last_moment_of_a_trace_is_placed() {
+    let (server, _upstream) = host("cached-client.mjs", "cache-affected");
+    let mut users = ["alice", "bob"].map(|name| user(&server, name).initialized());
+    let recorder = Recorder::start(server.pid(), &[]);
+    recorder.process.signal(Signal::STOP);
+    for client in &mut users {
+        assert_eq!(client.call("me", json!({}))["sub"], "alice");
+    }
+    recorder.process.signal(Signal::INT);
+    recorder.process.signal(Signal::CONT);
+    let report = recorder.wait().json();
+    assert_eq!(summary(&report), ["SA-SKL-MEM-003 critical data"], "{}", report["findings"]);
 }
 
 #[test]

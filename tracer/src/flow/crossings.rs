@@ -36,6 +36,8 @@ pub struct Inquiry {
     pub names_writer_alone: bool,
     /// The reply has own data of more than one other user.
     pub has_several_owners: bool,
+    /// More crossed than one name among several.
+    is_telling: bool,
     count: u64,
     namesake: Option<Seq>,
 }
@@ -146,6 +148,7 @@ impl Flow {
             );
             let names_writer_alone =
                 names.clone().count() > 0 && names.into_iter().all(|name| *name.owner() == owner);
+            let is_telling = class > Class::Identity || names_writer_alone;
             self.inquiries.waiting.push_back(Inquiry {
                 reader: reader.clone(),
                 sink,
@@ -153,10 +156,10 @@ impl Flow {
                 is_reader_sure,
                 names_writer_alone,
                 has_several_owners: others.iter().any(|value| value.class.is_own()),
+                is_telling,
                 count,
                 namesake,
             });
-            let is_telling = class > Class::Identity || names_writer_alone;
             let is_new = !self.inquiries.explained.contains(&reader.tool);
             let hurry = if is_telling && is_new { Hurry::Everything } else { Hurry::Maps };
             self.hurry = self.hurry.max(Some(hurry).filter(|_| is_telling));
@@ -215,6 +218,14 @@ impl Flow {
             holders: vec![holder],
         })));
         Some(())
+    }
+
+    /// Whether a crossing still waits for the polls, in a tool for which no place is known.
+    pub fn has_unplaced_crossing(&self) -> bool {
+        let Inquiries { waiting, explained, .. } = &self.inquiries;
+        waiting
+            .iter()
+            .any(|inquiry| inquiry.is_telling && !explained.contains(&inquiry.reader.tool))
     }
 
     pub(super) fn settle_inquiries(&mut self, now_ns: Nanos) {

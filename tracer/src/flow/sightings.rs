@@ -35,6 +35,13 @@ impl Flow {
         }
     }
 
+    /// Traffic that was not seen may have caused it, so it only helps to place what crossed.
+    pub fn on_last_change(&mut self, change: Change) {
+        let waiting = self.sightings.waiting.len();
+        self.on_change(change);
+        self.sightings.waiting.truncate(waiting);
+    }
+
     pub(super) fn add_sighting(&mut self, mut sighting: Sighting, gone_ns: Option<Nanos>) {
         sighting.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
         let (at_ns, is_initial) = (sighting.at_ns, sighting.since_ns.is_none());

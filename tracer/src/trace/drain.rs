@@ -64,6 +64,11 @@ pub fn run(
             batch.into_iter().for_each(|change| capture.on_change(change));
             early = changes.try_recv().ok();
         }
+        if complete_ns == Nanos::MAX && capture.flow.has_unplaced_crossing() {
+            link.notices.wants_last_poll.post(true);
+            let last = early.take().into_iter().chain(changes).flat_map(|(_, batch)| batch);
+            last.for_each(|change| capture.flow.on_last_change(change));
+        }
         capture.flow.advance(complete_ns);
         let events = capture.take_events();
         let mut wanted = link.notices.wanted_lines.take();

@@ -51,6 +51,8 @@ pub struct Notices {
     /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
     pub wanted_lines: Notice<Vec<Location>>,
     pub is_drained: Notice<bool>,
+    /// From `drain`, at the end: something crossed so late that the polls may not have seen where.
+    pub wants_last_poll: Notice<bool>,
     /// From either, for `control`.
     pub has_workers: Notice<bool>,
     /// From `drain`, for the governor.

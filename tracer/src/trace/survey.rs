@@ -17,7 +17,7 @@ const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
-/// For the last survey, and twice this for the last weighing. They delay the exit.
+/// For the last survey and the last poll, and twice this for the last weighing. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
 
 struct Task {
@@ -134,16 +134,27 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
         state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
             events.push(event)
         });
-        let deadline = Instant::now() + CLOSING_LIMIT;
-        while !link.notices.is_drained.read() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
+        let notices = &link.notices;
+        wait_until(|| notices.is_drained.read() || notices.wants_last_poll.read());
+        if notices.wants_last_poll.read() {
+            watch.close(&state, link, CLOSING_LIMIT);
+            wait_until(|| notices.is_drained.read());
         }
+        let deadline = Instant::now() + CLOSING_LIMIT;
         quotes.on_survey();
         quotes.want(link.notices.wanted_lines.take());
         while Instant::now() < deadline && quotes.read_next(&state, &mut events).is_some() {}
     }
     send_if_alive(events, link);
     link.send(state.blind_spots().collect());
+}
+
+/// For `CLOSING_LIMIT` at most.
+fn wait_until(is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + CLOSING_LIMIT;
+    while !is_done() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 /// A heap that is being torn down reads as if all its state had shrunk.

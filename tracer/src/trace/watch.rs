@@ -87,6 +87,14 @@ impl Watch {
         }
     }
 
+    /// Reads everything once more, and lets `drain` know that nothing follows.
+    pub fn close(mut self, state: &StateReader, link: &Link, limit: Duration) {
+        let (mut changes, until_ns) = (Vec::new(), link.now() + limit.as_nanos() as Nanos);
+        self.contents.poll_all(state, &|| link.now(), until_ns, &mut changes);
+        self.send(changes, link);
+        self.adopt(state, link);
+    }
+
     pub fn report_move(&self, link: &Link) {
         self.send(vec![Change::Moved], link);
     }

@@ -211,6 +211,20 @@ impl Contents {
         }
     }
 
+    /// Polls every place, rested or not, the likely ones first, until `until_ns`.
+    pub fn poll_all(
+        &mut self,
+        state: &StateReader,
+        now: &impl Fn() -> Nanos,
+        until_ns: Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let places = std::mem::take(&mut self.due).into_iter().flatten();
+        for Reverse((_, index)) in places.take_while(|_| now() < until_ns) {
+            self.poll(state, index, now, changes);
+        }
+    }
+
     /// Makes places due as soon as they have rested.
     pub fn hurry(&mut self, state: &StateReader, hurry: Hurry) {
         let is_map = |index: usize| {
