@@ -36,10 +36,14 @@ pub struct Inquiry {
     pub names_writer_alone: bool,
     /// The reply has own data of more than one other user.
     pub has_several_owners: bool,
-    /// More crossed than one name among several.
     is_telling: bool,
     count: u64,
     namesake: Option<Seq>,
+}
+
+/// Whether more crossed than one name among several.
+fn is_telling(class: Class, names_writer_alone: bool) -> bool {
+    class > Class::Identity || names_writer_alone
 }
 
 /// What else is known of a crossing. The rarer kinds are not crowded out by the plain.
@@ -148,7 +152,7 @@ impl Flow {
             );
             let names_writer_alone =
                 names.clone().count() > 0 && names.into_iter().all(|name| *name.owner() == owner);
-            let is_telling = class > Class::Identity || names_writer_alone;
+            let is_telling = is_telling(class, names_writer_alone);
             self.inquiries.waiting.push_back(Inquiry {
                 reader: reader.clone(),
                 sink,
@@ -268,8 +272,7 @@ impl Flow {
                 self.suspects.note_catch(site.id);
             }
         }
-        let is_telling = crossing.class > Class::Identity || crossing.names_writer_alone;
-        if is_telling
+        if is_telling(crossing.class, crossing.names_writer_alone)
             && crossing.class.is_own()
             && crossing.holders.is_empty()
             && !crossing.predates
