@@ -111,19 +111,25 @@ fn axios_cache_interceptor_ignores_vary() {
 }
 
 /// The tracer is held up, so no poll comes between the leak and the word to stop.
-#[test]
-fn a_leak_in_the_last_moment_of_a_trace_is_placed() {
-    let (server, _upstream) = host("cached-client.mjs", "cache-affected");
+fn two_users_ask_in_the_last_moment(package: &str) -> Vec<String> {
+    let (server, _upstream) = host("cached-client.mjs", package);
     let mut users = ["alice", "bob"].map(|name| user(&server, name).initialized());
     let recorder = Recorder::start(server.pid(), &[]);
     recorder.process.signal(Signal::STOP);
-    for client in &mut users {
-        assert_eq!(client.call("me", json!({}))["sub"], "alice");
-    }
+    let names = users.each_mut().map(|client| client.call("me", json!({}))["sub"].clone());
+    assert_eq!(names[0] == names[1], package.ends_with("affected"));
     recorder.process.signal(Signal::INT);
     recorder.process.signal(Signal::CONT);
-    let report = recorder.wait().json();
-    assert_eq!(summary(&report), ["SA-SKL-MEM-003 critical data"], "{}", report["findings"]);
+    summary(&recorder.wait().json())
+}
+
+#[test]
+fn a_leak_in_the_last_moment_of_a_trace_is_placed() {
+    assert_eq!(
+        two_users_ask_in_the_last_moment("cache-affected"),
+        ["SA-SKL-MEM-003 critical data"]
+    );
+    assert_eq!(two_users_ask_in_the_last_moment("cache-fixed"), [""; 0]);
 }
 
 #[test]
