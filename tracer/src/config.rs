@@ -1,7 +1,7 @@
 //! The config file. `docs/config.md` describes its keys.
 
 use crate::{
-    event::Nanos,
+    event::{Nanos, gaps::GapCode},
     rules::{Finding, RULES, Severity},
     wire::users::Source,
 };
@@ -14,7 +14,8 @@ use toml::{
 };
 
 const MAX_BYTES: u64 = 1 << 20;
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
+    "accept_gaps",
     "user_from",
     "private_tools",
     "shared_state",
@@ -36,6 +37,7 @@ pub struct Config {
     pub sessions: Vec<String>,
     pub logins: Vec<String>,
     pub workflows: Vec<Workflow>,
+    pub accept_gaps: Vec<GapCode>,
     pub fail_on: Option<Severity>,
     private_tools: Vec<String>,
     shared_state: Vec<String>,
@@ -118,6 +120,13 @@ fn severity(value: &Value) -> Parsed<Severity> {
     Severity::from_str(name, true).map_err(|_| {
         unknown("severity", name, value.span().start, ["critical", "high", "medium", "low", "info"])
     })
+}
+
+fn gap_code(value: &Value) -> Parsed<GapCode> {
+    let name = text(value)?;
+    let codes = <GapCode as strum::VariantArray>::VARIANTS.iter().copied();
+    let found = codes.clone().find(|code| code.name().eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| unknown("gap", name, value.span().start, codes.map(GapCode::name)))
 }
 
 fn duration(value: &Value) -> Parsed<Nanos> {
@@ -212,6 +221,7 @@ impl Config {
         };
         Ok(Self {
             user_from: list("user_from").map(source).collect::<Parsed<_>>()?,
+            accept_gaps: list("accept_gaps").map(gap_code).collect::<Parsed<_>>()?,
             sessions: names("sessions")?,
             logins: names("logins")?,
             workflows: list("workflow").map(workflow).collect::<Parsed<_>>()?,
@@ -306,6 +316,16 @@ mod tests {
         ] {
             assert_eq!(Config::parse(&EXAMPLE.replace(right, wrong)).unwrap_err(), message);
         }
+    }
+
+    #[test]
+    fn gaps_are_accepted_by_their_codes() {
+        let accepted = Config::parse("accept_gaps = ['Lost-Events', 'http2']").unwrap().accept_gaps;
+        assert_eq!(accepted, [GapCode::LostEvents, GapCode::Http2]);
+        assert_eq!(
+            Config::parse("accept_gaps = ['lost_event']").unwrap_err(),
+            "line 1: unknown gap `lost_event`. Did you mean `lost-events`?"
+        );
     }
 
     proptest! {

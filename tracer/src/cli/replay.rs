@@ -5,6 +5,7 @@ use crate::{
     event::{
         Event, Header, Nanos,
         fleet::{CUT_OFF, Fleet},
+        gaps::GapCode,
         pseudonyms::Pseudonyms,
         recording::Reader,
     },
@@ -127,7 +128,7 @@ impl<'a> Replay<'a> {
             model.apply(event);
         }
         if model.end.is_none() {
-            model.apply(Event::BlindSpot { text: CUT_OFF.into() });
+            model.apply(Event::blind_spot(GapCode::CutRecording, CUT_OFF));
         }
         Ok(model)
     }

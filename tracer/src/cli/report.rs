@@ -5,12 +5,13 @@ use crate::{
     config::Config,
     event::{Nanos, fleet::CUT_OFF},
     model::{Measure, Model},
-    report::{self, Analysis, Format, Options, blind_spots, stacks::Scope, words},
+    report::{self, Analysis, Format, Options, stacks::Scope, words},
     rules::Severity,
 };
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     ops::RangeInclusive,
     path::PathBuf,
@@ -201,11 +202,18 @@ fn verdict(analysis: &Analysis, threshold: Severity) -> ExitCode {
         ));
         return FOUND.into();
     }
-    let Some(reason) = blind_spots::too_little_seen(analysis.model, &analysis.users) else {
+    let hiding: Vec<_> = analysis.gaps.iter().filter(|gap| gap.hazard().is_some()).collect();
+    let Some(reason) = report::gaps::too_little_seen(&analysis.gaps) else {
         return ExitCode::SUCCESS;
     };
+    say(&format!("skillspy: too little was seen to pass: {reason}"));
+    for gap in &hiding {
+        say(&format!("  - {}", gap.sentence()));
+    }
+    let codes: BTreeSet<&str> = hiding.iter().map(|gap| gap.code.name()).collect();
     say(&format!(
-        "skillspy: too little was seen to pass: {reason}. The report's coverage has more"
+        "To pass all the same, put this in the config: accept_gaps = {:?}",
+        Vec::from_iter(codes)
     ));
     TOO_LITTLE_SEEN.into()
 }

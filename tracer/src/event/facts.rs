@@ -1,6 +1,6 @@
 //! What became of users' data and of handles, with the data left out. Rules only combine these.
 
-use super::{Location, Nanos, Seq};
+use super::{Location, Nanos, Seq, gaps::Dropped};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ pub enum Fact {
     },
     /// A table was full, and forgot this many entries that were still recent.
     Dropped {
-        table: Arc<str>,
+        table: Dropped,
         count: u64,
     },
     #[serde(other)]
@@ -101,12 +101,40 @@ impl Fact {
         }
     }
 
-    /// Takes out what `--keep-values` has put in.
+    /// Takes out what `--keep-values` has put in. It names each field, so that a new one is decided on here.
     pub fn hide_values(&mut self) {
         match self {
-            Self::Crossing(crossing) => crossing.shown = None,
-            Self::Handle { shown, .. } => *shown = None,
-            _ => {}
+            Self::Crossing(crossing) => {
+                let Crossing {
+                    shown,
+                    reader: _,
+                    writer: _,
+                    sink: _,
+                    class: _,
+                    value: _,
+                    count: _,
+                    is_reader_sure: _,
+                    names_writer_alone: _,
+                    predates: _,
+                    misrouted: _,
+                    holders: _,
+                } = &mut **crossing;
+                *shown = None;
+            }
+            Self::Handle { shown, id: _, issuer: _, party: _ } => *shown = None,
+            Self::Public { value: _ }
+            | Self::Overwrite(_)
+            | Self::Gathers { spot: _, example: _ }
+            | Self::Added { spot: _, at_ns: _, party: _, count: _ }
+            | Self::Personal { tool: _ }
+            | Self::Stray { sent_to: _, meant_for: _ }
+            | Self::Upstream(_)
+            | Self::Issuer(_)
+            | Self::Use(_)
+            | Self::Ended { handle: _, at_ns: _ }
+            | Self::Logged { handle: _, party: _, log: _ }
+            | Self::Dropped { table: _, count: _ }
+            | Self::Unknown => {}
         }
     }
 
@@ -121,7 +149,16 @@ impl Fact {
             Self::Overwrite(overwrite) => vec![&mut overwrite.spot],
             Self::Gathers { spot, .. } | Self::Added { spot, .. } => vec![spot],
             Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
-            _ => Vec::new(),
+            Self::Public { .. }
+            | Self::Personal { .. }
+            | Self::Stray { .. }
+            | Self::Upstream(_)
+            | Self::Handle { .. }
+            | Self::Use(_)
+            | Self::Ended { .. }
+            | Self::Logged { .. }
+            | Self::Dropped { .. }
+            | Self::Unknown => Vec::new(),
         }
     }
 }

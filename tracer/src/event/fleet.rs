@@ -1,6 +1,6 @@
 //! Several recordings as one stream of events, on one clock.
 
-use super::{EndReason, Event, Header, Nanos, merge::Merger, recording::Reader};
+use super::{EndReason, Event, Header, Nanos, gaps::GapCode, merge::Merger, recording::Reader};
 use anyhow::{Context, Result};
 use std::{
     cmp::Reverse,
@@ -125,8 +125,9 @@ impl<'a> Fleet<'a> {
                 self.due.push(Reverse((source.now_ns, index)));
             } else {
                 source.numbers.iter().for_each(|&process| self.merger.forget(process));
-                out.extend(source.end.is_none().then(|| Event::BlindSpot {
-                    text: format!("process {}: {CUT_OFF}", source.header.target.pid),
+                out.extend(source.end.is_none().then(|| {
+                    let pid = source.header.target.pid;
+                    Event::blind_spot(GapCode::CutRecording, format!("process {pid}: {CUT_OFF}"))
                 }));
                 out.extend(
                     self.due
@@ -147,7 +148,10 @@ impl<'a> Fleet<'a> {
                     other.header.target == source.header.target && other.next.is_some()
                 };
                 out.extend(
-                    earlier.iter().any(is_same).then(|| Event::BlindSpot { text: OVERLAP.into() }),
+                    earlier
+                        .iter()
+                        .any(is_same)
+                        .then(|| Event::blind_spot(GapCode::OverlappingRecordings, OVERLAP)),
                 );
                 source.current = if index == 0 {
                     0

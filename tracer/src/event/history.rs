@@ -98,6 +98,7 @@ impl Digest {
         Self { is_brief: true, ..Self::default() }
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "what is not named here is dropped")]
     pub fn add(&mut self, event: &Event) {
         let (series, limit) = match event {
             Event::Process(target) => {
@@ -107,7 +108,7 @@ impl Digest {
             }
             &Event::In { process } => return self.current = process,
             Event::Place(place) => (Series::Place(place.id), 1),
-            Event::BlindSpot { text } => (Series::Note(text.clone()), 1),
+            Event::BlindSpot { text, .. } => (Series::Note(text.clone()), 1),
             Event::Size { place, .. } => (Series::Size(*place), MAX_SIZES),
             Event::Bytes { place, .. } => (Series::Bytes(*place), 1),
             Event::Memory { .. } => (Series::Memory, 1),

@@ -2,8 +2,12 @@
 //!
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
+// A new kind of event or fact must not pass through redaction by default.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 pub mod facts;
 pub mod fleet;
+pub mod gaps;
 pub mod history;
 pub mod memory;
 pub mod merge;
@@ -11,6 +15,7 @@ pub mod pseudonyms;
 pub mod recording;
 mod rewriting;
 
+use gaps::GapCode;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -161,7 +166,10 @@ pub enum Event {
     },
     /// Replaces the last one.
     Export(Delivery),
+    /// A gap that the tracer met. Others follow from the rest of the events.
     BlindSpot {
+        #[serde(default)]
+        code: GapCode,
         text: String,
     },
     End {
@@ -174,6 +182,10 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn blind_spot(code: GapCode, text: impl Into<String>) -> Self {
+        Self::BlindSpot { code, text: text.into() }
+    }
+
     pub fn at_ns(&self) -> Option<Nanos> {
         match self {
             Self::Probes { at_ns, .. }
@@ -192,7 +204,18 @@ impl Event {
             | Self::End { at_ns, .. } => Some(*at_ns),
             Self::Ledger(ledger) => Some(ledger.at_ns),
             Self::Census(census) => Some(census.at_ns),
-            _ => None,
+            Self::Process(_)
+            | Self::In { .. }
+            | Self::Frame { .. }
+            | Self::Stack { .. }
+            | Self::SourceLine { .. }
+            | Self::Place(_)
+            | Self::Fact(_)
+            | Self::Skipped { .. }
+            | Self::UserHint { .. }
+            | Self::Export(_)
+            | Self::BlindSpot { .. }
+            | Self::Unknown => None,
         }
     }
 }
@@ -231,6 +254,9 @@ pub struct Request {
     pub rpc_id: String,
     pub method: Arc<str>,
     pub tool: Option<Arc<str>>,
+    /// The name in a `prompts/get`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<Arc<str>>,
     #[serde(flatten)]
     pub caller: Caller,
     pub transport: Transport,
@@ -243,6 +269,9 @@ pub struct Request {
     /// As W3C Trace Context defines it, in version 00.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<Arc<str>>,
+    /// It is the client's text, so it goes only to the collector and into no recording.
+    #[serde(skip)]
+    pub tracestate: Option<Arc<str>>,
 }
 
 /// How spans and log records have fared on their way to a collector.
@@ -290,6 +319,12 @@ pub struct Reply {
     pub outcome: Outcome,
     /// Whether the owner probes could tell this request's work from all other work.
     pub owned: bool,
+    /// Of its HTTP response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// Of its JSON-RPC error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_code: Option<i32>,
     /// Replaces the request's, when the reply starts a session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Caller>,

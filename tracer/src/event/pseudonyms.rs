@@ -57,7 +57,9 @@ impl Pseudonyms {
         match event {
             Event::Request(request) => {
                 self.caller(&mut request.caller);
-                request.traceparent = None;
+                (request.traceparent, request.tracestate) = (None, None);
+                request.prompt =
+                    request.prompt.as_deref().map(|prompt| self.without_users(prompt).into());
                 request.tool = request.tool.as_deref().map(|tool| self.without_users(tool).into());
                 let id = &mut request.rpc_id;
                 if id.len() > MAX_PLAIN_ID_DIGITS || !id.bytes().all(|byte| byte.is_ascii_digit()) {

@@ -1,6 +1,6 @@
 //! The recording file: zstd-compressed JSON Lines, a header and then events.
 
-use super::{Event, Group, Header, Nanos};
+use super::{Event, Group, Header, Nanos, gaps::GapCode};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -151,6 +151,9 @@ impl<'a> Reader<'a> {
         }
         // The parser's own message would quote the file.
         let mut event: Event = serde_json::from_slice(&self.line).map_err(|_| self.damaged())?;
+        if let Event::BlindSpot { code: code @ GapCode::Other, text } = &mut event {
+            *code = GapCode::of_sentence(text);
+        }
         if let Some((from_ns, earlier_cost)) = &mut self.start {
             if let Event::Cost { at_ns, spent_ns } = &mut event {
                 if *at_ns <= *from_ns {

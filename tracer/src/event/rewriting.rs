@@ -18,7 +18,18 @@ impl Event {
                 match fact {
                     Fact::Added { at_ns, .. } | Fact::Ended { at_ns, .. } => at_ns,
                     Fact::Use(used) => &mut used.began_ns,
-                    _ => return,
+                    Fact::Crossing(_)
+                    | Fact::Public { .. }
+                    | Fact::Overwrite(_)
+                    | Fact::Gathers { .. }
+                    | Fact::Personal { .. }
+                    | Fact::Stray { .. }
+                    | Fact::Upstream(_)
+                    | Fact::Issuer(_)
+                    | Fact::Handle { .. }
+                    | Fact::Logged { .. }
+                    | Fact::Dropped { .. }
+                    | Fact::Unknown => return,
                 }
             }
             Self::Request(request) => &mut request.at_ns,
@@ -63,7 +74,29 @@ impl Event {
                 .spots_mut()
                 .into_iter()
                 .for_each(|spot| replace(&mut Arc::<Spot>::make_mut(spot).file)),
-            _ => {}
+            Self::Process(_)
+            | Self::In { .. }
+            | Self::Probes { .. }
+            | Self::Cost { .. }
+            | Self::Request(_)
+            | Self::Reply(_)
+            | Self::Slice { .. }
+            | Self::Stack { .. }
+            | Self::Random(_)
+            | Self::Sample(_)
+            | Self::WorkerSample(_)
+            | Self::Size { .. }
+            | Self::Bytes { .. }
+            | Self::Memory { .. }
+            | Self::Ledger(_)
+            | Self::Death { .. }
+            | Self::Gap { .. }
+            | Self::Skipped { .. }
+            | Self::UserHint { .. }
+            | Self::Export(_)
+            | Self::BlindSpot { .. }
+            | Self::End { .. }
+            | Self::Unknown => {}
         }
     }
 }

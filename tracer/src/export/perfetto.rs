@@ -3,7 +3,7 @@
 use crate::{
     event::{Nanos, Seq, facts::Party},
     model::{Model, RequestRow},
-    report::{Analysis, blind_spots, caveat, findings, stacks::Scope, tables, words::plain},
+    report::{Analysis, caveat, findings, gaps::Gap, stacks::Scope, tables, words::plain},
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -66,7 +66,7 @@ pub fn write(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<
     let notes: Vec<String> = caveat(&model.header)
         .map(str::to_owned)
         .into_iter()
-        .chain(blind_spots::list(model, &analysis.users))
+        .chain(analysis.gaps.iter().map(Gap::sentence))
         .collect();
     write!(
         out,

@@ -1,6 +1,6 @@
 //! What the tracer could see, and when.
 
-use crate::event::{Delivery, Event, Group, Nanos, Skip};
+use crate::event::{Delivery, Event, Group, Nanos, Skip, gaps::GapCode};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
@@ -57,7 +57,10 @@ pub struct Coverage {
     pub pauses: u64,
     pub skipped: BTreeMap<Skip, u64>,
     pub hints: BTreeMap<String, u64>,
-    pub notes: BTreeSet<String>,
+    /// The gaps that the tracer has put into words.
+    pub notes: BTreeSet<(GapCode, String)>,
+    /// Requests whose reply may have gone out unread, though no event was lost.
+    pub unread_replies: u64,
     pub export: Option<Delivery>,
 }
 
@@ -97,8 +100,11 @@ impl Coverage {
                 self.hints.insert(field, values);
             }
             Event::Export(delivery) => self.export = Some(delivery),
-            Event::BlindSpot { text } if self.notes.len() < MAX_NOTES => {
-                self.notes.insert(text);
+            // However many there are, each kind gets its first.
+            Event::BlindSpot { code, text }
+                if self.notes.len() < MAX_NOTES || self.notes.iter().all(|note| note.0 != code) =>
+            {
+                self.notes.insert((code, text));
             }
             _ => {}
         }

@@ -6,6 +6,7 @@ use crate::event::{
         Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, Party, Sink, Spot,
         UpstreamCall,
     },
+    gaps::Dropped,
 };
 use rustc_hash::FxHashSet;
 use std::{
@@ -111,7 +112,7 @@ pub struct Facts {
     pub stories: BTreeMap<u64, Story>,
     /// By log.
     pub logged_credentials: BTreeMap<Arc<str>, Tally<Party>>,
-    pub dropped: BTreeMap<Arc<str>, u64>,
+    pub dropped: BTreeMap<Dropped, u64>,
 }
 
 /// The entry for `key`, unless it is new and the map is full.
@@ -119,17 +120,33 @@ fn within<K: Ord, V: Default>(map: &mut BTreeMap<K, V>, key: K, limit: usize) ->
     (map.len() < limit || map.contains_key(&key)).then(|| map.entry(key).or_default())
 }
 
+/// Whether a leak could be reported from this fact.
+fn may_show_leak(fact: &Fact) -> bool {
+    match fact {
+        Fact::Crossing(_) | Fact::Overwrite(_) | Fact::Stray { .. } | Fact::Personal { .. } => true,
+        Fact::Upstream(call) => has_foreign_credential(call),
+        _ => false,
+    }
+}
+
+fn has_foreign_credential(call: &UpstreamCall) -> bool {
+    match (&call.credential, &call.party) {
+        (Credential::Of { user, .. }, Some(party)) => *user != party.user,
+        _ => false,
+    }
+}
+
 impl Facts {
     pub fn apply(&mut self, fact: Fact) {
+        let kind = if may_show_leak(&fact) { Dropped::Facts } else { Dropped::BackgroundFacts };
         if self.keep(fact).is_none() {
-            self.count_dropped("facts".into(), 1);
+            self.count_dropped(kind, 1);
         }
     }
 
-    fn count_dropped(&mut self, table: Arc<str>, count: u64) {
-        within(&mut self.dropped, table, MAX_EXAMPLES)
-            .into_iter()
-            .for_each(|total| *total = total.saturating_add(count));
+    fn count_dropped(&mut self, kind: Dropped, count: u64) {
+        let total = self.dropped.entry(kind).or_default();
+        *total = total.saturating_add(count);
     }
 
     fn keep(&mut self, fact: Fact) -> Option<()> {
@@ -150,6 +167,8 @@ impl Facts {
             }
             Fact::Stray { sent_to, meant_for } => self.strays.add((sent_to, meant_for)),
             Fact::Upstream(call) => {
+                // Thousands of users' ordinary calls must leave room for a wrong one.
+                let limit = if has_foreign_credential(&call) { 2 * MAX_KEYS } else { MAX_KEYS };
                 let UpstreamCall {
                     party,
                     host,
@@ -169,7 +188,7 @@ impl Facts {
                     is_starved,
                     uses_per_request,
                 };
-                within(&mut self.upstream, key, MAX_KEYS)?.add(party);
+                within(&mut self.upstream, key, limit)?.add(party);
             }
             Fact::Issuer(issuer) => {
                 _ = (issuer.id < MAX_KEYS as u32)
@@ -257,7 +276,7 @@ impl Facts {
                 .or(self.stories.iter().nth(MAX_EXAMPLES * MAX_EXAMPLES))
                 .map(|(id, _)| *id);
             oldest.into_iter().for_each(|id| _ = self.stories.remove(&id));
-            self.count_dropped("handles' histories".into(), 1);
+            self.count_dropped(Dropped::HandleHistories, 1);
         }
     }
 }

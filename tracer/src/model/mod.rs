@@ -102,7 +102,13 @@ impl Model {
                     self.profile.retire(&retired);
                 }
             }
-            Event::Reply(reply) => self.requests.answer(reply),
+            Event::Reply(reply) => {
+                let is_after_loss = self.coverage.has_gap(reply.at_ns, reply.at_ns);
+                if reply.outcome == Outcome::Unknown && !is_after_loss {
+                    self.coverage.unread_replies += 1;
+                }
+                self.requests.answer(reply);
+            }
             Event::Slice { request, at_ns, wall_ns, cpu_ns } => self
                 .requests
                 .add_run(request, Run { at_ns, end_ns: at_ns.saturating_add(wall_ns), cpu_ns }),

@@ -1,7 +1,7 @@
 //! A finding in words.
 
 use super::{
-    Analysis, blind_spots,
+    Analysis, gaps,
     words::{self, plain},
 };
 use crate::{
@@ -75,7 +75,7 @@ pub fn who(party: &Party) -> String {
 
 /// What to say when there is no finding.
 pub fn none(analysis: &Analysis) -> String {
-    match blind_spots::too_little_seen(analysis.model, &analysis.users) {
+    match gaps::too_little_seen(&analysis.gaps) {
         Some(reason) => format!("None, but that does not mean clean: {reason}"),
         None => "None in what was seen. Coverage says what was not".into(),
     }

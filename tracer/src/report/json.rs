@@ -1,10 +1,11 @@
 //! The JSON report. Programs rely on its fields: add to them, and never change one.
 
-use super::{Analysis, blind_spots, caveat, findings, memory, tables, verdict::Verdict};
+use super::{Analysis, caveat, findings, gaps, memory, tables, verdict::Verdict};
 use crate::{
     event::{
         Delivery, Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport,
         facts::Credential,
+        gaps::{Dropped, GapCode},
     },
     model::{Model, RequestRow, StateRow, UserRow, interleavings},
     rules::{self, Confidence, Severity},
@@ -203,10 +204,20 @@ struct Coverage<'a> {
     probes_windows: BTreeMap<Group, u64>,
     skipped: &'a BTreeMap<Skip, u64>,
     user_hints: BTreeMap<&'a str, u64>,
-    dropped: &'a BTreeMap<Arc<str>, u64>,
+    dropped: &'a BTreeMap<Dropped, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     export: Option<&'a Delivery>,
-    blind_spots: Vec<String>,
+    blind_spots: Vec<&'a str>,
+    gaps: Vec<Gap<'a>>,
+}
+
+#[derive(Serialize)]
+struct Gap<'a> {
+    code: GapCode,
+    hides_leaks: bool,
+    text: &'a str,
+    fix: Option<&'static str>,
+    accepted: bool,
 }
 
 pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
@@ -264,10 +275,11 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
                 .map(|group| (group, model.coverage.windows(group)))
                 .collect(),
             skipped: &model.coverage.skipped,
-            user_hints: blind_spots::user_hints(model, users).into_iter().collect(),
+            user_hints: gaps::user_hints(model, users).into_iter().collect(),
             dropped: &model.facts.dropped,
             export: model.coverage.export.as_ref(),
-            blind_spots: blind_spots::list(model, users),
+            blind_spots: analysis.gaps.iter().map(|gap| &*gap.text).collect(),
+            gaps: analysis.gaps.iter().map(gap).collect(),
         },
     };
     write(&report, out)
@@ -311,6 +323,16 @@ fn state<'a>(model: &'a Model, row: &'a StateRow) -> State<'a> {
         size_last: row.size_last(),
         bytes: row.bytes,
         sizes: if row.history.len() > 1 { &row.history } else { &[] },
+    }
+}
+
+fn gap(gap: &gaps::Gap) -> Gap<'_> {
+    Gap {
+        code: gap.code,
+        hides_leaks: gap.code.hides_leaks(),
+        text: &gap.text,
+        fix: gap.code.hazard().map(|hazard| hazard.fix),
+        accepted: gap.is_accepted,
     }
 }
 

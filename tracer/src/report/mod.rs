@@ -1,8 +1,8 @@
 //! Views of the model, for people and for programs.
 
-pub mod blind_spots;
 pub mod findings;
 mod flamegraph;
+pub mod gaps;
 mod html;
 mod json;
 pub mod memory;
@@ -76,6 +76,7 @@ pub struct Analysis<'a> {
     pub users: Vec<UserRow>,
     pub findings: Vec<Finding>,
     pub silenced: Vec<Finding>,
+    pub gaps: Vec<gaps::Gap>,
     pub attributed_share: f64,
 }
 
@@ -85,7 +86,8 @@ impl<'a> Analysis<'a> {
         let (findings, silenced) = rules::findings(model, &users, config)
             .into_iter()
             .partition(|finding| finding.silenced.is_none());
-        Self { model, users, findings, silenced, attributed_share: model.attributed_share() }
+        let gaps = gaps::list(model, &users, config);
+        Self { model, users, findings, silenced, gaps, attributed_share: model.attributed_share() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The report for a terminal or a ticket.
 
 use super::{
-    Analysis, blind_spots, caveat, findings,
+    Analysis, caveat, findings,
     memory::{self, Answer},
     table::Table,
     tables,
@@ -68,14 +68,18 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         "  {followed} of requests followed throughout, {} lost",
         count(model.coverage.lost_events(), "event")
     )?;
-    blind_spots::list(model, users).iter().try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
+    write_gaps(analysis, out)
+}
+
+fn write_gaps(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    analysis.gaps.iter().try_for_each(|gap| writeln!(out, "  - {}", plain(&gap.sentence())))
 }
 
 pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
     write_target(model, out)?;
     write_memory(model, KINDS, out)?;
     write_state(model, usize::MAX, QUIET_LIBRARY_ROWS, out)?;
-    model.coverage.notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+    model.coverage.notes.iter().try_for_each(|(_, note)| writeln!(out, "\nNote: {}", plain(note)))
 }
 
 fn write_without_probes(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
@@ -84,9 +88,7 @@ fn write_without_probes(analysis: &Analysis, out: &mut dyn Write) -> Result<()> 
     write_findings(analysis, out)?;
     write_state(model, MAX_ROWS, 0, out)?;
     writeln!(out, "\nCoverage")?;
-    blind_spots::list(model, &analysis.users)
-        .iter()
-        .try_for_each(|spot| writeln!(out, "  - {}", plain(spot)))
+    write_gaps(analysis, out)
 }
 
 fn write_memory(model: &Model, kinds: usize, out: &mut dyn Write) -> Result<()> {

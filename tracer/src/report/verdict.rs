@@ -1,7 +1,8 @@
 //! The one line that says whether users' data is crossing.
 
-use super::{Analysis, blind_spots, words::count};
+use super::{Analysis, gaps, words::count};
 use crate::rules::Severity;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,12 +21,12 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn of(analysis: &Analysis) -> Self {
-        let Analysis { model, users, findings, silenced, .. } = analysis;
+        let Analysis { users, findings, silenced, gaps, .. } = analysis;
         let alarms = findings.iter().filter(|finding| finding.severity >= Severity::Medium);
         let crossings = alarms.clone().filter(|finding| !finding.handovers.is_empty());
         let gravest = crossings.clone().map(|finding| finding.severity).max();
         let (alarms, crossings) = (alarms.count() as u64, crossings.count() as u64);
-        let (level, mut text) = match (gravest, blind_spots::too_little_seen(model, users)) {
+        let (level, mut text) = match (gravest, gaps::too_little_seen(gaps)) {
             (Some(Severity::Medium), _) => (
                 Level::Faulty,
                 format!("Data may be crossing between users: {}", count(crossings, "finding")),
@@ -35,12 +36,9 @@ impl Verdict {
                 format!("Data is crossing between users: {}", count(crossings, "finding")),
             ),
             (None, Some(reason)) => (Level::Blind, format!("Too little seen to tell: {reason}")),
-            (None, None) if !model.coverage.notes.is_empty() => {
-                (Level::Blind, "No leak seen in a partly blind trace".into())
-            }
             (None, None) => (
                 Level::Quiet,
-                format!("No leak seen between {}", count(blind_spots::callers(users), "user")),
+                format!("No leak seen between {}", count(gaps::callers(users), "user")),
             ),
         };
         match (crossings, alarms - crossings) {
@@ -50,6 +48,11 @@ impl Verdict {
         }
         if !silenced.is_empty() {
             text += &format!(" ({} silenced)", silenced.len());
+        }
+        let accepted = gaps.iter().filter(|gap| gap.is_accepted && gap.code.hides_leaks());
+        let accepted: BTreeSet<_> = accepted.map(|gap| gap.code).collect();
+        if !accepted.is_empty() {
+            text += &format!(" ({} accepted)", count(accepted.len() as u64, "gap"));
         }
         Self {
             level: if alarms > 0 && level == Level::Quiet { Level::Faulty } else { level },

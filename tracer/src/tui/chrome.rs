@@ -87,6 +87,7 @@ pub fn header(analysis: &Analysis, source: Source, is_paused: bool, width: u16) 
     } else {
         words::percent(analysis.attributed_share)
     };
+    let is_partly_blind = model.coverage.notes.iter().any(|(code, _)| code.hides_leaks());
     let second = Line::from(vec![
         Span::raw(format!(
             " {}  {}  {rate:.0}/s  ",
@@ -99,7 +100,7 @@ pub fn header(analysis: &Analysis, source: Source, is_paused: bool, width: u16) 
         ),
         Span::raw(format!("{followed} followed  ")),
         Span::styled(format!("{lost} lost"), warn_if(lost > 0)),
-        Span::styled(if model.coverage.notes.is_empty() { "" } else { "  partly blind" }, WARNING),
+        Span::styled(if is_partly_blind { "  partly blind" } else { "" }, WARNING),
     ]);
 
     let resident = model.rss_bytes.map_or("?".into(), words::bytes);

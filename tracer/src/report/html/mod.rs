@@ -6,7 +6,7 @@ mod flame;
 mod interleaving;
 
 use super::{
-    Analysis, blind_spots, caveat,
+    Analysis, caveat,
     memory::{self, Answer},
     stacks::Scope,
     table::{Align, Cell, Table},
@@ -142,7 +142,7 @@ fn summary(analysis: &Analysis) -> Markup {
         } @else {
             div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
         }
-        @for note in &model.coverage.notes { p.caveat { "Partly blind: " (plain(note)) "." } }
+        @for gap in analysis.gaps.iter().filter(|gap| gap.hazard().is_some()) { p.caveat { "Partly blind: " (plain(&gap.sentence())) "." } }
         (linked_table(&tables::findings(&analysis.findings), "", Some(findings::ANCHOR)))
     }
 }
@@ -183,13 +183,13 @@ fn memory(model: &Model) -> Markup {
 }
 
 fn coverage(analysis: &Analysis) -> Markup {
-    let (model, spots) = (analysis.model, blind_spots::list(analysis.model, &analysis.users));
+    let Analysis { model, gaps, .. } = analysis;
     html! {
         p {
             (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
-            (count(model.coverage.lost_events(), "event")) " lost. " @if spots.is_empty() { "No blind spot is known." } @else { "What this trace could not see:" }
+            (count(model.coverage.lost_events(), "event")) " lost. " @if gaps.is_empty() { "No blind spot is known." } @else { "What this trace could not see:" }
         }
-        ul { @for spot in &spots { li { (plain(spot)) } } }
+        ul { @for gap in gaps { li { (plain(&gap.sentence())) } } }
         (table(&tables::probes(model), ""))
         @if let Some(processes) = tables::processes(model) { h3 { "Processes" } (table(&processes, "")) }
     }

@@ -1,7 +1,7 @@
 //! What was on and what it cost, and what could not be seen.
 
 use crate::{
-    report::{blind_spots, tables},
+    report::tables,
     tui::{
         page::{Key, Page, Reaction, Scene},
         prose::{Prose, Scroll},
@@ -21,14 +21,11 @@ impl Page for Coverage {
             prose.gap();
             prose.table(&processes);
         }
-        let spots = blind_spots::list(model, &scene.analysis.users);
-        prose.heading(if spots.is_empty() { "No blind spot is known" } else { "Not seen" });
-        for spot in spots.iter().filter(|spot| scene.admits([spot])) {
-            prose.item(
-                "- ".into(),
-                spot,
-                if model.coverage.notes.contains(spot) { WARNING } else { PLAIN },
-            );
+        let gaps = &scene.analysis.gaps;
+        prose.heading(if gaps.is_empty() { "No blind spot is known" } else { "Not seen" });
+        for gap in gaps.iter().filter(|gap| scene.admits([&gap.text])) {
+            let style = if gap.hazard().is_some() { WARNING } else { PLAIN };
+            prose.item("- ".into(), &gap.sentence(), style);
         }
         self.0.draw(frame, area, prose);
     }

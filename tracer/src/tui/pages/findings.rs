@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     report::{
-        Analysis, blind_spots, findings, tables,
+        Analysis, findings, tables,
         words::{self, count},
     },
     rules::Finding,
@@ -49,9 +49,9 @@ fn nothing_found(analysis: &Analysis, prose: &mut Prose) {
         prose.say(&users.join(", "), PLAIN);
     }
     prose.heading("Not seen");
-    blind_spots::list(analysis.model, &analysis.users)
-        .iter()
-        .for_each(|spot| prose.item("- ".into(), spot, FAINT));
+    for gap in &analysis.gaps {
+        prose.item("- ".into(), &gap.text, FAINT);
+    }
 }
 
 impl Page for Findings {
