@@ -2,6 +2,7 @@
 
 use super::accesses::Touch;
 use crate::event::{Nanos, Seq, facts::Party};
+use hashlink::LinkedHashMap;
 use std::{collections::VecDeque, sync::Arc};
 
 const MAX_CALLS: usize = 1 << 14;
@@ -9,6 +10,8 @@ const MAX_CALLS: usize = 1 << 14;
 const MAX_SEARCHED: usize = 4096;
 /// A search finds a call from this long before it was whole.
 const ARRIVAL_NS: Nanos = 5_000_000;
+/// Longer than a crossing waits for the polls.
+const KEEP_ENDED_NS: Nanos = 5_000_000_000;
 
 pub struct Call {
     /// At its first byte.
@@ -30,6 +33,8 @@ pub struct Call {
     pub reply_hash: u64,
     /// Its reply held the own data of this other user, and no one else's.
     pub got_data_of: Option<Arc<str>>,
+    /// Something crossed to it, and is to be looked into.
+    pub has_crossing: bool,
 }
 
 impl Call {
@@ -63,6 +68,10 @@ pub struct Calls {
     calls: VecDeque<Call>,
     spans: VecDeque<Span>,
     oldest_open: Seq,
+    /// Older calls that are still needed. Only their number finds them.
+    overdue: LinkedHashMap<Seq, Call>,
+    /// Open calls that had no room even there, so that their replies are not read.
+    pub dropped: u64,
 }
 
 impl Calls {
@@ -71,7 +80,7 @@ impl Calls {
         if self.calls.is_empty() {
             self.first = request;
         } else if self.calls.len() == MAX_CALLS {
-            (self.first, _, _) = (self.first + 1, self.calls.pop_front(), self.spans.pop_front());
+            self.retire_oldest();
         }
         self.oldest_open = self.oldest_open.max(self.first);
         while self
@@ -85,18 +94,46 @@ impl Calls {
         self.calls.push_back(call);
     }
 
+    fn retire_oldest(&mut self) {
+        self.first += 1;
+        self.spans.pop_front();
+        if let Some(call) = self.calls.pop_front()
+            && (call.end_ns.is_none() || call.has_crossing)
+        {
+            self.overdue.insert(call.party.request, call);
+        }
+        if self.overdue.len() > MAX_CALLS {
+            self.overdue.pop_front();
+            self.dropped += 1;
+        }
+    }
+
+    pub fn forget_old(&mut self, now_ns: Nanos) {
+        let is_recent = |end_ns: Nanos| end_ns.saturating_add(KEEP_ENDED_NS) > now_ns;
+        self.overdue.retain(|_, call| call.end_ns.is_none_or(is_recent));
+    }
+
     pub fn end(&mut self, request: Seq, at_ns: Nanos) -> Option<&mut Call> {
-        let index = self.index(request)?;
-        (self.spans[index].end_ns, self.calls[index].end_ns) = (at_ns, Some(at_ns));
-        self.calls.get_mut(index)
+        if let Some(index) = self.index(request) {
+            self.spans[index].end_ns = at_ns;
+        }
+        let call = self.get_mut(request)?;
+        call.end_ns = Some(at_ns);
+        Some(call)
     }
 
     pub fn get(&self, request: Seq) -> Option<&Call> {
-        self.calls.get(self.index(request)?)
+        match self.index(request) {
+            Some(index) => self.calls.get(index),
+            None => self.overdue.get(&request),
+        }
     }
 
     pub fn get_mut(&mut self, request: Seq) -> Option<&mut Call> {
-        self.index(request).and_then(|index| self.calls.get_mut(index))
+        match self.index(request) {
+            Some(index) => self.calls.get_mut(index),
+            None => self.overdue.get_mut(&request),
+        }
     }
 
     /// Those that were in flight at some time between the two, the latest first.

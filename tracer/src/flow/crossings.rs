@@ -21,6 +21,7 @@ const MILLISECOND: Nanos = 1_000_000;
 const WAIT_NS: Nanos = 1200 * MILLISECOND;
 const NAMESAKE_INTERVAL_NS: Nanos = 5000 * MILLISECOND;
 const MAX_VALUES: usize = 6;
+/// Past this, only the first crossing of each kind is looked into.
 const MAX_WAITING: usize = 256;
 const MAX_PACES: usize = 4096;
 /// A search reads the whole mirror, so like crossings are sampled, and more thinly as they go on.
@@ -71,6 +72,10 @@ pub struct Inquiries {
     /// When a reply last seemed meant for a request with the same id.
     misrouted_ns: Option<Nanos>,
     next_namesake_ns: Nanos,
+    /// Crossings with no place, while some state was not read.
+    pub unplaced: u64,
+    /// Crossings of a new kind that had no room to wait.
+    pub dropped: u64,
 }
 
 impl Inquiries {
@@ -94,7 +99,10 @@ impl Inquiries {
         }
         let pace = self.paces.entry((reader.tool.clone(), sink, class, clue)).or_default();
         pace.passed_over += 1;
-        if reader.at_ns < pace.next_ns || self.waiting.len() == MAX_WAITING {
+        let is_first = pace.interval_ns == 0;
+        let room = if is_first { MAX_PACES } else { MAX_WAITING };
+        if reader.at_ns < pace.next_ns || self.waiting.len() >= room {
+            self.dropped += u64::from(is_first);
             return None;
         }
         pace.interval_ns =
@@ -137,7 +145,8 @@ impl Flow {
             None if touches.any(|touch| !touch.is_write && touch.site.is_own) => Clue::Read,
             None => Clue::None,
         };
-        if let Some(count) = self.inquiries.admit(reader, sink, class, clue) {
+        let admitted = self.inquiries.admit(reader, sink, class, clue);
+        if let Some(count) = admitted {
             let (own, others): (Vec<&Value>, Vec<&Value>) =
                 foreign.into_iter().partition(|value| *value.owner() == owner);
             // The best of each class first, so that no class crowds another out.
@@ -170,8 +179,9 @@ impl Flow {
             self.inquiries.misrouted_ns =
                 namesake.map(|_| reader.at_ns).or(self.inquiries.misrouted_ns);
         }
-        self.calls.get_mut(reader.request)?.got_data_of =
-            Some(owner).filter(|_| is_wholly_theirs && is_own_data);
+        let call = self.calls.get_mut(reader.request)?;
+        call.got_data_of = Some(owner).filter(|_| is_wholly_theirs && is_own_data);
+        call.has_crossing |= admitted.is_some();
         Some(())
     }
 
@@ -243,6 +253,7 @@ impl Flow {
     }
 
     fn settle(&mut self, mut inquiry: Inquiry, is_cut_short: bool) -> Option<()> {
+        inquiry.values.iter().for_each(|text| self.values.recall(text));
         inquiry.values.retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
         let reader = self.calls.get(inquiry.reader.request)?;
         let found = self.provenance(&inquiry, reader)?;
@@ -278,6 +289,10 @@ impl Flow {
             && !crossing.predates
         {
             self.suspects.note_unexplained(crossing.reader.at_ns);
+        }
+        let could_be_leak = crossing.class != Class::Identity || crossing.names_writer_alone;
+        if could_be_leak && crossing.holders.is_empty() && !crossing.predates {
+            self.inquiries.unplaced += u64::from(self.mirror.is_incomplete);
         }
         if !crossing.holders.is_empty() && self.inquiries.explained.len() < MAX_PACES {
             self.inquiries.explained.insert(crossing.reader.tool.clone());

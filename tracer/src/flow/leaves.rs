@@ -1,11 +1,11 @@
 //! Takes messages apart into the strings and words that are worth following.
 
 use crate::wire::json::Json;
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
-/// Of each message. What lies beyond is not searched.
-pub const MAX_SCANNED_BYTES: usize = 256 << 10;
-const MAX_LEAVES: usize = 4096;
+/// Further leaves are packed into two, so that a message takes little more memory than its text.
+const MAX_NAMED_LEAVES: usize = 4096;
+/// JSON that is quoted more often than this is searched as plain text.
 const MAX_NESTING: usize = 3;
 pub const MIN_VALUE_BYTES: usize = 8;
 const MAX_PLAIN_WORD_BYTES: usize = 18;
@@ -15,41 +15,65 @@ const PROTOCOL: [&str; 6] =
 
 /// A string or a number, and the name of the field that it is in. A field's own name has none.
 pub struct Leaf {
-    pub name: Option<String>,
+    pub name: Option<Rc<str>>,
     pub text: String,
     pub is_number: bool,
+    /// It stands for many leaves, a line each.
+    pub is_packed: bool,
 }
 
-pub fn head(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_SCANNED_BYTES)]
+#[derive(Default)]
+struct Leaves {
+    named: Vec<Leaf>,
+    packed_values: String,
+    packed_names: String,
+    count: usize,
+}
+
+impl Leaves {
+    fn push(&mut self, name: Option<&Rc<str>>, text: Cow<str>, is_number: bool) {
+        self.count += 1;
+        if self.named.len() < MAX_NAMED_LEAVES {
+            let (name, text) = (name.cloned(), text.into_owned());
+            return self.named.push(Leaf { name, text, is_number, is_packed: false });
+        }
+        let packed = if name.is_some() { &mut self.packed_values } else { &mut self.packed_names };
+        packed.extend([&*text, "\n"]);
+    }
 }
 
 /// Every leaf of JSON, and of JSON inside its strings. Text that is not JSON is one leaf.
 pub fn leaves(text: &str) -> Vec<Leaf> {
-    let mut found = Vec::new();
-    add(head(text).into(), "", 0, &mut found);
-    found
+    let (mut found, no_name) = (Leaves::default(), Rc::from(""));
+    add(text.into(), &no_name, 0, &mut found);
+    let Leaves { mut named, packed_values, packed_names, .. } = found;
+    for (name, text) in [(Some(no_name), packed_values), (None, packed_names)] {
+        if !text.is_empty() {
+            named.push(Leaf { name, text, is_number: false, is_packed: true });
+        }
+    }
+    named
 }
 
-fn add(text: Cow<str>, name: &str, depth: usize, found: &mut Vec<Leaf>) {
+fn add(text: Cow<str>, name: &Rc<str>, depth: usize, found: &mut Leaves) {
     let is_json = text.trim_start().starts_with(['{', '"'])
         || text.trim_start().starts_with("[\"")
         || text.contains("\":");
-    let before = found.len();
+    let before = found.count;
     if is_json && depth <= MAX_NESTING {
         scan(&text, name, depth, found);
     }
     // Prose may stand around the JSON.
-    let is_all_json = found.len() > before && text.trim_start().starts_with(['{', '[', '"']);
-    if !is_all_json && found.len() < MAX_LEAVES {
-        found.push(Leaf { name: Some(name.to_owned()), text: text.into_owned(), is_number: false });
+    let is_all_json = found.count > before && text.trim_start().starts_with(['{', '[', '"']);
+    if !is_all_json {
+        found.push(Some(name), text, false);
     }
 }
 
 /// One pass that needs no well-formed whole, so it also reads JSON that was cut off.
-fn scan(text: &str, outer_name: &str, depth: usize, found: &mut Vec<Leaf>) {
-    let (bytes, mut at, mut name) = (text.as_bytes(), 0, outer_name.to_owned());
-    while at < bytes.len() && found.len() < MAX_LEAVES {
+fn scan(text: &str, outer_name: &Rc<str>, depth: usize, found: &mut Leaves) {
+    let (bytes, mut at, mut name) = (text.as_bytes(), 0, outer_name.clone());
+    while at < bytes.len() {
         let start = at;
         at += 1;
         if bytes[start].is_ascii_digit() && text[..start].trim_end().ends_with([':', ',', '[']) {
@@ -57,11 +81,7 @@ fn scan(text: &str, outer_name: &str, depth: usize, found: &mut Vec<Leaf>) {
                 .iter()
                 .take_while(|byte| byte.is_ascii_digit() || **byte == b'.')
                 .count();
-            found.push(Leaf {
-                name: Some(name.clone()),
-                text: text[start..at].to_owned(),
-                is_number: true,
-            });
+            found.push(Some(&name), text[start..at].into(), true);
         } else if bytes[start] == b'"' {
             while let Some(next) =
                 bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
@@ -78,9 +98,9 @@ fn scan(text: &str, outer_name: &str, depth: usize, found: &mut Vec<Leaf>) {
                 return add(rest.into(), &name, depth + 1, found);
             };
             if text[at..].trim_start().starts_with(':') {
-                name = string.into_owned();
-                found.push(Leaf { name: None, text: name.clone(), is_number: false });
-            } else if !PROTOCOL.contains(&name.as_str()) {
+                name = Rc::from(&*string);
+                found.push(None, string, false);
+            } else if !PROTOCOL.contains(&&*name) {
                 add(string, &name, depth + 1, found);
             }
         }
@@ -121,11 +141,15 @@ impl Leaf {
 
     /// The leaf, and each word of it that looks generated, since one may leak without the rest.
     pub fn values(&self) -> impl Iterator<Item = &str> {
-        let whole = Some(self.text.trim()).filter(|text| self.name.is_some() || has_digit(text));
-        let has_words = self.text.contains(char::is_whitespace);
-        let parts = words(if has_words { &self.text } else { "" })
-            .filter(|word| has_digit(word) || word.contains('@'));
-        whole.into_iter().chain(parts).filter(|value| counts(value))
+        let texts = self.text.split(|letter| self.is_packed && letter == '\n');
+        let values = texts.flat_map(|text| {
+            let whole = Some(text.trim()).filter(|text| self.name.is_some() || has_digit(text));
+            let has_words = text.contains(char::is_whitespace);
+            let parts = words(if has_words { text } else { "" })
+                .filter(|word| has_digit(word) || word.contains('@'));
+            whole.into_iter().chain(parts)
+        });
+        values.filter(|value| counts(value))
     }
 }
 
@@ -143,6 +167,15 @@ mod tests {
                 .map(counts),
             [false, false, false, false, true]
         );
+    }
+
+    #[test]
+    fn a_large_message_gives_all_its_values_and_few_leaves() {
+        let rows = (0..50_000).map(|number| json!({ "row_name": format!("value-{number:06}") }));
+        let found = leaves(&json!(Vec::from_iter(rows)).to_string());
+        assert_eq!(found.len(), MAX_NAMED_LEAVES + 2);
+        let values: Vec<&str> = found.iter().flat_map(Leaf::values).collect();
+        assert_eq!((values.len(), values.last()), (50_000, Some(&"value-049999")));
     }
 
     proptest! {

@@ -1,11 +1,12 @@
 //! What MCP requests bring in, and what their replies take out.
 
 use super::{
-    Flow, MAX_NEW_VALUES,
+    Flow,
     answers::is_refusal,
     calls::Call,
     handles::candidates::is_handle_name,
-    leaves::{Leaf, MAX_SCANNED_BYTES, MIN_VALUE_BYTES, leaves},
+    leaves::{Leaf, MIN_VALUE_BYTES, leaves},
+    values::Value,
 };
 use crate::{
     event::{
@@ -68,11 +69,9 @@ impl Flow {
             .iter()
             .filter_map(|&name| Some((name, envelope.param(name)?.source())))
             .collect();
-        self.unscanned +=
-            sources.iter().filter(|(_, source)| source.len() > MAX_SCANNED_BYTES).count() as u64;
         let named = |(name, source): &(&str, &str)| {
             let in_field = |leaf: Leaf| Leaf {
-                name: leaf.name.map(|own| if own.is_empty() { name.to_string() } else { own }),
+                name: leaf.name.map(|own| if own.is_empty() { (*name).into() } else { own }),
                 ..leaf
             };
             leaves(source)
@@ -102,7 +101,7 @@ impl Flow {
             .find_texts(&Leaf::joined(own))
             .iter()
             .for_each(|text| self.values.obtain(text, &party));
-        for text in own.iter().flat_map(Leaf::values).take(MAX_NEW_VALUES) {
+        for text in own.iter().flat_map(Leaf::values) {
             // A handle from before attach is the server's own value.
             let class = if presented.iter().any(|handle| **handle == *text) {
                 Class::Result
@@ -136,6 +135,7 @@ impl Flow {
             accepted: false,
             reply_hash: 0,
             got_data_of: None,
+            has_crossing: false,
         };
         if self.inquiries.wants_namesakes(at_ns)
             && self.calls.namesakes(&call, at_ns).next().is_some()
@@ -163,9 +163,10 @@ impl Flow {
     }
 
     fn note_claims(&mut self, request: &Request, claims: &Claims, party: &Party) {
-        if matches!(&*request.caller.user_source, "jwt" | "argument")
-            || request.caller.user_source.contains(':')
-        {
+        // A name that had to be made unique is not on the wire. The claims then have the one that is.
+        let is_as_sent = !claims.keys().any(|field| field.place == Place::Jwt);
+        let source = &*request.caller.user_source;
+        if is_as_sent && (matches!(source, "jwt" | "argument") || source.contains(':')) {
             party.user.split('+').for_each(|name| self.values.claim(name, Class::Identity, party));
         }
         for (field, value) in claims {
@@ -182,7 +183,6 @@ impl Flow {
     pub fn on_answer(&mut self, answer: &Answer, at_ns: Nanos) -> Option<()> {
         self.confirm_reads(at_ns);
         let source = answer.payload.map(Json::source).unwrap_or_default();
-        self.unscanned += u64::from(source.len() > MAX_SCANNED_BYTES);
         let reply = leaves(source);
         let call = self.calls.end(answer.request, at_ns)?;
         let is_named = &*call.party.user != ANONYMOUS;
@@ -218,19 +218,12 @@ impl Flow {
             self.values.get_mut(text)?.give_to(&party);
         }
         // What is built around another user's data is no result of this one's.
-        let foreign: Vec<_> = found
-            .iter()
-            .filter(|text| {
-                self.values.get(text).is_some_and(|value| value.is_foreign_to(&party.user))
-            })
-            .collect();
-        let results = reply.iter().flat_map(Leaf::values).take(if is_protocol {
-            usize::MAX
-        } else {
-            MAX_NEW_VALUES
-        });
-        for text in results.filter(|text| !foreign.iter().any(|foreign| text.contains(&***foreign)))
-        {
+        let is_foreign = |value: &Value| value.is_foreign_to(&party.user);
+        let has_foreign = found.iter().filter_map(|text| self.values.get(text)).any(is_foreign);
+        for text in reply.iter().flat_map(Leaf::values) {
+            if has_foreign && self.values.find(text).into_iter().any(is_foreign) {
+                continue;
+            }
             if let Some(value) = self.values.add(text, Class::Result, &party) {
                 value.is_public = is_protocol;
             }

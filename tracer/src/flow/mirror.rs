@@ -54,6 +54,8 @@ pub struct Mirror {
     initial_words: FxHashSet<u64>,
     later_keys: FxHashSet<u64>,
     pub dropped: u64,
+    /// Some of what state has gained since attach is not here.
+    pub is_incomplete: bool,
 }
 
 fn hashes(text: &str) -> impl Iterator<Item = u64> {
@@ -120,6 +122,7 @@ impl Mirror {
             if !keep && entry.gone_ns.is_none() {
                 self.live.remove(&entry.sighting.id);
                 self.dropped += 1;
+                self.is_incomplete = true;
             }
             keep
         });

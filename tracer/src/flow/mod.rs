@@ -7,6 +7,7 @@ mod additions;
 mod answers;
 mod calls;
 mod crossings;
+mod digests;
 pub mod draws;
 mod endpoints;
 mod handles;
@@ -22,7 +23,7 @@ mod upstream;
 mod values;
 
 use crate::{
-    event::{ANONYMOUS, Nanos, Seq, facts::Fact},
+    event::{ANONYMOUS, Nanos, Seq, facts::Fact, gaps::Dropped},
     fingerprint::Fingerprinter,
     state::contents::Hurry,
     wire::{Seen, Traffic},
@@ -30,8 +31,6 @@ use crate::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{mem::take, sync::Arc};
 
-/// From each message. Further values are not followed.
-const MAX_NEW_VALUES: usize = 128;
 const TIDY_INTERVAL_NS: Nanos = 250_000_000;
 
 #[derive(Default)]
@@ -59,7 +58,6 @@ pub struct Flow {
 
     /// Something has happened that the next polls may still see the cause of.
     pub hurry: Option<Hurry>,
-    unscanned: u64,
     /// Traffic has been seen whole since then.
     started_ns: Nanos,
     tidied_ns: Nanos,
@@ -119,18 +117,22 @@ impl Flow {
         }
         self.tidied_ns = now_ns;
         self.mirror.forget_old(now_ns);
+        self.calls.forget_old(now_ns);
         self.additions.report(now_ns, &mut self.facts);
         self.handles.issuers.report(now_ns, &mut self.facts);
         self.facts.extend(self.values.retracted.drain(..).map(|value| Fact::Public { value }));
         let dropped = [
-            ("users' values", take(&mut self.values.dropped)),
-            ("handles", take(&mut self.handles.dropped)),
-            ("entries of state", take(&mut self.mirror.dropped)),
-            ("ends of messages past 256 KiB", take(&mut self.unscanned)),
+            (Dropped::Values, take(&mut self.values.digests.evicted)),
+            (Dropped::ExpiredValues, take(&mut self.values.digests.expired)),
+            (Dropped::Handles, take(&mut self.handles.dropped)),
+            (Dropped::StateEntries, take(&mut self.mirror.dropped)),
+            (Dropped::UnplacedCrossings, take(&mut self.inquiries.unplaced)),
+            (Dropped::Facts, take(&mut self.inquiries.dropped)),
+            (Dropped::OpenRequests, take(&mut self.calls.dropped)),
+            (Dropped::OpenUpstreamCalls, take(&mut self.upstream.dropped)),
         ];
         let dropped = dropped.into_iter().filter(|(_, count)| *count > 0);
-        self.facts
-            .extend(dropped.map(|(table, count)| Fact::Dropped { table: table.into(), count }));
+        self.facts.extend(dropped.map(|(table, count)| Fact::Dropped { table, count }));
     }
 
     /// Some traffic between the two times was not seen. In it, anyone may have sent, fetched or been

@@ -30,6 +30,7 @@ impl Flow {
         match change {
             Change::Came(sighting) => self.add_sighting(sighting, None),
             Change::Went { id, at_ns } => self.mirror.remove(id, at_ns),
+            Change::Unread => self.mirror.is_incomplete = true,
             Change::Moved => self.handles.forget_strangers(),
             Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes, Nanos::MAX),
         }

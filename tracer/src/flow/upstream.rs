@@ -1,7 +1,7 @@
 //! The server's own HTTP calls: whom they are for, whose credential they carry, and what they fetch.
 
 use super::{
-    Flow, MAX_NEW_VALUES,
+    Flow,
     calls::Call,
     endpoints::{Endpoints, endpoint_of},
     leaves::{self, Leaf},
@@ -13,12 +13,8 @@ use crate::{
         facts::{Carrier, Class, Credential, Fact, Party, Privacy, Sink, UpstreamCall},
     },
     fingerprint::Fingerprinter,
-    wire::{
-        Unit,
-        http::Head,
-        text::{decode, shorten},
-        users::names::Name,
-    },
+    redact,
+    wire::{Unit, http::Head, text::decode, users::names::Name},
 };
 use hashlink::LinkedHashMap;
 use std::{collections::VecDeque, sync::Arc};
@@ -53,6 +49,8 @@ pub struct Upstream {
     endpoints: Endpoints,
     /// When each user's credential went out.
     uses: VecDeque<(Nanos, Arc<str>)>,
+    /// Open calls that had no room, so that their replies are not read.
+    pub dropped: u64,
 }
 
 impl Upstream {
@@ -97,9 +95,11 @@ impl Flow {
             .map(|(_, value)| value.clone())
             .chain([head.target.clone(), unescape(&head.target)])
             .collect();
-        texts.extend(head.says("content-type", "urlencoded").then(|| unescape(leaves::head(body))));
+        texts.extend(head.says("content-type", "urlencoded").then(|| unescape(body)));
         texts.extend(leaves::leaves(body).into_iter().map(|leaf| leaf.text));
-        let found = self.values.find(&texts.join("\n"));
+        let text = texts.join("\n");
+        self.values.recall(&text);
+        let found = self.values.find(&text);
 
         let secret = secret_of(head);
         let is_users = |value: &&&Value| {
@@ -170,6 +170,7 @@ impl Flow {
         let upstream = &mut self.upstream;
         if upstream.open.len() == MAX_OPEN {
             upstream.open.pop_front();
+            upstream.dropped += 1;
         }
         upstream.open.insert(
             unit,
@@ -182,7 +183,7 @@ impl Flow {
         if upstream.waiting.len() == MAX_WAITING {
             self.judge_upstream(Nanos::MAX);
         }
-        let host = shorten(head.header("host").unwrap_or("unknown"), 128).into();
+        let host = redact::host(head.header("host").unwrap_or_default()).into();
         let call = UpstreamCall {
             party,
             host,
@@ -231,10 +232,8 @@ impl Flow {
         for text in &known {
             self.values.fetch(text, fetcher);
         }
-        for (leaf, text) in fetched
-            .iter()
-            .flat_map(|leaf| leaf.values().map(move |text| (leaf, text)))
-            .take(MAX_NEW_VALUES)
+        for (leaf, text) in
+            fetched.iter().flat_map(|leaf| leaf.values().map(move |text| (leaf, text)))
         {
             if let Some(value) = self.values.add(text, Class::Result, fetcher) {
                 value.fetched = Some(open.privacy);

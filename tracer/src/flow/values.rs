@@ -1,12 +1,16 @@
 //! Users' data in plaintext, whose it is, and where in a text any of it stands.
 
-use super::leaves::{MIN_VALUE_BYTES, head};
+use super::{
+    digests::{Digests, Traits},
+    leaves::MIN_VALUE_BYTES,
+};
 use crate::event::facts::{Class, Party, Privacy};
 use hashlink::LinkedHashMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::{ops::Range, sync::Arc};
 
-/// Of each class, so that a flood of results cannot push out what users sent.
+/// Of each class, so that a flood of results cannot push out what users sent. Older ones
+/// are kept as digests.
 const MAX_VALUES: usize = 1 << 14;
 /// The table of what state has been seen to hold, which no flood of other traffic pushes out.
 const HELD: usize = 4;
@@ -14,7 +18,6 @@ const HELD: usize = 4;
 const MAX_VALUE_BYTES: usize = 200;
 /// One that more users than this have had is no one's secret.
 const MAX_OTHER_USERS: usize = 64;
-const MAX_MATCHES: usize = 512;
 /// From this length on, a value is found even where letters touch it.
 const UNMISTAKABLE_BYTES: usize = 16;
 /// Shorter names are found only as a whole field.
@@ -73,7 +76,7 @@ pub struct Values {
     /// Bit `n` is set if there has been a value of `n` bytes, fewer than eight.
     short_lengths: u8,
     last_id: u64,
-    pub dropped: u64,
+    pub digests: Digests,
     /// Values that were reported as crossing, and have turned out to be public.
     pub retracted: Vec<u64>,
 }
@@ -93,7 +96,7 @@ fn trimmed(text: &str, class: Class) -> &str {
 }
 
 /// Whether a value at `range` of `text` is itself, and not a piece of a longer word or number.
-fn stands_alone(text: &[u8], range: &Range<usize>) -> bool {
+pub fn stands_alone(text: &[u8], range: &Range<usize>) -> bool {
     let continues = |inside: usize, outside: Option<usize>| {
         let (inside, Some(outside)) = (text[inside], outside.and_then(|at| text.get(at))) else {
             return false;
@@ -108,10 +111,19 @@ fn stands_alone(text: &[u8], range: &Range<usize>) -> bool {
         && !continues(range.end - 1, Some(range.end))
 }
 
-pub fn contains(text: &str, value: &str) -> bool {
-    if value.len() < MIN_WORD_BYTES
+/// A very short name, or a small number, stands in any text by chance.
+fn needs_own_line(value: &str) -> bool {
+    value.len() < MIN_WORD_BYTES
         || (value.len() < MIN_VALUE_BYTES && value.bytes().all(|byte| byte.is_ascii_digit()))
-    {
+}
+
+fn is_whole_line(text: &[u8], range: &Range<usize>) -> bool {
+    text[..range.start].last().is_none_or(|&byte| byte == b'\n')
+        && text.get(range.end).is_none_or(|byte| b"\r\n".contains(byte))
+}
+
+pub fn contains(text: &str, value: &str) -> bool {
+    if needs_own_line(value) {
         return text.lines().any(|line| line == value);
     }
     text.len() >= value.len()
@@ -128,7 +140,8 @@ impl Values {
     /// Their ids are not used again.
     pub fn clear(&mut self) {
         let retracted = std::mem::take(&mut self.retracted);
-        *self = Self { last_id: self.last_id, dropped: self.dropped, retracted, ..Self::default() };
+        let digests = self.digests.emptied();
+        *self = Self { last_id: self.last_id, digests, retracted, ..Self::default() };
     }
 
     pub fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
@@ -141,7 +154,25 @@ impl Values {
         if text.is_empty() || self.get(text).is_some() {
             return None;
         }
+        self.digests.note_time(party.at_ns);
         self.make_room(class as usize);
+        Some(self.insert(text, class, party))
+    }
+
+    /// Brings back the values in `text` of which only a digest is left. They may overfill their
+    /// tables until the next value is added, so that the caller finds them all.
+    pub fn recall(&mut self, text: &str) {
+        for (text, party, traits) in self.digests.take_from(text) {
+            if self.get(text).is_none() {
+                let value = self.insert(text, traits.class, &party);
+                value.fetched = traits.fetched;
+                value.is_stored_outside = traits.is_stored_outside;
+                value.came_from_upstream = traits.came_from_upstream;
+            }
+        }
+    }
+
+    fn insert(&mut self, text: &str, class: Class, party: &Party) -> &mut Value {
         match prefix(text.as_bytes()) {
             Some(prefix) => {
                 let lengths = self.lengths.entry(prefix).or_insert_with(|| Vec::with_capacity(1));
@@ -169,12 +200,13 @@ impl Values {
             knowers: Vec::new(),
             given: Vec::new(),
         };
-        Some(self.tables[class as usize].entry(text).or_insert(value))
+        self.tables[class as usize].entry(text).or_insert(value)
     }
 
     /// A request says who it is with this: a name or a credential.
     pub fn claim(&mut self, text: &str, class: Class, party: &Party) {
         let text = trimmed(text, class);
+        self.recall(text);
         // A name may have been mentioned before its bearer came, and a token issued before its use.
         let tables = [Class::Result as usize, Class::Sent as usize, HELD];
         let lesser = tables.into_iter().find_map(|table| self.remove(table, text));
@@ -231,10 +263,14 @@ impl Values {
 
     /// The known values in a text, without those that are only part of someone else's.
     pub fn find(&self, text: &str) -> Vec<&Value> {
-        let (text, mut found) = (head(text), Vec::<&Value>::new());
+        let (mut found, mut found_ids) = (Vec::<&Value>::new(), FxHashSet::default());
         let bytes = text.as_bytes();
         let mut cover: Option<(usize, &Value)> = None;
+        let mut skipped_until = 0;
         for start in 0..bytes.len() {
+            if start < skipped_until {
+                continue;
+            }
             let long = prefix(&bytes[start..]).and_then(|prefix| self.lengths.get(&prefix));
             let starts_word = start == 0 || !bytes[start - 1].is_ascii_alphanumeric();
             if long.is_none() && !starts_word {
@@ -256,24 +292,26 @@ impl Values {
                 let is_covered = cover.is_some_and(|(end, longer)| {
                     range.end <= end && (longer.is_public || longer.owner() != value.owner())
                 });
-                if is_covered || (length < MIN_VALUE_BYTES && !contains(text, &value.text)) {
+                if is_covered || (needs_own_line(&value.text) && !is_whole_line(bytes, &range)) {
                     continue;
                 }
                 if value.class.is_own() && cover.is_none_or(|(end, _)| end < range.end) {
                     cover = Some((range.end, value));
                 }
-                if !found.iter().any(|known| known.id == value.id) {
+                if found_ids.insert(value.id) {
                     found.push(value);
+                } else if length == MAX_VALUE_BYTES {
+                    // Padding would match itself at each of its bytes.
+                    skipped_until = range.end;
                 }
-            }
-            if found.len() >= MAX_MATCHES {
-                break;
             }
         }
         found
     }
 
-    pub fn find_texts(&self, text: &str) -> Vec<Arc<str>> {
+    /// As `find`, and with the values that have to be recalled.
+    pub fn find_texts(&mut self, text: &str) -> Vec<Arc<str>> {
+        self.recall(text);
         self.find(text).into_iter().map(|value| value.text.clone()).collect()
     }
 
@@ -287,10 +325,16 @@ impl Values {
     }
 
     fn make_room(&mut self, table: usize) {
-        let values = &self.tables[table];
-        if let Some((text, oldest)) = values.front().filter(|_| values.len() >= MAX_VALUES) {
-            self.dropped += u64::from(!oldest.is_public);
-            self.remove(table, &text.clone());
+        while self.tables[table].len() >= MAX_VALUES
+            && let Some(text) = self.tables[table].front().map(|(text, _)| text.clone())
+            && let Some(oldest) = self.remove(table, &text)
+        {
+            // A digest has room for one user, and a value that several know is no one's secret.
+            if !oldest.is_public && oldest.knowers.is_empty() {
+                let Value { class, fetched, is_stored_outside, came_from_upstream, .. } = oldest;
+                let traits = Traits { class, fetched, is_stored_outside, came_from_upstream };
+                self.digests.add(&text, &oldest.latest, traits);
+            }
         }
     }
 
@@ -339,12 +383,16 @@ mod tests {
     }
 
     #[test]
-    fn a_full_table_counts_what_it_drops() {
+    fn a_value_that_others_pushed_out_is_still_its_owners() {
         let mut values = Values::default();
-        (0..MAX_VALUES + 5).for_each(|number| {
-            _ = values.add(&format!("value-{number:06}"), Class::Sent, &party("ann"))
-        });
-        assert_eq!((values.dropped, values.find("value-000004 value-000005").len()), (5, 1));
+        values.add("a private sentence", Class::Sent, &party("ann"));
+        for number in 0..2 * MAX_VALUES {
+            values.add(&format!("value-{number:06}"), Class::Sent, &party("bob"));
+        }
+        assert!(values.get("a private sentence").is_none());
+        assert_eq!(values.find_texts("It was a private sentence, and value-000004.").len(), 2);
+        assert_eq!(&**values.get("a private sentence").unwrap().owner(), "ann");
+        assert_eq!(values.digests.evicted, 0);
     }
 
     proptest! {

@@ -14,7 +14,7 @@ mod sources;
 mod weigh;
 
 use crate::{
-    event::{Event, Kind, Nanos, Origin, Place},
+    event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode},
     source::{
         Atlas,
         excerpts::{self, Wanted},
@@ -78,6 +78,7 @@ pub struct StateReader {
     /// No collection moved the scopes during the last scan, and from the last whole survey until now.
     was_scan_steady: bool,
     has_held_still: bool,
+    has_ever_held_still: bool,
 }
 
 impl StateReader {
@@ -106,6 +107,7 @@ impl StateReader {
             truncated: false,
             was_scan_steady: false,
             has_held_still: false,
+            has_ever_held_still: false,
         };
         reader.take_roots(&found);
         reader.explore();
@@ -134,11 +136,15 @@ impl StateReader {
 
     /// Why state may be missing.
     pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
-        let spots = [(self.truncated, TRUNCATED), (!self.has_held_still, RESTLESS)].into_iter();
-        spots
-            .filter(|spot| spot.0)
-            .map(|(_, text)| Event::BlindSpot { text: text.into() })
-            .chain(self.sources.atlas.blind_spots())
+        let truncated = self.truncated.then(|| Event::blind_spot(GapCode::StateLimit, TRUNCATED));
+        let moved =
+            (!self.has_held_still).then(|| Event::blind_spot(GapCode::MovingHeap, RESTLESS));
+        truncated.into_iter().chain(moved).chain(self.sources.atlas.blind_spots())
+    }
+
+    /// Whether there is state that no survey has found.
+    pub fn is_incomplete(&self) -> bool {
+        self.truncated || !self.has_ever_held_still
     }
 
     /// `None` if the script is not where the last survey saw it.
@@ -192,6 +198,7 @@ impl StateReader {
         self.truncated |= !complete;
         self.heap.refresh();
         self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
+        self.has_ever_held_still |= self.has_held_still;
 
         let mut alike: FxHashMap<Name, u32> = FxHashMap::default();
         if self.has_held_still {

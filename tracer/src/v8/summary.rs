@@ -26,6 +26,8 @@ pub struct Summary {
     pub hash: u64,
     /// A bit for each thing that marks a stage and not an instance: words, flags and small numbers.
     pub traits: u128,
+    /// The value is too large or too deep for all of its text to be here.
+    pub is_partial: bool,
 }
 
 /// Gathers `Summary::traits`. The second `true` is another trait than the first.
@@ -45,7 +47,7 @@ impl Heap {
             (self.number_text(value).unwrap_or_default(), FxHasher::default());
         let mut pending = VecDeque::from([(value, 0)]);
         let (mut seen, mut words_left) = (FxHashSet::default(), MAX_WORDS);
-        let mut traits = Traits::default();
+        let (mut traits, mut is_partial) = (Traits::default(), false);
         while let Some((value, depth)) = pending.pop_front() {
             let Some(object) = self.object(value) else {
                 hasher.write_i64(as_smi(value).unwrap_or(0));
@@ -67,6 +69,7 @@ impl Heap {
                 Class::View => self.view_text(object, room),
                 Class::Ordinary if depth > 0 && self.is_machinery(object) => continue,
                 _ => {
+                    is_partial |= depth >= MAX_DEPTH;
                     let footprint = self
                         .footprint(object)
                         .filter(|_| depth < MAX_DEPTH && seen.insert(object.address));
@@ -74,6 +77,7 @@ impl Heap {
                     let head_end = words.end.min(words.start + 8 * MAX_WORDS_AT_AN_END);
                     let tail_start =
                         head_end.max(words.end.saturating_sub(8 * MAX_WORDS_AT_AN_END));
+                    is_partial |= head_end < tail_start;
                     for address in (words.start..head_end)
                         .chain(tail_start..words.end)
                         .step_by(8)
@@ -101,7 +105,8 @@ impl Heap {
             }
         }
         hasher.write(text.as_bytes());
-        Summary { text, hash: hasher.finish(), traits: traits.0 }
+        is_partial |= words_left == 0 || text.len() >= MAX_TEXT_BYTES;
+        Summary { text, hash: hasher.finish(), traits: traits.0, is_partial }
     }
 
     fn is_machinery(&self, object: Object) -> bool {

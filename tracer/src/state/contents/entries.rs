@@ -22,7 +22,7 @@ const MAX_ENTRIES: usize = 20_000;
 const MAX_TEXT_BYTES: usize = 8 << 20;
 pub(super) const NEWEST_ENTRIES: usize = 24;
 const MAX_FIELDS: usize = 256;
-const MAX_SITES: usize = 1 << 17;
+pub(super) const MAX_SITES: usize = 1 << 17;
 const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,11 +48,20 @@ pub(super) struct Reading {
     pub has_order: bool,
     /// Whether the whole collection may be replaced by another.
     pub is_replaceable: bool,
+    /// The collection is past a limit, so some entries are never read.
+    pub is_partial: bool,
 }
 
 impl Reading {
     pub fn of_slots(entries: Vec<Entry>) -> Self {
-        Self { form: Form::Slot, entries, is_whole: true, has_order: false, is_replaceable: false }
+        Self {
+            form: Form::Slot,
+            entries,
+            is_whole: true,
+            has_order: false,
+            is_replaceable: false,
+            is_partial: false,
+        }
     }
 }
 
@@ -236,8 +245,9 @@ impl Reader<'_> {
         });
         let mut entries: Vec<Entry> = newest_first.collect();
         entries.reverse();
+        let is_partial = text_bytes > MAX_TEXT_BYTES || (!is_whole && limit == MAX_ENTRIES);
         // What lies before the limit is never read, so it counts as gone.
         let is_whole = is_whole || limit == MAX_ENTRIES;
-        Some(Reading { form, entries, is_whole, has_order, is_replaceable: false })
+        Some(Reading { form, entries, is_whole, has_order, is_replaceable: false, is_partial })
     }
 }

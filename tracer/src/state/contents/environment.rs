@@ -49,7 +49,8 @@ impl Reader<'_> {
                 });
                 Spot::new(&path, assigned.unwrap_or(Location::of_file("process.env".into())))
             })?;
-            let content = Summary { text: value.into(), hash: spot_id(&value), traits: 0 };
+            let content =
+                Summary { text: value.into(), hash: spot_id(&value), ..Summary::default() };
             Some(Entry { site, field: spot_id(&name), key: String::new(), content })
         });
         Some(Reading::of_slots(entries.collect()))

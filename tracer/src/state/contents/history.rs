@@ -23,6 +23,7 @@ pub(super) struct History {
     whole_ns: Option<Nanos>,
     read_ns: Option<Nanos>,
     has_order: bool,
+    has_changed: bool,
     replacements: u32,
     appends: u32,
 }
@@ -93,6 +94,11 @@ impl History {
         let is_one_value = u64::from(self.replacements) > u64::from(self.appends) + margin;
         let form = if is_one_value { Form::Slot } else { reading.form };
 
+        if reading.is_partial && !self.is_unread() && (has_changed || self.has_changed) {
+            changes.push(Change::Unread);
+        }
+        self.has_changed |= has_changed && !self.is_unread();
+
         for (entry, (name, id)) in reading.entries.into_iter().zip(names) {
             let before = self.known.get(&name).map(|known| (known.id, known.read_ns));
             if before.is_none_or(|(known, _)| known != id) {
@@ -111,6 +117,9 @@ impl History {
                 // A place that was found late may have had its keys all along.
                 let is_new_key = before.is_none() && !self.is_unread();
                 let Entry { site, key, content, .. } = entry;
+                if content.is_partial && site.is_own && since_ns.is_some() {
+                    changes.push(Change::Unread);
+                }
                 if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
                     changes.push(Change::Came(Sighting {
                         site,

@@ -17,7 +17,7 @@ use crate::{
     probe::abi::Aim,
     v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
 };
-use entries::{Extent, Reader, spot_id};
+use entries::{Extent, MAX_SITES, Reader, spot_id};
 use history::History;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
@@ -80,6 +80,8 @@ pub enum Change {
     Assignable(Arc<Site>),
     /// Collections have moved the state about, so polls may have missed some of what it holds.
     Moved,
+    /// State that may hold users' data is past a limit, and is not all read.
+    Unread,
 }
 
 /// Libraries have thousands of places that never change, and those must not hold up the rest.
@@ -163,6 +165,10 @@ impl Contents {
         for index in indexes {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
             self.poll(state, index, now, changes);
+        }
+        // The first survey may meet a collection, and is then made again.
+        if (state.is_incomplete() && self.adopted_ns.is_some()) || self.sites.len() >= MAX_SITES {
+            changes.push(Change::Unread);
         }
         self.adopted_ns = Some(now());
 
