@@ -1,10 +1,12 @@
 //! Lines of source that are safe to record. Keys are often written into code, so only code is kept.
 
-use super::syntax::with_program;
+use super::{names::Words, syntax::with_program};
+use crate::redact::looks_generated;
 use oxc_ast::ast::{
-    BigIntLiteral, JSXText, NumericLiteral, RegExpLiteral, StringLiteral, TemplateElement,
+    BigIntLiteral, FunctionBody, IdentifierName, JSXText, NumericLiteral, ObjectProperty,
+    PropertyKey, RegExpLiteral, StringLiteral, TemplateElement,
 };
-use oxc_ast_visit::Visit;
+use oxc_ast_visit::{Visit, walk};
 use oxc_span::Span;
 
 const MAX_LINE_CHARS: usize = 160;
@@ -16,11 +18,15 @@ const MAX_NUMBER_CHARS: u32 = 4;
 /// Stands for a byte that is left out. The source is ASCII.
 const HIDDEN: u8 = 0xff;
 
-struct Censor(Vec<u8>);
+struct Censor {
+    text: Vec<u8>,
+    names: Words,
+    is_in_function: bool,
+}
 
 impl Censor {
     fn fill(&mut self, range: Span, with: u8) {
-        let bytes = self.0.get_mut(range.start as usize..range.end as usize).unwrap_or_default();
+        let bytes = self.text.get_mut(range.start as usize..range.end as usize).unwrap_or_default();
         bytes
             .iter_mut()
             .filter(|byte| !matches!(byte, b'\n' | b'\r'))
@@ -29,6 +35,29 @@ impl Censor {
 }
 
 impl<'a> Visit<'a> for Censor {
+    fn visit_function_body(&mut self, body: &FunctionBody<'a>) {
+        let outer = std::mem::replace(&mut self.is_in_function, true);
+        walk::walk_function_body(self, body);
+        self.is_in_function = outer;
+    }
+
+    fn visit_identifier_name(&mut self, name: &IdentifierName<'a>) {
+        if looks_generated(&name.name) {
+            self.fill(name.span, HIDDEN);
+        }
+    }
+
+    /// A module's tables may have secrets for keys. In a function, a key is as a rule a field of a message.
+    fn visit_object_property(&mut self, property: &ObjectProperty<'a>) {
+        if let PropertyKey::StaticIdentifier(key) = &property.key
+            && !self.is_in_function
+            && !self.names.contains(&key.name)
+        {
+            self.fill(key.span, HIDDEN);
+        }
+        walk::walk_object_property(self, property);
+    }
+
     fn visit_string_literal(&mut self, literal: &StringLiteral<'a>) {
         self.fill(literal.span.shrink(1), HIDDEN);
     }
@@ -67,13 +96,17 @@ pub fn original_lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wante
 /// Those of `wanted` that the source has. None at all if it does not parse.
 pub fn lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wanted, String)> {
     let censored = with_program(source, file, |program, is_whole| {
-        let mut censor = Censor(source.as_bytes().to_vec());
+        let mut censor = Censor {
+            text: source.as_bytes().to_vec(),
+            names: Words::used_as_names(program),
+            is_in_function: false,
+        };
         censor.visit_program(program);
         let comments = program.comments.iter().map(|comment| comment.span);
         comments
             .chain(program.hashbang.iter().map(|line| line.span))
             .for_each(|span| censor.fill(span, b' '));
-        is_whole.then_some(censor.0)
+        is_whole.then_some(censor.text)
     });
     let censored = censored.flatten().unwrap_or_default();
     let lines: Vec<&[u8]> = censored.split(|&byte| byte == b'\n').collect();
@@ -127,6 +160,8 @@ mod tests {
             lines(source, &[1, 2, 3, 5, 9]).into_iter().map(|line| line.1).collect();
         assert_eq!(texts, ["let key = '…', pin = …;", "f(`…${x + 36}", "…`, /…, { '…': … });"]);
         assert_eq!(lines("let key = 'sk-1", &[1]), []);
+        let table = "const keys = { hunter2: { calls: 0 } }; keys.k9f8e7d6c.calls++";
+        assert_eq!(lines(table, &[1])[0].1, "const keys = { …: { calls: 0 } }; keys.….calls++");
     }
 
     proptest! {

@@ -3,15 +3,17 @@
 use crate::{
     event::Origin,
     pool::Pool,
-    source::{Atlas, Geography, outline::Outline},
+    redact::looks_generated,
+    source::{Atlas, Geography, names::Words, outline::Outline},
     v8::{Heap, Key, Object, scripts::ScriptKey},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use std::{hash::BuildHasher, sync::Arc, sync::OnceLock};
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock};
 
 const MAX_SCRIPTS: usize = 50_000;
-const MAX_WORDS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 48;
+/// Stands for a key that is in the source, and may be a secret all the same.
+pub const HIDDEN_KEY: &str = "[key]";
 
 static OUTLINES: Pool<Outline> = Pool::new();
 
@@ -52,8 +54,10 @@ pub struct Sources {
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
     /// Where the script of each file was last seen.
     by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
-    /// Hashes of the words that some source uses as a property's name.
-    field_names: Arc<FxHashSet<u64>>,
+    /// The words that some source may use as a property's name.
+    field_names: Arc<Words>,
+    /// Those that may be shown: the application uses them as names, or they are in public code.
+    known_names: Arc<Words>,
 }
 
 impl Sources {
@@ -78,9 +82,18 @@ impl Sources {
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) && self.scripts.len() < MAX_SCRIPTS {
             let text = heap.script_source(script).unwrap_or_default();
-            self.learn_field_names(&text);
             let geography = self.atlas.geography(key, heap.script_file(script), &text);
-            self.scripts.insert(key, Arc::new(Source { key, geography, outline: OnceLock::new() }));
+            let source = Arc::new(Source { key, geography, outline: OnceLock::new() });
+            // What is passed to `eval` counts as a library's, and is not public.
+            let is_public =
+                source.origin() != Origin::App && !source.geography.file.starts_with('(');
+            self.learn_field_names(&text, is_public);
+            if let Some(outline) =
+                (source.origin() == Origin::App).then(|| source.outline(heap, script)).flatten()
+            {
+                Arc::make_mut(&mut self.known_names).add_all(&outline.names);
+            }
+            self.scripts.insert(key, source);
         }
         let source = self.scripts.get(&key)?;
         self.by_file.insert(source.geography.file.clone(), (key, script));
@@ -95,30 +108,36 @@ impl Sources {
 
     /// Whether a key is part of the program. Any other is data, such as a session id, and is never shown.
     pub fn is_field_name(&self, key: &Key) -> bool {
-        let known =
-            |word: &str| self.field_names.contains(&FxBuildHasher.hash_one(word.as_bytes()));
         match key {
-            Key::Name(name) => known(name),
-            Key::Symbol(description) => description.strip_prefix('#').is_some_and(known),
+            Key::Name(name) => self.field_names.contains(name),
+            Key::Symbol(description) => {
+                description.strip_prefix('#').is_some_and(|name| self.field_names.contains(name))
+            }
         }
     }
 
     /// A key as part of a path.
     pub fn label(&self, key: &Key) -> String {
+        let is_shown = |name: &str| {
+            self.known_names.contains(name.trim_start_matches('#')) && !looks_generated(name)
+        };
         match key {
-            Key::Name(name) | Key::Symbol(name) if self.is_field_name(key) => format!(".{name}"),
-            Key::Symbol(name) if self.is_field_name(&Key::Name(name.clone())) => {
-                format!("[Symbol({name})]")
+            Key::Name(name) | Key::Symbol(name) if self.is_field_name(key) && is_shown(name) => {
+                format!(".{name}")
             }
+            Key::Symbol(name) if is_shown(name) => format!("[Symbol({name})]"),
             Key::Symbol(_) => "[Symbol()]".to_owned(),
+            Key::Name(_) if self.is_field_name(key) => HIDDEN_KEY.to_owned(),
             Key::Name(_) => "[*]".to_owned(),
         }
     }
 
-    fn learn_field_names(&mut self, source: &str) {
+    fn learn_field_names(&mut self, source: &str, is_public: bool) {
         let bytes = source.as_bytes();
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$');
-        let (mut start, known) = (0, Arc::make_mut(&mut self.field_names));
+        let (fields, known) =
+            (Arc::make_mut(&mut self.field_names), Arc::make_mut(&mut self.known_names));
+        let mut start = 0;
         for word in bytes.split(|byte| !is_word(byte)) {
             let (before, after) = (&bytes[..start], &bytes[start + word.len()..]);
             start += word.len() + 1;
@@ -130,8 +149,11 @@ impl Sources {
                     after.trim_ascii_start().first(),
                     Some(b':' | b',' | b'}' | b'=' | b';' | b'(')
                 );
-            if is_field && known.len() < MAX_WORDS {
-                known.insert(FxBuildHasher.hash_one(word));
+            if is_field {
+                fields.add(word);
+            }
+            if is_field && is_public {
+                known.add(word);
             }
         }
     }

@@ -1,5 +1,8 @@
 //! A command line without its values, since keys are often passed there.
 
+use super::binary::is_named_node;
+use crate::redact::looks_generated;
+
 const REDACTED: &str = "[redacted]";
 const MAX_ARGUMENTS: usize = 32;
 const FLAGS_WITH_A_FILE: [&str; 7] = [
@@ -12,6 +15,34 @@ const FLAGS_WITH_A_FILE: [&str; 7] = [
     "--env-file-if-exists",
 ];
 
+/// Node programs that only start another. Some read stdin or listen, as a server does.
+pub const LAUNCHERS: [&str; 17] = [
+    "npm",
+    "npx",
+    "npm-cli",
+    "npx-cli",
+    "pnpm",
+    "pnpx",
+    "yarn",
+    "yarnpkg",
+    "corepack",
+    "tsx",
+    "nodemon",
+    "cross-env",
+    "dotenv",
+    "dotenvx",
+    "concurrently",
+    "pm2-runtime",
+    "PM2",
+];
+
+/// The first word may be a title, which can be any text.
+fn is_known_program(word: &str) -> bool {
+    is_named_node(word) && !looks_generated(word)
+        || LAUNCHERS.contains(&word)
+        || ["bun", "deno", "next-server"].contains(&word)
+}
+
 /// Keeps the program, the names of flags, and arguments that are files.
 pub fn redact(arguments: &[String], is_file: impl Fn(&str) -> bool) -> String {
     // `process.title` replaces all arguments with one string.
@@ -20,7 +51,9 @@ pub fn redact(arguments: &[String], is_file: impl Fn(&str) -> bool) -> String {
         _ => arguments.iter().map(String::as_str).collect(),
     };
     let shown = words.iter().take(MAX_ARGUMENTS).enumerate().map(|(index, &word)| {
-        if is_file(word) || (index == 0 && !word.contains(['=', ':'])) {
+        let is_program =
+            is_known_program(word) || (arguments.len() > 1 && !word.contains(['=', ':']));
+        if is_file(word) || (index == 0 && is_program) {
             return word.to_owned();
         }
         match word.split_once('=') {
@@ -45,6 +78,7 @@ fn is_flag(word: &str) -> bool {
     match word.strip_prefix("--") {
         Some(name) => {
             name.len() <= 40
+                && !looks_generated(name)
                 && name.bytes().filter(u8::is_ascii_digit).count() <= 1
                 && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
         }
@@ -80,6 +114,7 @@ mod tests {
 
     #[test]
     fn looks_inside_a_process_title() {
-        assert_eq!(redacted(&["skill --token s3"]), "skill --token [redacted]");
+        assert_eq!(redacted(&["npm --token s3"]), "npm --token [redacted]");
+        assert_eq!(redacted(&["hunter2"]), "[redacted]");
     }
 }

@@ -1,6 +1,7 @@
 //! From a closure to its name, its script and the scope that it captured.
 
 use super::{Class, Heap, Object};
+use crate::redact;
 use std::ops::Range;
 
 const MAX_NAME_UNITS: usize = 200;
@@ -44,7 +45,10 @@ impl Heap {
         let name = self.child(shared, self.layout.shared_name)?;
         match self.scope(name) {
             Some(scope) => self.scope_function_name(&scope),
-            None => self.string(name, MAX_NAME_UNITS).filter(|name| !name.is_empty()),
+            None => self
+                .string(name, MAX_NAME_UNITS)
+                .filter(|name| !name.is_empty())
+                .map(|name| redact::function_name(&name)),
         }
     }
 

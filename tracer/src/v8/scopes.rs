@@ -120,7 +120,9 @@ impl Heap {
         let name = |flag, at| {
             let name =
                 (scope.flags & flag != 0).then(|| self.string_at(scope.info, at, MAX_NAME_UNITS));
-            name.flatten().filter(|name| !name.is_empty())
+            name.flatten()
+                .filter(|name| !name.is_empty())
+                .map(|name| crate::redact::function_name(&name))
         };
         name(HAS_FUNCTION_NAME, scope.tail())
             .or_else(|| name(HAS_INFERRED_NAME, scope.inferred_name_at()))

@@ -1,15 +1,18 @@
 //! Plain HTTP requests: their names, and their input and output in the form that MCP's have.
 
-use super::{http::Head, json::Json, text::shorten};
+use super::{http::Head, json::Json, users::names::Name};
+use crate::redact::{HIDDEN, looks_generated};
 use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 const MAX_SEGMENTS: usize = 6;
 const MAX_SEGMENT_BYTES: usize = 32;
-const MAX_METHOD_CHARACTERS: usize = 16;
+const METHODS: [&str; 9] =
+    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
+/// Under these a path is its own password, and may be in the source as it is.
+const BEFORE_A_SECRET: [&str; 9] =
+    ["hook", "hooks", "webhook", "webhooks", "bot", "secret", "key", "token", "invite"];
 const MAX_WORDS: usize = 1 << 14;
-const MAX_FIELDS: usize = 128;
-const MAX_TEXT_CHARACTERS: usize = 64 << 10;
 /// Of the routes that libraries serve.
 const COMMON: [&str; 24] = [
     "api",
@@ -46,6 +49,8 @@ fn is_word(segment: &str) -> bool {
     let is_plain =
         segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     is_plain
+        && !segment.starts_with(|first: char| first.is_ascii_uppercase())
+        && !looks_generated(segment)
         && segment.len() <= MAX_SEGMENT_BYTES
         && segment.bytes().filter(u8::is_ascii_digit).count() <= 1
 }
@@ -62,14 +67,14 @@ impl Vocabulary {
     pub fn name(&self, head: &Head) -> String {
         let segments =
             head.path().split('/').filter(|segment| !segment.is_empty()).take(MAX_SEGMENTS);
+        let mut is_secret = false;
         let shown = segments.map(|segment| {
-            if COMMON.contains(&segment) || self.0.contains(segment) { segment } else { "*" }
+            let is_known = COMMON.contains(&segment) || (self.0.contains(segment) && !is_secret);
+            is_secret |= Name::of(segment).has(&BEFORE_A_SECRET);
+            if is_known { segment } else { HIDDEN }
         });
-        format!(
-            "{} /{}",
-            shorten(&head.method, MAX_METHOD_CHARACTERS),
-            shown.collect::<Vec<_>>().join("/")
-        )
+        let method = METHODS.into_iter().find(|method| *method == head.method).unwrap_or("_OTHER");
+        format!("{method} /{}", shown.collect::<Vec<_>>().join("/"))
     }
 }
 
@@ -79,7 +84,7 @@ pub fn params(head: &Head, body: &str) -> String {
         return format!(r#"{{"arguments":{body}}}"#);
     }
     let form = if head.says("content-type", "x-www-form-urlencoded") { body } else { "" };
-    let fields = form_urlencoded::parse(form.as_bytes()).chain(head.query()).take(MAX_FIELDS);
+    let fields = form_urlencoded::parse(form.as_bytes()).chain(head.query());
     let arguments: Map<String, Value> =
         fields.map(|(name, value)| (name.into_owned(), value.into())).collect();
     serde_json::json!({ "arguments": arguments }).to_string()
@@ -87,5 +92,16 @@ pub fn params(head: &Head, body: &str) -> String {
 
 /// A response that is not JSON, as a JSON string.
 pub fn quoted(text: &str) -> String {
-    Value::from(shorten(text, MAX_TEXT_CHARACTERS)).to_string()
+    Value::from(text).to_string()
+}
+
+#[test]
+fn a_route_shows_only_the_plain_words_of_the_source() {
+    let mut vocabulary = Vocabulary::default();
+    vocabulary.learn("/orders/recent\n/hooks/opensesame\n/t/qXvKpZrTbNmW");
+    let name = |target: &str| {
+        vocabulary.name(&Head { method: "GET".into(), target: target.into(), ..Head::default() })
+    };
+    let names = ["/orders/recent", "/orders/ann", "/hooks/opensesame", "/t/qXvKpZrTbNmW"].map(name);
+    assert_eq!(names, ["GET /orders/recent", "GET /orders/*", "GET /hooks/*", "GET /t/*"]);
 }

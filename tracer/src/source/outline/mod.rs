@@ -7,8 +7,10 @@ mod routines;
 
 use super::{
     map::{Map, Names},
+    names::Words,
     syntax::with_program,
 };
+use crate::redact::looks_generated;
 use collector::Collector;
 use oxc_ast_visit::Visit;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -62,6 +64,7 @@ pub struct Outline {
     indexed: FxHashSet<(u32, Box<str>)>,
     /// The application's strings, a line each.
     pub literals: String,
+    pub names: Words,
 }
 
 impl Outline {
@@ -74,7 +77,7 @@ impl Outline {
         let outline = with_program(source, "", |program, _| {
             let mut collector = Collector::new(map);
             collector.visit_program(program);
-            collector.finish()
+            Self { names: Words::used_as_names(program), ..collector.finish() }
         });
         outline.unwrap_or_default()
     }
@@ -112,7 +115,10 @@ impl Outline {
     }
 
     pub fn function_name(&self, function_end: u32) -> Option<&str> {
-        self.function_names.get(&function_end).map(|name| &**name)
+        self.function_names
+            .get(&function_end)
+            .map(|name| &**name)
+            .filter(|name| !looks_generated(name))
     }
 }
 

@@ -1,10 +1,10 @@
 //! One step of the walk: what some objects hold in fields, entries and closures.
 
 use crate::{
-    event::Origin,
+    event::{Kind, Origin},
     state::{
-        route::{Step, object_of},
-        sources::{Source, Sources},
+        route::{Step, kind_of, object_of},
+        sources::{HIDDEN_KEY, Source, Sources},
     },
     v8::{Class, Heap, Key, Object, ScopeKind},
 };
@@ -180,6 +180,15 @@ impl<'a> Neighbours<'a> {
                 ControlFlow::Continue(())
             }
         });
+        // Several hidden keys would all have one path, as the entries of a store do.
+        let is_hidden = |(key, _): &(Key, u64)| self.sources.label(key) == HIDDEN_KEY;
+        let holds_state = |(_, value): &&(Key, u64)| {
+            object_of(self.heap, *value)
+                .is_some_and(|object| kind_of(self.heap, object) != Kind::Value)
+        };
+        if fields.iter().filter(holds_state).filter(|field| is_hidden(field)).count() > 1 {
+            dynamic += fields.extract_if(.., |field| is_hidden(field)).count();
+        }
         // Among keys that are data, one that is also a word of the source is data too.
         if dynamic >= fields.len().max(1) {
             fields.clear();
