@@ -5,12 +5,12 @@ use super::{
     sample::Sample,
 };
 use crate::{
-    event::{Event, Moment, Nanos, Reply, Seq, Skip},
+    event::{Event, Moment, Nanos, Outcome, Reply, Seq, Skip},
     probe::{
         SAMPLE_PERIOD_NS,
         abi::{Stack, owner},
     },
-    wire::{Seen, Unit},
+    wire::{Answer, Seen, Unit},
 };
 use hashlink::LinkedHashMap;
 use std::collections::BTreeMap;
@@ -72,8 +72,18 @@ impl Book {
             Seen::Answered(answer) => {
                 let owned = self.owners.on_answered(answer.request, answer.refused);
                 self.sample.on_reply(answer.request, owned, at_ns);
-                let (request, outcome, caller) = (answer.request, answer.outcome, answer.caller);
-                self.events.push(Event::Reply(Reply { request, at_ns, outcome, owned, caller }));
+                let Answer { request, outcome, status, caller, payload, is_json_rpc, .. } = answer;
+                let error = payload.filter(|_| outcome == Outcome::Error && is_json_rpc);
+                let error_code = error.and_then(|error| error.get("code")?.source().parse().ok());
+                self.events.push(Event::Reply(Reply {
+                    request,
+                    at_ns,
+                    outcome,
+                    owned,
+                    status,
+                    error_code,
+                    caller,
+                }));
             }
             Seen::Skipped(reason) => *self.skipped.entry(reason).or_default() += 1,
             Seen::UserHint { field, values } => self.events.push(Event::UserHint { field, values }),

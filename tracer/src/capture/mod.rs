@@ -10,7 +10,7 @@ pub mod stacks;
 
 use crate::{
     clock::monotonic_ns,
-    event::{Event, Location, Nanos, Skip},
+    event::{Event, Location, Nanos, Skip, gaps::GapCode},
     fingerprint::Fingerprinter,
     flow::{Flow, draws::Draw},
     probe::{
@@ -18,6 +18,7 @@ use crate::{
         abi::{Header, Switch, owner},
         records::Record,
     },
+    redact::looks_generated,
     state::contents::{Change, Form},
     target::Process,
     v8::{Heap, random::next_number},
@@ -29,10 +30,28 @@ use slices::{Clocks, Slice, Slicer};
 use stacks::{Detail, Stacks};
 use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
 
-const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
-const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
-const WORKER: &str = "a Worker thread is at work: it is sampled and its state is listed, but its requests and Math.random calls are not seen";
-const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
+type Note = (GapCode, &'static str);
+
+const UNREAD_UPSTREAM: Note = (
+    GapCode::UnreadUpstream,
+    "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed",
+);
+const HTTP2: Note = (
+    GapCode::Http2,
+    "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1",
+);
+const WEBSOCKET: Note = (
+    GapCode::Websocket,
+    "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen",
+);
+const WORKER: Note = (
+    GapCode::WorkerThreads,
+    "a Worker thread is at work: it is sampled and its state is listed, but its requests and Math.random calls are not seen",
+);
+const WORKER_REQUESTS: Note =
+    (GapCode::WorkerRequests, "a Worker thread serves HTTP requests, which are not seen");
+const LOST_WORKER_SAMPLES: Note =
+    (GapCode::LostSamples, "some samples of Worker threads were lost");
 /// A parent's trace that is this far behind has failed, and is not waited for.
 const PATIENCE_WITH_PARENT_NS: Nanos = 1_000_000_000;
 
@@ -49,8 +68,14 @@ pub struct Capture {
     files: Files,
     heap: Heap,
     fingerprinter: Fingerprinter,
-    said: BTreeSet<&'static str>,
+    said: BTreeSet<Note>,
     pub flow: Flow,
+}
+
+/// Clients count their requests or give them UUIDs. Some use a session's token.
+fn may_be_secret(id: &str) -> bool {
+    let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    looks_generated(id) && !is_uuid && id.parse::<f64>().is_err()
 }
 
 impl Capture {
@@ -98,7 +123,15 @@ impl Capture {
             self.stacks.lines.extend(spots.map(|spot| spot.location()));
             self.book.events.push(Event::Fact(fact));
         }
-        self.book.take_events()
+        let mut events = self.book.take_events();
+        for event in &mut events {
+            if let Event::Request(request) = event
+                && may_be_secret(&request.rpc_id)
+            {
+                request.rpc_id = self.fingerprinter.label("id", &request.rpc_id).to_string();
+            }
+        }
+        events
     }
 
     /// The files and lines that the events so far may make evidence of.
@@ -174,18 +207,21 @@ impl Capture {
         if counters.other_thread_hits > 0 {
             self.say(WORKER);
         }
+        if counters.other_thread_requests > 0 {
+            self.say(WORKER_REQUESTS);
+        }
         if counters.lost_worker_samples > 0 {
             self.say(LOST_WORKER_SAMPLES);
         }
     }
 
     pub fn has_seen_workers(&self) -> bool {
-        self.said.contains(WORKER)
+        self.said.contains(&WORKER)
     }
 
-    fn say(&mut self, blind_spot: &'static str) {
-        if self.said.insert(blind_spot) {
-            self.book.events.push(Event::BlindSpot { text: blind_spot.into() });
+    fn say(&mut self, note: Note) {
+        if self.said.insert(note) {
+            self.book.events.push(Event::blind_spot(note.0, note.1));
         }
     }
 
@@ -242,15 +278,18 @@ impl Capture {
             flow.on_seen(&seen, || book.request_of(token), at_ns, fingerprinter);
             match seen {
                 Seen::Skipped(Skip::Http2) => blind_spot = Some(HTTP2),
+                Seen::UnreadWebSocket => blind_spot = Some(WEBSOCKET),
                 Seen::UnreadUpstream
                 | Seen::Upstream(
-                    Traffic::Arrived { text: Err(_), .. } | Traffic::Sent { text: Err(_), .. },
+                    Traffic::Skipped(Skip::TooLarge | Skip::Malformed)
+                    | Traffic::Arrived { text: Err(_), .. }
+                    | Traffic::Sent { text: Err(_), .. },
                 ) => blind_spot = Some(UNREAD_UPSTREAM),
                 _ => {}
             }
             book.on_seen(seen, token, at_ns);
         });
-        blind_spot.into_iter().for_each(|text| self.say(text));
+        blind_spot.into_iter().for_each(|note| self.say(note));
     }
 
     fn on_switch(&mut self, switch: &Switch) {

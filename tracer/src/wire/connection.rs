@@ -13,6 +13,7 @@ use std::{borrow::Cow, collections::VecDeque};
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_PIPELINED: usize = 1024;
+const SWITCHING_PROTOCOLS: u16 = 101;
 
 /// A request that has not all arrived.
 struct Incoming {
@@ -28,6 +29,7 @@ struct Incoming {
 struct Waiting {
     unit: Unit,
     wants_body: bool,
+    wants_tunnel: bool,
 }
 
 enum Body {
@@ -47,6 +49,10 @@ pub struct Connection {
     incoming: Option<Incoming>,
     waiting: VecDeque<Waiting>,
     outgoing: Option<Outgoing>,
+    /// The last request has asked for another protocol, whose bytes may follow at once.
+    is_upgrading: bool,
+    /// It no longer speaks HTTP.
+    pub has_switched: bool,
 }
 
 fn decoded<'a>(decoder: &mut Option<Decoder>, piece: &'a [u8]) -> Result<Cow<'a, [u8]>, Skip> {
@@ -72,7 +78,15 @@ pub fn is_event_chunk(bytes: &[u8]) -> bool {
 impl Default for Connection {
     fn default() -> Self {
         let (requests, responses) = (Framer::new(Side::Request), Framer::new(Side::Response));
-        Self { requests, responses, incoming: None, waiting: VecDeque::new(), outgoing: None }
+        Self {
+            requests,
+            responses,
+            incoming: None,
+            waiting: VecDeque::new(),
+            outgoing: None,
+            is_upgrading: false,
+            has_switched: false,
+        }
     }
 }
 
@@ -122,12 +136,15 @@ impl Connection {
                 }
                 (Part::Head(head), Some(incoming)) => {
                     incoming.decoder = Decoder::of(&head, MAX_REQUEST_BYTES);
+                    self.is_upgrading =
+                        head.method == "CONNECT" || head.header("upgrade").is_some();
                     incoming.head = Some(head);
                 }
                 (Part::Body(more), Some(incoming)) => {
                     push(&mut incoming.body, &mut incoming.decoder, more)
                 }
                 (Part::End, _) => self.finish_request(out),
+                (Part::Broken(_), None) if self.is_upgrading => {}
                 (Part::Broken(reason), _) => self.drop_request(reason, out),
                 (_, None) => {}
             }
@@ -137,7 +154,18 @@ impl Connection {
     pub fn server_sent(&mut self, mut bytes: &[u8], out: &mut Outlet) {
         while let Some(part) = self.responses.next(&mut bytes) {
             match (part, &mut self.outgoing) {
-                (Part::Head(head), _) if head.status >= 200 => self.start_response(head, out),
+                (Part::Head(head), _)
+                    if head.status >= 200 || head.status == SWITCHING_PROTOCOLS =>
+                {
+                    let wants_tunnel =
+                        self.waiting.front().is_some_and(|waiting| waiting.wants_tunnel);
+                    self.has_switched =
+                        head.status == SWITCHING_PROTOCOLS || (wants_tunnel && head.status < 300);
+                    self.start_response(head, out);
+                    if self.has_switched {
+                        return self.finish_response(out);
+                    }
+                }
                 (Part::Body(more), Some(Outgoing { body: Body::Whole(buffer), decoder, .. })) => {
                     push(buffer, decoder, more)
                 }
@@ -153,7 +181,9 @@ impl Connection {
                 }
                 (Part::End, _) => self.finish_response(out),
                 // Which of the waiting requests the next response is for can no longer be told.
-                (Part::Broken(_), Some(_)) => self.end_responses(Ending::Unreadable, out),
+                (Part::Broken(_), Some(_)) | (Part::Broken(Skip::TooLarge), None) => {
+                    self.end_responses(Ending::Unreadable, out)
+                }
                 _ => {}
             }
         }
@@ -185,7 +215,11 @@ impl Connection {
             out.send(Traffic::Ended { unit, ending: Ending::Complete });
             return;
         }
-        self.waiting.push_back(Waiting { unit, wants_body: head.method != "HEAD" });
+        self.waiting.push_back(Waiting {
+            unit,
+            wants_body: head.method != "HEAD",
+            wants_tunnel: head.method == "CONNECT",
+        });
         if self.waiting.len() > MAX_PIPELINED {
             self.end_responses(Ending::Unreadable, out);
         }
@@ -199,10 +233,11 @@ impl Connection {
     }
 
     fn start_response(&mut self, head: Head, out: &mut Outlet) {
-        let Waiting { unit, wants_body } = match (self.waiting.pop_front(), &mut self.incoming) {
+        let Waiting { unit, wants_body, .. } = match (self.waiting.pop_front(), &mut self.incoming)
+        {
             (Some(waiting), _) => waiting,
             (None, Some(incoming)) => return incoming.early_response = Some(head),
-            (None, None) => Waiting { unit: out.orphan(), wants_body: true },
+            (None, None) => Waiting { unit: out.orphan(), wants_body: true, wants_tunnel: false },
         };
         if !wants_body {
             self.responses.skip_body();

@@ -7,16 +7,34 @@ use super::{
 };
 use std::{borrow::Cow, sync::Arc};
 
-fn said<'a>(
-    envelope: &'a Envelope,
-    meta: &str,
-    header: &str,
-) -> impl Iterator<Item = Cow<'a, str>> {
-    let find = |place, name: &str| {
-        let is_it = |(field, _): &&(Field, Cow<str>)| field.place == place && field.name == name;
-        envelope.fields.iter().find(is_it).map(|(_, value)| Cow::from(&**value))
+/// What W3C asks everyone to pass on.
+const MAX_TRACESTATE_BYTES: usize = 512;
+const MAX_TRACESTATE_MEMBERS: usize = 32;
+
+fn said<'a>(envelope: &'a Envelope, place: Place, name: &str) -> Option<Cow<'a, str>> {
+    let is_it = |(field, _): &&(Field, Cow<str>)| field.place == place && field.name == name;
+    envelope.fields.iter().find(is_it).map(|(_, value)| Cow::from(&**value))
+}
+
+fn parse_tracestate(text: &str) -> Option<Arc<str>> {
+    let is_member = |member: &&str| {
+        member.split_once('=').is_some_and(|(key, value)| {
+            let is_key = key.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && key.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'*' | b'/' | b'@'));
+            is_key && !value.is_empty() && value.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'=')
+        })
     };
-    [find(Place::Meta, meta), find(Place::Header, header)].into_iter().flatten()
+    let mut members: Vec<&str> = text
+        .split(',')
+        .map(str::trim)
+        .filter(|member| !member.is_empty())
+        .take(MAX_TRACESTATE_MEMBERS)
+        .collect();
+    members.iter().all(is_member).then_some(())?;
+    while members.join(",").len() > MAX_TRACESTATE_BYTES {
+        members.pop();
+    }
+    (!members.is_empty()).then(|| members.join(",").into())
 }
 
 fn parse_traceparent(text: &str) -> Option<Arc<str>> {
@@ -37,8 +55,12 @@ fn parse_traceparent(text: &str) -> Option<Arc<str>> {
     is_valid.then(|| format!("00-{trace}-{span}-{flags}").into())
 }
 
-pub fn traceparent(envelope: &Envelope) -> Option<Arc<str>> {
-    said(envelope, "traceparent", "traceparent").find_map(|text| parse_traceparent(&text))
+/// The `traceparent`, and the `tracestate` that stands beside it.
+pub fn trace(envelope: &Envelope) -> Option<(Arc<str>, Option<Arc<str>>)> {
+    [Place::Meta, Place::Header].into_iter().find_map(|place| {
+        let parent = parse_traceparent(&said(envelope, place, "traceparent")?)?;
+        Some((parent, said(envelope, place, "tracestate").and_then(|text| parse_tracestate(&text))))
+    })
 }
 
 pub fn protocol(envelope: &Envelope) -> Option<Arc<str>> {
@@ -47,11 +69,12 @@ pub fn protocol(envelope: &Envelope) -> Option<Arc<str>> {
             && text.starts_with("20")
             && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     };
-    let named = said(envelope, "io.modelcontextprotocol/protocolVersion", "mcp-protocol-version");
-    named
-        .chain(envelope.param("protocolVersion").and_then(Json::string))
-        .find(is_date)
-        .map(Arc::from)
+    let named = [
+        said(envelope, Place::Meta, "io.modelcontextprotocol/protocolVersion"),
+        said(envelope, Place::Header, "mcp-protocol-version"),
+        envelope.param("protocolVersion").and_then(Json::string),
+    ];
+    named.into_iter().flatten().find(is_date).map(Arc::from)
 }
 
 #[cfg(test)]

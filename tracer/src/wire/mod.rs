@@ -15,6 +15,7 @@ mod streams;
 mod tests;
 pub mod text;
 pub mod users;
+mod websocket;
 
 pub use streams::{Activity, Traffic, Unit};
 
@@ -61,6 +62,8 @@ pub enum Seen<'a> {
     Skipped(Skip),
     /// The server calls out over HTTP/2.
     UnreadUpstream,
+    /// It speaks MCP over a WebSocket.
+    UnreadWebSocket,
     UserHint {
         field: String,
         values: u64,
@@ -72,6 +75,8 @@ pub struct Answer<'a> {
     pub outcome: Outcome,
     /// Turned away with an HTTP error, perhaps before its body was looked at.
     pub refused: bool,
+    pub status: Option<u16>,
+    pub is_json_rpc: bool,
     pub caller: Option<Caller>,
     /// The result or the error, if a reply was seen.
     pub payload: Option<Json<'a>>,
@@ -83,11 +88,17 @@ pub struct Wire {
     streams: Streams,
     calls: Calls,
     lender: Option<Lender>,
+    frames: websocket::Frames,
 }
 
 impl Wire {
     pub fn new(users: Users) -> Self {
-        Self { streams: Streams::default(), calls: Calls::new(users), lender: None }
+        Self {
+            streams: Streams::default(),
+            calls: Calls::new(users),
+            lender: None,
+            frames: websocket::Frames::default(),
+        }
     }
 
     /// Lends its users to child processes, and borrows those of its parent.
@@ -123,6 +134,9 @@ impl Wire {
             Activity::Gap => calls.give_up(out),
             _ if is_claimed => {}
             Activity::Write { fd: fd @ (1 | 2), bytes, .. } => out(Seen::Printed { fd, bytes }),
+            Activity::Write { stream, bytes, .. } if self.frames.is_json_rpc(stream, bytes) => {
+                out(Seen::UnreadWebSocket)
+            }
             Activity::Write { stream, bytes, .. } => {
                 match (http2::side_of(bytes), &mut self.lender) {
                     (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),

@@ -226,7 +226,10 @@ impl Streams {
             connection.client_sent(bytes, out);
         }
         self.buffered += connection.buffered();
-        if self.buffered > MAX_BUFFERED_BYTES {
+        if connection.has_switched {
+            self.close(stream, Ending::Closed, out);
+        } else if self.buffered > MAX_BUFFERED_BYTES {
+            out.send(Traffic::Skipped(Skip::TooLarge));
             self.close(stream, Ending::Unreadable, out);
         }
         true

@@ -10,6 +10,7 @@ use super::{
     rpc::Id,
     streams::{Traffic, Unit},
     users::{Identity, Users},
+    websocket,
 };
 use crate::event::{Caller, Outcome, Seq};
 use hashlink::LinkedHashMap;
@@ -84,6 +85,8 @@ impl Pending {
             request: self.seq,
             outcome,
             refused,
+            status: None,
+            is_json_rpc: self.id.is_some(),
             caller: self.renamed,
             payload: None,
             headers: &[],
@@ -125,7 +128,12 @@ impl Calls {
                     .exchanges
                     .insert(unit, Exchange { role: Role::Orphan(0), ..Exchange::default() })
             }
-            Traffic::Responding { unit, head } => self.start_response(unit, head),
+            Traffic::Responding { unit, head } => {
+                if websocket::opens_for_mcp(head) {
+                    out(Seen::UnreadWebSocket);
+                }
+                self.start_response(unit, head)
+            }
             Traffic::Sent { unit, text } => self.read_replies(unit, &text, owner, out),
             Traffic::Ended { unit, ending } => self.end(unit, ending, out),
             Traffic::Skipped(reason) => out(Seen::Skipped(reason)),

@@ -58,11 +58,14 @@ impl Calls {
         out: &mut dyn FnMut(Seen),
     ) {
         let mut channels = vec![unit.map_or(Channel::Stdio, Channel::Response)];
-        let (mut refused, mut orphan) = (false, None);
+        let (mut status, mut orphan) = (None, None);
         if let Some(unit) = unit {
             let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
             match exchange.role {
                 Role::Route => {
+                    if let Some(&reason) = text.as_ref().err().filter(|_| exchange.is_text) {
+                        out(Seen::Skipped(reason));
+                    }
                     return self.answer_route(unit, text.as_deref().ok(), out).unwrap_or_default();
                 }
                 Role::Answered => return,
@@ -71,26 +74,31 @@ impl Calls {
                 Role::Messages | Role::SessionStream => {}
             }
             exchange.unreadable |= text.is_err();
-            refused = exchange.status >= 400;
+            status = Some(exchange.status);
             channels.extend(exchange.session.clone().map(Channel::Session));
         }
-        let messages = match text {
-            Ok(text) => rpc::parse(text).unwrap_or_default(),
-            Err(reason) => return out(Seen::Skipped(*reason)),
+        let messages = match text.as_deref().map(|text| (text, rpc::parse(text))) {
+            Ok((_, Ok(messages))) => messages,
+            Ok((text, Err(reason))) if reason == Skip::NotMcp || !text.contains("\"jsonrpc\"") => {
+                return;
+            }
+            Ok((_, Err(reason))) | Err(&reason) => return out(Seen::Skipped(reason)),
         };
+        let refused = status >= Some(400);
         for message in messages {
             let Message::Response { id: id @ Some(_), outcome, payload } = message else {
                 continue;
             };
             if let Some(unit) = orphan {
-                out(match self.claim_on_orphan(unit, &id, owner) {
+                let claim = self.claim_on_orphan(unit, &id, owner);
+                if !matches!(claim, Some((_, true))) {
+                    out(Seen::Skipped(Skip::Partial));
+                }
+                if let Some((pending, is_sure)) = claim {
                     // What it holds would count as having reached that request's user.
-                    Some((pending, is_sure)) => Seen::Answered(Answer {
-                        payload: is_sure.then_some(payload),
-                        ..pending.answer(outcome, false)
-                    }),
-                    None => Seen::Skipped(Skip::Partial),
-                });
+                    let payload = is_sure.then_some(payload);
+                    out(Seen::Answered(Answer { payload, ..pending.answer(outcome, false) }));
+                }
             } else if let Some(pending) =
                 channels.iter().find_map(|channel| self.take(channel, |pending| pending.id == id))
             {
@@ -100,6 +108,7 @@ impl Calls {
                 out(Seen::Answered(Answer {
                     payload: Some(payload),
                     headers,
+                    status,
                     ..pending.answer(outcome, refused)
                 }));
             } else if let Some(here) =
@@ -187,7 +196,12 @@ impl Calls {
         let (payload, refused) =
             (json.or(quoted.as_deref().and_then(Json::parse)), exchange.status >= 400);
         let answer = pending.answer(if refused { Outcome::Error } else { Outcome::Ok }, refused);
-        out(Seen::Answered(Answer { payload, headers: &exchange.handle_headers, ..answer }));
+        out(Seen::Answered(Answer {
+            payload,
+            headers: &exchange.handle_headers,
+            status: Some(exchange.status),
+            ..answer
+        }));
         Some(())
     }
 
@@ -235,7 +249,11 @@ impl Calls {
                 _ if exchange.cancels_by_closing && ending == Ending::Closed => Outcome::Cancelled,
                 _ => Outcome::Disconnected,
             };
-            out(pending.end(outcome));
+            let status = Some(exchange.status).filter(|&status| status > 0);
+            out(Seen::Answered(Answer {
+                status,
+                ..pending.answer(outcome, outcome == Outcome::Error)
+            }));
         }
     }
 }

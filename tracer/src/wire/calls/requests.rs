@@ -3,6 +3,7 @@
 use super::{Calls, Channel, Exchange, Pending, Role};
 use crate::{
     event::{Nanos, Outcome, Request, Skip, Transport},
+    redact::looks_generated,
     wire::{
         Seen, context,
         http::Head,
@@ -25,10 +26,6 @@ pub struct Arrival<'a> {
     pub head: Option<&'a Head>,
 }
 
-fn name(text: &str) -> Arc<str> {
-    shorten(text, MAX_NAME_CHARACTERS).into()
-}
-
 /// Whether a body that cannot be read as a message was meant as one.
 fn is_meant_as_mcp(head: &Head, text: &Text, reason: Skip) -> bool {
     let is_mcp_client = head.session().is_some() || head.says("accept", "text/event-stream");
@@ -39,6 +36,16 @@ fn is_meant_as_mcp(head: &Head, text: &Text, reason: Skip) -> bool {
 }
 
 impl Calls {
+    /// A client can send any text where a name belongs.
+    fn name(&self, text: &str) -> Arc<str> {
+        let text = shorten(text, MAX_NAME_CHARACTERS);
+        if looks_generated(text) {
+            self.users.fingerprinter.label("name", text)
+        } else {
+            text.into()
+        }
+    }
+
     pub(super) fn read_requests(
         &mut self,
         arrival: &Arrival,
@@ -92,16 +99,16 @@ impl Calls {
                     self.users.hints(&envelope, &mut |field, values| {
                         out(Seen::UserHint { field, values })
                     });
-                    let tool = envelope
-                        .param("name")
-                        .filter(|_| method == "tools/call")
-                        .and_then(Json::string);
+                    let name_for = |wanted: &str| {
+                        let name = envelope.param("name").filter(|_| method == wanted);
+                        name.and_then(Json::string).map(|name| self.name(&name))
+                    };
                     let request = Request {
                         rpc_id: id.text.clone(),
-                        tool: tool.as_deref().map(name),
+                        tool: name_for("tools/call"),
+                        prompt: name_for("prompts/get"),
                         protocol: context::protocol(&envelope),
-                        traceparent: context::traceparent(&envelope),
-                        ..self.number(arrival, &method, &identity)
+                        ..self.number(arrival, self.name(&method), &envelope, &identity)
                     };
                     out(Seen::Called {
                         request: &request,
@@ -139,19 +146,28 @@ impl Calls {
         lent.filter(|lent| own.caller.is_channel() || !lent.caller.is_channel()).unwrap_or(own)
     }
 
-    fn number(&mut self, arrival: &Arrival, method: &str, identity: &Identity) -> Request {
+    fn number(
+        &mut self,
+        arrival: &Arrival,
+        method: Arc<str>,
+        envelope: &Envelope,
+        identity: &Identity,
+    ) -> Request {
+        let (traceparent, tracestate) = context::trace(envelope).unzip();
         self.last_seq += 1;
         Request {
             seq: self.last_seq,
             at_ns: arrival.at_ns,
             rpc_id: String::new(),
-            method: name(method),
+            method,
             tool: None,
+            prompt: None,
             caller: identity.caller.clone(),
             transport: if arrival.head.is_some() { Transport::Http } else { Transport::Stdio },
             is_route: false,
             protocol: None,
-            traceparent: None,
+            traceparent,
+            tracestate: tracestate.flatten(),
         }
     }
 
@@ -167,8 +183,7 @@ impl Calls {
         let identity = self.users.identify_visitor(&envelope);
         let request = Request {
             is_route: true,
-            traceparent: context::traceparent(&envelope),
-            ..self.number(arrival, &self.vocabulary.name(head), &identity)
+            ..self.number(arrival, self.vocabulary.name(head).into(), &envelope, &identity)
         };
         out(Seen::Called { request: &request, envelope: &envelope, claims: &identity.claims });
         self.exchanges.insert(unit, Exchange { role: Role::Route, ..Exchange::default() });

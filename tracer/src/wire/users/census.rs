@@ -5,7 +5,7 @@ use super::{
     names::Name,
     variety::may_name_callers,
 };
-use crate::wire::json::Json;
+use crate::{redact::looks_generated, wire::json::Json};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher};
 
@@ -77,7 +77,11 @@ impl Census {
 
     fn count(&mut self, field: Field, value: &str) {
         let has_room = self.0.len() < MAX_FIELDS || self.0.contains_key(&field);
-        if has_room && may_name_callers(&field) && !Name::of(&field.name).is_passing() {
+        if has_room
+            && !looks_generated(&field.name)
+            && may_name_callers(&field)
+            && !Name::of(&field.name).is_passing()
+        {
             let tally = self.0.entry(field).or_default();
             tally.requests += 1;
             tally

@@ -2,6 +2,7 @@
 
 pub mod census;
 mod fields;
+mod issuers;
 pub mod names;
 mod variety;
 
@@ -11,9 +12,11 @@ use super::{http::Head, text::shorten};
 use crate::{
     event::{ANONYMOUS, Caller},
     fingerprint::Fingerprinter,
+    redact::looks_generated,
 };
 use fields::jwt_claim;
 use hashlink::LruCache;
+use issuers::Issuers;
 use names::{Name, is_opaque};
 use std::{collections::BTreeMap, sync::Arc};
 use variety::Variety;
@@ -22,7 +25,8 @@ const USER_HEADERS: [&str; 2] = ["x-user-id", "x-forwarded-user"];
 const USER_ARGUMENTS: [&str; 2] = ["userId", "user_id"];
 const MAX_REMEMBERED: usize = 1 << 14;
 const MAX_USER_CHARACTERS: usize = 128;
-const MAX_VALUE_CHARACTERS: usize = 8192;
+/// Node refuses a head of more than 16 KiB, unless it is told otherwise.
+const MAX_VALUE_CHARACTERS: usize = 1 << 15;
 const MAX_CREDENTIALS: usize = 16;
 
 /// The fields that name a user, with their values in plaintext.
@@ -36,7 +40,8 @@ pub struct Identity {
 
 pub struct Users {
     chosen: Vec<Source>,
-    fingerprinter: Fingerprinter,
+    pub(super) fingerprinter: Fingerprinter,
+    issuers: Issuers,
     sessions: LruCache<Arc<str>, Identity>,
     /// The user of each fingerprint of credentials.
     known: LruCache<Arc<str>, Arc<str>>,
@@ -59,11 +64,33 @@ fn claim_of(claims: &Claims, claim: &str) -> Option<String> {
     jwt_claim(claims.get(&Field::new(Place::Header, "authorization"))?, claim)
 }
 
+/// A user's name, unless it is also a credential. Two long names never become one.
+fn name_of(value: &str, claims: &Claims, fingerprinter: &Fingerprinter) -> Arc<str> {
+    let is_credential = claims.iter().any(|(field, secret)| {
+        Name::of(&field.name).is_secret() && secret.split_whitespace().next_back() == Some(value)
+    });
+    match shorten(value, MAX_USER_CHARACTERS) {
+        _ if is_credential && is_opaque(value) => fingerprinter.label("cred", value),
+        start if start.len() < value.len() => {
+            fingerprinter.label(shorten(start, MAX_USER_CHARACTERS / 2), value)
+        }
+        whole => whole.into(),
+    }
+}
+
 impl Users {
     pub fn new(chosen: Vec<Source>, fingerprinter: Fingerprinter) -> Self {
         let (sessions, known) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
         let successors = LruCache::new(MAX_REMEMBERED);
-        Self { chosen, fingerprinter, sessions, known, successors, variety: Variety::default() }
+        Self {
+            chosen,
+            fingerprinter,
+            issuers: Issuers::default(),
+            sessions,
+            known,
+            successors,
+            variety: Variety::default(),
+        }
     }
 
     pub fn identify(&mut self, envelope: &Envelope) -> Identity {
@@ -76,9 +103,9 @@ impl Users {
             let differs = claims.iter().any(|(field, value)| {
                 earlier.claims.get(field).is_some_and(|known| known != value)
             });
-            for (field, value) in
-                earlier.claims.iter().filter(|(field, _)| !(differs && is_user_header(field)))
-            {
+            for (field, value) in earlier.claims.iter().filter(|(field, _)| {
+                field.place != Place::Jwt && !(differs && is_user_header(field))
+            }) {
                 claims.entry(field.clone()).or_insert_with(|| value.clone());
             }
         }
@@ -87,9 +114,10 @@ impl Users {
             || USER_ARGUMENTS.iter().find_map(|name| envelope.value(&Field::new(Place::Arg, name)));
         let header =
             USER_HEADERS.iter().find_map(|name| claims.get(&Field::new(Place::Header, name)));
+        let fingerprinter = self.fingerprinter.clone();
         let named =
-            |user: &str, source: &str| (shorten(user, MAX_USER_CHARACTERS).into(), source.into());
-        let (user, user_source) = (self.chosen_user(envelope, &claims))
+            |user: &str, source: &str| (name_of(user, &claims, &fingerprinter), source.into());
+        let (mut user, user_source) = (self.chosen_user(envelope, &claims))
             .or_else(|| header.map(|user| named(user, "header")))
             .or_else(|| claim_of(&claims, "sub").map(|user| named(&user, "jwt")))
             .or_else(|| {
@@ -102,6 +130,15 @@ impl Users {
                 Some(_) => named(&format!("conn-{}", envelope.connection), "connection"),
                 None => named("stdio", "connection"),
             });
+        if user_source.split('+').any(|part| part.starts_with("jwt")) {
+            let issuer = claim_of(&claims, "iss").unwrap_or_default();
+            let qualified = self.issuers.qualify(&user, &issuer, &fingerprinter);
+            if qualified != *user {
+                // The server knows this user by the plain name, so that is the value to follow.
+                claims.insert(Field::new(Place::Jwt, "sub"), user.to_string());
+                user = qualified.into();
+            }
+        }
 
         let identity =
             Identity { caller: Caller { user, user_source, session }, claims: Arc::new(claims) };
@@ -167,9 +204,11 @@ impl Users {
         let channel = session.map_or(envelope.connection, |id| self.fingerprinter.number(&id));
         for (field, value) in &envelope.fields {
             let count = self.variety.add(field, value, channel).filter(|&count| count > 1);
-            if let Some(count) =
-                count.filter(|_| !self.is_chosen(field) && !is_accounted_for(field, value))
-            {
+            if let Some(count) = count.filter(|_| {
+                !self.is_chosen(field)
+                    && !is_accounted_for(field, value)
+                    && !looks_generated(&field.name)
+            }) {
                 hint(field.to_string(), count);
             }
         }
@@ -227,7 +266,7 @@ impl Users {
         if is_secret || is_credential || (is_opaque(value) && !name.is_identity()) {
             return self.fingerprinter.label("cred", value);
         }
-        shorten(value, MAX_USER_CHARACTERS).into()
+        name_of(value, claims, &self.fingerprinter)
     }
 
     fn fingerprint(&self, claims: &Claims) -> Option<Arc<str>> {
