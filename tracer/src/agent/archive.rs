@@ -1,12 +1,16 @@
 //! The agent's folder, and the cap on what it keeps there.
 
-use crate::{event::TargetInfo, report::words};
+use crate::{
+    destination::{hand_over, open_folder},
+    event::TargetInfo,
+    path_walk::path_of,
+    report::words,
+};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io,
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::SystemTime,
 };
@@ -25,24 +29,24 @@ pub enum Occasion {
 pub struct Archive {
     pub folder: PathBuf,
     cap_bytes: u64,
-    /// Gives a new file to whoever should have it.
-    hand_over: fn(&File),
     turn: Mutex<()>,
 }
 
 impl Archive {
-    pub fn open(folder: PathBuf, cap_bytes: u64, hand_over: fn(&File)) -> Result<Self> {
-        let is_new = !folder.exists();
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .and_then(|()| tempfile::tempfile_in(&folder));
-        made.map_err(|error| {
-            anyhow!("cannot write in {}: {error}. Give --dir a writable folder", folder.display())
+    pub fn open(folder: PathBuf, cap_bytes: u64) -> Result<Self> {
+        let archive = Self { folder, cap_bytes, turn: Mutex::default() };
+        archive.unnamed_file().map_err(|error| {
+            anyhow!(
+                "cannot write in {}: {error}. Give --dir a writable folder",
+                archive.folder.display()
+            )
         })?;
-        File::open(&folder).iter().filter(|_| is_new).for_each(hand_over);
-        Ok(Self { folder, cap_bytes, hand_over, turn: Mutex::default() })
+        Ok(archive)
+    }
+
+    pub fn unnamed_file(&self) -> io::Result<File> {
+        let folder = open_folder(&self.folder)?;
+        tempfile::tempfile_in(path_of(&folder))
     }
 
     /// For the flight recorders of all processes together. The rest is for what they save.
@@ -59,10 +63,13 @@ impl Archive {
         write: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<PathBuf> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        self.make_room(bytes, occasion)?;
-        let mut draft = tempfile::Builder::new().prefix(".skillspy").tempfile_in(&self.folder)?;
+        // The folder is reached through its handle, since a user may swap its path for a link.
+        let handle = open_folder(&self.folder)?;
+        let folder = path_of(&handle);
+        self.make_room(&folder, bytes, occasion)?;
+        let mut draft = tempfile::Builder::new().prefix(".skillspy").tempfile_in(&folder)?;
         write(draft.as_file_mut())?;
-        (self.hand_over)(draft.as_file());
+        hand_over(draft.as_file(), None);
         let time =
             words::date(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
                 .replace(['-', ':'], "");
@@ -74,22 +81,19 @@ impl Archive {
             .collect();
         let names = (0..MAX_NAMESAKES).map(|number| {
             let number = if number == 0 { String::new() } else { format!(".{number}") };
-            self.folder.join(format!(
-                "{PREFIX}{time}{number}-{name}-{}{}",
-                target.pid, ENDINGS[occasion as usize]
-            ))
+            format!("{PREFIX}{time}{number}-{name}-{}{}", target.pid, ENDINGS[occasion as usize])
         });
-        let path = names
+        let name = names
             .into_iter()
-            .find(|path| path.symlink_metadata().is_err())
+            .find(|name| folder.join(name).symlink_metadata().is_err())
             .context("its name is taken")?;
-        draft.persist_noclobber(&path)?;
-        Ok(path)
+        draft.persist_noclobber(folder.join(&name))?;
+        Ok(self.folder.join(name))
     }
 
     /// It removes only files that are named as its own, the oldest first. An exit displaces no finding.
-    fn make_room(&self, bytes: u64, occasion: Occasion) -> Result<()> {
-        let entries = fs::read_dir(&self.folder)?.flatten().filter_map(|entry| {
+    fn make_room(&self, folder: &Path, bytes: u64, occasion: Occasion) -> Result<()> {
+        let entries = fs::read_dir(folder)?.flatten().filter_map(|entry| {
             let (name, file) = (
                 entry.file_name().into_string().ok()?,
                 entry.metadata().ok().filter(fs::Metadata::is_file)?,
@@ -118,7 +122,7 @@ impl Archive {
             if total <= limit {
                 break;
             }
-            fs::remove_file(self.folder.join(name))?;
+            fs::remove_file(folder.join(name))?;
             total -= length;
         }
         Ok(())

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     event::{
         EndReason, Event, Header, Nanos,
+        gaps::GapCode,
         history::Digest,
         recording::{COMPRESSION_LEVEL, Writer},
     },
@@ -24,9 +25,13 @@ const SEGMENTS: u64 = 8;
 const MAX_SEGMENT_BYTES: u64 = 2 << 20;
 /// Most events are of these kinds, and none of them matters later.
 const FLEETING: [&str; 5] = ["request", "reply", "slice", "sample", "random"];
-const GAPS: &str = "the flight recorder could not write all of this";
-const FORGOTTEN: &str =
-    "the flight recorder had no room for its oldest stacks, and some samples have none";
+const UNWRITTEN: Note = (GapCode::CutRecording, "the flight recorder could not write all of this");
+const FORGOTTEN: Note = (
+    GapCode::LostSamples,
+    "the flight recorder had no room for its oldest stacks, and some samples have none",
+);
+
+type Note = (GapCode, &'static str);
 
 pub struct Flight<'a> {
     header: Header,
@@ -38,7 +43,7 @@ pub struct Flight<'a> {
     stacks: Reel,
     /// Of the segments that have gone.
     earlier: Digest,
-    notes: Vec<&'static str>,
+    notes: Vec<Note>,
 }
 
 fn is_lasting(line: &[u8]) -> bool {
@@ -73,22 +78,21 @@ impl<'a> Flight<'a> {
         let mut result = Ok(());
         for event in events {
             self.now_ns = self.now_ns.max(event.at_ns().unwrap_or(0));
-            let folder = &self.archive.folder;
             result = result.and(match event {
                 // The monitor's model has these.
                 Event::Frame { .. } | Event::SourceLine { .. } | Event::End { .. } => Ok(()),
-                Event::Stack { .. } => self.stacks.add(event, self.now_ns, folder, &timeless),
-                _ => self.events.add(event, self.now_ns, folder, &limits),
+                Event::Stack { .. } => self.stacks.add(event, self.now_ns, self.archive, &timeless),
+                _ => self.events.add(event, self.now_ns, self.archive, &limits),
             });
         }
         let error = result.and(self.trim(share)).err()?;
-        self.note(GAPS).then(|| format!("the flight recorder cannot write in {}: {error}. Free some space, or lower --disk-cap", self.archive.folder.display()))
+        self.note(UNWRITTEN).then(|| format!("the flight recorder cannot write in {}: {error}. Free some space, or lower --disk-cap", self.archive.folder.display()))
     }
 
     /// Returns whether it is new.
-    fn note(&mut self, text: &'static str) -> bool {
-        let is_new = !self.notes.contains(&text);
-        self.notes.extend(is_new.then_some(text));
+    fn note(&mut self, note: Note) -> bool {
+        let is_new = !self.notes.contains(&note);
+        self.notes.extend(is_new.then_some(note));
         is_new
     }
 
@@ -114,10 +118,10 @@ impl<'a> Flight<'a> {
 
     pub fn save(&mut self, model: &Model, occasion: Occasion) -> Result<PathBuf> {
         if self.events.flush().and(self.stacks.flush()).is_err() {
-            self.note(GAPS);
+            self.note(UNWRITTEN);
         }
         let mut start = Writer::new(Vec::new(), &self.header)?;
-        let notes = self.notes.iter().map(|&text| Event::BlindSpot { text: text.into() });
+        let notes = self.notes.iter().map(|&(code, text)| Event::blind_spot(code, text));
         model.profile.definitions().chain(notes).try_for_each(|event| start.write(&event))?;
         self.earlier.write(|event| start.write(event))?;
         let start = start.finish()?;

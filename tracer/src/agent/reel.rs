@@ -2,13 +2,13 @@
 //!
 //! zstd frames can be joined, so a recording is made of these by copying them.
 
+use super::Archive;
 use crate::event::{Event, Nanos, recording::COMPRESSION_LEVEL};
 use std::{
     collections::VecDeque,
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, Write},
     os::unix::fs::FileExt,
-    path::Path,
 };
 
 const FRAME_BYTES: usize = 64 << 10;
@@ -65,7 +65,7 @@ impl Reel {
         &mut self,
         event: &Event,
         now_ns: Nanos,
-        folder: &Path,
+        archive: &Archive,
         limits: &Limits,
     ) -> io::Result<()> {
         let is_full = |last: &Segment| {
@@ -75,7 +75,7 @@ impl Reel {
         if self.segments.back().is_none_or(is_full) {
             self.flush()?;
             self.segments.push_back(Segment {
-                file: tempfile::tempfile_in(folder)?,
+                file: archive.unnamed_file()?,
                 bytes: 0,
                 from_ns: now_ns,
                 until_ns: now_ns,

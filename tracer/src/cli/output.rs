@@ -1,11 +1,11 @@
 //! Where results go. Files are private to their owner, and nothing is overwritten unasked.
 
+use crate::destination::{Destination, hand_over};
 use anyhow::{Result, anyhow, ensure};
 use std::{
-    env,
-    fs::{self, File, Metadata, OpenOptions, Permissions},
+    fs::{self, File, Metadata, Permissions},
     io::{self, BufWriter, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
@@ -28,27 +28,24 @@ pub fn check_free(path: &Path, force: bool) -> Result<()> {
     Ok(())
 }
 
-/// A file keeps its owner. Under sudo a new one goes to the caller, who can then read it without privileges.
-pub fn hand_over(file: &File, existing: Option<&Metadata>) {
-    let id = |name| env::var(name).ok()?.parse().ok();
-    let (user, group) =
-        existing.map_or((id("SUDO_UID"), id("SUDO_GID")), |old| (Some(old.uid()), Some(old.gid())));
-    let _ = fchown(file, user, group);
+fn locate(path: &Path, force: bool) -> Result<Destination> {
+    let destination = Destination::of(path).map_err(|error| cannot_write(path, &error))?;
+    check_free(path, force).map(|()| destination)
 }
 
-pub fn create(path: &Path, force: bool) -> Result<File> {
-    check_free(path, force)?;
-    let existing = fs::metadata(path).ok();
-    let open = || {
-        let file =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(PRIVATE).open(path)?;
-        if file.metadata()?.is_file() {
-            file.set_permissions(Permissions::from_mode(PRIVATE))?;
-            hand_over(&file, existing.as_ref());
-        }
-        io::Result::Ok(file)
-    };
-    open().map_err(|error| cannot_write(path, &error))
+fn open_empty(destination: &Destination) -> io::Result<File> {
+    let file = destination.open(PRIVATE)?;
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+        hand_over(&file, destination.existing().as_ref());
+    }
+    Ok(file)
+}
+
+pub fn create(path: &Path, force: bool) -> Result<(File, Destination)> {
+    let destination = locate(path, force)?;
+    Ok((open_empty(&destination).map_err(|error| cannot_write(path, &error))?, destination))
 }
 
 /// Writes to `path`, or else to stdout, where a reader that has left is no error.
@@ -75,16 +72,14 @@ fn write_file(
     force: bool,
     render: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    check_free(path, force)?;
-    let existing = path.symlink_metadata().ok();
-    let folder = path.parent().filter(|_| existing.as_ref().is_none_or(Metadata::is_file));
-    let draft = folder.and_then(|folder| {
-        tempfile::Builder::new().prefix(".skillspy").tempfile_in(Path::new(".").join(folder)).ok()
-    });
-    let Some(mut draft) = draft else { return write_to(&mut create(path, force)?, render) };
+    let destination = locate(path, force)?;
+    let existing = destination.existing();
+    let draft =
+        destination.draft().ok().filter(|_| existing.as_ref().is_none_or(Metadata::is_file));
+    let Some(mut draft) = draft else { return write_to(&mut open_empty(&destination)?, render) };
     write_to(draft.as_file_mut(), render)?;
     hand_over(draft.as_file(), existing.as_ref());
-    Ok(draft.persist(path).map(drop).map_err(io::Error::from)?)
+    Ok(destination.replace_with(draft).map(drop)?)
 }
 
 fn write_to(sink: &mut dyn Write, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

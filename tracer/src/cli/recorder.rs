@@ -1,7 +1,10 @@
 //! Writes a session's events to its file.
 
 use super::output::{self, cannot_write};
-use crate::event::{Event, Header, history::Digest, recording::Writer};
+use crate::{
+    destination::{Destination, hand_over},
+    event::{Event, Header, history::Digest, recording::Writer},
+};
 use anyhow::Result;
 use std::{
     fs::File,
@@ -16,6 +19,7 @@ const THINNING_BYTES: u64 = 2 << 20;
 
 pub struct Recorder {
     path: PathBuf,
+    destination: Destination,
     header: Header,
     writer: Writer<File>,
     /// The same file, for its size and its owner.
@@ -28,14 +32,13 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn create(path: &Path, force: bool, header: &Header) -> Result<Self> {
-        let file = output::create(path, force)?;
+        let (file, destination) = output::create(path, force)?;
         let start = || {
             let digest = (header.no_probes && file.metadata()?.is_file()).then(Digest::default);
             let (writer, flushed) = (Writer::new(file.try_clone()?, header)?, Instant::now());
-            // A link must stay a link when the file is replaced.
-            let path = path.canonicalize().ok().filter(|_| digest.is_some()).unwrap_or(path.into());
             io::Result::Ok(Self {
-                path,
+                path: path.into(),
+                destination,
                 header: header.clone(),
                 writer,
                 file,
@@ -77,15 +80,13 @@ impl Recorder {
 
     /// The thinned file takes the name only once it is whole.
     fn thin(&mut self) -> io::Result<()> {
-        let (Some(digest), Some(folder)) = (&self.digest, self.path.parent()) else {
-            return Ok(());
-        };
-        let draft = tempfile::Builder::new().prefix(".skillspy").tempfile_in(folder)?;
+        let Some(digest) = &self.digest else { return Ok(()) };
+        let draft = self.destination.draft()?;
         let mut writer = Writer::new(draft.as_file().try_clone()?, &self.header)?;
         digest.write(|event| writer.write(event))?;
         writer.flush()?;
-        output::hand_over(draft.as_file(), Some(&self.file.metadata()?));
-        (self.file, self.writer) = (draft.persist(&self.path)?, writer);
+        hand_over(draft.as_file(), Some(&self.file.metadata()?));
+        (self.file, self.writer) = (self.destination.replace_with(draft)?, writer);
         self.thinned_bytes = self.file.metadata()?.len();
         Ok(())
     }

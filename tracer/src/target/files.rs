@@ -2,18 +2,12 @@
 //! or `..` leads out, and only regular files are opened.
 
 use super::{Mapping, Process};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use crate::path_walk::{self, Follow, handle_of, path_of};
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::fd::{AsFd, AsRawFd},
     path::{Component, Path, PathBuf},
 };
-
-/// Opens the same file again, for as long as `file` is open.
-pub fn path_of(file: &impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
-}
 
 /// Without `.` and `..`.
 pub fn normalized(path: &Path) -> PathBuf {
@@ -35,10 +29,6 @@ fn if_regular(handle: File) -> io::Result<File> {
     }
 }
 
-fn handle_of(path: &Path) -> io::Result<File> {
-    Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
-}
-
 impl Process {
     /// A path that /proc has shown us, as the target knows it. They differ in a chroot.
     pub fn own_path(&self, shown: &Path) -> PathBuf {
@@ -50,15 +40,17 @@ impl Process {
         Some(self.own_path(&fs::read_link(self.proc_path("cwd")).ok()?))
     }
 
-    /// A handle that cannot be read from, on a regular file.
-    pub fn find_file(&self, path: &Path) -> io::Result<File> {
+    /// A handle that cannot be read from, on a file of any kind.
+    pub fn find(&self, path: &Path) -> io::Result<File> {
         let directory = path.is_relative().then(|| self.directory()).flatten();
         let (root, path) =
             (handle_of(&self.proc_path("root"))?, directory.unwrap_or_default().join(path));
-        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        if_regular(
-            openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), inside)?.into(),
-        )
+        let entry = path_walk::resolve(&root, None, &path, &|_, _| Ok(Follow::ByText))?;
+        Ok(entry.found.ok_or(rustix::io::Errno::NOENT)?)
+    }
+
+    pub fn find_file(&self, path: &Path) -> io::Result<File> {
+        if_regular(self.find(path)?)
     }
 
     pub fn has_file(&self, path: &str) -> bool {
