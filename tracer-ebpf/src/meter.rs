@@ -117,6 +117,9 @@ fn run(group: u32, regs: &pt_regs, is_main_thread: bool, program: impl FnOnce(Hi
         if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
             output::count(slot::OTHER_THREAD_HITS);
         }
+        if hit.point == point::HTTP_READ {
+            output::count(slot::OTHER_THREAD_REQUESTS);
+        }
     }
     let window = grant.window;
     if window == 0 || window == meter.cut_window {

@@ -2,7 +2,7 @@
 
 use crate::{
     abi::{Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, owner, slot},
-    bpf::{Global, opaque, register, repeat},
+    bpf::{Global, Hit, opaque, register, repeat},
     meter, output, owners,
     target::{self, build, field, word},
 };
@@ -65,9 +65,18 @@ static KNOWN: Global<Known> = unsafe { Global::zeroed() };
 
 #[uprobe]
 fn random(context: ProbeContext) -> u32 {
-    meter::on_probe(group::RANDOM, &context, |hit| {
-        send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS, 0);
-    })
+    meter::on_probe(group::RANDOM, &context, on_draw)
+}
+
+/// For a debug register on the same instruction, where a uprobe would not be safe.
+#[perf_event]
+fn random_event(context: PerfEventContext) -> u32 {
+    meter::on_event(group::RANDOM, &context, on_draw)
+}
+
+#[inline(always)]
+fn on_draw(hit: Hit) {
+    send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS, 0);
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use crate::{
     event::{Event, Group, Origin, Skip},
     probe::rehearsal::{Rehearsal, rehearse},
     report::{
-        blind_spots,
+        gaps,
         table::{
             Align::{Left, Right},
             Cell, Table,
@@ -76,13 +76,7 @@ fn host() -> Vec<Check> {
     });
     checks.push(match sampler {
         Ok(()) => (Works, "CPU samples", "the CPU clock can interrupt".into()),
-        Err(error) => (
-            Fails,
-            "CPU samples",
-            format!(
-                "{error}. Allow perf_event_open in seccomp, and check kernel.perf_event_paranoid"
-            ),
-        ),
+        Err(error) => (Fails, "CPU samples", format!("{error:#}")),
     });
     checks.push(match watchpoint {
         Ok(()) => (Works, "Watchpoints", "the debug registers can be set".into()),
@@ -103,7 +97,7 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
     let plan = target.plan()?;
     let blindness =
         target.blindness(&Presence::of(&target))?.map(|blindness| blindness.explanation().into());
-    checks.push(match plan.blind_spot().or(blindness) {
+    checks.push(match plan.blind_spot().map(|(_, text)| text).or(blindness) {
         Some(text) => (Limited, "Probe points", text),
         None => (Works, "Probe points", format!("all {} are found", plan.points.len())),
     });
@@ -125,7 +119,7 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
         format!("it can be read, and has {own} of the application's state"),
     ));
     checks.extend(events.into_iter().filter_map(|event| match event {
-        Event::BlindSpot { text } => Some((Limited, "Heap", text)),
+        Event::BlindSpot { text, .. } => Some((Limited, "Heap", text)),
         _ => None,
     }));
     let can_listen =
@@ -142,7 +136,7 @@ fn traffic(heard: &Heard, time: Duration) -> Vec<Check> {
     let unread =
         heard.skipped.iter().filter(|(reason, _)| !matches!(reason, Skip::NotMcp | Skip::Partial));
     let mut checks: Vec<Check> = unread
-        .map(|(&reason, &number)| (Limited, "Traffic", blind_spots::skipped(reason, number)))
+        .map(|(&reason, &number)| (Limited, "Traffic", gaps::skipped(reason, number)))
         .collect();
     let users: Vec<String> = heard
         .users

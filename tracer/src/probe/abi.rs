@@ -125,7 +125,9 @@ pub mod slot {
     /// Signs of JavaScript in threads other than the main one, which are not followed.
     pub const OTHER_THREAD_HITS: u32 = 2;
     pub const LOST_WORKER_SAMPLES: u32 = 3;
-    pub const COUNT: u32 = 4;
+    /// Reads of an HTTP server in such a thread.
+    pub const OTHER_THREAD_REQUESTS: u32 = 4;
+    pub const COUNT: u32 = 5;
 }
 
 shared! {

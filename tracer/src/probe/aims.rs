@@ -31,6 +31,8 @@ pub struct Aims {
     program: OwnedFd,
     /// Of the first watchpoint.
     cookie: u64,
+    /// How many debug registers it may use.
+    pub(super) registers: usize,
     table: Array<MapData, Words>,
     seats: [Option<Seat>; (WATCHPOINTS + WATCHED_MAPS) as usize],
 }
@@ -42,7 +44,14 @@ impl Aims {
         cookie: u64,
         table: Array<MapData, Words>,
     ) -> Self {
-        Self { thread, program, cookie, table, seats: Default::default() }
+        Self {
+            thread,
+            program,
+            cookie,
+            registers: WATCHPOINTS as usize,
+            table,
+            seats: Default::default(),
+        }
     }
 
     pub fn clear(&mut self) {
@@ -80,7 +89,7 @@ impl Aims {
             let mut seats = if aim.word == 0 {
                 WATCHPOINTS as usize..self.seats.len()
             } else {
-                0..WATCHPOINTS as usize
+                0..self.registers
             };
             let is_seated = self.seats.iter().flatten().any(|seat| seat.aim.spot == aim.spot);
             if let Some(index) =

@@ -23,10 +23,11 @@ pub use ring::{Counters, Ring};
 
 use crate::{
     event::{Group, Nanos},
-    target::{files, points::Plan, privileges},
+    path_walk::path_of,
+    target::{Mapping, points::Plan, privileges},
 };
 use abi::{ALARM_BYTES, TRAP_SHIFT};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use programs::{Link, Programs};
 use queue::Queue;
 use std::{
@@ -53,6 +54,9 @@ pub struct Probes {
     pub plan: Plan,
     programs: Programs,
     sampler: OwnedFd,
+    random_event: OwnedFd,
+    /// Where a debug register stands in for the uprobe on `Math.random`.
+    random_address: Option<u64>,
     traps: Traps,
     links: BTreeMap<Group, Vec<Link>>,
     /// Closing a link takes its breakpoints out and then waits for a grace period.
@@ -76,12 +80,17 @@ impl Probes {
     /// Changes nothing in the target.
     pub fn load(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
         privileges::require_for_probes()?;
-        Self::load_programs(pid, plan, ring_bytes).map_err(refusal)
+        let cpu_clock = perf::cpu_clock(pid).map_err(perf::refusal)?;
+        Self::load_programs(pid, plan, ring_bytes, cpu_clock).map_err(refusal)
     }
 
-    fn load_programs(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
+    fn load_programs(
+        pid: NonZeroU32,
+        plan: Plan,
+        ring_bytes: u32,
+        cpu_clock: OwnedFd,
+    ) -> Result<(Self, Ring)> {
         let mut programs = Programs::load(&plan.build, ring_bytes)?;
-        let cpu_clock = perf::cpu_clock(pid).context("perf_event_open")?;
         syscall::store_descriptor(programs.map("CPU_CLOCK")?.as_fd(), cpu_clock.as_fd())?;
 
         let idle = programs.event_program("idle_event")?;
@@ -103,6 +112,8 @@ impl Probes {
             plan,
             workers,
             sampler: programs.event_program("sample")?,
+            random_event: programs.event_program("random_event")?,
+            random_address: None,
             traps,
             links: BTreeMap::new(),
             closing: Vec::new(),
@@ -113,6 +124,25 @@ impl Probes {
         };
         probes.programs.finish_loading()?;
         Ok((probes, ring))
+    }
+
+    /// From now on `Math.random` is seen in these builtins through a debug register, if one can be had.
+    pub fn use_hardware_for_random(&mut self, builtins: &Mapping) {
+        let point = self.plan.points.iter().find(|point| point.group == Group::Random);
+        let address = point.and_then(|point| {
+            Some(builtins.start + point.file_offset.checked_sub(builtins.offset)?)
+        });
+        self.random_address = address.filter(|&address| self.break_at_random(address).is_ok());
+        self.aims.registers -= usize::from(self.random_address.is_some());
+    }
+
+    pub fn has_hardware_for_random(&self) -> bool {
+        self.random_address.is_some()
+    }
+
+    fn break_at_random(&self, address: u64) -> std::io::Result<OwnedFd> {
+        let cookie = cookie(abi::point::MATH_RANDOM, self.traps.watchpoint_ns);
+        perf::breakpoint(self.pid, address, self.random_event.as_fd(), cookie)
     }
 
     pub fn is_on(&self, group: Group) -> bool {
@@ -174,7 +204,10 @@ impl Probes {
             Group::Wire => "wire",
             Group::Gc => "gc",
             Group::Owners => "owners",
-            Group::Random => "random",
+            Group::Random => match self.random_address {
+                Some(address) => return Ok(vec![Link::Descriptor(self.break_at_random(address)?)]),
+                None => "random",
+            },
             Group::Maps => "map_calls",
             // They come and go one by one, in `aims`.
             Group::Watchpoints => return Ok(Vec::new()),
@@ -197,12 +230,7 @@ impl Probes {
                 })
                 .collect();
             if !points.is_empty() {
-                links.extend(self.programs.attach(
-                    program,
-                    &files::path_of(file),
-                    self.pid,
-                    &points,
-                )?);
+                links.extend(self.programs.attach(program, &path_of(file), self.pid, &points)?);
             }
         }
         Ok(links)

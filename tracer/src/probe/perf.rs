@@ -1,6 +1,8 @@
 //! Perf events on the target's main thread. aya's cannot leave out time in the kernel.
 
 use super::syscall;
+use crate::target::privileges;
+use anyhow::anyhow;
 use aya_obj::generated::{
     PERF_FLAG_FD_CLOEXEC, perf_event_attr,
     perf_sw_ids::PERF_COUNT_SW_TASK_CLOCK,
@@ -13,6 +15,26 @@ use std::{
 };
 
 const ON_READ_OR_WRITE: u32 = 3;
+const ON_EXECUTE: u32 = 4;
+/// Debian's and Ubuntu's kernels have higher levels, at which CAP_PERFMON is not enough.
+const HIGHEST_USUAL_PARANOIA: i32 = 2;
+
+/// Names the cause and the fix for an event that could not be opened.
+pub fn refusal(error: io::Error) -> anyhow::Error {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    let is_raised = level.trim().parse().is_ok_and(|level: i32| level > HIGHEST_USUAL_PARANOIA);
+    if is_raised && error.kind() == io::ErrorKind::PermissionDenied && !privileges::is_admin() {
+        return anyhow!(
+            "kernel.perf_event_paranoid is {}, at which this kernel gives perf events only to \
+             CAP_SYS_ADMIN. Run `sysctl kernel.perf_event_paranoid=2`, or grant that capability",
+            level.trim()
+        );
+    }
+    anyhow!(
+        "this kernel refuses perf_event_open: {error}. skillspy needs CONFIG_PERF_EVENTS, and no \
+         seccomp filter or security policy against that call"
+    )
+}
 
 fn attributes(kind: u32) -> perf_event_attr {
     // SAFETY: the struct holds integers only.
@@ -90,10 +112,24 @@ pub fn watchpoint(
     program: BorrowedFd,
     cookie: u64,
 ) -> io::Result<OwnedFd> {
-    let mut watch =
-        perf_event_attr { bp_type: ON_READ_OR_WRITE, ..attributes(PERF_TYPE_BREAKPOINT as u32) };
-    watch.__bindgen_anon_1.sample_period = 1;
-    watch.__bindgen_anon_3.bp_addr = address;
-    watch.__bindgen_anon_4.bp_len = 8;
-    open_with(watch, thread, program, cookie).map(|[_, link]| link)
+    open_with(debug_register(ON_READ_OR_WRITE, address), thread, program, cookie)
+        .map(|[_, link]| link)
+}
+
+/// One on the instruction at `address`. Unlike a uprobe, it changes no code.
+pub fn breakpoint(
+    thread: NonZeroU32,
+    address: u64,
+    program: BorrowedFd,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    open_with(debug_register(ON_EXECUTE, address), thread, program, cookie).map(|[_, link]| link)
+}
+
+fn debug_register(bp_type: u32, address: u64) -> perf_event_attr {
+    let mut register = perf_event_attr { bp_type, ..attributes(PERF_TYPE_BREAKPOINT as u32) };
+    register.__bindgen_anon_1.sample_period = 1;
+    register.__bindgen_anon_3.bp_addr = address;
+    register.__bindgen_anon_4.bp_len = 8;
+    register
 }

@@ -9,7 +9,7 @@ pub struct Rehearsal {
     pub has_multi: bool,
     /// What one costs its target.
     pub uprobe: Result<Nanos>,
-    pub sampler: io::Result<()>,
+    pub sampler: Result<()>,
     pub watchpoint: io::Result<()>,
 }
 
@@ -17,7 +17,7 @@ pub fn rehearse() -> Result<Rehearsal> {
     privileges::require_for_probes()?;
     let load = || {
         let mut programs = Programs::load(&bytemuck::Zeroable::zeroed(), super::abi::ALARM_BYTES)?;
-        ["sample", "sample_worker", "watch"]
+        ["sample", "sample_worker", "watch", "random_event"]
             .into_iter()
             .try_for_each(|name| programs.event_program(name).map(drop))?;
         Ok((programs.event_program("idle_event")?, programs))
@@ -34,7 +34,9 @@ pub fn rehearse() -> Result<Rehearsal> {
     Ok(Rehearsal {
         has_multi: programs.has_multi(),
         uprobe: uprobe.map(|()| traps.emulated_ns).map_err(refusal),
-        sampler: perf::sampler(thread, super::SAMPLE_PERIOD_NS, idle.as_fd(), 0).map(drop),
+        sampler: perf::sampler(thread, super::SAMPLE_PERIOD_NS, idle.as_fd(), 0)
+            .map(drop)
+            .map_err(perf::refusal),
         watchpoint: perf::watchpoint(thread, &raw const word as u64, idle.as_fd(), 0).map(drop),
     })
 }

@@ -14,6 +14,7 @@ pub struct Counters {
     pub lost_wire: u64,
     pub lost_other: u64,
     pub other_thread_hits: u64,
+    pub other_thread_requests: u64,
     pub lost_worker_samples: u64,
 }
 
@@ -45,6 +46,7 @@ impl Ring {
             lost_wire: read(slot::LOST_WIRE),
             lost_other: read(slot::LOST_OTHER),
             other_thread_hits: read(slot::OTHER_THREAD_HITS),
+            other_thread_requests: read(slot::OTHER_THREAD_REQUESTS),
             lost_worker_samples: read(slot::LOST_WORKER_SAMPLES),
         };
         (!take_next()).then_some(counters)

@@ -9,7 +9,7 @@ use super::{
     x86::{Code, Needs},
 };
 use crate::{
-    event::Group,
+    event::{Group, gaps::GapCode},
     probe::abi::{Build, point},
     v8::{Layout, Memory},
 };
@@ -45,7 +45,7 @@ pub struct Plan {
 
 impl Plan {
     /// What a trace of this build will not see.
-    pub fn blind_spot(&self) -> Option<String> {
+    pub fn blind_spot(&self) -> Option<(GapCode, String)> {
         let lost = |group: &Group| match group {
             Group::Wire => Some("requests"),
             Group::Owners => Some("which request work is for"),
@@ -54,11 +54,13 @@ impl Plan {
             _ => None,
         };
         let lost: Vec<&str> = self.missing.iter().filter_map(lost).collect();
-        (!lost.is_empty()).then(|| format!(
+        let code = self.missing.iter().map(|&group| GapCode::of_missing(group)).min()?;
+        let text = format!(
             "this build of Node is stripped of symbols that the probes need, so these are not seen: \
              {}. Use an official, Alpine or conda-forge build",
             lost.join(", ")
-        ))
+        );
+        (!lost.is_empty()).then_some((code, text))
     }
 }
 

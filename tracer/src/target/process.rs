@@ -12,13 +12,23 @@ use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
-use std::{fs, io, num::NonZeroU32, ops::Range, os::fd::OwnedFd, path::PathBuf};
+use std::{
+    fs, io,
+    num::NonZeroU32,
+    ops::Range,
+    os::{fd::OwnedFd, unix::fs::FileExt},
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 pub struct Process {
     /// Never 0, which to the kernel's probes would mean every process.
     pid: NonZeroU32,
     /// Tells of this process's exit even if another one takes its number.
     pidfd: OwnedFd,
+    /// An open `/proc/PID/maps` stays with the address space that it was opened on.
+    first_maps: Option<fs::File>,
+    is_replaced: AtomicBool,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +36,7 @@ pub struct Mapping {
     pub start: u64,
     pub end: u64,
     pub offset: u64,
+    pub device: u64,
     pub inode: u64,
     pub writable: bool,
     pub executable: bool,
@@ -59,7 +70,12 @@ impl Process {
             bail!("{pid} is a thread. Give the PID of its process, {}", status.tgid);
         }
         let process = match pidfd_open(raw, PidfdFlags::empty()) {
-            Ok(pidfd) => Self { pid: number, pidfd },
+            Ok(pidfd) => Self {
+                pid: number,
+                pidfd,
+                first_maps: fs::File::open(format!("/proc/{pid}/maps")).ok(),
+                is_replaced: AtomicBool::new(false),
+            },
             Err(Errno::SRCH | Errno::INVAL) => return Err(missing()),
             Err(error) => bail!(
                 "this kernel refuses pidfd_open ({error}). skillspy needs Linux 5.17 or later, \
@@ -81,6 +97,14 @@ impl Process {
         poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
+    /// Whether it has called `execve` since it was opened, even on the same binary.
+    pub fn has_replaced_itself(&self) -> bool {
+        let is_empty = |maps: &fs::File| maps.read_at(&mut [0], 0).is_ok_and(|length| length == 0);
+        // At an exit the address space goes too, and no other takes its place.
+        let is_seen = self.first_maps.as_ref().is_some_and(is_empty) && self.rss_bytes().is_some();
+        self.is_replaced.fetch_or(is_seen, Ordering::Relaxed) || is_seen
+    }
+
     pub fn proc_path(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.pid).into()
     }
@@ -93,6 +117,15 @@ impl Process {
         let bytes = fs::read(self.proc_path("cmdline")).unwrap_or_default();
         let arguments = bytes.split(|&byte| byte == 0).filter(|argument| !argument.is_empty());
         arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect()
+    }
+
+    /// Of the environment that it was started with. `None` also for an empty one.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let environment = fs::read(self.proc_path("environ")).ok()?;
+        let mut variables = environment.split(|&byte| byte == 0);
+        let value = variables
+            .find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        (!value.is_empty()).then(|| String::from_utf8_lossy(value).into_owned())
     }
 
     /// Of all its threads. Unlike a perf counter's, reading this clock interrupts none of them.
@@ -123,6 +156,7 @@ impl Process {
             start: map.address.0,
             end: map.address.1,
             offset: map.offset,
+            device: rustix::fs::makedev(map.dev.0 as u32, map.dev.1 as u32),
             inode: map.inode,
             writable: map.perms.contains(MMPermissions::WRITE),
             executable: map.perms.contains(MMPermissions::EXECUTE),

@@ -1,6 +1,6 @@
 //! Finds what the probes need in a binary that has only its exported symbols, as Debian's libnode has.
 
-use super::{Binary, Process, code_mappings::BUILTINS, x86::Code};
+use super::{Binary, Process, builtins::CODE, x86::Code};
 use crate::v8::Memory;
 
 const BUILTIN_NAME: &str = "_ZN2v88internal8Builtins4nameENS0_7BuiltinE";
@@ -78,7 +78,7 @@ fn builtins(process: &Process, binary: &Binary) -> Option<Vec<Function>> {
         .into_iter()
         .zip(layout)
         .map(|(name, [offset, size])| (name, code.wrapping_add(offset.into()), size.into()));
-    Some([(BUILTINS.to_owned(), code, 0)].into_iter().chain(functions).collect())
+    Some([(CODE.to_owned(), code, 0)].into_iter().chain(functions).collect())
 }
 
 /// A breakpoint in the middle of an instruction would kill the target, so the builtins must tile

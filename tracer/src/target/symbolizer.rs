@@ -1,6 +1,6 @@
 //! Names the native code at an address of the target.
 
-use super::{Mapping, Process, elf::Elf};
+use super::{Binary, Mapping, Process, elf::Elf};
 use cpp_demangle::DemangleOptions;
 use rustc_hash::FxHashMap;
 use std::{
@@ -26,15 +26,17 @@ pub enum Location {
 pub struct Symbolizer {
     process: Arc<Process>,
     code: Vec<Mapping>,
+    /// Stands for the part of Node's file that V8 has copied to anonymous memory.
+    builtins: Option<Mapping>,
     refreshed: Option<Instant>,
     /// By inode.
     files: FxHashMap<u64, Option<Elf>>,
 }
 
 impl Symbolizer {
-    pub fn new(process: Arc<Process>, node_inode: u64, node: Elf) -> Self {
-        let files = FxHashMap::from_iter([(node_inode, Some(node))]);
-        let mut symbolizer = Self { process, code: Vec::new(), refreshed: None, files };
+    pub fn new(process: Arc<Process>, node: Binary, builtins: Option<Mapping>) -> Self {
+        let files = FxHashMap::from_iter([(node.mapping.inode, Some(node.elf))]);
+        let mut symbolizer = Self { process, code: Vec::new(), builtins, refreshed: None, files };
         symbolizer.refresh();
         symbolizer
     }
@@ -69,7 +71,8 @@ impl Symbolizer {
         // After the target's exit the last known mappings still serve its last records.
         let mappings = self.process.mappings().unwrap_or_default();
         if !mappings.is_empty() {
-            self.code = mappings.into_iter().filter(|mapping| mapping.executable).collect();
+            let code = mappings.into_iter().filter(|mapping| mapping.executable);
+            self.code = self.builtins.clone().into_iter().chain(code).collect();
         }
         true
     }
