@@ -78,15 +78,14 @@ impl Agent<'_> {
         let mut flight = Flight::new(header, &self.archive, self.keep);
         let (mut save_at, mut next_save) = (None, Instant::now());
         while let Some(mut events) = trace.next(PATIENCE)? {
-            if (self.is_stopping)() {
-                trace.stop();
-            }
             if let Some(pseudonyms) = &mut pseudonyms {
                 events.retain_mut(|event| pseudonyms.apply(event));
             }
             for event in &events {
                 match event {
-                    Event::BlindSpot { text } if !monitor.model.coverage.notes.contains(text) => {
+                    Event::BlindSpot { text, .. }
+                        if monitor.model.coverage.notes.iter().all(|note| note.1 != *text) =>
+                    {
                         say(&format!("warning: {text}"))
                     }
                     Event::Death { oom_kill: Some(true), .. } => {

@@ -1,6 +1,7 @@
 //! Traces the processes that a selector names, as they come and go. Each gets a thread and a trace of its own.
 
 mod archive;
+mod cgroup_namespace;
 mod flight;
 mod follower;
 mod reel;
@@ -11,7 +12,7 @@ pub use selector::Selector;
 
 use crate::{
     config::Config,
-    report::blind_spots,
+    report::gaps,
     target::{Process, finding, offspring},
     telemetry::Telemetry,
     trace::Options,
@@ -134,7 +135,7 @@ impl Agent<'_> {
                 {
                     (dropped, next_complaint) =
                         (delivery.dropped, Instant::now() + COMPLAINT_INTERVAL);
-                    blind_spots::export(&delivery)
+                    gaps::export(&delivery)
                         .iter()
                         .for_each(|text| (self.say)(&format!("warning: {text}")));
                 }
@@ -158,6 +159,10 @@ impl Agent<'_> {
         };
         Some(match standing {
             Standing::Followed(thread) if !thread.is_finished() => Standing::Followed(thread),
+            // The next full scan finds it again, and traces what it has become.
+            Standing::Followed(_) | Standing::Refused if process.has_replaced_itself() => {
+                return None;
+            }
             Standing::Followed(thread) => {
                 if thread.join().unwrap_or(false) {
                     Standing::Done

@@ -1,13 +1,14 @@
 //! `skillspy agent`
 
-use super::{output, record::duration, say, session::Tracing, signals::Signals};
+use super::{record::duration, say, session::Tracing, signals::Signals};
 use crate::{
     agent::{Agent, Archive, Selector},
     allocator,
     config::Config,
-    probe::rehearsal,
-    report::blind_spots,
+    probe::rehearsal::{Rehearsal, rehearse},
+    report::gaps,
     telemetry::Wish,
+    trace::Options,
 };
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -79,20 +80,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let telemetry = tracing.telemetry(Wish::IfNamed)?;
     // Better now than at the first process, hours later.
     if !tracing.no_probes {
-        rehearsal::rehearse()?.uprobe?;
+        let Rehearsal { sampler, uprobe, .. } = rehearse()?;
+        sampler.and(uprobe)?;
     }
-    let archive = Archive::open(arguments.dir.clone(), arguments.disk_cap, |file| {
-        output::hand_over(file, None)
-    })?;
+    let archive = Archive::open(arguments.dir.clone(), arguments.disk_cap)?;
     // Each trace has some dozens of descriptors.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let signals = Signals::catch()?;
     say(&format!("the agent is running, and saves recordings in {}", archive.folder.display()));
+    selector.warning().iter().for_each(|text| say(&format!("warning: {text}")));
     telemetry.announcements.iter().for_each(|line| say(line));
     let agent = Agent {
         selector: Arc::new(selector),
-        options: tracing.options(&config),
+        options: Options { interrupts: signals.without_suspension(), ..tracing.options(&config) },
         pseudonymize: tracing.pseudonymize,
         config,
         telemetry,
@@ -107,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         .telemetry
         .finish()
         .as_ref()
-        .and_then(blind_spots::export)
+        .and_then(gaps::export)
         .iter()
         .for_each(|text| say(&format!("warning: {text}")));
     Ok(ExitCode::SUCCESS)

@@ -105,7 +105,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     let mut session = Session::start(
         (skill.0.id(), Vec::new()),
-        Setup::of(&arguments.tracing)?,
+        Setup::of(&arguments.tracing)?
+            .for_at_most((!watch::has_terminal()).then_some(arguments.duration)),
         arguments.output.as_deref(),
         arguments.force,
         Signals::catch()?,
@@ -117,7 +118,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
     session.telemetry.announcements.iter().for_each(|line| say(line));
     let progress = Progress::spinner("tracing");
-    session.stop_after(arguments.duration);
     let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
     while let Some(events) = session.next_headless()? {
         events.into_iter().for_each(|event| model.apply(event));

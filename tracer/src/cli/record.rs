@@ -11,11 +11,13 @@ use super::{
 };
 use crate::{
     event::{EndReason, Event},
-    report::{blind_spots, words::count},
+    report::{gaps, words::count},
     target::privileges,
 };
 use anyhow::Result;
-use std::{ffi::OsString, fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    ffi::OsString, os::unix::fs::MetadataExt, path::PathBuf, process::ExitCode, time::Duration,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,7 +48,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { tracing, output, force, .. } = arguments;
-    let setup = Setup::of(tracing)?;
+    let setup = Setup::of(tracing)?.for_at_most(arguments.duration);
     if arguments.command.is_empty() {
         let servers = arguments.selection.servers(tracing.subprocesses)?;
         record(
@@ -58,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !tracing.no_probes {
         privileges::require_for_probes()?;
     }
-    let is_plain_file = output::create(output, *force)?.metadata()?.is_file();
+    let (file, destination) = output::create(output, *force)?;
     let traced = Launch::start(&arguments.command).map(|mut launch| {
         let session = launch.await_server().and_then(|servers| {
             Session::start(servers, setup, Some(output), true, launch.signals.clone())
@@ -70,8 +72,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         launch
     });
-    if is_plain_file && fs::metadata(output).is_ok_and(|file| file.len() == 0) {
-        let _ = fs::remove_file(output);
+    if file.metadata().is_ok_and(|file| file.is_file() && file.len() == 0 && file.nlink() > 0) {
+        let _ = destination.remove();
     }
     traced?.finish()
 }
@@ -82,9 +84,6 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
     let advice = if is_in_charge { ". Ctrl-C ends it" } else { "" };
     say(&format!("recording process {} (Node {}) to {file}{advice}", target.pid, target.node));
     session.telemetry.announcements.iter().for_each(|line| say(line));
-    if let Some(duration) = arguments.duration {
-        session.stop_after(duration);
-    }
     let (mut requests, mut lost, progress) =
         (0, 0, if is_in_charge { Progress::spinner("") } else { Progress::hidden() });
     let mut ledgers = 0;
@@ -102,7 +101,7 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
                 }
                 Event::Ledger(_) => ledgers += 1,
                 Event::Gap { wire, other, .. } => lost += wire + other,
-                Event::BlindSpot { text } => say_between(&format!("warning: {text}")),
+                Event::BlindSpot { text, .. } => say_between(&format!("warning: {text}")),
                 Event::End { reason: EndReason::TargetExited, .. } => {
                     say_between("the target has exited")
                 }
@@ -116,7 +115,7 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
         .telemetry
         .delivery()
         .as_ref()
-        .and_then(blind_spots::export)
+        .and_then(gaps::export)
         .iter()
         .for_each(|text| say(&format!("warning: {text}")));
     say(&format!("saved {}. Read it with: skillspy report {file}", tally(requests, lost, ledgers)));

@@ -1,11 +1,6 @@
 //! What `record`, `top` and `demo` share: a trace that ends on a signal, and may go to a file.
 
-use super::{
-    progress::Progress,
-    recorder::Recorder,
-    signals::{Signals, stop_this_process},
-    watch::Feed,
-};
+use super::{progress::Progress, recorder::Recorder, say, signals::Signals, watch::Feed};
 use crate::{
     config::Config,
     event::{Event, Header, pseudonyms::Pseudonyms},
@@ -78,10 +73,10 @@ impl Tracing {
 
     /// `unasked` holds where there is no `--otlp`.
     pub fn telemetry(&self, unasked: Wish) -> Result<Arc<Telemetry>> {
-        Telemetry::start(
-            self.otlp.as_ref().map_or(unasked, |url| Wish::To(url.as_deref())),
-            self.metrics.as_deref(),
-        )
+        let wish = self.otlp.as_ref().map_or(unasked, |url| Wish::To(url.as_deref()));
+        let telemetry = Telemetry::start(wish, self.metrics.as_deref())?;
+        telemetry.warnings.iter().for_each(|text| say(&format!("warning: {text}")));
+        Ok(telemetry)
     }
 }
 
@@ -90,6 +85,7 @@ pub struct Setup<'a> {
     tracing: &'a Tracing,
     config: Arc<Config>,
     telemetry: Arc<Telemetry>,
+    duration: Option<Duration>,
 }
 
 impl<'a> Setup<'a> {
@@ -98,7 +94,12 @@ impl<'a> Setup<'a> {
             tracing,
             config: Config::load(tracing.config.as_deref())?.into(),
             telemetry: tracing.telemetry(Wish::None)?,
+            duration: None,
         })
+    }
+
+    pub fn for_at_most(self, duration: Option<Duration>) -> Self {
+        Self { duration, ..self }
     }
 }
 
@@ -119,15 +120,13 @@ pub struct Session {
     trace: Family,
     pseudonyms: Option<Pseudonyms>,
     recorder: Option<Recorder>,
-
-    deadline: Option<Instant>,
 }
 
 impl Session {
     /// The file is created once the target is known to be traceable, and before it is touched.
     pub fn start(
         (pid, siblings): (u32, Vec<Process>),
-        Setup { tracing, config, telemetry }: Setup,
+        Setup { tracing, config, telemetry, duration }: Setup,
         file: Option<&Path>,
         force: bool,
         signals: Signals,
@@ -139,12 +138,16 @@ impl Session {
                 "reading the heap and loading the probes"
             })
         });
-        let ready = Ready::new(pid, tracing.options(&config))?;
+        let interrupts = signals.interrupts.clone();
+        let ready = Ready::new(pid, Options { interrupts, ..tracing.options(&config) })?;
         let mut header = ready.header.clone();
         let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
         let recorder = file.map(|path| Recorder::create(path, force, &header)).transpose()?;
         let monitor = telemetry.is_on().then(|| Monitor::new(&telemetry, &header)).transpose()?;
         let (trace, accounted) = (Family::start(ready, siblings)?, Instant::now());
+        if let Some(deadline) = duration.and_then(|duration| Instant::now().checked_add(duration)) {
+            signals.interrupts.deadline.get_or_init(|| deadline);
+        }
         Ok(Self {
             header,
             signals,
@@ -155,7 +158,6 @@ impl Session {
             trace,
             pseudonyms,
             recorder,
-            deadline: None,
         })
     }
 
@@ -172,14 +174,10 @@ impl Session {
         }
     }
 
-    pub fn stop_after(&mut self, duration: Duration) {
-        self.deadline = Instant::now().checked_add(duration);
-    }
-
     /// As `next`, for a command that has no screen to put away at Ctrl-Z.
     pub fn next_headless(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.signals.should_suspend() {
-            self.set_aside_for(&mut stop_this_process);
+        if self.signals.interrupts.should_suspend() {
+            self.trace.paused(|| self.signals.stop_this_process());
         }
         self.next()
     }
@@ -201,11 +199,6 @@ impl Feed for Session {
 
     /// Its file is complete by the time that it gives `None`.
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.signals.is_interrupted()
-            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-        {
-            self.trace.stop();
-        }
         let Some(mut events) = self.trace.next(PATIENCE)? else {
             return self.recorder.take().map_or(Ok(()), Recorder::finish).map(|()| None);
         };

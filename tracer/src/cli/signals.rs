@@ -1,51 +1,75 @@
 //! Signals that end or suspend a command, which first gives back its probes and its terminal.
 
+use crate::trace::Interrupts;
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ},
+    flag,
+    low_level::emulate_default_handler,
 };
+use std::{
+    sync::atomic::Ordering,
+    thread,
+    time::{Duration, Instant},
+};
+
+const ENDING: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+/// A command that is still there this long after a signal is taken to be blocked on its output.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Signals {
     /// Else signals and the terminal are those of a command that skillspy has started.
     pub is_in_charge: bool,
-    interrupted: Arc<AtomicBool>,
-    suspended: Arc<AtomicBool>,
+    pub interrupts: Interrupts,
+}
+
+/// The first signal lets the output be completed. A later one ends a command that cannot complete it.
+fn exit_on_repeated_signal() -> Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new(ENDING)?;
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        let mut first = None;
+        for signal in signals.forever() {
+            if first.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                let _ = emulate_default_handler(signal);
+            }
+        }
+    })?;
+    Ok(())
 }
 
 impl Signals {
     pub fn catch() -> Result<Self> {
         let signals = Self { is_in_charge: true, ..Self::beside_a_command()? };
-        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
-            signal_hook::flag::register(signal, signals.interrupted.clone())?;
+        for signal in ENDING {
+            flag::register(signal, signals.interrupts.stop.clone())?;
         }
-        Ok(signals)
+        exit_on_repeated_signal().map(|()| signals)
     }
 
     pub fn beside_a_command() -> Result<Self> {
         let signals = Self::default();
-        signal_hook::flag::register(SIGXFSZ, signals.interrupted.clone())?;
-        signal_hook::flag::register(SIGTSTP, signals.suspended.clone())?;
+        flag::register(SIGXFSZ, signals.interrupts.stop.clone())?;
+        flag::register(SIGTSTP, signals.interrupts.suspend.clone())?;
         Ok(signals)
     }
 
+    /// For a command that ignores Ctrl-Z.
+    pub fn without_suspension(&self) -> Interrupts {
+        Interrupts { stop: self.interrupts.stop.clone(), ..Interrupts::default() }
+    }
+
     pub fn interrupt(&self) {
-        self.interrupted.store(true, Ordering::Relaxed);
+        self.interrupts.stop.store(true, Ordering::Relaxed);
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
+        self.interrupts.stop.load(Ordering::Relaxed)
     }
 
-    /// Whether Ctrl-Z has been pressed since the last call.
-    pub fn should_suspend(&self) -> bool {
-        self.suspended.swap(false, Ordering::Relaxed)
+    /// Answers Ctrl-Z, and returns once this process is continued.
+    pub fn stop_this_process(&self) {
+        self.interrupts.suspend.store(false, Ordering::Relaxed);
+        let _ = emulate_default_handler(SIGTSTP);
     }
-}
-
-/// Returns once this process is continued.
-pub fn stop_this_process() {
-    let _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
 }

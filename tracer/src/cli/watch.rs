@@ -1,9 +1,6 @@
 //! The loop behind `top`, `view` and `demo`: events into the model, and the model onto the screen.
 
-use super::{
-    output, say,
-    signals::{Signals, stop_this_process},
-};
+use super::{output, say, signals::Signals};
 use crate::{
     config::Config,
     event::Event,
@@ -65,7 +62,7 @@ pub fn watch(
 ) -> Result<()> {
     let mut saved = Vec::new();
     let mut viewer = Viewer {
-        screen: Screen::open(source)?,
+        screen: Screen::open(source, signals.interrupts.stop.clone())?,
         feed,
         signals,
         saved: &mut saved,
@@ -123,7 +120,7 @@ impl Viewer<'_> {
     /// Returns whether the user leaves.
     fn answer_keys(&mut self, analysis: &Analysis, mut patience: Duration) -> io::Result<bool> {
         for _ in 0..MAX_KEYS_AT_ONCE {
-            let wish = match self.signals.should_suspend() {
+            let wish = match self.signals.interrupts.should_suspend() {
                 true => Some(Wish::Suspend),
                 false => self.screen.listen(analysis, std::mem::take(&mut patience))?,
             };
@@ -133,7 +130,8 @@ impl Viewer<'_> {
                 Some(Wish::Stay) => continue,
                 Some(Wish::Save) => self.save(analysis),
                 Some(Wish::Suspend) => {
-                    self.feed.set_aside_for(&mut || self.screen.put_away_for(&stop_this_process))
+                    let stop = || self.signals.stop_this_process();
+                    self.feed.set_aside_for(&mut || self.screen.put_away_for(&stop))
                 }
             }
             self.screen.draw(analysis)?;

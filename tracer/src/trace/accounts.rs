@@ -65,7 +65,7 @@ impl Accounts {
 
     fn read_if_due(&mut self, link: &Link) {
         let (now_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());
-        if now_ns >= self.due_ns {
+        if now_ns >= self.due_ns && !link.stop_if_replaced() {
             let ledger = self.accountant.read(&self.isolates, now_ns);
             let rest_ns = (thread_cpu_ns() - cpu_before_ns) * LEDGER_REST_FACTOR;
             self.due_ns = now_ns
@@ -84,7 +84,9 @@ impl Accounts {
         });
         self.isolates = chart.isolates().into();
         // A heap that is being torn down reads as empty.
-        if let Some(mut census) = census.filter(|_| link.process.rss_bytes().is_some()) {
+        if let Some(mut census) =
+            census.filter(|_| link.process.rss_bytes().is_some() && !link.stop_if_replaced())
+        {
             census.at_ns = at_ns;
             link.send(vec![Event::Census(census.into())]);
         }
@@ -114,6 +116,9 @@ impl Accounts {
             allocator::tidy_this_thread();
 
             thread::sleep(PAUSES[usize::from(link.notices.is_dormant.read())]);
+        }
+        if link.stop_if_replaced() {
+            return;
         }
         let deadline = Instant::now() + pace.closing;
         let is_stale =

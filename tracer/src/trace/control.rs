@@ -5,7 +5,7 @@ use super::{
     link::Link,
 };
 use crate::{
-    event::{Event, Group, Nanos},
+    event::{Event, Group, Nanos, gaps::GapCode},
     probe::{Probes, abi::Aim},
     target::{Blindness, presence::Presence},
 };
@@ -20,6 +20,7 @@ const DORMANT_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_FOR_NS: Nanos = 100_000_000;
 const COST_INTERVAL_NS: Nanos = 1_000_000_000;
 const THREADS_INTERVAL_NS: Nanos = 200_000_000;
+const REACH_INTERVAL_NS: Nanos = 200_000_000;
 const MAX_UNSENT: usize = 1 << 16;
 /// On a busy host, probes that must come off should not wait for a core.
 const URGENT_NICENESS: i32 = -10;
@@ -35,6 +36,8 @@ const ALL: [Group; 7] = [
 ];
 /// These have probes in V8's builtins, or are of no use without owners.
 const ON_BUILTINS: [Group; 4] = [Group::Owners, Group::Maps, Group::Watchpoints, Group::Random];
+const NO_REGISTER: &str =
+    "no debug register could be set on Math.random, so its calls are not seen";
 
 /// Both are shares of one core.
 pub struct Terms {
@@ -52,6 +55,9 @@ pub struct Control {
     window_opened_ns: Nanos,
     cost_reported_ns: Nanos,
     threads_listed_ns: Option<Nanos>,
+    reach_checked_ns: Nanos,
+    /// Groups may be on whose breakpoints V8 would copy, should it lose its binary.
+    uses_builtins: bool,
     link: Link,
     unsent: Vec<Event>,
 }
@@ -69,15 +75,24 @@ impl Control {
             Some(Blindness::TextCopied) => {
                 ALL.into_iter().filter(|&group| group != Group::Samples).collect()
             }
-            Some(Blindness::BuiltinsCopied | Blindness::BinaryGone) => ON_BUILTINS.into(),
+            Some(Blindness::Overlay) if probes.has_hardware_for_random() => {
+                vec![Group::Owners, Group::Maps]
+            }
+            Some(_) => ON_BUILTINS.into(),
         };
         barred.extend(&probes.plan.missing);
         if probes.plan.missing.contains(&Group::Owners) {
             barred.extend([Group::Maps, Group::Watchpoints]);
         }
-        let stripped = probes.plan.blind_spot().map(|text| Event::BlindSpot { text });
+        let stripped = probes.plan.blind_spot().map(|(code, text)| Event::blind_spot(code, text));
+        let no_register = (blindness == Some(Blindness::Overlay)
+            && barred.contains(&Group::Random))
+        .then(|| Event::blind_spot(GapCode::MissingRandomProbe, NO_REGISTER));
         let mut control = Self {
             threads_listed_ns: None,
+            reach_checked_ns: 0,
+            uses_builtins: blindness.is_none()
+                && !ON_BUILTINS.iter().all(|group| barred.contains(group)),
             probes,
             presence,
             governor: None,
@@ -85,7 +100,12 @@ impl Control {
             window_opened_ns: 0,
             cost_reported_ns: 0,
             link,
-            unsent: blindness.map(blind_spot).into_iter().chain(stripped).collect(),
+            unsent: blindness
+                .map(blind_spot)
+                .into_iter()
+                .chain(stripped)
+                .chain(no_register)
+                .collect(),
         };
         let start = control.situation(&[]);
         control.governor = terms.budget.map(|share| Governor::new(share, terms.load, start));
@@ -98,7 +118,7 @@ impl Control {
         // It takes a privilege that tracing does not.
         let _ =
             rustix::process::setpriority_process(Some(rustix::thread::gettid()), URGENT_NICENESS);
-        while !self.link.is_stopping() {
+        while !self.link.is_stopping() && !self.link.stop_if_replaced() {
             self.link.offer(&mut self.unsent);
             if self.unsent.len() > MAX_UNSENT {
                 // No one is reading. A trace that cannot say what was on must not go on.
@@ -111,14 +131,15 @@ impl Control {
             let interval = if is_quick { QUICK_INTERVAL } else { usual };
             self.presence.wait(self.probes.meters.alarm(), interval);
             self.probes.meters.clear_alarms();
-            if self.link.notices.pause.read() {
+            if self.link.should_pause() {
                 self.pause();
             }
-            if !ON_BUILTINS.iter().all(|group| self.barred.contains(group))
-                && self.presence.is_gone()
-                && !self.link.is_stopping()
-            {
-                self.bar(&ON_BUILTINS, blind_spot(Blindness::BinaryGone));
+            if self.link.is_stopping() {
+                break;
+            }
+            if let Some(blindness) = self.new_danger() {
+                self.uses_builtins = false;
+                self.bar(&ON_BUILTINS, blind_spot(blindness));
             }
             self.steer();
             self.follow_workers();
@@ -127,15 +148,35 @@ impl Control {
             }
         }
         self.turn_all_off();
-        self.link.report_probes_off();
         self.report_cost();
-        self.link.send(std::mem::take(&mut self.unsent));
+        let (link, unsent) = (self.link.clone(), std::mem::take(&mut self.unsent));
+        // The send waits for the output, so all that is still attached goes first.
+        drop(self);
+        link.send(unsent);
+    }
+
+    fn new_danger(&mut self) -> Option<Blindness> {
+        if !self.uses_builtins {
+            return None;
+        }
+        let is_due = self.link.now() >= self.reach_checked_ns + REACH_INTERVAL_NS;
+        self.reach_checked_ns = if is_due { self.link.now() } else { self.reach_checked_ns };
+        let danger = match self.presence.is_gone() {
+            true => Some(Blindness::BinaryGone),
+            false => (is_due && !self.presence.is_in_reach()).then_some(Blindness::OutOfReach),
+        };
+        // A process that has begun to exit has no root any more, and so seems to have lost its files.
+        danger.filter(|_| !self.is_target_gone())
+    }
+
+    fn is_target_gone(&self) -> bool {
+        self.link.process.rss_bytes().is_none() || self.link.stop_if_replaced()
     }
 
     fn pause(&mut self) {
         self.turn_all_off();
         self.link.notices.is_paused.post(true);
-        while self.link.notices.pause.read() && !self.link.is_stopping() {
+        while self.link.should_pause() && !self.link.is_stopping() {
             std::thread::sleep(QUICK_INTERVAL);
         }
         self.link.report_resumption();
@@ -162,9 +203,12 @@ impl Control {
         let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));
         for group in off.into_iter().chain(on) {
             if let Err(error) = self.apply(group, limits[group as usize])
-                && !self.link.is_stopping()
+                && !self.is_target_gone()
             {
-                self.bar(&[group], Event::BlindSpot { text: format!("{error:#}") });
+                self.bar(
+                    &[group],
+                    Event::blind_spot(GapCode::of_missing(group), format!("{error:#}")),
+                );
             }
         }
 
@@ -172,12 +216,11 @@ impl Control {
             aims = self.link.notices.slot_aims.read();
         }
         aims.retain(|aim| self.probes.is_on(group_of(aim)));
-        if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.link.is_stopping())
-        {
+        if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.is_target_gone()) {
             let text = format!(
                 "hardware watchpoints are not available ({error}): variables and arrays are only polled"
             );
-            self.bar(&[Group::Watchpoints], Event::BlindSpot { text });
+            self.bar(&[Group::Watchpoints], Event::blind_spot(GapCode::MissingWatchpoints, text));
         }
     }
 
@@ -269,5 +312,5 @@ fn group_of(aim: &Aim) -> Group {
 }
 
 fn blind_spot(blindness: Blindness) -> Event {
-    Event::BlindSpot { text: blindness.explanation().into() }
+    Event::blind_spot(blindness.code(), blindness.explanation())
 }

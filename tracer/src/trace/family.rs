@@ -85,7 +85,7 @@ impl Family {
                     self.members.push((merger.introduce(target, &mut events), trace))
                 }
                 (News::Traced(..), None) => {}
-                (News::Missed(text), _) => events.push(Event::BlindSpot { text }),
+                (News::Missed(code, text), _) => events.push(Event::blind_spot(code, text)),
             }
         }
         if self.is_stopping || have_exited || self.members.is_empty() {

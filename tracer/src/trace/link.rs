@@ -1,5 +1,6 @@
 //! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
 
+use super::Interrupts;
 use crate::{
     clock::monotonic_ns,
     event::{Event, Location, Nanos},
@@ -74,6 +75,7 @@ pub struct Notices {
 pub struct Shared {
     pub notices: Notices,
     pub process: Arc<Process>,
+    interrupts: Interrupts,
     origin_ns: u64,
     stopping: AtomicBool,
     probes_are_off: AtomicBool,
@@ -115,7 +117,20 @@ impl Shared {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::Acquire) || self.target_has_exited()
+        self.stopping.load(Ordering::Acquire)
+            || self.interrupts.should_stop()
+            || self.target_has_exited()
+    }
+
+    /// Stops the trace if the target now runs another program, and says whether it does.
+    pub fn stop_if_replaced(&self) -> bool {
+        let is_replaced = self.process.has_replaced_itself();
+        self.stopping.fetch_or(is_replaced, Ordering::AcqRel);
+        is_replaced
+    }
+
+    pub fn should_pause(&self) -> bool {
+        self.notices.pause.read() || self.interrupts.should_suspend()
     }
 
     pub fn report_probes_off(&self) {
@@ -138,11 +153,22 @@ impl Shared {
 
 impl Link {
     /// Times count from `origin_ns` of the monotonic clock.
-    pub fn new(process: Arc<Process>, origin_ns: u64) -> (Self, Receiver<Vec<Event>>) {
+    pub fn new(
+        process: Arc<Process>,
+        origin_ns: u64,
+        interrupts: Interrupts,
+    ) -> (Self, Receiver<Vec<Event>>) {
         let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
         let (notices, stopping, probes_are_off, resumed_ns) = Default::default();
-        let shared =
-            Arc::new(Shared { notices, process, origin_ns, stopping, probes_are_off, resumed_ns });
+        let shared = Arc::new(Shared {
+            notices,
+            process,
+            interrupts,
+            origin_ns,
+            stopping,
+            probes_are_off,
+            resumed_ns,
+        });
         (Self { shared, events }, receiver)
     }
 

@@ -9,6 +9,7 @@ mod control;
 mod drain;
 mod family;
 mod governor;
+mod interrupts;
 mod link;
 pub mod listening;
 mod quotes;
@@ -18,6 +19,7 @@ mod survey;
 mod watch;
 
 pub use family::Family;
+pub use interrupts::Interrupts;
 pub use snapshot::{find, snapshot};
 
 use crate::{
@@ -27,7 +29,10 @@ use crate::{
     flow::Flow,
     probe::{Probes, Ring, SAMPLE_HZ, abi::RING_BYTES},
     state::{StateReader, contents::Contents},
-    target::{Target, ledger::Accountant, presence::Presence, privileges, symbolizer::Symbolizer},
+    target::{
+        Blindness, Target, builtins, ledger::Accountant, presence::Presence, privileges,
+        symbolizer::Symbolizer,
+    },
     v8::frames::FrameReader,
     wire::{
         Wire,
@@ -70,6 +75,7 @@ pub struct Options {
     pub no_probes: bool,
     /// Says which of the processes below it have traces of their own.
     pub is_traced_apart: Option<Predicate>,
+    pub interrupts: Interrupts,
 }
 
 pub type Predicate = Arc<dyn Fn(u32) -> bool + Send + Sync>;
@@ -155,9 +161,11 @@ impl Ready {
     /// Returns once the probes are live and the first sizes are taken.
     fn start(self, kin: Kin) -> Result<Trace> {
         let Self { target, options, probes, mut state, load, .. } = self;
-        let (link, events) = Link::new(target.process.clone(), kin.origin_ns);
+        let (link, events) =
+            Link::new(target.process.clone(), kin.origin_ns, options.interrupts.clone());
         let accountant = Accountant::new(&target);
         let chart = state.chart(accountant.gauge);
+        let main_isolate = chart.isolates().first().copied();
         let accounts = Accounts::open(accountant, &chart, &link);
         let (accounts_link, pace) = (
             link.clone(),
@@ -168,7 +176,7 @@ impl Ready {
             },
         );
         let keep_accounts = move || accounts.run(chart, pace, &accounts_link);
-        let Some((probes, ring)) = probes else {
+        let Some((mut probes, ring)) = probes else {
             survey::first(&mut state, &link);
             link.report_probes_off();
             link.notices.is_drained.post(true);
@@ -178,6 +186,12 @@ impl Ready {
         };
         let presence = Presence::of(&target);
         let blindness = target.blindness(&presence)?;
+        let builtins = main_isolate
+            .filter(|_| blindness == Some(Blindness::Overlay))
+            .and_then(|isolate| builtins::in_use(&target, isolate));
+        if let Some(builtins) = &builtins {
+            probes.use_hardware_for_random(builtins);
+        }
         let (fingerprinter, loans) =
             (kin.fingerprinter, options.subprocesses.then(Arc::<Loans>::default));
         let wire = Wire::new(Users::new(options.user_from, fingerprinter.clone()))
@@ -192,8 +206,7 @@ impl Ready {
             FrameReader::new(target.heap().for_glances(), state.atlas().clone()),
             Contents::new(target.environ()),
         );
-        let symbolizer =
-            Symbolizer::new(target.process.clone(), target.binary.mapping.inode, target.binary.elf);
+        let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
         let stacks = Stacks::new(symbolizer, reader, !probes.plan.missing.contains(&Group::Gc));
         let capture =
             Capture::new(link.origin_ns(), target.process, heap, fingerprinter, wire, stacks, flow);

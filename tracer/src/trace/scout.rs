@@ -2,7 +2,7 @@
 
 use super::{Kin, Options, Ready, Trace};
 use crate::{
-    event::TargetInfo,
+    event::{TargetInfo, gaps::GapCode},
     target::{Process, finding},
     wire::relay::Loans,
 };
@@ -30,7 +30,7 @@ const LATE: &str = "some child processes were traced only from a moment after th
 
 pub enum News {
     Traced(TargetInfo, Trace),
-    Missed(String),
+    Missed(GapCode, String),
 }
 
 /// A process below a traced one.
@@ -127,7 +127,10 @@ impl Scout {
 impl Search {
     /// Returns whether more are traced than before.
     fn look(&mut self, is_start: bool) -> bool {
-        self.traced.retain(|(process, _)| !process.has_exited());
+        self.traced.retain(|(process, _)| !process.has_exited() && !process.has_replaced_itself());
+        if self.options.interrupts.should_stop() {
+            return false;
+        }
         let (mut earlier, mut due) = (std::mem::take(&mut self.sightings), Vec::new());
         for (parent, loans) in &self.traced {
             finding::walk_below(parent.pid().get(), |process| {
@@ -168,12 +171,12 @@ impl Search {
                     .as_ref()
                     .is_none_or(|is_so| !is_so(process.pid().get()))
                 {
-                    self.say(UNTRACED);
+                    self.say(GapCode::UntracedProcesses, UNTRACED);
                 }
             } else if self.trace(&process, loans, is_last_attempt) {
                 has_more = true;
                 if !is_start {
-                    self.say(LATE);
+                    self.say(GapCode::LateAttach, LATE);
                 }
             }
         }
@@ -204,20 +207,20 @@ impl Search {
                 return true;
             }
             Err(error) if is_last_attempt && !process.has_exited() => {
-                lock(&self.news).push(News::Missed(format!(
-                    "process {} is not traced: {error:#}",
-                    process.pid()
-                )));
+                lock(&self.news).push(News::Missed(
+                    GapCode::UntracedProcesses,
+                    format!("process {} is not traced: {error:#}", process.pid()),
+                ));
             }
             Err(_) => {}
         }
         false
     }
 
-    fn say(&mut self, text: &'static str) {
+    fn say(&mut self, code: GapCode, text: &'static str) {
         if !self.said.contains(&text) {
             self.said.push(text);
-            lock(&self.news).push(News::Missed(text.into()));
+            lock(&self.news).push(News::Missed(code, text.into()));
         }
     }
 }

@@ -4,7 +4,7 @@ use super::{link::Link, quotes::Quotes, watch::Watch};
 use crate::{
     allocator,
     clock::thread_cpu_ns,
-    event::{Event, Nanos},
+    event::{Event, Nanos, gaps::GapCode},
     state::{Depth, StateReader},
 };
 use std::time::{Duration, Instant};
@@ -19,6 +19,8 @@ const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
 /// For the last survey and the last poll, and twice this for the last weighing. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
+const REPLACED: &str =
+    "the target replaced itself with another program (execve), and nothing after that is traced";
 
 struct Task {
     interval: Duration,
@@ -75,7 +77,7 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     let mut weigh = Task::every(Duration::ZERO, REST_FACTOR);
     let (mut quote, mut quotes) = (Task::every(Duration::ZERO, REST_FACTOR), Quotes::default());
     let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
-    while !link.is_stopping() {
+    while !link.is_stopping() && !link.stop_if_replaced() {
         let mut events = Vec::new();
         quotes.want(link.notices.wanted_lines.take());
         let is_wanted = (watch.wants_survey || !state.has_held_still())
@@ -125,6 +127,9 @@ pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
     }
 
     let mut events = Vec::new();
+    if link.stop_if_replaced() {
+        return link.send(vec![Event::blind_spot(GapCode::Exec, REPLACED)]);
+    }
     if !link.target_has_exited() {
         if survey.took < CLOSING_LIMIT {
             state.survey(Depth::All);
@@ -159,7 +164,7 @@ fn wait_until(is_done: impl Fn() -> bool) {
 
 /// A heap that is being torn down reads as if all its state had shrunk.
 fn send_if_alive(mut events: Vec<Event>, link: &Link) {
-    if !events.is_empty() && link.process.rss_bytes().is_none() {
+    if !events.is_empty() && (link.process.rss_bytes().is_none() || link.stop_if_replaced()) {
         events.clear();
     }
     link.send(events);

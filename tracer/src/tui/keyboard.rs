@@ -3,19 +3,21 @@
 //! They are read on a thread of their own, because crossterm spins for ever on a terminal that has
 //! hung up, and a dropped connection must still end the trace.
 
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use std::{
     io,
     sync::{
         Arc,
-        mpsc::{Receiver, RecvTimeoutError, sync_channel},
+        atomic::{AtomicBool, Ordering},
+        mpsc::{Receiver, RecvTimeoutError, TrySendError, sync_channel},
     },
     thread,
     time::Duration,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_QUEUED: usize = 256;
+/// Further keys are dropped.
+const MAX_QUEUED: usize = 1 << 14;
 
 pub struct Keyboard {
     events: Receiver<Event>,
@@ -24,16 +26,23 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    pub fn open() -> io::Result<Self> {
+    /// In raw mode Ctrl-C is no signal. It sets `interrupted` here, since the reader of keys may be blocked.
+    pub fn open(interrupted: Arc<AtomicBool>) -> io::Result<Self> {
         let ((sender, events), is_wanted) = (sync_channel(MAX_QUEUED), Arc::new(()));
         let wanted = Arc::downgrade(&is_wanted);
         // The first poll starts to listen for changes of size.
         event::poll(Duration::ZERO)?;
+        let pass_on = move |event: Event| {
+            if event == Event::Key(KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)) {
+                interrupted.store(true, Ordering::Relaxed);
+            }
+            !matches!(sender.try_send(event), Err(TrySendError::Disconnected(_)))
+        };
         thread::Builder::new().name("keyboard".into()).spawn(move || {
             while wanted.strong_count() > 0
                 && let Ok(is_ready) = event::poll(POLL_INTERVAL)
             {
-                if is_ready && !event::read().is_ok_and(|event| sender.send(event).is_ok()) {
+                if is_ready && !event::read().is_ok_and(&pass_on) {
                     return;
                 }
             }

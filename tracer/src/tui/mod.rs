@@ -26,7 +26,12 @@ use ratatui::{
     },
 };
 use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
-use std::{io, mem::ManuallyDrop, time::Duration};
+use std::{
+    io,
+    mem::ManuallyDrop,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 /// Holds the terminal, and gives it back when dropped or on a panic.
 pub struct Screen {
@@ -45,9 +50,10 @@ fn assume_a_size() {
 }
 
 impl Screen {
-    pub fn open(source: Source) -> Result<Self> {
+    /// Ctrl-C sets `interrupted`.
+    pub fn open(source: Source, interrupted: Arc<AtomicBool>) -> Result<Self> {
         const UNUSABLE: &str = "cannot use this terminal. Use `skillspy record`";
-        let keyboard = Keyboard::open().context(UNUSABLE)?;
+        let keyboard = Keyboard::open(interrupted).context(UNUSABLE)?;
         assume_a_size();
         let terminal = ManuallyDrop::new(ratatui::try_init().context(UNUSABLE)?);
         Ok(Self { terminal, keyboard, app: App::new(source) })
