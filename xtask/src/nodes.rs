@@ -39,6 +39,7 @@ pub fn newest() -> PathBuf {
 pub fn install_packages() -> Result<()> {
     require_programs(&[("npm", "npm")])?;
     install_locked(&fixtures())?;
+    install_locked(&fixtures().join("tools"))?;
     install_locked(&fixtures().join("published"))
 }
 

@@ -3,6 +3,7 @@
 use super::{
     ascii,
     map::{Map, Names},
+    original_paths::Base,
 };
 use crate::{
     target::Process,
@@ -48,9 +49,10 @@ pub fn find(
     lines: &Lines,
 ) -> Result<Option<(Map, Names)>, String> {
     let folder = Path::new(file).parent().unwrap_or(Path::new("/"));
-    let url = comment(text).map(|(_, url)| url);
+    let (url, exists) =
+        (comment(text).map(|(_, url)| url), &|path: &Path| process.find_file(path).is_ok());
     if let Some(data) = url.filter(|url| url.starts_with("data:")) {
-        return Map::parse(&inline(data)?, folder, lines).map(Some);
+        return Map::parse(&inline(data)?, &Base { folder, exists }, lines).map(Some);
     }
     let beside = Path::new(&format!("{file}.map")).to_owned();
     let named = url.and_then(|url| match url.split_once("://") {
@@ -69,5 +71,5 @@ pub fn find(
     if on_disk.is_some_and(|bytes| ascii(&String::from_utf8_lossy(&bytes)).trim() != text.trim()) {
         return Err("the script on disk is not the one that runs".into());
     }
-    Map::parse(&json, path.parent().unwrap_or(folder), lines).map(Some)
+    Map::parse(&json, &Base { folder: path.parent().unwrap_or(folder), exists }, lines).map(Some)
 }

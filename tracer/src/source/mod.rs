@@ -3,12 +3,16 @@
 pub mod excerpts;
 mod lookup;
 mod map;
+mod mappings;
+pub mod names;
+mod original_paths;
 pub mod outline;
 mod syntax;
 
 use crate::{
-    event::{Event, Location, Origin},
+    event::{Event, Location, Origin, gaps::GapCode},
     pool::Pool,
+    redact::without_generated,
     target::Process,
     v8::scripts::{Lines, ScriptKey, origin_of, to_ascii},
 };
@@ -26,6 +30,17 @@ const MAX_PROBLEMS: usize = 8;
 const MAX_ORIGINAL_BYTES: u64 = 8 << 20;
 /// A script is minified if its lines are this long on average.
 const MINIFIED_LINE: usize = 250;
+/// What Node calls a script that has no file.
+const NODES_OWN_NAMES: [&str; 8] = [
+    "(eval)",
+    "(data URL)",
+    "evalmachine.<anonymous>",
+    "[eval]",
+    "[eval]-wrapper",
+    "[stdin]",
+    "[stdin]-wrapper",
+    "[worker eval]",
+];
 
 static LINES: Pool<Lines> = Pool::new();
 
@@ -122,10 +137,25 @@ impl Atlas {
 
     pub fn blind_spots(&self) -> Vec<Event> {
         let problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
-        problems.iter().map(|text| Event::BlindSpot { text: text.clone() }).collect()
+        problems.iter().map(|text| Event::blind_spot(GapCode::SourceMap, text)).collect()
     }
 
-    fn survey(&self, file: Arc<str>, text: &str) -> Geography {
+    /// A script that is made at run time can be given any name, such as a user's argument.
+    fn presentable(&self, name: Arc<str>) -> Arc<str> {
+        let is_known = name.starts_with("node:")
+            || NODES_OWN_NAMES.contains(&&*name)
+            || self.process.as_ref().is_none_or(|process| process.has_file(&name));
+        // A deploy may have removed the file, or it may be inside a single executable.
+        let is_path = (name.starts_with('/') || name.contains("://")) && syntax::is_code(&name);
+        match is_known {
+            true => name,
+            false if is_path => without_generated(&name, &['/', '.']).into(),
+            false => "(script)".into(),
+        }
+    }
+
+    fn survey(&self, name: Arc<str>, text: &str) -> Geography {
+        let file = self.presentable(name);
         let inside_main =
             self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
         let is_main = inside_main.is_some_and(|inside| !inside.contains("node_modules/"));

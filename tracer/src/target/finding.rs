@@ -7,26 +7,6 @@ use std::{collections::VecDeque, fs, path::Path};
 
 const MAX_PROCESSES: usize = 4096;
 
-/// Node programs that only start another. Some read stdin or listen, as a server does.
-const LAUNCHERS: [&str; 16] = [
-    "npm",
-    "npx",
-    "npm-cli",
-    "npx-cli",
-    "pnpm",
-    "pnpx",
-    "yarn",
-    "yarnpkg",
-    "corepack",
-    "tsx",
-    "nodemon",
-    "cross-env",
-    "dotenv",
-    "dotenvx",
-    "concurrently",
-    "pm2-runtime",
-];
-
 pub(super) fn children(pid: u32) -> Vec<u32> {
     if !Path::new("/proc/thread-self/children").exists() {
         let all = all_processes().into_iter().flatten().flatten();
@@ -70,8 +50,11 @@ pub fn is_known_launcher(process: &Process) -> bool {
     let script = command_line::operands(&arguments).next();
     let stem =
         |path: &str| Path::new(path).file_stem().and_then(|stem| stem.to_str()).map(str::to_owned);
-    let is_named_so =
-        title.into_iter().chain(script).filter_map(stem).any(|name| LAUNCHERS.contains(&&*name));
+    let is_named_so = title
+        .into_iter()
+        .chain(script)
+        .filter_map(stem)
+        .any(|name| command_line::LAUNCHERS.contains(&&*name));
     is_named_so || script.is_some_and(|script| script.ends_with("/tsx/dist/cli.mjs"))
 }
 

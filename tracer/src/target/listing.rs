@@ -53,10 +53,10 @@ pub fn examine(listed: &Process) -> Option<Candidate> {
         let blindness = target
             .blindness(&Presence::of(&target))?
             .map(|blindness| blindness.explanation().to_owned());
-        Ok((target.plan()?.blind_spot().or(blindness), target.node_version))
+        Ok((target.plan()?.blind_spot().map(|(_, text)| text).or(blindness), target.info()))
     });
     let (node, reason) = match &opened {
-        Ok((limit, node)) => (Some(node.clone()), limit.clone()),
+        Ok((limit, info)) => (Some(info.node.clone()), limit.clone()),
         Err(error) => (None, Some(format!("{error:#}"))),
     };
     Some(Candidate {
@@ -65,7 +65,10 @@ pub fn examine(listed: &Process) -> Option<Candidate> {
         node,
         rss_bytes: process.rss_bytes(),
         ports: sockets::ports(&process),
-        command: command_line::redact(&process.arguments(), |path| process.has_file(path)),
+        command: opened.as_ref().map_or_else(
+            |_| command_line::redact(&process.arguments(), |path| process.has_file(path)),
+            |(_, info)| info.command.clone(),
+        ),
         traceable: opened.is_ok(),
         reason,
     })

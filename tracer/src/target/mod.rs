@@ -1,6 +1,7 @@
 //! The process to trace: who it is, which Node it runs, and where to probe it.
 
 mod binary;
+pub mod builtins;
 pub mod cgroup;
 mod code_mappings;
 mod command_line;
@@ -8,6 +9,7 @@ pub mod container;
 pub mod elf;
 pub mod files;
 pub mod finding;
+mod launch;
 pub mod ledger;
 pub mod listing;
 mod naming;
@@ -61,7 +63,7 @@ impl Target {
 
     pub fn info(&self) -> TargetInfo {
         let process = &self.process;
-        let command = command_line::redact(&process.arguments(), |path| process.has_file(path));
+        let command = command_line::redact(&self.arguments(), |path| process.has_file(path));
         let host = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
         TargetInfo {
             pid: process.pid().get(),
@@ -72,12 +74,12 @@ impl Target {
         }
     }
 
-    /// With links resolved as Node resolves them: npx starts one in `node_modules/.bin`.
+    fn arguments(&self) -> Vec<String> {
+        launch::arguments(&self.process, &self.binary)
+    }
+
     pub fn main_script(&self) -> Option<String> {
-        let arguments = self.process.arguments();
-        let script = command_line::operands(&arguments)
-            .find_map(|operand| self.process.real_path(operand))?;
-        script.to_str().map(str::to_owned)
+        launch::main_script(&self.process, &self.arguments())?.to_str().map(str::to_owned)
     }
 
     /// The working directory if the main script is inside it, and else that script's folder.
@@ -131,8 +133,7 @@ impl Target {
 
     /// Why some probes would never fire, or would be dangerous.
     pub fn blindness(&self, presence: &presence::Presence) -> Result<Option<Blindness>> {
-        Ok(code_mappings::check(&self.process, &self.binary)?
-            .or(presence.is_gone().then_some(Blindness::BinaryGone)))
+        code_mappings::check(&self.process, &self.binary, presence)
     }
 }
 

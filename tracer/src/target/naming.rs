@@ -2,7 +2,7 @@
 
 use super::Process;
 use crate::wire::text::shorten;
-use std::{fs, path::Path};
+use std::path::Path;
 
 const MAX_CHARACTERS: usize = 64;
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -12,20 +12,13 @@ const GENERIC: [&str; 9] =
 
 /// Its own `OTEL_SERVICE_NAME`, else its script's name, or its package's where that says nothing.
 pub fn skill_name(process: &Process, script: Option<&str>) -> Option<String> {
-    let environment = fs::read(process.proc_path("environ")).unwrap_or_default();
-    let own = environment
-        .split(|&byte| byte == 0)
-        .find_map(|variable| variable.strip_prefix(b"OTEL_SERVICE_NAME="));
-    let name = own
-        .filter(|name| !name.is_empty())
-        .map(|name| String::from_utf8_lossy(name).into_owned())
-        .or_else(|| {
-            let script = Path::new(script?);
-            let stem = script.file_stem()?.to_str()?;
-            let mut folders =
-                script.ancestors().skip(1).take(MAX_FOLDERS_UP).filter(|_| GENERIC.contains(&stem));
-            Some(folders.find_map(|folder| package_in(process, folder)).unwrap_or(stem.into()))
-        })?;
+    let name = process.variable("OTEL_SERVICE_NAME").or_else(|| {
+        let script = Path::new(script?);
+        let stem = script.file_stem()?.to_str()?;
+        let mut folders =
+            script.ancestors().skip(1).take(MAX_FOLDERS_UP).filter(|_| GENERIC.contains(&stem));
+        Some(folders.find_map(|folder| package_in(process, folder)).unwrap_or(stem.into()))
+    })?;
     Some(shorten(&name, MAX_CHARACTERS).into())
 }
 
