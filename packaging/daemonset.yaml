@@ -28,6 +28,8 @@ spec:
           args:
             - agent
             - --cgroup=kubepods*
+            # A pod's own cgroup, should the agent not find the names above its cgroup namespace.
+            - --cgroup=pod*-*-*
             - --command=REPLACE-WITH-YOUR-SKILL
             - --metrics=0.0.0.0:9464
             - --dir=/var/lib/skillspy
@@ -64,7 +66,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # Before Linux 6.6, add SYS_ADMIN.
+              # Add SYS_ADMIN before Linux 6.6, or where kernel.perf_event_paranoid is above 2.
               add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
             seccompProfile:
               type: RuntimeDefault

@@ -1,12 +1,18 @@
 //! What is in `packaging/`, and what `cargo xtask dist` makes.
 
-use crate::telemetry::{NOTES, leak};
+use crate::{
+    maps,
+    refusals::refused,
+    telemetry::{NOTES, leak},
+};
 use skillspy_tests::{
+    bundle,
     collector::python,
-    contained,
+    contained, fixture,
     host::{Agent, Host},
     node, root,
-    skillspy::{binary, stdout_of},
+    server::Server,
+    skillspy::{Recording, binary, stdout_of},
 };
 use std::{fs, process::Command};
 
@@ -40,7 +46,71 @@ fn the_unit_the_daemonset_and_the_alerts_are_valid() {
 }
 
 #[test]
-fn the_units_capabilities_are_enough_for_another_user() {
+fn every_alert_fires_when_it_should_and_only_then() {
+    let (rules, tests) = (root().join("packaging/alerts.yml"), fixture("checks/alerts-test.yml"));
+    stdout_of(
+        Command::new(root().join("target/prometheus/promtool")).args(["test", "rules"]).arg(&tests),
+    );
+    let (rules, tests) = (fs::read_to_string(rules).unwrap(), fs::read_to_string(tests).unwrap());
+    for name in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(tests.contains(&format!("{{alertname=\"{name}\"")), "{name} has no test");
+    }
+}
+
+#[test]
+fn a_raised_perf_event_paranoid_is_named_at_the_agents_start() {
+    // This kernel lacks Debian's patch, so a filter gives its answer.
+    let script = r#"echo 3 >"$1/level"; mount --bind "$1/level" /proc/sys/kernel/perf_event_paranoid
+        exec setpriv --bounding-set=-sys_admin python3 "$2" --deny perf_event_open EACCES "$0" agent --command none --dir "$1""#;
+    let folder = tempfile::tempdir().unwrap();
+    refused(
+        contained(script).arg(folder.path()).arg(fixture("checks/filtered.py")),
+        &["perf_event_paranoid is 3", "CAP_SYS_ADMIN", "sysctl"],
+    );
+}
+
+#[test]
+fn in_a_pods_cgroup_namespace_the_names_above_it_still_match() {
+    let host = Host::start();
+    // The tree is below this process's own cgroup, in a hierarchy that has no controllers.
+    let script = r#"mount -t cgroup2 none "$1"; own=$1$(sed -n 's/^0:://p' /proc/self/cgroup)
+        mkdir -p "$own/$2/$3"; echo $$ >"$own/$2/$3/cgroup.procs"; umount "$1"; shift 3; exec "$@""#;
+    let (mount, top) =
+        (tempfile::tempdir().unwrap(), format!("kubepods-test{}", fastrand::u32(..)));
+    let in_cgroup = |path: &str| {
+        let mut shell = host.command("sh");
+        shell.args(["-ec", script, "sh"]).arg(mount.path()).args([&top, path]);
+        shell
+    };
+    let server = Server::run(in_cgroup("burstable/pod1/app").arg(node("24")).arg(fixture(NOTES)));
+    let mut command = in_cgroup("burstable/pod2/agent");
+    command.args([
+        "unshare",
+        "--cgroup",
+        "--mount",
+        "sh",
+        "-ec",
+        r#"umount -R /sys/fs/cgroup; exec "$@""#,
+        "sh",
+    ]);
+    let mut agent =
+        Agent::run(command.arg(binary()).args(["agent", "--cgroup=kubepods*", "--command=notes"]));
+    agent.await_lines("tracing process", 1);
+    agent.stop();
+    skillspy_tests::host::signal(
+        skillspy_tests::host::child_of(server.pid()),
+        rustix::process::Signal::KILL,
+    );
+    let remove = r#"mount -t cgroup2 none "$0"; find "$0$(sed -n 's/^0:://p' /proc/self/cgroup)/$1" -depth -type d -delete"#;
+    skillspy_tests::wait_for("the cgroups to empty", || {
+        let mut shell = Command::new("unshare");
+        shell.args(["--mount", "sh", "-ec", remove]).arg(mount.path()).arg(&top);
+        shell.output().unwrap().status.success().then_some(())
+    });
+}
+
+#[test]
+fn the_units_user_capabilities_and_system_calls_are_enough() {
     let (host, folder, unit) = (Host::start(), tempfile::tempdir().unwrap(), unit());
     let granted = unit
         .lines()
@@ -51,18 +121,34 @@ fn the_units_capabilities_are_enough_for_another_user() {
         .replace("cap_", "-all,+");
     let copy = folder.path().join("skillspy");
     fs::copy(binary(), &copy).unwrap();
-    let mut agent = host.command("setpriv");
+    let mut agent = host.command("python3");
+    agent
+        .arg(fixture("checks/filtered.py"))
+        .arg("--unit")
+        .arg(root().join("packaging/skillspy-agent.service"))
+        .arg("setpriv");
     agent
         .args(["--reuid=61234", "--regid=61234", "--clear-groups", "--no-new-privs"])
         .args(["inh-caps", "ambient-caps", "bounding-set"].map(|set| format!("--{set}={granted}")));
     let (agent, server) = (
-        Agent::run(agent.arg(copy).args(["agent", "--command", "notes"])),
+        Agent::run(agent.arg(copy).args(["agent", "--command", "notes|built"])),
         host.server(NOTES, &[]),
     );
     agent.await_lines("tracing process", 1);
     leak(&server);
     agent.await_lines("-finding.spy", 1);
-    assert!(!agent.log().contains("warning"));
+
+    let built = folder.path().join("built.cjs");
+    bundle("deployed/typed.ts", &built, &["--sourcemap", "--sources-content=false"]);
+    let server = Server::run(host.command(node("24")).arg(&built));
+    agent.await_lines("tracing process", 2);
+    maps::visit(&server);
+    agent.await_lines("-finding.spy", 2);
+    let saved = agent.saved().into_iter().find(|path| path.to_str().unwrap().contains("-built-"));
+    let finding = Recording::of(fs::read(saved.unwrap()).unwrap()).json()["findings"][0].take();
+    assert!(
+        finding["file"].as_str().unwrap().ends_with("typed.ts") && !agent.log().contains("warning")
+    );
 }
 
 #[test]

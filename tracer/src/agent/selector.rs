@@ -1,6 +1,6 @@
 //! Which processes the agent is to trace.
 
-use crate::target::cgroup;
+use super::cgroup_namespace::CgroupNamespace;
 use anyhow::{Result, anyhow, ensure};
 use regex_lite::Regex;
 use std::fs;
@@ -12,6 +12,7 @@ pub struct Selector {
     cgroups: Vec<Regex>,
     units: Vec<Regex>,
     commands: Vec<Regex>,
+    namespace: Option<CgroupNamespace>,
 }
 
 fn with_wildcards(text: &str) -> String {
@@ -52,11 +53,21 @@ impl Selector {
             cgroups: compile(cgroups, cgroup_pattern)?,
             units: compile(units, unit_pattern)?,
             commands: compile(commands, str::to_owned)?,
+            namespace: CgroupNamespace::own(),
         })
     }
 
+    /// Why it may miss processes.
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.namespace.is_none() && self.cgroups.len() + self.units.len() > 0).then_some(
+            "the agent is in a cgroup namespace whose place it cannot find, so the names of cgroups above \
+             its own match nothing. Share the host's PID namespace, or select by --command",
+        )
+    }
+
     pub fn takes(&self, pid: u32) -> bool {
-        let groups = || cgroup::memberships(pid).into_iter().map(|(path, _)| path).collect();
+        let groups =
+            || self.namespace.as_ref().unwrap_or(&CgroupNamespace::default()).paths_of(pid);
         let command = || {
             vec![
                 String::from_utf8_lossy(

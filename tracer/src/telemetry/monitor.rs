@@ -99,8 +99,9 @@ impl Monitor {
                 fact.hide_values();
                 stacks.extend(fact.parties_mut().into_iter().filter_map(|party| party.stack));
             }
-            other => self.meter.iter().for_each(|meter| meter.on_event(&self.model, other)),
+            _ => {}
         }
+        self.meter.iter().for_each(|meter| meter.on_event(&self.model, &event));
         for (id, frames) in stacks.into_iter().filter_map(|id| self.shelved.remove_entry(&id)) {
             self.model.apply(Event::Stack { id, frames });
         }

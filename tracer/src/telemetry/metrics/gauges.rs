@@ -2,10 +2,11 @@
 
 use super::Labels;
 use crate::{
-    event::{Kind, Origin},
+    event::{Kind, Origin, gaps::GapCode},
     model::memory::Part,
     report::{
         Analysis,
+        gaps::Gap,
         words::{plain, short_file, variant},
     },
     rules::Finding,
@@ -35,7 +36,9 @@ static FINDINGS: Definition = summed("open_findings", "Findings in the processes
 static ENTRIES: Definition = summed("state_entries", "The size of a collection");
 static BYTES: Definition = summed("state_bytes", "What a collection keeps alive");
 static MEMORY: Definition = summed("memory_bytes", "A part of the memory's ledger");
-static BLIND_SPOTS: Definition = summed("blind_spots", "Reasons for which a trace is partly blind");
+static BLIND_SPOTS: Definition =
+    summed("blind_spots", "Lasting gaps that can hide a leak, and are not accepted");
+static GAPS: Definition = summed("gaps", "Gaps of any kind since each trace began");
 static DEADLINE: Definition = Definition {
     name: "memory_limit_seconds",
     help: "Until the first process reaches a limit, at the latest",
@@ -107,8 +110,18 @@ pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> 
         (ended.clone().count(), ended.filter(|row| model.is_followed(row)).count());
     add(&FOLLOWED, 0, Vec::new(), (all > 0).then(|| followed as f64 / all as f64));
     add(&BUDGET, 0, Vec::new(), model.header.budget);
-    add(&BLIND_SPOTS, 0, Vec::new(), Some(model.coverage.notes.len() as f64));
-    add(&USERS, 0, Vec::new(), Some(crate::report::blind_spots::callers(&analysis.users) as f64));
+    let is_lasting = |gap: &&Gap| model.coverage.notes.iter().any(|note| note.0 == gap.code);
+    let lasting = analysis.gaps.iter().filter(is_lasting).filter_map(Gap::hazard);
+    add(&BLIND_SPOTS, 0, Vec::new(), Some(lasting.count() as f64));
+    // A trace that judges as it goes keeps few requests, which is no gap in what it sees.
+    for gap in analysis.gaps.iter().filter(|gap| gap.code != GapCode::DroppedHistory) {
+        let labels = vec![
+            ("code", gap.code.name().into()),
+            ("hides_leaks", gap.code.hides_leaks().to_string()),
+        ];
+        add(&GAPS, 0, labels, Some(1.0));
+    }
+    add(&USERS, 0, Vec::new(), Some(crate::report::gaps::callers(&analysis.users) as f64));
     for finding in &analysis.findings {
         add(
             &FINDINGS,

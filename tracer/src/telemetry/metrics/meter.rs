@@ -2,7 +2,7 @@
 
 use super::{Labels, Metrics, gauges};
 use crate::{
-    event::{Event, Outcome, Reply, Request, Skip},
+    event::{Event, Outcome, Reply, Request, Skip, facts::Fact},
     model::Model,
     report::{
         Analysis,
@@ -16,6 +16,7 @@ use std::sync::{Arc, atomic::Ordering};
 const MAX_SKILLS: usize = 64;
 const MAX_OPERATIONS: usize = 256;
 const OTHER: &str = "(other)";
+const UNREAD: [Skip; 4] = [Skip::Malformed, Skip::TooLarge, Skip::Compressed, Skip::Http2];
 const TOOL_CALL: &str = "tools/call";
 
 pub struct Meter {
@@ -84,8 +85,11 @@ impl Meter {
     pub fn on_event(&self, model: &Model, event: &Event) {
         let (counters, count, reason) = match *event {
             Event::Gap { wire, other, .. } => (&self.metrics.lost, wire + other, None),
-            Event::Skipped { reason, count } if !matches!(reason, Skip::NotMcp | Skip::Partial) => {
+            Event::Skipped { reason, count } if UNREAD.contains(&reason) => {
                 (&self.metrics.unread, count, Some(reason))
+            }
+            Event::Fact(Fact::Dropped { table, count }) if table.code().hides_leaks() => {
+                (&self.metrics.dropped_evidence, count, None)
             }
             Event::Death { oom_kill: Some(true), .. } => (&self.metrics.oom_kills, 1, None),
             _ => return,
@@ -103,9 +107,16 @@ impl Meter {
     pub fn publish(&self, analysis: &Analysis) {
         let skill = |process| self.skill(analysis.model, process);
         // `increase` misses the first step of a counter that it has not seen at 0.
-        [&self.metrics.lost, &self.metrics.oom_kills]
-            .iter()
-            .for_each(|counters| _ = counters.get_or_create(&skill(0)).get());
+        let Metrics { lost, dropped_evidence, oom_kills, unread, .. } = &*self.metrics;
+        for labels in analysis.model.processes().map(skill) {
+            for counters in [lost, dropped_evidence, oom_kills] {
+                counters.get_or_create(&labels).inc_by(0);
+            }
+            for reason in UNREAD {
+                let labels = [labels.clone(), vec![("reason", variant(reason))]].concat();
+                unread.get_or_create(&labels).inc_by(0);
+            }
+        }
         let readings = gauges::read(analysis, &skill);
         lock(&self.metrics.readings).insert(self.number, readings);
     }

@@ -34,6 +34,7 @@ pub struct Metrics {
     findings: Counters,
     lost: Counters,
     unread: Counters,
+    dropped_evidence: Counters,
     oom_kills: Counters,
     /// The agent's.
     pub untraced: Gauge,
@@ -52,34 +53,20 @@ impl Metrics {
         otlp: Option<Arc<Otlp>>,
         announcements: &mut Vec<String>,
     ) -> Result<Arc<Self>> {
-        let (
-            requests,
-            findings,
-            lost,
-            unread,
-            oom_kills,
-            untraced,
-            saved,
-            skills,
-            operations,
-            readings,
-            next_meter,
-        ) = Default::default();
-        let durations =
-            Family::new_with_constructor((|| Histogram::new(SECONDS)) as fn() -> Histogram);
         let metrics = Arc::new(Self {
-            requests,
-            durations,
-            findings,
-            lost,
-            unread,
-            oom_kills,
-            untraced,
-            saved,
-            skills,
-            operations,
-            readings,
-            next_meter,
+            requests: Counters::default(),
+            durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
+            findings: Counters::default(),
+            lost: Counters::default(),
+            unread: Counters::default(),
+            dropped_evidence: Counters::default(),
+            oom_kills: Counters::default(),
+            untraced: Gauge::default(),
+            saved: Counter::default(),
+            skills: Mutex::default(),
+            operations: Mutex::default(),
+            readings: Mutex::default(),
+            next_meter: AtomicU64::default(),
             otlp,
         });
         let own = metrics.clone();
@@ -107,6 +94,11 @@ impl Metrics {
             ("findings", "Findings that were new, or graver than before", &self.findings),
             ("lost_events", "Records that the kernel had no room for", &self.lost),
             ("unread_messages", "Messages that could not be read", &self.unread),
+            (
+                "dropped_evidence",
+                "Values and facts that were dropped at a limit, and may have shown a leak",
+                &self.dropped_evidence,
+            ),
             ("oom_kills", "Exits at which the cgroup counted an OOM kill", &self.oom_kills),
             ("otlp_sent", "Spans and log records that the collector took", &sent),
             ("otlp_dropped", "Spans and log records that it did not", &dropped),
