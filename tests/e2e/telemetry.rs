@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use skillspy_tests::{
     client::{Client, bearer_jwt},
     collector::Collector,
-    host::{get, sum},
+    host::{Agent, Host, get, sum},
     line_of,
     server::Server,
-    skillspy::{Recorder, blind_spots, command, items, stdout_of},
+    skillspy::{Recorder, binary, blind_spots, command, items, stdout_of},
     wait_for,
 };
 use std::{
@@ -306,6 +306,7 @@ fn metrics_hold_no_user_and_no_name_that_a_client_has_made_up() {
         [12.0, 12.0, 600.0, 1.0],
         "{metrics}"
     );
+    assert!(metrics.contains(r#"reason="too_large"} 0"#), "a counter must start at 0: {metrics}");
     assert!(
         ["skillspy_overhead_ratio", "skillspy_followed_ratio", "skillspy_memory_bytes"]
             .iter()
@@ -324,7 +325,7 @@ fn metrics_hold_no_user_and_no_name_that_a_client_has_made_up() {
 }
 
 #[test]
-fn bad_addresses_and_variables_are_refused_before_anything_is_touched() {
+fn bad_addresses_are_refused_before_anything_is_touched() {
     let (server, folder, taken) = (
         Server::start("24", NOTES, &[]),
         tempfile::tempdir().unwrap(),
@@ -347,13 +348,78 @@ fn bad_addresses_and_variables_are_refused_before_anything_is_touched() {
     {
         refused(&mut record(&["--otlp", url]), &["--otlp is not the URL", "http://localhost:4318"]);
     }
-    for (name, value) in [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "planted"),
-        ("OTEL_BSP_MAX_QUEUE_SIZE", "many"),
-        ("OTEL_TRACES_SAMPLER", "xray"),
-    ] {
-        refused(record(&["--otlp"]).env(name, value), &[name]);
-    }
     assert!(!file.exists());
+}
+
+#[test]
+fn a_variable_with_a_bad_value_is_warned_of_and_ignored() {
+    let collector = Collector::start(&[], &[]);
+    let names = [
+        "OTEL_EXPORTER_OTLP_PROTOCOL",
+        "OTEL_EXPORTER_OTLP_HEADERS",
+        "OTEL_EXPORTER_OTLP_COMPRESSION",
+        "OTEL_EXPORTER_OTLP_TIMEOUT",
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+        "OTEL_BSP_MAX_QUEUE_SIZE",
+        "OTEL_RESOURCE_ATTRIBUTES",
+        "OTEL_SDK_DISABLED",
+        "OTEL_TRACES_EXPORTER",
+        "OTEL_TRACES_SAMPLER",
+    ];
+    let host = Host::start();
+    let mut agent = host.command(binary());
+    agent.args(["agent", "--command", "notes"]).envs(names.map(|name| (name, "planted")));
+    let mut agent = Agent::run(agent.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url()));
+    let server = host.server(NOTES, &[]);
+    agent.await_lines("tracing process", 1);
+    server.client("alice");
+    agent.stop();
+    let log = agent.log();
+    assert_eq!(
+        names.map(|name| log.matches(&format!("warning: {name} is ignored")).count()),
+        [1; 10],
+        "{log}"
+    );
+    assert!(collector.taken("traces").len() == 1 && !log.contains("planted"));
+}
+
+#[test]
+fn spans_have_the_status_the_error_code_the_prompt_and_the_tracestate() {
+    let (server, collector) =
+        (Server::start("24", NOTES, &[("FRONT", "express")]), Collector::start(&[], &[]));
+    let recorder = record(&server, &["--otlp", &collector.url()], &[]);
+    let mut client = server.client("alice");
+    client.set_header("traceparent", &format!("00-{TRACE}-00000000000000aa-01"));
+    client.set_header("tracestate", "vendor=opaque, other=2");
+    let code =
+        client.request("prompts/get", json!({ "name": "greeting" })).message()["error"]["code"]
+            .to_string();
+    get(server.port, "/health/missing");
+    assert!(!recorder.stop().decompressed().contains("opaque"));
+
+    let keys = [
+        "name",
+        "status",
+        "error.type",
+        "http.response.status_code",
+        "rpc.response.status_code",
+        "gen_ai.prompt.name",
+        "state",
+    ];
+    let spans = collector.taken("traces");
+    assert_eq!(
+        Vec::from_iter(spans[1..].iter().map(|span| json!(keys.map(|key| &span[key])))),
+        [
+            json!([
+                "prompts/get greeting",
+                2,
+                code,
+                200,
+                code,
+                "greeting",
+                "vendor=opaque,other=2"
+            ]),
+            json!(["GET /health/*", 0, null, 404, null, null, ""]),
+        ]
+    );
 }

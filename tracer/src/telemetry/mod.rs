@@ -12,7 +12,7 @@ pub use otlp::Wish;
 use crate::event::Delivery;
 use anyhow::Result;
 use metrics::Metrics;
-use otlp::Otlp;
+use otlp::{Otlp, Variables};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Where all traces of one tracer report to.
@@ -22,6 +22,7 @@ pub struct Telemetry {
     pub metrics: Option<Arc<Metrics>>,
     /// Where things go, for the user.
     pub announcements: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -30,12 +31,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Telemetry {
     pub fn start(wish: Wish, metrics_address: Option<&str>) -> Result<Arc<Self>> {
-        let mut announcements = Vec::new();
-        let otlp = Otlp::start(wish, &mut announcements)?.map(Arc::new);
+        let (mut announcements, mut variables) = (Vec::new(), Variables::default());
+        let otlp = Otlp::start(wish, &mut variables, &mut announcements)?.map(Arc::new);
         let metrics = metrics_address
             .map(|address| Metrics::serve(address, otlp.clone(), &mut announcements))
             .transpose()?;
-        Ok(Arc::new(Self { otlp, metrics, announcements }))
+        Ok(Arc::new(Self {
+            otlp,
+            metrics,
+            announcements,
+            warnings: variables.warnings.into_iter().collect(),
+        }))
     }
 
     pub fn is_on(&self) -> bool {

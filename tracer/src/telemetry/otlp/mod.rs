@@ -6,9 +6,11 @@ mod logs;
 mod queue;
 mod settings;
 mod spans;
+mod variables;
 
 pub use settings::Wish;
 pub use spans::Spans;
+pub use variables::Variables;
 
 use crate::event::{Delivery, TargetInfo};
 use anyhow::Result;
@@ -34,8 +36,12 @@ pub struct Otlp {
     attributes: Vec<(String, String)>,
 }
 
-fn queue<T: Signal>(wish: Wish, announcements: &mut Vec<String>) -> Result<Option<Arc<Queue<T>>>> {
-    let Some(settings) = Settings::of(wish, &T::SPELLING)? else {
+fn queue<T: Signal>(
+    wish: Wish,
+    variables: &mut Variables,
+    announcements: &mut Vec<String>,
+) -> Result<Option<Arc<Queue<T>>>> {
+    let Some(settings) = Settings::of(wish, &T::SPELLING, variables)? else {
         announcements.extend(
             matches!(wish, Wish::To(_))
                 .then(|| format!("an OTEL variable turns {} off", T::SPELLING.name)),
@@ -51,16 +57,18 @@ fn queue<T: Signal>(wish: Wish, announcements: &mut Vec<String>) -> Result<Optio
 }
 
 impl Otlp {
-    pub fn start(wish: Wish, announcements: &mut Vec<String>) -> Result<Option<Self>> {
-        let (spans, logs) = (queue(wish, announcements)?, queue(wish, announcements)?);
+    pub fn start(
+        wish: Wish,
+        variables: &mut Variables,
+        announcements: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let (spans, logs) =
+            (queue(wish, variables, announcements)?, queue(wish, variables, announcements)?);
         if spans.is_none() && logs.is_none() {
             return Ok(None);
         }
-        let mut attributes = settings::pairs("OTEL_RESOURCE_ATTRIBUTES")?;
-        attributes.extend(
-            settings::variable("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name)),
-        );
-        Ok(Some(Self { spans, logs, sampler: Sampler::from_environment()?, attributes }))
+        let attributes = settings::resource_attributes(variables);
+        Ok(Some(Self { spans, logs, sampler: Sampler::of(variables), attributes }))
     }
 
     pub fn resource(&self, target: &TargetInfo) -> Arc<Resource> {

@@ -1,12 +1,14 @@
 //! `--otlp`, and the `OTEL_*` variables as OpenTelemetry's specification defines them.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use percent_encoding::percent_decode_str;
-use std::{env, time::Duration};
+use super::variables::{Variables, pairs, variable};
+use anyhow::{Context, Result};
+use std::time::Duration;
 use ureq::http::{HeaderName, HeaderValue, Uri};
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 const MAX_QUEUED: u64 = 1 << 18;
+const HOUR_MS: u64 = 3_600_000;
+const PAIRS: &str = "a list of key=value, separated by commas and percent-encoded";
 
 #[derive(Clone, Copy)]
 pub enum Wish<'a> {
@@ -42,44 +44,34 @@ pub struct Sampler {
     pub share: f64,
 }
 
-/// An empty one counts as not set.
-pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn number(name: &str, default: u64) -> Result<u64> {
-    variable(name).map_or(Ok(default), |value| {
-        value.parse().map_err(|_| {
-            anyhow!("{name} is not a whole number. Set it to one such as {default}, or unset it")
-        })
-    })
-}
-
-/// `key=value,key=value`, percent-encoded. No message repeats them, since headers hold keys.
-pub fn pairs(name: &str) -> Result<Vec<(String, String)>> {
-    let decode = |part: &str| percent_decode_str(part.trim()).decode_utf8_lossy().into_owned();
-    let list = variable(name).unwrap_or_default();
-    let pairs = list
-        .split(',')
-        .filter(|pair| !pair.trim().is_empty())
-        .map(|pair| pair.split_once('=').map(|(key, value)| (decode(key), decode(value))));
-    pairs
-        .collect::<Option<_>>()
-        .with_context(|| format!("{name} is not a list of key=value. Separate them with commas"))
-}
-
-fn parse_url(text: &str, source: &str) -> Result<Uri> {
-    let advice =
-        || format!("{source} is not the URL of a collector. Give one such as {DEFAULT_ENDPOINT}");
-    let url: Uri = text.parse().ok().with_context(advice)?;
+fn parse_url(text: &str) -> Option<Uri> {
+    let url: Uri = text.trim().parse().ok()?;
     let has_scheme = url.scheme_str().is_some_and(|scheme| {
         ["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme))
     });
-    let host = url.host().filter(|host| has_scheme && !host.is_empty()).with_context(advice)?;
+    let host = url.host().filter(|host| has_scheme && !host.is_empty())?;
     let has_bad_port = url.authority().is_some_and(|authority| !authority.as_str().ends_with(host))
         && url.port_u16().is_none();
-    ensure!(!has_bad_port, advice());
-    Ok(url)
+    (!has_bad_port).then_some(url)
+}
+
+/// A signal's own URL below a collector's.
+fn below(base: &str, signal: &Spelling) -> Option<Uri> {
+    let base = parse_url(base).map(|_| base.trim())?;
+    let (path, query) = base.split_at(base.find('?').unwrap_or(base.len()));
+    let path =
+        path.trim_end_matches('/').trim_end_matches("/v1/traces").trim_end_matches("/v1/logs");
+    parse_url(&format!("{path}/v1/{}{query}", signal.name))
+}
+
+fn headers(list: &str) -> Option<Vec<(HeaderName, HeaderValue)>> {
+    pairs(list)?.into_iter().map(|(key, value)| key.parse().ok().zip(value.parse().ok())).collect()
+}
+
+/// Whether a list of exporters has OTLP. `None` if it has none that the specification knows.
+fn has_otlp(list: &str) -> Option<bool> {
+    let has = |name: &str| list.split(',').any(|item| item.trim().eq_ignore_ascii_case(name));
+    ["otlp", "none", "console", "logging", "zipkin"].into_iter().any(has).then(|| has("otlp"))
 }
 
 /// With no credentials and no query.
@@ -90,99 +82,89 @@ pub fn shown(url: &Uri) -> String {
 
 impl Settings {
     /// `None` if this signal is not to be sent.
-    pub fn of(wish: Wish, signal: &Spelling) -> Result<Option<Self>> {
+    pub fn of(wish: Wish, signal: &Spelling, variables: &mut Variables) -> Result<Option<Self>> {
         let upper = signal.name.to_uppercase();
-        let own = |suffix: &str| format!("OTEL_EXPORTER_OTLP_{upper}_{suffix}");
-        let name = |suffix: &str| {
-            Some(own(suffix))
-                .filter(|own| variable(own).is_some())
-                .unwrap_or(format!("OTEL_EXPORTER_OTLP_{suffix}"))
+        let names = |suffix: &str| {
+            [format!("OTEL_EXPORTER_OTLP_{upper}_{suffix}"), format!("OTEL_EXPORTER_OTLP_{suffix}")]
         };
-        let lower = |name: &str| variable(name).map(|value| value.to_lowercase());
-        let (given, named) =
-            (if let Wish::To(url) = wish { url } else { None }, variable(&name("ENDPOINT")));
-        let is_off = lower("OTEL_SDK_DISABLED").as_deref() == Some("true")
-            || lower(&format!("OTEL_{upper}_EXPORTER")).is_some_and(|list| !list.contains("otlp"));
-        if is_off || matches!((wish, &named), (Wish::None, _) | (Wish::IfNamed, None)) {
+        let ([own, common], expected) =
+            (names("ENDPOINT"), format!("a collector's URL, such as {DEFAULT_ENDPOINT}"));
+        let mut named = || {
+            let whole = variables.read(std::slice::from_ref(&own), &expected, parse_url);
+            whole.or_else(|| {
+                variables.read(std::slice::from_ref(&common), &expected, |base| below(base, signal))
+            })
+        };
+        let url = match wish {
+            Wish::None => None,
+            Wish::IfNamed => named(),
+            Wish::To(None) => named().or_else(|| below(DEFAULT_ENDPOINT, signal)),
+            Wish::To(Some(base)) => Some(below(base, signal).with_context(|| {
+                format!("--otlp is not the URL of a collector. Give one such as {DEFAULT_ENDPOINT}")
+            })?),
+        };
+        let Some(url) = url else { return Ok(None) };
+        let is_disabled =
+            variables.choice(&["OTEL_SDK_DISABLED".into()], &[("true", true), ("false", false)]);
+        let is_listed =
+            variables.read(&[format!("OTEL_{upper}_EXPORTER")], "otlp or none", has_otlp);
+        if is_disabled == Some(true) || is_listed == Some(false) {
             return Ok(None);
         }
-        let below = |base: &str| {
-            let (path, query) =
-                base.trim().split_at(base.trim().find('?').unwrap_or(base.trim().len()));
-            let path = path
-                .trim_end_matches('/')
-                .trim_end_matches("/v1/traces")
-                .trim_end_matches("/v1/logs");
-            format!("{path}/v1/{}{query}", signal.name)
-        };
-        let url = match (given, variable(&own("ENDPOINT"))) {
-            (Some(base), _) => {
-                parse_url(base.trim(), "--otlp").and_then(|_| parse_url(&below(base), "--otlp"))?
-            }
-            (None, Some(whole)) => parse_url(&whole, &own("ENDPOINT"))?,
-            (None, None) => {
-                parse_url(&below(named.as_deref().unwrap_or(DEFAULT_ENDPOINT)), &name("ENDPOINT"))?
-            }
-        };
-        // Collectors take both of OTLP/HTTP's encodings on one port, and gRPC on another.
-        ensure!(
-            given.is_some()
-                || lower(&name("PROTOCOL")).is_none_or(|protocol| protocol.starts_with("http/")),
-            "{} asks for a protocol other than OTLP/HTTP. Give --otlp the collector's HTTP address, usually on port 4318",
-            name("PROTOCOL")
-        );
-        let headers = pairs(&name("HEADERS"))?
-            .into_iter()
-            .map(|(key, value)| key.parse().ok().zip(value.parse().ok()));
-        let batching =
-            |suffix: &str, default| number(&format!("OTEL_{}_{suffix}", signal.batching), default);
-        let max_queued = batching("MAX_QUEUE_SIZE", 2048)?.clamp(1, MAX_QUEUED);
+        if !matches!(wish, Wish::To(Some(_))) {
+            // Collectors take both of OTLP/HTTP's encodings on one port, and gRPC on another.
+            let expected = "OTLP/HTTP, which alone skillspy speaks. Give it the collector's HTTP address, usually on port 4318";
+            let is_http =
+                |protocol: &str| protocol.to_lowercase().starts_with("http/").then_some(());
+            variables.read(&names("PROTOCOL"), expected, is_http);
+        }
+        let mut batching =
+            |suffix: &str| variables.number(&[format!("OTEL_{}_{suffix}", signal.batching)]);
+        let max_queued = batching("MAX_QUEUE_SIZE").unwrap_or(2048).clamp(1, MAX_QUEUED);
+        let max_batch = batching("MAX_EXPORT_BATCH_SIZE").unwrap_or(512).clamp(1, max_queued);
+        let delay_ms = batching("SCHEDULE_DELAY").unwrap_or(signal.delay_ms).clamp(10, HOUR_MS);
+        // 0 means no limit, which here is an hour.
+        let timeout_ms =
+            variables.number(&names("TIMEOUT")).unwrap_or(10_000).wrapping_sub(1).min(HOUR_MS) + 1;
         Ok(Some(Self {
             url,
-            headers: headers.collect::<Option<_>>().with_context(|| {
-                format!("{} has a character that no header can. Percent-encode it", name("HEADERS"))
-            })?,
-            // 0 means no limit, which here is an hour.
-            timeout: Duration::from_millis(
-                number(&name("TIMEOUT"), 10_000)?.wrapping_sub(1).min(3_600_000) + 1,
-            ),
-            is_gzipped: match lower(&name("COMPRESSION")).as_deref() {
-                Some("gzip") => true,
-                Some("none") | None => false,
-                Some(_) => {
-                    bail!("{} is neither gzip nor none. Set it to one of them", name("COMPRESSION"))
-                }
-            },
+            headers: variables.read(&names("HEADERS"), PAIRS, headers).unwrap_or_default(),
+            timeout: Duration::from_millis(timeout_ms),
+            is_gzipped: variables.choice(&names("COMPRESSION"), &[("gzip", true), ("none", false)])
+                == Some(true),
             certificates: ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
-                .map(|suffix| variable(&name(suffix))),
-            delay: Duration::from_millis(
-                batching("SCHEDULE_DELAY", signal.delay_ms)?.clamp(10, 3_600_000),
-            ),
+                .map(|suffix| names(suffix).iter().find_map(|name| variable(name))),
+            delay: Duration::from_millis(delay_ms),
             max_queued: max_queued as usize,
-            max_batch: batching("MAX_EXPORT_BATCH_SIZE", 512)?.clamp(1, max_queued) as usize,
+            max_batch: max_batch as usize,
         }))
     }
 }
 
 impl Sampler {
-    pub fn from_environment() -> Result<Self> {
-        let name = variable("OTEL_TRACES_SAMPLER")
-            .unwrap_or("parentbased_always_on".into())
-            .to_lowercase();
-        let share = match name.trim_start_matches("parentbased_") {
-            "always_on" => 1.0,
-            "always_off" => 0.0,
-            "traceidratio" => {
-                let share = variable("OTEL_TRACES_SAMPLER_ARG")
-                    .map_or(Some(1.0), |share| share.parse().ok());
-                share
-                    .filter(|share| (0.0..=1.0).contains(share))
-                    .context("OTEL_TRACES_SAMPLER_ARG is not a share. Give a number from 0 to 1")?
-            }
-            _ => bail!(
-                "OTEL_TRACES_SAMPLER is not one that skillspy has. Use always_on, always_off or traceidratio, with or without parentbased_"
-            ),
-        };
-        Ok(Self { follows_parent: name.starts_with("parentbased_"), share })
+    pub fn of(variables: &mut Variables) -> Self {
+        // Each has whether it follows a parent, and its share unless the argument gives that.
+        let samplers = [
+            ("always_on", (false, Some(1.0))),
+            ("always_off", (false, Some(0.0))),
+            ("traceidratio", (false, None)),
+            ("parentbased_always_on", (true, Some(1.0))),
+            ("parentbased_always_off", (true, Some(0.0))),
+            ("parentbased_traceidratio", (true, None)),
+        ];
+        let (follows_parent, share) = variables
+            .choice(&["OTEL_TRACES_SAMPLER".into()], &samplers)
+            .unwrap_or((true, Some(1.0)));
+        let parse = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+        let given =
+            || variables.read(&["OTEL_TRACES_SAMPLER_ARG".into()], "a number from 0 to 1", parse);
+        Self { follows_parent, share: share.or_else(given).unwrap_or(1.0) }
     }
+}
+
+/// What the variables say of every resource.
+pub fn resource_attributes(variables: &mut Variables) -> Vec<(String, String)> {
+    let listed = variables.read(&["OTEL_RESOURCE_ATTRIBUTES".into()], PAIRS, pairs);
+    let name = variable("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name));
+    listed.into_iter().flatten().chain(name).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Otlp,
-    attributes::{scope, text},
+    attributes::{number, scope, text},
     queue::Signal,
     settings::Spelling,
 };
@@ -16,6 +16,7 @@ use anyhow::Result;
 use hashlink::LinkedHashMap;
 use opentelemetry_proto::tonic::{
     collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse},
+    common::v1::KeyValue,
     resource::v1::Resource,
     trace::v1::{ResourceSpans, ScopeSpans, Span, Status, span::SpanKind, status::StatusCode},
 };
@@ -84,6 +85,45 @@ pub(super) fn unix_ns(model: &Model, at_ns: Nanos) -> u64 {
     model.header.started_unix_ms.saturating_mul(1_000_000).saturating_add(at_ns)
 }
 
+/// `None` for a span that has not failed. On a plain route a 4xx is the client's error, not the server's.
+fn error_type(request: &Request, reply: &Reply) -> Option<String> {
+    match (reply.outcome, reply.error_code, reply.status) {
+        (Outcome::ToolError, ..) => Some("tool_error".into()),
+        (Outcome::Error, _, Some(..500)) if request.is_route => None,
+        (Outcome::Error, Some(code), _) if !request.is_route => Some(code.to_string()),
+        (Outcome::Error, _, Some(status @ 400..)) => Some(status.to_string()),
+        (Outcome::Error, ..) => Some("_OTHER".into()),
+        _ => None,
+    }
+}
+
+fn attributes(request: &Request, reply: &Reply, error_type: Option<&str>) -> Vec<KeyValue> {
+    let caller = reply.caller.as_ref().unwrap_or(&request.caller);
+    let (is_http, outcome) = (request.transport == Transport::Http, variant(reply.outcome));
+    let route = request.method.split_once(' ').filter(|_| request.is_route);
+    let mcp = (!request.is_route).then_some(request);
+    let error_code = mcp.and(reply.error_code).map(|code| code.to_string());
+    let texts = [
+        ("mcp.method.name", mcp.map(|request| &*request.method)),
+        ("mcp.session.id", mcp.and(caller.session.as_deref())),
+        ("mcp.protocol.version", request.protocol.as_deref()),
+        ("jsonrpc.request.id", mcp.map(|request| &*request.rpc_id)),
+        ("rpc.response.status_code", error_code.as_deref()),
+        ("gen_ai.tool.name", request.tool.as_deref()),
+        ("gen_ai.operation.name", request.tool.as_ref().map(|_| "execute_tool")),
+        ("gen_ai.prompt.name", request.prompt.as_deref()),
+        ("http.request.method", route.map(|route| route.0)),
+        ("http.route", route.map(|route| route.1)),
+        ("network.transport", Some(if is_http { "tcp" } else { "pipe" })),
+        ("network.protocol.name", is_http.then_some("http")),
+        ("error.type", error_type),
+        ("enduser.id", (!caller.is_channel()).then_some(&*caller.user)),
+        ("skillspy.outcome", Some(&outcome)),
+    ];
+    let status = reply.status.map(|status| number("http.response.status_code", status.into()));
+    texts.into_iter().filter_map(|(key, value)| Some(text(key, value?))).chain(status).collect()
+}
+
 impl Spans {
     pub fn new(otlp: Arc<Otlp>) -> Result<Self> {
         Ok(Self {
@@ -134,36 +174,8 @@ impl Spans {
             (self.resource(model, model.current_process()), self.context(request.seq));
         let Some(queue) = self.otlp.spans.as_ref().filter(|_| context.is_sampled) else { return };
         queue.offer(&resource, || {
-            let (caller, parent) =
-                (reply.caller.as_ref().unwrap_or(&request.caller), self.parents.get(&request.seq));
-            let (is_http, outcome) = (request.transport == Transport::Http, variant(reply.outcome));
-            let has_failed = matches!(reply.outcome, Outcome::Error | Outcome::ToolError);
-            let (route, mcp) = (
-                request.method.split_once(' ').filter(|_| request.is_route),
-                (!request.is_route).then_some(request),
-            );
-            let attributes = [
-                ("mcp.method.name", mcp.map(|request| &*request.method)),
-                ("mcp.session.id", mcp.and(caller.session.as_deref())),
-                ("mcp.protocol.version", request.protocol.as_deref()),
-                ("jsonrpc.request.id", mcp.map(|request| &*request.rpc_id)),
-                ("gen_ai.tool.name", request.tool.as_deref()),
-                ("gen_ai.operation.name", request.tool.as_ref().map(|_| "execute_tool")),
-                ("http.request.method", route.map(|route| route.0)),
-                ("http.route", route.map(|route| route.1)),
-                ("network.transport", Some(if is_http { "tcp" } else { "pipe" })),
-                ("network.protocol.name", is_http.then_some("http")),
-                (
-                    "error.type",
-                    has_failed.then_some(if reply.outcome == Outcome::ToolError {
-                        "tool_error"
-                    } else {
-                        "_OTHER"
-                    }),
-                ),
-                ("enduser.id", (!caller.is_channel()).then_some(&*caller.user)),
-                ("skillspy.outcome", Some(&outcome)),
-            ];
+            let (parent, error) = (self.parents.get(&request.seq), error_type(request, reply));
+            let target = request.tool.as_ref().or(request.prompt.as_ref());
             Span {
                 trace_id: context.trace.to_be_bytes().into(),
                 span_id: context.span.to_be_bytes().into(),
@@ -171,19 +183,17 @@ impl Spans {
                     .map(|parent| parent.span.to_be_bytes().into())
                     .unwrap_or_default(),
                 flags: SAMPLED | if parent.is_some() { REMOTE } else { ROOT },
-                name: plain(&request.tool.as_ref().map_or(request.method.to_string(), |tool| {
-                    format!("{} {tool}", request.method)
+                trace_state: request.tracestate.as_deref().unwrap_or_default().into(),
+                name: plain(&target.map_or(request.method.to_string(), |target| {
+                    format!("{} {target}", request.method)
                 }))
                 .into_owned(),
                 kind: SpanKind::Server.into(),
                 start_time_unix_nano: unix_ns(model, request.at_ns),
                 end_time_unix_nano: unix_ns(model, reply.at_ns.max(request.at_ns)),
-                attributes: attributes
-                    .into_iter()
-                    .filter_map(|(key, value)| Some(text(key, value?)))
-                    .collect(),
-                status: has_failed
-                    .then(|| Status { code: StatusCode::Error.into(), ..Status::default() }),
+                attributes: attributes(request, reply, error.as_deref()),
+                status: error
+                    .map(|_| Status { code: StatusCode::Error.into(), ..Status::default() }),
                 ..Span::default()
             }
         });
