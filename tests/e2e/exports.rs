@@ -42,6 +42,25 @@ fn the_html_report_works_in_a_browser() {
 }
 
 #[test]
+fn sarif_gives_github_a_line_a_fingerprint_and_each_findings_own_severity() {
+    let recording = Recording::of(fs::read(root().join("tests/released/desk.spy")).unwrap());
+    let run = valid_sarif(&recording, &[]);
+    for result in items(&run, "results") {
+        let place = &result["locations"][0]["physicalLocation"];
+        assert!(
+            place["artifactLocation"]["uri"].as_str().unwrap().ends_with("js")
+                && place["region"]["startLine"].is_number(),
+            "{place}"
+        );
+        assert!(result["partialFingerprints"]["primaryLocationLineHash"].is_string());
+        let rule = &run["tool"]["driver"]["rules"][result["ruleIndex"].as_u64().unwrap() as usize];
+        let scores = json!({ "critical": "9.5", "high": "8.0", "medium": "5.5", "low": "2.0", "info": "0.5" });
+        let own = &scores[result["properties"]["severity"].as_str().unwrap()];
+        assert!([own, &Value::Null].contains(&&rule["properties"]["security-severity"]), "{rule}");
+    }
+}
+
+#[test]
 fn sarif_passes_its_schema_and_points_into_the_repository() {
     let recording = Recording::format_1();
     let config = recording.folder().join("skillspy.toml");
@@ -51,13 +70,13 @@ fn sarif_passes_its_schema_and_points_into_the_repository() {
         |rule: &str| items(&run, "results").iter().find(|result| result["ruleId"] == rule).unwrap();
     let place = |line: u32| json!({ "artifactLocation": { "uri": "skill.mjs" }, "region": { "startLine": line } });
     let race = result("SA-SKL-SESS-001");
-    assert_eq!((items(&run, "results").len(), &race["level"]), (8, &json!("error")));
+    assert_eq!((items(&run, "results").len(), &race["level"]), (7, &json!("error")));
     assert_eq!(race["locations"][0]["physicalLocation"], place(6));
     assert_eq!(
         race["codeFlows"][0]["threadFlows"][0]["locations"][0]["location"]["physicalLocation"],
         place(39)
     );
-    assert_eq!(result("SA-SKL-MEM-001")["suppressions"][0]["justification"], "known");
+    assert_eq!(run["properties"]["silenced"][0]["suppressions"][0]["justification"], "known");
     assert!(
         recording
             .report_with("sarif", &["--source-root", "/tmp/"])

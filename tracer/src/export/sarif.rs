@@ -1,10 +1,11 @@
-//! Findings as SARIF 2.1.0, for code scanning.
+//! Findings as SARIF 2.1.0, in the part of it that GitHub's code scanning reads.
 
 use crate::{
     event::{Frame, Location, facts::Party},
     model::Model,
     report::{
-        Analysis, blind_spots, caveat, findings,
+        Analysis, caveat, findings,
+        gaps::Gap,
         words::{self, plain},
     },
     rules::{Evidence, Finding, RULES, Rule, Severity},
@@ -12,14 +13,16 @@ use crate::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use std::{
+    collections::BTreeSet,
     io::{Result, Write},
-    sync::Arc,
 };
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const NOT_IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'@');
+/// For a finding that has no place, in a process that has no main script.
+const LAST_RESORT: &str = "package.json";
 
 struct Log<'a> {
     model: &'a Model,
@@ -53,10 +56,18 @@ pub fn write(analysis: &Analysis, source_root: Option<&str>, out: &mut dyn Write
     let notes = caveat(header)
         .map(str::to_owned)
         .into_iter()
-        .chain(blind_spots::list(model, &analysis.users));
+        .chain(analysis.gaps.iter().map(Gap::sentence))
+        .chain(analysis.silenced.iter().map(|finding| {
+            format!(
+                "{} is silenced: {}",
+                findings::headline(finding),
+                finding.silenced.as_deref().unwrap_or_default()
+            )
+        }));
     let notes: Vec<Value> =
         notes.map(|note| json!({ "level": "note", "message": message(&note) })).collect();
-    let results = analysis.findings.iter().chain(&analysis.silenced);
+    let results =
+        |findings: &[Finding]| Vec::from_iter(findings.iter().map(|finding| log.result(finding)));
     let run = json!({
         "tool": { "driver": {
             "name": "skillspy",
@@ -68,18 +79,24 @@ pub fn write(analysis: &Analysis, source_root: Option<&str>, out: &mut dyn Write
             "startTimeUtc": words::date(header.started_unix_ms),
             "toolExecutionNotifications": notes,
         }],
-        "results": results.map(|finding| log.result(finding)).collect::<Vec<_>>(),
+        "results": results(&analysis.findings),
+        // GitHub ignores `suppressions`, and would open an alert for each of these.
+        "properties": { "silenced": results(&analysis.silenced) },
     });
     let document = json!({ "$schema": SCHEMA, "version": "2.1.0", "runs": [run] });
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)
 }
 
-/// A rule is as grave as its gravest finding.
+/// GitHub gives all of a rule's alerts the rule's score. Without one, each has its own level.
 fn describe(rule: &Rule, findings: &[Finding]) -> Value {
     let own = findings.iter().filter(|finding| finding.rule.id == rule.id);
-    let (level, score) =
-        grade(own.map(|finding| finding.severity).max().unwrap_or(Severity::Medium));
+    let severities: BTreeSet<Severity> = own.map(|finding| finding.severity).collect();
+    let (level, score) = grade(severities.first().copied().unwrap_or(Severity::Medium));
+    let mut properties = json!({ "tags": ["security"] });
+    if severities.len() <= 1 {
+        properties["security-severity"] = score.into();
+    }
     json!({
         "id": rule.id,
         "name": rule.name,
@@ -87,8 +104,13 @@ fn describe(rule: &Rule, findings: &[Finding]) -> Value {
         "fullDescription": message(&format!("{}. {}", rule.name, rule.fix)),
         "help": message(rule.fix),
         "defaultConfiguration": { "level": level },
-        "properties": { "tags": ["security"], "security-severity": score },
+        "properties": properties,
     })
+}
+
+/// Not one of the names that stand in for a file, such as `globalThis`, `(eval)` or `node:fs`.
+fn is_in_a_file(place: &Location) -> bool {
+    place.line.is_some() && !place.file.starts_with(['(', '[']) && !place.file.starts_with("node:")
 }
 
 impl Log<'_> {
@@ -98,34 +120,36 @@ impl Log<'_> {
         format!("{scheme}{}", utf8_percent_encode(file, NOT_IN_A_PATH))
     }
 
-    fn location(&self, place: Option<&Location>) -> Value {
-        let Some(Location { file, line, column }) = place else { return json!({}) };
-        let mut physical = json!({ "artifactLocation": { "uri": self.uri(file) } });
-        if let Some(line) = line.filter(|&line| line > 0) {
-            physical["region"] = json!({ "startLine": line });
-            if let Some(column) = column.filter(|&column| column > 0) {
-                physical["region"]["startColumn"] = column.into();
-            }
+    fn location(&self, Location { file, line, column }: &Location) -> Value {
+        let mut region = json!({ "startLine": line.unwrap_or(1).max(1) });
+        if let Some(column) = column.filter(|&column| column > 0) {
+            region["startColumn"] = column.into();
         }
-        json!({ "physicalLocation": physical })
+        json!({ "physicalLocation": { "artifactLocation": { "uri": self.uri(file) }, "region": region } })
     }
 
     fn frame_of(&self, party: &Party) -> Option<Location> {
-        findings::frames(self.model, party).next().map(Frame::location)
+        findings::frames(self.model, party).map(Frame::location).find(is_in_a_file)
+    }
+
+    /// Code scanning drops a result that has no file.
+    fn place_of(&self, finding: &Finding) -> Location {
+        let mut parties = finding.examples.iter().flatten().flat_map(|evidence| &evidence.party);
+        let own = findings::location(finding);
+        let script = self.model.header.script.as_deref().unwrap_or(LAST_RESORT);
+        own.clone()
+            .filter(is_in_a_file)
+            .or_else(|| parties.find_map(|party| self.frame_of(party)))
+            .or(own.filter(|place| place.file.contains('/')))
+            .unwrap_or_else(|| Location::of_file(script.into()))
     }
 
     fn result(&self, finding: &Finding) -> Value {
-        // Code scanning drops a result that has no file.
-        let script: Option<Arc<str>> = self.model.header.script.as_deref().map(Into::into);
-        let mut parties = finding.examples.iter().flatten().flat_map(|evidence| &evidence.party);
-        let place = findings::location(finding)
-            .or_else(|| parties.find_map(|party| self.frame_of(party)))
-            .or(script.map(|file| Location { file, line: Some(1), column: None }));
-        let place = place.as_ref();
+        let place = &self.place_of(finding);
         let step = |evidence: &Evidence| {
             let party = evidence.party.as_ref();
-            let mut location =
-                self.location(party.and_then(|party| self.frame_of(party)).as_ref().or(place));
+            let mut location = self
+                .location(party.and_then(|party| self.frame_of(party)).as_ref().unwrap_or(place));
             let who = party.map(|party| findings::who(party) + " ").unwrap_or_default();
             location["message"] = message(&format!("{who}{}", evidence.what));
             json!({ "location": location })
@@ -138,7 +162,7 @@ impl Log<'_> {
             .as_ref()
             .map(|frame| &frame.function)
             .or(finding.state.as_ref().map(|spot| &spot.path));
-        let file = place.map(|place| self.uri(&place.file)).unwrap_or_default();
+        let file = self.uri(&place.file);
         let identity = blake3::hash(
             format!("{} {file} {}", finding.rule.id, name.unwrap_or(&finding.subject)).as_bytes(),
         );
@@ -154,7 +178,11 @@ impl Log<'_> {
             "locations": [self.location(place)],
             "codeFlows": flows.collect::<Vec<_>>(),
             "occurrenceCount": finding.count.max(1),
-            "partialFingerprints": { "place/v1": &identity.to_hex()[..32] },
+            // GitHub reads only the second of these.
+            "partialFingerprints": {
+                "place/v1": &identity.to_hex()[..32],
+                "primaryLocationLineHash": format!("{}:1", &identity.to_hex()[..16]),
+            },
             "suppressions": suppressions.collect::<Vec<_>>(),
             "properties": { "severity": finding.severity, "confidence": finding.confidence, "users": finding.users, "tools": finding.tools },
         })
