@@ -26,16 +26,21 @@ macro_rules! on_each_node {
 }
 
 mod agent;
+mod blocked_output;
 mod budget;
 mod commands;
+mod copied_builtins;
+mod deploy_tools;
 mod exports;
 mod faults;
 mod finding;
 mod flamegraphs;
+mod gaps;
 mod hazards;
 mod helpers;
 mod install;
 mod launch;
+mod links;
 mod maps;
 mod memory;
 mod merging;
@@ -46,7 +51,9 @@ mod profile;
 mod published;
 mod recordings;
 mod refusals;
+mod released;
 mod search;
+mod secrets;
 mod state;
 mod survival;
 mod telemetry;
