@@ -1,7 +1,6 @@
 //! Reads and writes of the state that userspace has aimed at: words by watchpoint, Maps by uprobe.
 
 use crate::{
-    abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, group, point},
     bpf::{Hit, register},
     meter,
     stacks::send_access,
@@ -12,6 +11,7 @@ use aya_ebpf::{
     maps::Array,
     programs::{PerfEventContext, ProbeContext},
 };
+use skillspy_abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, group, point};
 
 const MAP_TABLE: u64 = 24;
 

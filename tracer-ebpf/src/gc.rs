@@ -1,10 +1,8 @@
 //! Garbage collections, at the moment when objects have moved and still say where to.
 
-use crate::{
-    abi::{Header, group, kind, point, slot},
-    meter, output, owners, stacks,
-};
+use crate::{meter, output, owners, stacks};
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use skillspy_abi::{Header, group, kind, point, slot};
 
 #[uprobe]
 fn gc(context: ProbeContext) -> u32 {

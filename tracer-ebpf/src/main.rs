@@ -5,9 +5,6 @@
 #![no_std]
 #![no_main]
 
-#[allow(dead_code, reason = "userspace uses the rest")]
-#[path = "../../tracer/src/probe/abi.rs"]
-mod abi;
 mod accesses;
 mod bpf;
 mod gc;

@@ -1,7 +1,6 @@
 //! Adds up what each group costs the target, and cuts a group off when it reaches its limit.
 
 use crate::{
-    abi::{ALARM_BYTES, Grant, Meter, TRAP_SHIFT, group, point, slot},
     bpf::{Hit, now_ns},
     output,
 };
@@ -13,6 +12,7 @@ use aya_ebpf::{
     maps::{Array, RingBuf},
     programs::{PerfEventContext, ProbeContext},
 };
+use skillspy_abi::{ALARM_BYTES, Grant, Meter, TRAP_SHIFT, group, point, slot};
 
 /// A program can be preempted, so a run that seems longer than this was not all its own.
 const MAX_RUN_NS: u64 = 200_000;

@@ -1,15 +1,13 @@
 //! The ring buffer and the counters. No record is dropped without being counted.
 
-use crate::{
-    abi::{Header, RING_BYTES, slot},
-    bpf::{Global, now_ns, opaque},
-};
+use crate::bpf::{Global, now_ns, opaque};
 use aya_ebpf::{
     bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated as helper,
     macros::map,
     maps::{Array, RingBuf},
 };
+use skillspy_abi::{Header, RING_BYTES, slot};
 
 /// Userspace polls, and is woken only after this much: a wake-up costs the target an interrupt.
 const WAKE_UP_BYTES: usize = 1 << 20;

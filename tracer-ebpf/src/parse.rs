@@ -1,11 +1,11 @@
 //! Reports the start of a `JSON.parse` argument, so that userspace can tell which message it is.
 
 use crate::{
-    abi::{PARSE_PREFIX_BYTES, Parse, kind, slot},
     bpf::{Global, opaque, repeat},
     output,
     target::{self, field, instance_type, word},
 };
+use skillspy_abi::{PARSE_PREFIX_BYTES, Parse, kind, slot};
 
 const FIRST_NON_STRING_TYPE: u64 = 0x80;
 const REPRESENTATION: u64 = 7;

@@ -1,7 +1,6 @@
 //! `Math.random` calls, CPU samples and accesses, each with its owner and its frames.
 
 use crate::{
-    abi::{Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, owner, slot},
     bpf::{Global, Hit, opaque, register, repeat},
     meter, output, owners,
     target::{self, build, field, word},
@@ -12,6 +11,9 @@ use aya_ebpf::{
     macros::{map, perf_event, uprobe},
     maps::PerCpuArray,
     programs::{PerfEventContext, ProbeContext},
+};
+use skillspy_abi::{
+    Access, Frame, Generator, KNOWN_STACKS, MAX_FRAMES, Stack, group, kind, owner, slot,
 };
 
 /// Less than a page, so that a chunk can be read if any of it can.

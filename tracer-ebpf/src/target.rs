@@ -2,9 +2,9 @@
 //!
 //! They are most of what a program costs, and a long one costs no more than a short one.
 
-use crate::abi::Build;
 use aya_ebpf::helpers::generated as helper;
 use core::mem::MaybeUninit;
+use skillspy_abi::Build;
 
 // SAFETY: `Build` is plain integers. The loader overwrites them.
 #[unsafe(no_mangle)]

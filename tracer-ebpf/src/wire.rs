@@ -2,13 +2,13 @@
 //! into files, which may be logs.
 
 use crate::{
-    abi::{PIECE_BYTES, Wire, group, kind, owner, point, slot},
     bpf::{Global, Hit, opaque, register, repeat},
     meter, output, owners,
     streams::{self, Traits},
     target::{self, build, word},
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use skillspy_abi::{PIECE_BYTES, Wire, group, kind, owner, point, slot};
 
 /// One write of more buffers and pieces than this counts as lost: the ring could hardly take it.
 const MAX_PIECES: u64 = 1 << 14;

@@ -1,12 +1,13 @@
 //! The config file. `docs/config.md` describes its keys.
 
-use crate::{
-    event::{Nanos, gaps::GapCode},
-    rules::{Finding, RULES, Severity},
-    wire::users::Source,
-};
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
+use skillspy_analysis::{
+    policy::{Policy, Silence, Workflow},
+    rules::{RULES, Severity},
+};
+use skillspy_detect::wire::users::Source;
+use skillspy_event::{Nanos, gaps::GapCode};
 use std::{fs::File, io::Read, path::Path};
 use toml::{
     Spanned,
@@ -29,34 +30,13 @@ const KEYS: [&str; 11] = [
 ];
 const UNITS: [&str; 10] =
     ["ms", "s", "m", "h", "d", "seconds", "minutes", "hours", "days", "weeks"];
-const ANY_TOOL: &str = "*";
 
 #[derive(Debug, Default)]
 pub struct Config {
     pub user_from: Vec<Source>,
     pub sessions: Vec<String>,
-    pub logins: Vec<String>,
-    pub workflows: Vec<Workflow>,
-    pub accept_gaps: Vec<GapCode>,
     pub fail_on: Option<Severity>,
-    private_tools: Vec<String>,
-    shared_state: Vec<String>,
-    handle_ages: Vec<(String, Nanos)>,
-    severities: Vec<(&'static str, Severity)>,
-    silences: Vec<Silence>,
-}
-
-#[derive(Debug)]
-pub struct Workflow {
-    pub steps: Vec<String>,
-}
-
-#[derive(Debug)]
-struct Silence {
-    rule: &'static str,
-    state: Option<String>,
-    tool: Option<String>,
-    reason: String,
+    pub policy: Policy,
 }
 
 /// Where in the file, and what.
@@ -76,7 +56,7 @@ fn unknown<'a>(
     at: usize,
     valid: impl IntoIterator<Item = &'a str>,
 ) -> (usize, String) {
-    let word = crate::wire::text::shorten(word, 64);
+    let word = skillspy_event::text::shorten(word, 64);
     (at, format!("unknown {kind} `{word}`. Did you mean `{}`?", nearest(word, valid)))
 }
 
@@ -134,7 +114,7 @@ fn duration(value: &Value) -> Parsed<Nanos> {
     humantime::parse_duration(&written.to_lowercase())
         .map(|time| time.as_nanos().try_into().unwrap_or(Nanos::MAX))
         .map_err(|_| {
-            let unit = crate::wire::text::shorten(
+            let unit = skillspy_event::text::shorten(
                 written.trim_start_matches(|letter: char| !letter.is_alphabetic()),
                 64,
             );
@@ -168,11 +148,6 @@ fn silence(value: &Value) -> Parsed<Silence> {
         "a silence with a `reason`",
     )?;
     Ok(Silence { rule, state: field("state")?, tool: field("tool")?, reason })
-}
-
-/// A path names its state, and whatever is inside that.
-fn covers(pattern: &str, path: &str) -> bool {
-    path.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 impl Config {
@@ -219,13 +194,10 @@ impl Config {
                 .parse()
                 .map_err(|advice| (value.span().start, format!("unknown user source: {advice}")))
         };
-        Ok(Self {
-            user_from: list("user_from").map(source).collect::<Parsed<_>>()?,
+        let policy = Policy {
             accept_gaps: list("accept_gaps").map(gap_code).collect::<Parsed<_>>()?,
-            sessions: names("sessions")?,
             logins: names("logins")?,
             workflows: list("workflow").map(workflow).collect::<Parsed<_>>()?,
-            fail_on: document.get("fail_on").map(severity).transpose()?,
             private_tools: names("private_tools")?,
             shared_state: names("shared_state")?,
             handle_ages: pairs("handle_ages")?
@@ -235,50 +207,21 @@ impl Config {
                 .map(|(id, value)| Ok((rule(id.get_ref(), id.span().start)?, severity(value)?)))
                 .collect::<Parsed<_>>()?,
             silences: list("silence").map(silence).collect::<Parsed<_>>()?,
-        })
-    }
-
-    pub fn is_private(&self, tool: &str) -> bool {
-        self.private_tools.iter().any(|private| private == tool)
-    }
-
-    /// Of the handles that this tool issues.
-    pub fn max_age(&self, tool: &str) -> Option<Nanos> {
-        [tool, ANY_TOOL]
-            .iter()
-            .find_map(|tool| self.handle_ages.iter().find(|(name, _)| name == tool))
-            .map(|(_, age_ns)| *age_ns)
-    }
-
-    /// Applies the severities and the silences.
-    pub fn adjust(&self, finding: &mut Finding) {
-        let id = finding.rule.id;
-        finding.severity = self
-            .severities
-            .iter()
-            .find(|(rule, _)| *rule == id)
-            .map_or(finding.severity, |(_, severity)| *severity);
-        let is_in = |pattern: &String| {
-            finding.state.as_ref().is_some_and(|spot| covers(pattern, &spot.path))
         };
-        let silence = self.silences.iter().find(|silence| {
-            silence.rule == id
-                && silence.state.as_ref().is_none_or(is_in)
-                && silence.tool.as_ref().is_none_or(|tool| finding.tools.contains(tool.as_str()))
-        });
-        // Sharing explains a crossing. It excuses neither growth nor a weak handle.
-        let is_shared = finding.rests_on.is_some() && self.shared_state.iter().any(is_in);
-        finding.silenced = silence
-            .map(|silence| silence.reason.clone())
-            .or(is_shared.then(|| "shared on purpose".to_owned()));
+        Ok(Self {
+            user_from: list("user_from").map(source).collect::<Parsed<_>>()?,
+            sessions: names("sessions")?,
+            fail_on: document.get("fail_on").map(severity).transpose()?,
+            policy,
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::seeded;
     use proptest::prelude::*;
+    use skillspy_testing::seeded;
 
     const EXAMPLE: &str = "fail_on = 'HIGH'\nuser_from = 'header:X-Org'\n[handle_ages]\n'*' = '15M'\n[severity]\nspy-handle-002 = 'Low'\n\
         [[workflow]]\nsteps = ['a', 'b']\n[[silence]]\nrule = 'sa-skl-mem-004'\nreason = 'known'\n";
@@ -287,11 +230,11 @@ mod tests {
     fn reads_a_file_as_people_save_it() {
         let config = Config::parse(&format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))).unwrap();
         assert_eq!(
-            (config.fail_on, config.max_age("any")),
+            (config.fail_on, config.policy.max_age("any")),
             (Some(Severity::High), Some(900_000_000_000))
         );
         assert_eq!(
-            (config.severities, config.silences[0].rule),
+            (config.policy.severities, config.policy.silences[0].rule),
             (vec![("SPY-HANDLE-002", Severity::Low)], "SA-SKL-MEM-004")
         );
     }
@@ -320,7 +263,8 @@ mod tests {
 
     #[test]
     fn gaps_are_accepted_by_their_codes() {
-        let accepted = Config::parse("accept_gaps = ['Lost-Events', 'http2']").unwrap().accept_gaps;
+        let accepted =
+            Config::parse("accept_gaps = ['Lost-Events', 'http2']").unwrap().policy.accept_gaps;
         assert_eq!(accepted, [GapCode::LostEvents, GapCode::Http2]);
         assert_eq!(
             Config::parse("accept_gaps = ['lost_event']").unwrap_err(),

@@ -1,12 +1,12 @@
 //! Where a file or a folder is written. Root never gets there through another user's link, which could
 //! lead to any file of the system.
 
-use crate::path_walk::{self, Entry, Follow, handle_of, path_of};
 use rustix::{
     fs::{AtFlags, Mode, OFlags, PROC_SUPER_MAGIC, fstatfs, mkdirat, openat, unlinkat},
     process::geteuid,
     thread::{CapabilitySet, capabilities},
 };
+use skillspy_live::path_walk::{self, Entry, Follow, handle_of, path_of};
 use std::{
     env,
     fs::{File, Metadata},

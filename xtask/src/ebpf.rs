@@ -7,7 +7,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use std::{env, fs, path::PathBuf, process::Command};
 
-const OBJECT: &str = "tracer/bpf/tracer.bpf.o";
+const OBJECT: &str = "tracer/crates/live/bpf/tracer.bpf.o";
 const TARGET_DIR: &str = "target/ebpf";
 
 pub fn build() -> Result<()> {

@@ -13,7 +13,7 @@ use shell::{cargo, fixtures, run};
 use std::process::Command;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
-  build-ebpf [--check]   rebuild tracer/bpf/tracer.bpf.o, or fail if it is stale
+  build-ebpf [--check]   rebuild the checked-in BPF object, or fail if it is stale
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
   test [ARGS...]         setup, lint and the quick suite; with ARGS, only `cargo test ARGS`

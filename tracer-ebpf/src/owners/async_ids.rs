@@ -2,11 +2,11 @@
 
 use super::Booking;
 use crate::{
-    abi::owner::{NOBODY, UNSURE},
     bpf::repeat,
     target::{self, build, word},
 };
 use aya_ebpf::{macros::map, maps::LruHashMap};
+use skillspy_abi::owner::{NOBODY, UNSURE};
 
 const RUN_BITS: u64 = 17;
 const RUNS: u64 = 1 << RUN_BITS;

@@ -2,10 +2,10 @@
 
 use super::reactions::{Reactions, Then};
 use crate::{
-    abi::owner::{NOBODY, UNSURE},
     bpf::repeat,
     target::{self, build},
 };
+use skillspy_abi::owner::{NOBODY, UNSURE};
 
 const JOBS: u64 = 1 << 14;
 

@@ -10,11 +10,6 @@ mod reactions;
 mod switches;
 
 use crate::{
-    abi::{
-        Header, group, kind,
-        owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE, UNWATCHED},
-        point, slot,
-    },
     bpf::{Global, Hit, numbered_register, register},
     meter, output, parse,
     target::{self, build, word},
@@ -23,6 +18,11 @@ use async_ids::{AsyncIds, Execution, Reading};
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use microtasks::Microtasks;
 use reactions::Reactions;
+use skillspy_abi::{
+    Header, group, kind,
+    owner::{BETWEEN, FIRST_TOKEN, FROM_HTTP, NOBODY, UNSURE, UNWATCHED},
+    point, slot,
+};
 use switches::Switches;
 
 /// `BaseObject::realm_`.

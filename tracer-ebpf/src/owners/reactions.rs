@@ -2,12 +2,12 @@
 
 use super::Booking;
 use crate::{
-    abi::{owner::NOBODY, slot},
     bpf::{for_each, repeat},
     output,
     target::{self, build, field},
 };
 use aya_ebpf::{macros::map, maps::HashMap};
+use skillspy_abi::{owner::NOBODY, slot};
 
 const CAPACITY: usize = 1 << 14;
 /// Most reactions run at once, and never get past a table of this size to the slower hash map.

@@ -1,14 +1,12 @@
 //! Tells userspace when the owner changes, which gives run slices and CPU time.
 
-use crate::{
-    abi::{
-        Switch, kind,
-        owner::{BETWEEN, NOBODY},
-        slot,
-    },
-    output,
-};
+use crate::output;
 use aya_ebpf::{helpers::generated as helper, macros::map, maps::PerfEventArray};
+use skillspy_abi::{
+    Switch, kind,
+    owner::{BETWEEN, NOBODY},
+    slot,
+};
 
 /// Entry 0 is the main thread's CPU clock. Unlike wall time, it stops while the thread is preempted.
 #[map]

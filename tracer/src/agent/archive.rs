@@ -1,12 +1,10 @@
 //! The agent's folder, and the cap on what it keeps there.
 
-use crate::{
-    destination::{hand_over, open_folder},
-    event::TargetInfo,
-    path_walk::path_of,
-    report::words,
-};
+use crate::destination::{hand_over, open_folder};
 use anyhow::{Context, Result, anyhow, ensure};
+use skillspy_analysis::words;
+use skillspy_event::TargetInfo;
+use skillspy_live::path_walk::path_of;
 use std::{
     fs::{self, File},
     io,

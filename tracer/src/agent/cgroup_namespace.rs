@@ -1,8 +1,9 @@
 //! In a cgroup namespace, as in a pod, /proc shows each cgroup by its way from the agent's own, such as
 //! `/../../pod7/app`. That leaves out the names which they share, such as `kubepods`. This finds them.
 
-use crate::target::{cgroup::memberships, files::normalized};
 use procfs::process::{MountInfo, Process};
+use skillspy_heap::source::files::normalized;
+use skillspy_live::target::cgroup::memberships;
 use std::{
     fs,
     os::unix::fs::MetadataExt,

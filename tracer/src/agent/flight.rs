@@ -4,16 +4,14 @@ use super::{
     archive::{Archive, Occasion},
     reel::{Limits, Reel},
 };
-use crate::{
-    event::{
-        EndReason, Event, Header, Nanos,
-        gaps::GapCode,
-        history::Digest,
-        recording::{COMPRESSION_LEVEL, Writer},
-    },
-    model::Model,
-};
 use anyhow::Result;
+use skillspy_analysis::model::Model;
+use skillspy_event::{
+    EndReason, Event, Header, Nanos,
+    gaps::GapCode,
+    history::Digest,
+    recording::{COMPRESSION_LEVEL, Writer},
+};
 use std::{
     io::{self, Write},
     path::PathBuf,

@@ -1,16 +1,16 @@
 //! One process's trace in the agent: into telemetry, and into its flight recorder.
 
 use super::{Agent, Crew, archive::Occasion, flight::Flight};
-use crate::{
+use crate::telemetry::Monitor;
+use anyhow::Result;
+use skillspy_analysis::{rules::Severity, words};
+use skillspy_event::{EndReason, Event, Header, pseudonyms::Pseudonyms};
+use skillspy_live::{
     allocator,
-    event::{EndReason, Event, Header, pseudonyms::Pseudonyms},
-    report::{findings, words},
-    rules::Severity,
     target::Process,
-    telemetry::Monitor,
     trace::{Family, Options, Ready},
 };
-use anyhow::Result;
+use skillspy_views::report::findings;
 use std::{
     sync::{Arc, PoisonError, atomic::Ordering},
     thread,
@@ -101,7 +101,7 @@ impl Agent<'_> {
                 .iter()
                 .for_each(|trouble| say(&format!("warning: {trouble}")));
             for finding in monitor
-                .observe(&events, &self.config)
+                .observe(&events, &self.config.policy)
                 .iter()
                 .filter(|finding| finding.severity >= Severity::Medium)
             {

@@ -10,14 +10,13 @@ mod selector;
 pub use archive::Archive;
 pub use selector::Selector;
 
-use crate::{
-    config::Config,
-    report::gaps,
+use crate::{config::Config, telemetry::Telemetry};
+use rustc_hash::FxHashMap;
+use skillspy_analysis::gaps;
+use skillspy_live::{
     target::{Process, finding, offspring},
-    telemetry::Telemetry,
     trace::Options,
 };
-use rustc_hash::FxHashMap;
 use std::{
     fs,
     path::PathBuf,

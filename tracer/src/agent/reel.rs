@@ -3,7 +3,7 @@
 //! zstd frames can be joined, so a recording is made of these by copying them.
 
 use super::Archive;
-use crate::event::{Event, Nanos, recording::COMPRESSION_LEVEL};
+use skillspy_event::{Event, Nanos, recording::COMPRESSION_LEVEL};
 use std::{
     collections::VecDeque,
     fs::File,

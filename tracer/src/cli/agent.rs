@@ -3,15 +3,17 @@
 use super::{record::duration, say, session::Tracing, signals::Signals};
 use crate::{
     agent::{Agent, Archive, Selector},
-    allocator,
     config::Config,
-    probe::rehearsal::{Rehearsal, rehearse},
-    report::gaps,
     telemetry::Wish,
-    trace::Options,
 };
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skillspy_analysis::gaps;
+use skillspy_live::{
+    allocator,
+    probe::rehearsal::{Rehearsal, rehearse},
+    trace::Options,
+};
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 const SELECTORS: &str = "Selectors. Give at least one. A process must fit each kind that is given";

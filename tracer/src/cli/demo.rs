@@ -10,15 +10,15 @@ use super::{
     signals::Signals,
     top, watch,
 };
-use crate::{
-    config::Config,
-    event::{Nanos, recording::Writer},
-    model::Model,
-    report::{self, Analysis, Format, Options},
-    target::privileges,
+use crate::config::Config;
+use anyhow::{Context, Result, anyhow, ensure};
+use skillspy_analysis::{Analysis, model::Model};
+use skillspy_event::{Nanos, recording::Writer};
+use skillspy_live::target::privileges;
+use skillspy_views::{
+    report::{self, Format, Options},
     tui::Source,
 };
-use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs,
     io::{BufRead, BufReader},
@@ -144,13 +144,13 @@ fn replay(arguments: &Arguments) -> Result<ExitCode> {
         return print(&replay.fold(0..=Nanos::MAX)?, &config);
     }
     let model = Model::new(replay.header.clone(), KEPT_REQUESTS);
-    watch::watch(model, &config, Source::Replay, &mut replay.paced(), &Signals::catch()?)?;
+    watch::watch(model, &config.policy, Source::Replay, &mut replay.paced(), &Signals::catch()?)?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn print(model: &Model, config: &Config) -> Result<ExitCode> {
     output::write(None, false, |out| {
-        report::write(&Analysis::of(model, config), Format::Text, &Options::default(), out)
+        report::write(&Analysis::of(model, &config.policy), Format::Text, &Options::default(), out)
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,24 +1,24 @@
 //! `skillspy doctor`: tries what a trace needs, on the tracer itself, and then looks at the target.
 
 use super::{ERROR, output, progress::Progress, record, selection::Selection};
-use crate::{
-    event::{Event, Group, Origin, Skip},
+use anyhow::Result;
+use skillspy_analysis::{
+    gaps,
+    words::{count, plain},
+};
+use skillspy_event::{Event, Group, Origin, Skip};
+use skillspy_live::{
     probe::rehearsal::{Rehearsal, rehearse},
-    report::{
-        gaps,
-        table::{
-            Align::{Left, Right},
-            Cell, Table,
-        },
-        words::{count, plain},
-    },
     target::{Target, presence::Presence, privileges},
     trace::{
         self,
         listening::{self, Heard},
     },
 };
-use anyhow::Result;
+use skillspy_views::report::table::{
+    Align::{Left, Right},
+    Cell, Table,
+};
 use std::{fs, io::Write, process::ExitCode, time::Duration};
 
 #[derive(clap::Args)]

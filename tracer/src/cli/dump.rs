@@ -1,13 +1,10 @@
 //! `skillspy dump`
 
 use super::{earlier::Earlier, output, progress::Progress, selection::Selection};
-use crate::{
-    model::Model,
-    report::{self, DumpFormat},
-    target::Target,
-    trace,
-};
 use anyhow::Result;
+use skillspy_analysis::model::Model;
+use skillspy_live::{target::Target, trace};
+use skillspy_views::report::{self, DumpFormat};
 use std::{path::PathBuf, process::ExitCode};
 
 #[derive(clap::Args)]

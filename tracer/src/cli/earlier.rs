@@ -1,12 +1,12 @@
 //! `dump --since`: an earlier dump, as the events that would have led to it.
 
-use crate::event::{
-    Event, Header, Kind, Nanos, TargetInfo,
-    memory::{Census, Ledger},
-};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+use skillspy_event::{
+    Event, Header, Kind, Nanos, TargetInfo,
+    memory::{Census, Ledger},
+};
 use std::{collections::VecDeque, fs::File, io::Read, path::Path, time::UNIX_EPOCH};
 
 const MAX_BYTES: u64 = 64 << 20;

@@ -1,22 +1,19 @@
 //! `skillspy find`
 
 use super::{output, progress::Progress, selection::Selection};
-use crate::{
-    event::Location,
-    report::{
-        DumpFormat,
-        table::{
-            Align::{Left, Right},
-            Cell, Table,
-        },
-        words,
-    },
-    state::graph::{Found, Match, Needle},
-    target::Target,
-    trace,
-};
 use anyhow::{Result, anyhow, ensure};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
+use skillspy_analysis::words;
+use skillspy_event::Location;
+use skillspy_heap::state::graph::{Found, Match, Needle};
+use skillspy_live::{target::Target, trace};
+use skillspy_views::report::{
+    DumpFormat,
+    table::{
+        Align::{Left, Right},
+        Cell, Table,
+    },
+};
 use std::{
     ffi::OsString,
     io::{self, Read, Write},

@@ -1,7 +1,6 @@
 //! `record -- COMMAND`: starts a command, and stands between it and its client without being noticed.
 
 use super::signals::Signals;
-use crate::target::{Process, finding};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
@@ -9,6 +8,7 @@ use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
     iterator::{SignalsInfo, exfiltrator::WithRawSiginfo},
 };
+use skillspy_live::target::{Process, finding};
 use std::{
     env,
     ffi::{CString, OsString},

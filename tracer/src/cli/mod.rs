@@ -22,9 +22,9 @@ mod top;
 mod view;
 mod watch;
 
-use crate::report::words::plain;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use skillspy_analysis::words::plain;
 use std::{
     io::{self, Write},
     process::ExitCode,

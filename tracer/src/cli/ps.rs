@@ -1,18 +1,16 @@
 //! `skillspy ps`
 
 use super::{output, progress::Progress};
-use crate::{
-    report::{
-        DumpFormat,
-        table::{
-            Align::{Left, Right},
-            Cell, Table,
-        },
-        words::{self, plain},
-    },
-    target::listing::{self, Candidate},
-};
 use anyhow::Result;
+use skillspy_analysis::words::{self, plain};
+use skillspy_live::target::listing::{self, Candidate};
+use skillspy_views::report::{
+    DumpFormat,
+    table::{
+        Align::{Left, Right},
+        Cell, Table,
+    },
+};
 use std::{io::Write, process::ExitCode};
 
 #[derive(clap::Args)]

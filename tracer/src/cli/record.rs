@@ -9,12 +9,10 @@ use super::{
     session::{Session, Setup, Tracing},
     signals::Signals,
 };
-use crate::{
-    event::{EndReason, Event},
-    report::{gaps, words::count},
-    target::privileges,
-};
 use anyhow::Result;
+use skillspy_analysis::{gaps, words::count};
+use skillspy_event::{EndReason, Event};
+use skillspy_live::target::privileges;
 use std::{
     ffi::OsString, os::unix::fs::MetadataExt, path::PathBuf, process::ExitCode, time::Duration,
 };

@@ -1,11 +1,9 @@
 //! Writes a session's events to its file.
 
 use super::output::{self, cannot_write};
-use crate::{
-    destination::{Destination, hand_over},
-    event::{Event, Header, history::Digest, recording::Writer},
-};
+use crate::destination::{Destination, hand_over};
 use anyhow::Result;
+use skillspy_event::{Event, Header, history::Digest, recording::Writer};
 use std::{
     fs::File,
     io,
@@ -94,7 +92,7 @@ impl Recorder {
 
 #[test]
 fn a_week_without_probes_stays_small_and_keeps_its_slope() {
-    use crate::event::{Nanos, memory::Ledger};
+    use skillspy_event::{Nanos, memory::Ledger};
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("week.spy");
     let mut recorder =

@@ -1,17 +1,15 @@
 //! Reads a recording into a model, at once or at the pace at which it was made.
 
 use super::{progress::Progress, watch::Feed};
-use crate::{
-    event::{
-        Event, Header, Nanos,
-        fleet::{CUT_OFF, Fleet},
-        gaps::GapCode,
-        pseudonyms::Pseudonyms,
-        recording::Reader,
-    },
-    model::Model,
-};
 use anyhow::{Context, Result, anyhow, ensure};
+use skillspy_analysis::model::Model;
+use skillspy_event::{
+    Event, Header, Nanos,
+    fleet::{CUT_OFF, Fleet},
+    gaps::GapCode,
+    pseudonyms::Pseudonyms,
+    recording::Reader,
+};
 use std::{
     fs::File,
     io::{self, Read},

@@ -1,15 +1,17 @@
 //! `skillspy report`
 
 use super::{output, progress::Progress, record::duration, replay, say};
-use crate::{
-    config::Config,
-    event::{Nanos, fleet::CUT_OFF},
-    model::{Measure, Model},
-    report::{self, Analysis, Format, Options, stacks::Scope, words},
-    rules::Severity,
-};
+use crate::config::Config;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use skillspy_analysis::{
+    Analysis,
+    model::{Measure, Model},
+    rules::Severity,
+    words,
+};
+use skillspy_event::{Nanos, fleet::CUT_OFF};
+use skillspy_views::report::{self, Format, Options, stacks::Scope};
 use std::{
     collections::BTreeSet,
     io::{self, IsTerminal},
@@ -154,7 +156,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.check()?;
     let (model, users) = arguments.load(&arguments.files)?;
     let base = arguments.base.clone().map(|path| arguments.load(&[path])).transpose()?;
-    let analysis = Analysis::of(&model, &config);
+    let analysis = Analysis::of(&model, &config.policy);
     let options = Options {
         scope: Scope {
             measure: arguments.of.unwrap_or_default(),
@@ -203,7 +205,7 @@ fn verdict(analysis: &Analysis, threshold: Severity) -> ExitCode {
         return FOUND.into();
     }
     let hiding: Vec<_> = analysis.gaps.iter().filter(|gap| gap.hazard().is_some()).collect();
-    let Some(reason) = report::gaps::too_little_seen(&analysis.gaps) else {
+    let Some(reason) = skillspy_analysis::gaps::too_little_seen(&analysis.gaps) else {
         return ExitCode::SUCCESS;
     };
     say(&format!("skillspy: too little was seen to pass: {reason}"));

@@ -1,7 +1,7 @@
 //! Which process a command is for.
 
-use crate::target::{Process, container, finding};
 use anyhow::{Result, bail};
+use skillspy_live::target::{Process, container, finding};
 
 const MAX_LISTED: usize = 8;
 

@@ -3,13 +3,15 @@
 use super::{progress::Progress, recorder::Recorder, say, signals::Signals, watch::Feed};
 use crate::{
     config::Config,
-    event::{Event, Header, pseudonyms::Pseudonyms},
-    target::Process,
     telemetry::{Monitor, Telemetry, Wish},
-    trace::{Family, Options, Ready},
-    wire::users::Source,
 };
 use anyhow::Result;
+use skillspy_detect::wire::users::Source;
+use skillspy_event::{Event, Header, pseudonyms::Pseudonyms};
+use skillspy_live::{
+    target::Process,
+    trace::{Family, Options, Ready},
+};
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -164,7 +166,7 @@ impl Session {
     /// Adds how the export fares, now and then, and for good before the end.
     fn report(&mut self, events: &mut Vec<Event>) {
         let Some(monitor) = &mut self.monitor else { return };
-        monitor.observe(events, &self.config);
+        monitor.observe(events, &self.config.policy);
         if monitor.model.end.is_some() {
             let end = events.pop();
             events.extend(self.telemetry.finish().map(Event::Export).into_iter().chain(end));

@@ -1,12 +1,12 @@
 //! Signals that end or suspend a command, which first gives back its probes and its terminal.
 
-use crate::trace::Interrupts;
 use anyhow::Result;
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ},
     flag,
     low_level::emulate_default_handler,
 };
+use skillspy_live::trace::Interrupts;
 use std::{
     sync::atomic::Ordering,
     thread,

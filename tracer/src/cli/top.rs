@@ -6,8 +6,9 @@ use super::{
     signals::Signals,
     watch::{self, has_terminal},
 };
-use crate::{model::Model, tui::Source};
 use anyhow::{Result, ensure};
+use skillspy_analysis::model::Model;
+use skillspy_views::tui::Source;
 use std::{io, path::PathBuf, process::ExitCode};
 
 const KEPT_REQUESTS: usize = 50_000;
@@ -30,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let servers = arguments.selection.servers(arguments.tracing.subprocesses)?;
     if !has_terminal() {
         // A wrong PID is the more useful thing to hear of.
-        crate::target::Target::open(servers.0)?;
+        skillspy_live::target::Target::open(servers.0)?;
     }
     ensure!(
         has_terminal(),
@@ -52,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 pub fn show(mut session: Session) -> Result<ExitCode> {
     let (model, signals) =
         (Model::new(session.header.clone(), KEPT_REQUESTS), session.signals.clone());
-    watch::watch(model, &session.config.clone(), Source::Live, &mut session, &signals)?;
+    watch::watch(model, &session.config.clone().policy, Source::Live, &mut session, &signals)?;
     session.finish()?;
     Ok(ExitCode::SUCCESS)
 }

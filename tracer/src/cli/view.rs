@@ -1,8 +1,10 @@
 //! `skillspy view`
 
 use super::{replay, signals::Signals, watch};
-use crate::{config::Config, event::Nanos, tui::Source};
+use crate::config::Config;
 use anyhow::{Result, ensure};
+use skillspy_event::Nanos;
+use skillspy_views::tui::Source;
 use std::{path::PathBuf, process::ExitCode};
 
 #[derive(clap::Args)]
@@ -26,6 +28,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "view needs a terminal. Without one, use `skillspy report {}`",
         arguments.files[0].display()
     );
-    watch::watch(model, &config, Source::Recording, &mut (), &Signals::catch()?)?;
+    watch::watch(model, &config.policy, Source::Recording, &mut (), &Signals::catch()?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,14 +1,13 @@
 //! The loop behind `top`, `view` and `demo`: events into the model, and the model onto the screen.
 
 use super::{output, say, signals::Signals};
-use crate::{
-    config::Config,
-    event::Event,
-    model::Model,
-    report::{self, Analysis, Format, Options, words},
+use anyhow::{Context, Result};
+use skillspy_analysis::{Analysis, model::Model, policy::Policy, words};
+use skillspy_event::Event;
+use skillspy_views::{
+    report::{self, Format, Options},
     tui::{Screen, Source, Wish},
 };
-use anyhow::{Context, Result};
 use std::{
     env,
     io::{self, IsTerminal},
@@ -55,7 +54,7 @@ pub fn has_terminal() -> bool {
 /// Returns when the user leaves, however long ago the feed has ended.
 pub fn watch(
     mut model: Model,
-    config: &Config,
+    policy: &Policy,
     source: Source,
     feed: &mut dyn Feed,
     signals: &Signals,
@@ -73,7 +72,7 @@ pub fn watch(
     }
     let mut result = Ok(());
     while result.is_ok() && !viewer.is_leaving {
-        result = viewer.round(&mut model, config);
+        result = viewer.round(&mut model, policy);
     }
     drop(viewer);
     saved.iter().for_each(|path| say(&format!("saved {}", path.display())));
@@ -81,15 +80,15 @@ pub fn watch(
 }
 
 impl Viewer<'_> {
-    fn round(&mut self, model: &mut Model, config: &Config) -> Result<()> {
+    fn round(&mut self, model: &mut Model, policy: &Policy) -> Result<()> {
         let (started, mut arrived) = (Instant::now(), Vec::new());
-        let analysis = Analysis::of(model, config);
+        let analysis = Analysis::of(model, policy);
         let due = started + REFRESH_INTERVAL.max(started.elapsed() * REST_FACTOR);
         self.show(&analysis, Some(due), &mut |event| arrived.push(event))?;
         let frozen = self.screen.app.is_paused.then(|| model.clone());
         arrived.into_iter().for_each(|event| model.apply(event));
         frozen.map_or(Ok(()), |frozen| {
-            self.show(&Analysis::of(&frozen, config), None, &mut |event| model.apply(event))
+            self.show(&Analysis::of(&frozen, policy), None, &mut |event| model.apply(event))
         })
     }
 

@@ -1,14 +1,15 @@
 //! The heap of a real, idle Node, with the words that the input names replaced.
 
-use crate::{
+use skillspy_heap::{
     state::{
         Depth, StateReader,
-        contents::{Change, Contents, Hurry, Lane},
+        contents::{Contents, Lane},
         graph::Needle,
     },
-    target::{Process, Target},
     v8::{Heap, Memory},
 };
+use skillspy_live::target::{Process, Target};
+use skillspy_observation::{Change, Hurry};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Read,

@@ -1,12 +1,13 @@
 //! Recordings, through the reader, the model, the rules and every report.
 
-use crate::{
-    config::Config,
-    event::recording::Reader,
-    model::{Measure, Model},
-    report::{self, Analysis, Format, Options, stacks::Scope},
-};
 use clap::ValueEnum;
+use skillspy_analysis::{
+    Analysis,
+    model::{Measure, Model},
+    policy::Policy,
+};
+use skillspy_event::recording::Reader;
+use skillspy_views::report::{self, Format, Options, stacks::Scope};
 
 /// Few, so that requests are retired too.
 const KEPT_REQUESTS: usize = 8;
@@ -19,7 +20,7 @@ pub fn recording(input: &[u8]) -> usize {
         model.apply(event);
         events += 1;
     }
-    let analysis = Analysis::of(&model, &Config::default());
+    let analysis = Analysis::of(&model, &Policy::default());
     let measure = Measure::value_variants()[events % Measure::value_variants().len()];
     let options = Options { scope: Scope { measure, ..Scope::default() }, ..Options::default() };
     for &format in Format::value_variants() {

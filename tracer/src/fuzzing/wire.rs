@@ -1,23 +1,24 @@
-//! Traffic, through `wire` and `flow`.
+//! Traffic, through all of detection.
 
-use crate::{
-    event::Nanos,
-    fingerprint::Fingerprinter,
-    flow::Flow,
-    wire::{Activity, Seen, Wire, users::Users},
-};
+use skillspy_abi::owner;
+use skillspy_detect::detector::{Detector, Settings};
+use skillspy_event::{Event, Nanos, fingerprint::Fingerprinter};
+use skillspy_observation::{Activity, Log, Observation, Observed};
 
 const SEPARATOR: u8 = b'~';
 const STEP_NS: Nanos = 50_000_000;
 
 /// Each piece starts with what happens, and on which stream. Returns how many replies were seen.
 pub fn wire(input: &[u8]) -> usize {
-    let Ok(fingerprinter) = Fingerprinter::new() else { return 0 };
     let sources =
         ["jwt:org+path:1", "arg:who.name"].iter().filter_map(|source| source.parse().ok());
-    let mut wire = Wire::new(Users::new(sources.collect(), fingerprinter.clone()))
-        .in_family(Some(Default::default()), None);
-    let (mut flow, mut at_ns, mut requests, mut replies) = (Flow::default(), 0, 0, 0);
+    let settings =
+        Settings { user_from: sources.collect(), has_children: true, ..Settings::default() };
+    let mut detector = Detector::new(settings, Fingerprinter::with_key([0; 32]));
+    let (mut at_ns, mut token, mut events) = (0, owner::FIRST_TOKEN, Vec::new());
+    let mut apply = |at_ns, what| {
+        events.extend(detector.apply(Observation::on_main_thread(at_ns, what)).events)
+    };
     for piece in input.split(|&byte| byte == SEPARATOR) {
         let [what, stream, bytes @ ..] = piece else { continue };
         let (stream, fd) = (u64::from(stream % 8), i64::from(stream % 8));
@@ -27,23 +28,20 @@ pub fn wire(input: &[u8]) -> usize {
             b'W' => Activity::Write { stream, fd, bytes },
             b'C' => Activity::Closed { stream },
             b'G' => {
-                flow.start_over(at_ns - STEP_NS, at_ns);
-                Activity::Gap
+                apply(at_ns, Observed::Gap { from_ns: at_ns - STEP_NS, wire: 1, other: 0 });
+                continue;
             }
-            _ => Activity::HttpRead { stream, bytes },
+            _ => {
+                token += 2;
+                Activity::HttpRead { stream, bytes }
+            }
         };
-        wire.observe(activity, at_ns, Some(requests).filter(|_| stream > 3), &mut |seen| {
-            flow.on_seen(&seen, || Some(requests), at_ns, &fingerprinter);
-            match seen {
-                Seen::Called { .. } => requests += 1,
-                Seen::Answered(_) => replies += 1,
-                Seen::Printed { bytes, .. } => flow.on_log("stderr".into(), bytes, at_ns),
-                _ => {}
-            }
-        });
-        flow.advance(at_ns);
+        apply(at_ns, Observed::Stream { token, activity, log: Some(Log::Stderr) });
+        apply(at_ns, Observed::Tick);
     }
-    flow.advance(Nanos::MAX);
+    apply(at_ns, Observed::End);
+    let replies = events.iter().filter(|event| matches!(event, Event::Reply(_))).count();
+    let requests = events.iter().filter(|event| matches!(event, Event::Request(_))).count();
     assert!(replies <= requests, "a request ended twice");
-    replies as usize
+    replies
 }

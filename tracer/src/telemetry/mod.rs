@@ -9,10 +9,10 @@ mod otlp;
 pub use monitor::Monitor;
 pub use otlp::Wish;
 
-use crate::event::Delivery;
 use anyhow::Result;
 use metrics::Metrics;
 use otlp::{Otlp, Variables};
+use skillspy_event::Delivery;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Where all traces of one tracer report to.

@@ -1,16 +1,16 @@
 //! Judges one trace as it goes on, and reports its requests and its findings.
 
 use super::{Telemetry, metrics::Meter, otlp::Spans};
-use crate::{
-    config::Config,
-    event::{Event, Header, Nanos, Request, Seq},
-    model::Model,
-    report::Analysis,
-    rules::{Finding, Severity},
-};
 use anyhow::Result;
 use hashlink::LinkedHashMap;
 use rustc_hash::FxHashMap;
+use skillspy_analysis::{
+    Analysis,
+    model::Model,
+    policy::Policy,
+    rules::{Finding, Severity},
+};
+use skillspy_event::{Event, Header, Nanos, Request, Seq};
 use std::time::{Duration, Instant};
 
 const KEPT_REQUESTS: usize = 2048;
@@ -56,7 +56,7 @@ impl Monitor {
     }
 
     /// Returns the findings that are new, or graver than they were.
-    pub fn observe(&mut self, events: &[Event], config: &Config) -> Vec<Finding> {
+    pub fn observe(&mut self, events: &[Event], policy: &Policy) -> Vec<Finding> {
         for (index, event) in events.iter().enumerate() {
             match (event, events.get(index + 1)) {
                 (Event::Slice { .. } | Event::Sample(_) | Event::WorkerSample(_), _) => {}
@@ -71,7 +71,7 @@ impl Monitor {
         }
         self.has_news |= !events.is_empty();
         let is_due = self.has_news && (Instant::now() >= self.due || self.model.end.is_some());
-        if is_due { self.judge(config) } else { Vec::new() }
+        if is_due { self.judge(policy) } else { Vec::new() }
     }
 
     fn take(&mut self, mut event: Event) {
@@ -108,9 +108,9 @@ impl Monitor {
         self.model.apply(event);
     }
 
-    fn judge(&mut self, config: &Config) -> Vec<Finding> {
+    fn judge(&mut self, policy: &Policy) -> Vec<Finding> {
         let (started, model) = (Instant::now(), &self.model);
-        let (analysis, mut news) = (Analysis::of(model, config), Vec::new());
+        let (analysis, mut news) = (Analysis::of(model, policy), Vec::new());
         self.meter.iter().for_each(|meter| meter.publish(&analysis));
         for finding in analysis.findings {
             let (key, has_room) = (finding.key(), self.reported.len() < MAX_REPORTED);

@@ -1,21 +1,19 @@
 //! What holds now. Each trace reads its own, and a scrape combines those of a skill's processes.
 
 use super::Labels;
-use crate::{
-    event::{Kind, Origin, gaps::GapCode},
-    model::memory::Part,
-    report::{
-        Analysis,
-        gaps::Gap,
-        words::{plain, short_file, variant},
-    },
-    rules::Finding,
-};
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 use rustc_hash::FxHashSet;
+use skillspy_analysis::{
+    Analysis,
+    gaps::Gap,
+    model::memory::Part,
+    rules::Finding,
+    words::{plain, short_file, variant},
+};
+use skillspy_event::{Kind, Origin, gaps::GapCode};
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
 const STATES_PER_TRACE: usize = 32;
@@ -121,7 +119,7 @@ pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> 
         ];
         add(&GAPS, 0, labels, Some(1.0));
     }
-    add(&USERS, 0, Vec::new(), Some(crate::report::gaps::callers(&analysis.users) as f64));
+    add(&USERS, 0, Vec::new(), Some(skillspy_analysis::gaps::callers(&analysis.users) as f64));
     for finding in &analysis.findings {
         add(
             &FINDINGS,

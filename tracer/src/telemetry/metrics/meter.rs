@@ -1,16 +1,14 @@
 //! What one trace adds to the metrics.
 
 use super::{Labels, Metrics, gauges};
-use crate::{
-    event::{Event, Outcome, Reply, Request, Skip, facts::Fact},
+use crate::telemetry::lock;
+use skillspy_analysis::{
+    Analysis,
     model::Model,
-    report::{
-        Analysis,
-        words::{plain, variant},
-    },
     rules::Finding,
-    telemetry::lock,
+    words::{plain, variant},
 };
+use skillspy_event::{Event, Outcome, Reply, Request, Skip, facts::Fact};
 use std::sync::{Arc, atomic::Ordering};
 
 const MAX_SKILLS: usize = 64;

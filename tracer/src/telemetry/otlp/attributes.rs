@@ -1,9 +1,9 @@
 //! Keys and values, as OTLP has them.
 
-use crate::report::words::plain;
 use opentelemetry_proto::tonic::common::v1::{
     AnyValue, ArrayValue, InstrumentationScope, KeyValue, any_value::Value,
 };
+use skillspy_analysis::words::plain;
 
 pub fn string(text: &str) -> AnyValue {
     AnyValue { value: Some(Value::StringValue(plain(text).into_owned())) }

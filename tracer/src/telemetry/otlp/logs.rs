@@ -7,17 +7,18 @@ use super::{
     settings::Spelling,
     spans::unix_ns,
 };
-use crate::{
-    model::Model,
-    report::{findings, words::variant},
-    rules::{Finding, Severity},
-};
 use opentelemetry_proto::tonic::{
     collector::logs::v1::{ExportLogsServiceRequest, ExportLogsServiceResponse},
     logs::v1::{LogRecord, ResourceLogs, ScopeLogs, SeverityNumber},
     resource::v1::Resource,
 };
 use prost::Message;
+use skillspy_analysis::{
+    model::Model,
+    rules::{Finding, Severity},
+    words::variant,
+};
+use skillspy_views::report::findings;
 
 impl Signal for LogRecord {
     const SPELLING: Spelling = Spelling { name: "logs", batching: "BLRP", delay_ms: 1000 };

@@ -12,13 +12,13 @@ pub use settings::Wish;
 pub use spans::Spans;
 pub use variables::Variables;
 
-use crate::event::{Delivery, TargetInfo};
 use anyhow::Result;
 use attributes::text;
 use client::Client;
 use opentelemetry_proto::tonic::{logs::v1::LogRecord, resource::v1::Resource, trace::v1::Span};
 use queue::{Queue, Signal};
 use settings::{Sampler, Settings};
+use skillspy_event::{Delivery, TargetInfo};
 use std::{
     collections::BTreeMap,
     sync::Arc,

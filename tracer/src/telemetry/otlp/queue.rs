@@ -4,9 +4,11 @@ use super::{
     client::{Answer, Client},
     settings::Spelling,
 };
-use crate::{clock::monotonic_ns, event::Delivery, telemetry::lock};
+use crate::telemetry::lock;
 use anyhow::{Context, Result};
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use skillspy_event::Delivery;
+use skillspy_live::clock::monotonic_ns;
 use std::{
     collections::VecDeque,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},

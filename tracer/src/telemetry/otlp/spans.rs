@@ -6,12 +6,6 @@ use super::{
     queue::Signal,
     settings::Spelling,
 };
-use crate::{
-    event::{Nanos, Outcome, Reply, Request, Seq, Transport},
-    fingerprint::Fingerprinter,
-    model::Model,
-    report::words::{plain, variant},
-};
 use anyhow::Result;
 use hashlink::LinkedHashMap;
 use opentelemetry_proto::tonic::{
@@ -22,6 +16,11 @@ use opentelemetry_proto::tonic::{
 };
 use prost::Message;
 use rustc_hash::FxHashMap;
+use skillspy_analysis::{
+    model::Model,
+    words::{plain, variant},
+};
+use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, Transport, fingerprint::Fingerprinter};
 use std::sync::Arc;
 
 /// A finding about an older request than these that came with a trace points to no span of that trace.

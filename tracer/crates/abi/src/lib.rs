@@ -1,0 +1,292 @@
+//! What the kernel side and userspace agree on.
+#![no_std]
+
+/// Declares a `repr(C)` struct that userspace may cast from bytes.
+macro_rules! shared {
+    ($(#[$doc:meta])* pub struct $name:ident $fields:tt) => {
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy)]
+        #[cfg_attr(not(target_arch = "bpf"), derive(Debug, bytemuck::Pod, bytemuck::Zeroable))]
+        pub struct $name $fields
+    };
+}
+
+pub const RING_BYTES: u32 = 32 << 20;
+pub const ALARM_BYTES: u32 = 4096;
+/// Wire bytes travel in pieces of at most this size.
+pub const PIECE_BYTES: usize = 16 << 10;
+/// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
+pub const PARSE_PREFIX_BYTES: usize = 256;
+pub const MAX_FRAMES: usize = 128;
+/// Both sides keep a table of this many stacks of `Math.random` calls, indexed by their ids.
+pub const KNOWN_STACKS: usize = 4096;
+/// A cookie has its `point` or its aim below this bit, and from there what its trap costs in ns.
+pub const TRAP_SHIFT: u32 = 32;
+/// The `AIMS` array has the processor's watchpoints first, and then the watched Maps.
+pub const WATCHPOINTS: u32 = 4;
+pub const WATCHED_MAPS: u32 = 8;
+/// An aim reports no more accesses than this each time that it is set.
+pub const MAX_HITS_PER_AIM: u64 = 400;
+
+/// The kernel names owners by tokens that only userspace can tie to requests.
+pub mod owner {
+    /// Work that no request caused, or that was registered before the probes came on.
+    pub const NOBODY: u64 = 0;
+    /// Work of some request, and the probes cannot tell which.
+    pub const UNSURE: u64 = 1;
+    /// Only in `Switch`: callbacks are being dispatched, and none has shown itself yet.
+    pub const BETWEEN: u64 = 2;
+    /// The owner probes are off.
+    pub const UNWATCHED: u64 = 3;
+    /// Tokens count up from here in steps of two.
+    pub const FIRST_TOKEN: u64 = 4;
+    /// Set in tokens that descend from a read of the HTTP server.
+    pub const FROM_HTTP: u64 = 1;
+}
+
+/// Attach cookies: which instruction a program was called for.
+pub mod point {
+    pub const HTTP_READ: u64 = 1;
+    pub const STREAM_READ: u64 = 2;
+    pub const STREAM_WRITE: u64 = 3;
+    pub const TLS_WRITE: u64 = 4;
+    pub const STREAM_GONE: u64 = 5;
+    pub const FILE_WRITE: u64 = 6;
+    pub const FILE_OPEN: u64 = 7;
+    pub const FILE_CLOSE: u64 = 8;
+
+    pub const MICROTASK: u64 = 10;
+    /// At its branch on the promise's status, so that the zero flag says whether that is pending.
+    pub const PERFORM_THEN: u64 = 11;
+    pub const PROTOTYPE_THEN: u64 = 12;
+    /// A callback scope opens, with its async context behind rcx, behind r8, or in an `AsyncWrap`.
+    pub const SCOPE_RCX: u64 = 13;
+    pub const SCOPE_R8: u64 = 14;
+    pub const SCOPE_WRAP: u64 = 15;
+    /// A callback scope opens, and its async context is in registers that BPF cannot read.
+    pub const SCOPE_OPAQUE: u64 = 16;
+    pub const MICROTASKS_DONE: u64 = 17;
+    pub const LOOP_IDLE: u64 = 18;
+    pub const JSON_PARSE: u64 = 19;
+    /// Tells nothing itself, but shortens the stretch between two hits.
+    pub const WAYPOINT: u64 = 20;
+    /// `await` of a plain value, which queues its job without a promise.
+    pub const AWAIT_VALUE: u64 = 21;
+
+    pub const MATH_RANDOM: u64 = 30;
+
+    pub const SCAVENGE: u64 = 40;
+    pub const FULL_GC: u64 = 41;
+
+    pub const MAP_SET: u64 = 50;
+    pub const MAP_DELETE: u64 = 51;
+    pub const MAP_FIND: u64 = 52;
+    pub const WATCHPOINT: u64 = 53;
+}
+
+/// Values of `Header::kind`.
+pub mod kind {
+    pub const HTTP_READ: u32 = 1;
+    pub const READ: u32 = 2;
+    pub const WRITE: u32 = 3;
+    pub const CLOSED: u32 = 4;
+    pub const SWITCH: u32 = 5;
+    pub const PARSE: u32 = 6;
+    pub const DRAW: u32 = 7;
+    pub const SAMPLE: u32 = 8;
+    pub const FULL_GC: u32 = 9;
+    pub const FILE_WRITE: u32 = 10;
+    /// For writing. The record's `stream` has the flags, and its bytes the path.
+    pub const FILE_OPEN: u32 = 11;
+    pub const ACCESS: u32 = 12;
+    pub const FILE_CLOSE: u32 = 13;
+    /// The owner probes start over, with empty tables.
+    pub const WINDOW: u32 = 14;
+    /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
+    pub const WORKER_SAMPLE: u32 = 15;
+}
+
+/// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
+pub mod group {
+    pub const WIRE: u32 = 0;
+    pub const GC: u32 = 1;
+    pub const OWNERS: u32 = 2;
+    pub const RANDOM: u32 = 3;
+    pub const SAMPLES: u32 = 4;
+    pub const MAPS: u32 = 5;
+    pub const WATCHPOINTS: u32 = 6;
+    pub const COUNT: u32 = 7;
+}
+
+/// Indexes into the `COUNTERS` array.
+pub mod slot {
+    pub const LOST_WIRE: u32 = 0;
+    pub const LOST_OTHER: u32 = 1;
+    /// Signs of JavaScript in threads other than the main one, which are not followed.
+    pub const OTHER_THREAD_HITS: u32 = 2;
+    pub const LOST_WORKER_SAMPLES: u32 = 3;
+    /// Reads of an HTTP server in such a thread.
+    pub const OTHER_THREAD_REQUESTS: u32 = 4;
+    pub const COUNT: u32 = 5;
+}
+
+shared! {
+    /// What userspace allows a group.
+    pub struct Grant {
+        /// 0 while the group is off, and a new number each time that it comes on.
+        pub window: u64,
+        /// The group is cut off once its meter reaches this.
+        pub limit_ns: u64,
+    }
+}
+
+shared! {
+    /// What a group has cost the target since it was loaded. Only the kernel side writes it.
+    pub struct Meter {
+        pub main_thread_ns: u64,
+        pub other_threads_ns: u64,
+        pub hits: u64,
+        /// The last window that reached its limit, and when.
+        pub cut_window: u64,
+        pub cut_at_ns: u64,
+    }
+}
+
+shared! {
+    /// Facts about the target's build, fixed at load time. Offsets are in bytes.
+    pub struct Build {
+        /// `JSFunction::shared`.
+        pub function_shared: u64,
+        /// The numbers of the registers with a microtask, and with its instance type, as it starts.
+        pub task_register: u64,
+        pub task_type_register: u64,
+        /// The native context's `math_random_index`; the state and the cache follow it.
+        pub random_index: u64,
+        /// Instance types.
+        pub promise_reaction_type: u64,
+        pub first_job_type: u64,
+        /// The `Environment`'s pointer to its execution id, trigger id and id counter.
+        pub env_async_ids: u64,
+        /// The `Realm`'s pointer to its `Environment`.
+        pub realm_env: u64,
+        /// `AsyncWrap::async_id_`; the trigger id follows it.
+        pub wrap_async_id: u64,
+        /// Where the stream or listener part starts in these classes.
+        pub libuv_stream_part: u64,
+        pub tls_stream_part: u64,
+        pub parser_listener_part: u64,
+        /// What has been taken from `this` by the time of the probe on the parser's reads.
+        pub parser_adjustment: u64,
+        /// The address of `TLSWrap::OnStreamRead`, as its listener's vtable has it.
+        pub tls_read: u64,
+    }
+}
+
+shared! {
+    /// Starts every record.
+    pub struct Header {
+        pub kind: u32,
+        /// Low bits of the loss counters, so that a gap is noticed exactly where it is.
+        pub lost_wire: u16,
+        pub lost_other: u16,
+        pub at_ns: u64,
+        pub owner: u64,
+    }
+}
+
+shared! {
+    /// A read, a write or the end of a stream. The bytes follow.
+    pub struct Wire {
+        pub header: Header,
+        pub stream: u64,
+        /// The descriptor, or -1 where it is not known.
+        pub fd: i64,
+    }
+}
+
+shared! {
+    /// The main thread starts to work for `header.owner`.
+    pub struct Switch {
+        pub header: Header,
+        /// The thread's CPU clock.
+        pub cpu_ns: u64,
+        /// Not 0 if the owner was found at work, so that it began some time before.
+        pub late: u64,
+    }
+}
+
+shared! {
+    /// `JSON.parse` starts the new owner `header.owner`. The start of its argument follows.
+    pub struct Parse {
+        pub header: Header,
+        pub parent: u64,
+        /// Of the whole argument, in UTF-16 units.
+        pub length: u32,
+        pub two_byte: u32,
+    }
+}
+
+shared! {
+    /// A `Math.random` call, an access or a CPU sample. Its frames follow, innermost first.
+    pub struct Stack {
+        pub header: Header,
+        /// The return address, if the innermost function has no frame of its own.
+        pub top_of_stack: u64,
+        /// The interpreter's registers, which are newer than its frame.
+        pub bytecode_array: u64,
+        pub bytecode_offset: u64,
+        /// The CPU time that a sample stands for.
+        pub period_ns: u64,
+        /// Of a call's frames. They are left out if the table of known stacks has this id.
+        pub id: u64,
+        pub generator: Generator,
+        pub access: Access,
+    }
+}
+
+shared! {
+    /// `Math.random`'s state as the call finds it.
+    pub struct Generator {
+        /// Numbers left in the cache.
+        pub index: u64,
+        /// The bits of the next of them.
+        pub cached: u64,
+        pub state: [u64; 2],
+    }
+}
+
+shared! {
+    pub struct Frame {
+        pub pc: u64,
+        /// The `SharedFunctionInfo`, or 0. In native frames this and the rest are noise.
+        pub shared: u64,
+        pub bytecode_array: u64,
+        pub bytecode_offset: u64,
+    }
+}
+
+shared! {
+    /// A word or a Map to report accesses to.
+    pub struct Aim {
+        /// The word's address, or 0 for a Map.
+        pub word: u64,
+        /// The tagged object that has the word, or the Map. 0 if this aim is not in use.
+        pub holder: u64,
+        /// The holder's first word, which changes when a collection moves it.
+        pub holder_map: u64,
+        pub spot: u64,
+        pub hits: u64,
+    }
+}
+
+shared! {
+    pub struct Access {
+        pub spot: u64,
+        /// Which `point` saw it.
+        pub point: u64,
+        pub key: u64,
+        /// What a Map is given, or what a watched word holds afterwards.
+        pub value: u64,
+    }
+}

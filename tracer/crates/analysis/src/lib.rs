@@ -1,0 +1,34 @@
+//! Folds events into a model, and judges it. It uses no clock, file, thread or lock, and sees no plaintext.
+#![forbid(unsafe_code)]
+
+pub mod gaps;
+pub mod model;
+pub mod policy;
+pub mod rules;
+pub mod verdict;
+pub mod words;
+
+use model::{Model, UserRow};
+use policy::Policy;
+use rules::Finding;
+
+/// A model with what follows from it.
+pub struct Analysis<'a> {
+    pub model: &'a Model,
+    pub users: Vec<UserRow>,
+    pub findings: Vec<Finding>,
+    pub silenced: Vec<Finding>,
+    pub gaps: Vec<gaps::Gap>,
+    pub attributed_share: f64,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(model: &'a Model, policy: &Policy) -> Self {
+        let users = model.requests.users();
+        let (findings, silenced) = rules::findings(model, &users, policy)
+            .into_iter()
+            .partition(|finding| finding.silenced.is_none());
+        let gaps = gaps::list(model, &users, policy);
+        Self { model, users, findings, silenced, gaps, attributed_share: model.attributed_share() }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the probes have cost the target.
+
+use skillspy_event::{Group, Nanos};
+use std::collections::{BTreeMap, VecDeque};
+
+/// As for the budget.
+const PERIOD_NS: Nanos = 10_000_000_000;
+const MAX_READINGS: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Cost {
+    pub spent_ns: BTreeMap<Group, Nanos>,
+    /// Times and totals, back to the last that is a period old.
+    readings: VecDeque<(Nanos, Nanos)>,
+    peak: f64,
+    /// When its probes first came on, if that was not at the start.
+    pub since_ns: Option<Nanos>,
+}
+
+impl Cost {
+    pub fn add(&mut self, at_ns: Nanos, spent_ns: BTreeMap<Group, Nanos>) {
+        if self.readings.is_empty() {
+            self.readings.push_back((self.since_ns.unwrap_or(0), 0));
+        }
+        self.readings.push_back((at_ns, spent_ns.values().copied().fold(0, Nanos::saturating_add)));
+        self.spent_ns = spent_ns;
+        while self.readings.len() > MAX_READINGS
+            || self.readings.get(1).is_some_and(|next| at_ns.saturating_sub(next.0) >= PERIOD_NS)
+        {
+            self.readings.pop_front();
+        }
+        self.peak = self.peak.max(self.recent(PERIOD_NS).unwrap_or(0.0));
+    }
+
+    /// Of one core, over the whole trace. `None` until it is first measured, as are the next two.
+    pub fn share(&self) -> Option<f64> {
+        self.readings.back().map(|&(at_ns, total_ns)| {
+            total_ns as f64 / at_ns.saturating_sub(self.since_ns.unwrap_or(0)).max(1) as f64
+        })
+    }
+
+    pub fn recent_share(&self) -> Option<f64> {
+        self.recent(1)
+    }
+
+    /// Over the dearest period.
+    pub fn peak_share(&self) -> Option<f64> {
+        self.readings.back().map(|_| self.peak)
+    }
+
+    fn recent(&self, least_ns: Nanos) -> Option<f64> {
+        let (first, last) = (self.readings.front()?, self.readings.back()?);
+        Some(
+            last.1.saturating_sub(first.1) as f64
+                / last.0.saturating_sub(first.0).max(least_ns) as f64,
+        )
+    }
+}

@@ -1,0 +1,282 @@
+//! Keeps the facts that the rules read, each kind within a bound.
+
+use rustc_hash::FxHashSet;
+use skillspy_event::{
+    ANONYMOUS, Nanos,
+    facts::{
+        Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, Party, Sink, Spot,
+        UpstreamCall,
+    },
+    gaps::Dropped,
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+const MAX_KEYS: usize = 4096;
+const MAX_CROSSING_GROUPS: usize = 256;
+const MAX_CROSSINGS_PER_GROUP: usize = 192;
+const MAX_EXAMPLES: usize = 16;
+const MAX_STORIES: usize = 1 << 14;
+const MAX_USES: usize = 64;
+const MAX_PUBLIC: usize = 1 << 18;
+
+/// How often something happened, and its first few times.
+#[derive(Clone)]
+pub struct Tally<T> {
+    pub count: u64,
+    pub examples: Vec<T>,
+}
+
+impl<T> Default for Tally<T> {
+    fn default() -> Self {
+        Self { count: 0, examples: Vec::new() }
+    }
+}
+
+impl<T> Tally<T> {
+    fn add(&mut self, example: T) {
+        self.count += 1;
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.push(example);
+        }
+    }
+
+    /// Each example with a count, so that the counts add up.
+    pub fn counted(&self) -> impl Iterator<Item = (&T, u64)> {
+        let unlisted = self.count - self.examples.len() as u64;
+        self.examples
+            .iter()
+            .enumerate()
+            .map(move |(index, example)| (example, if index == 0 { 1 + unlisted } else { 1 }))
+    }
+}
+
+/// One handle's life.
+#[derive(Clone)]
+pub struct Story {
+    pub issuer: u32,
+    pub issued: Party,
+    pub shown: Option<String>,
+    pub uses: Vec<HandleUse>,
+    pub ended_ns: Option<Nanos>,
+    pub logged: Option<(Party, Arc<str>)>,
+}
+
+impl Story {
+    pub fn accepted(&self) -> impl Iterator<Item = &HandleUse> + Clone {
+        self.uses.iter().filter(|used| used.accepted)
+    }
+
+    pub fn issuance(&self) -> String {
+        self.shown.as_ref().map_or("was issued the handle".into(), |handle| {
+            format!("was issued the handle {handle}")
+        })
+    }
+
+    fn is_remarkable(&self) -> bool {
+        let is_odd = |used: &HandleUse| {
+            used.party.user != self.issued.user
+                || self.ended_ns.is_some_and(|at_ns| at_ns < used.party.at_ns)
+        };
+        self.accepted().any(is_odd)
+    }
+}
+
+/// Upstream calls that are alike in everything that a rule asks.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UpstreamKey {
+    pub tool: Option<Arc<str>>,
+    pub host: Arc<str>,
+    pub user: Option<Arc<str>>,
+    pub credential: Credential,
+    pub data_agrees: bool,
+    pub is_starved: bool,
+    pub uses_per_request: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    /// By the reader's tool.
+    pub crossings: BTreeMap<(Arc<str>, Sink), Vec<Crossing>>,
+    pub public: FxHashSet<u64>,
+    pub overwrites: BTreeMap<Arc<Spot>, Tally<Overwrite>>,
+    /// A request of each user whose data a collection has gathered.
+    pub gathered: BTreeMap<Arc<Spot>, Tally<Party>>,
+    pub personal_tools: BTreeSet<Arc<str>>,
+    /// To whom each went, and for whom it was meant.
+    pub strays: Tally<(Party, Party)>,
+    pub upstream: BTreeMap<UpstreamKey, Tally<Option<Party>>>,
+    pub issuers: BTreeMap<u32, Issuer>,
+    pub stories: BTreeMap<u64, Story>,
+    /// By log.
+    pub logged_credentials: BTreeMap<Arc<str>, Tally<Party>>,
+    pub dropped: BTreeMap<Dropped, u64>,
+}
+
+/// The entry for `key`, unless it is new and the map is full.
+fn within<K: Ord, V: Default>(map: &mut BTreeMap<K, V>, key: K, limit: usize) -> Option<&mut V> {
+    (map.len() < limit || map.contains_key(&key)).then(|| map.entry(key).or_default())
+}
+
+/// Whether a leak could be reported from this fact.
+fn may_show_leak(fact: &Fact) -> bool {
+    match fact {
+        Fact::Crossing(_) | Fact::Overwrite(_) | Fact::Stray { .. } | Fact::Personal { .. } => true,
+        Fact::Upstream(call) => has_foreign_credential(call),
+        _ => false,
+    }
+}
+
+fn has_foreign_credential(call: &UpstreamCall) -> bool {
+    match (&call.credential, &call.party) {
+        (Credential::Of { user, .. }, Some(party)) => *user != party.user,
+        _ => false,
+    }
+}
+
+impl Facts {
+    pub fn apply(&mut self, fact: Fact) {
+        let kind = if may_show_leak(&fact) { Dropped::Facts } else { Dropped::BackgroundFacts };
+        if self.keep(fact).is_none() {
+            self.count_dropped(kind, 1);
+        }
+    }
+
+    fn count_dropped(&mut self, kind: Dropped, count: u64) {
+        let total = self.dropped.entry(kind).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    fn keep(&mut self, fact: Fact) -> Option<()> {
+        match fact {
+            Fact::Crossing(crossing) => self.add_crossing(*crossing)?,
+            Fact::Public { value } => {
+                _ = (self.public.len() < MAX_PUBLIC).then(|| self.public.insert(value))?
+            }
+            Fact::Overwrite(overwrite) => {
+                within(&mut self.overwrites, overwrite.spot.clone(), MAX_KEYS)?.add(*overwrite)
+            }
+            Fact::Gathers { spot, example } => {
+                within(&mut self.gathered, spot, MAX_KEYS)?.add(example)
+            }
+            Fact::Personal { tool } => {
+                _ = (self.personal_tools.len() < MAX_KEYS)
+                    .then(|| self.personal_tools.insert(tool))?
+            }
+            Fact::Stray { sent_to, meant_for } => self.strays.add((sent_to, meant_for)),
+            Fact::Upstream(call) => {
+                // Thousands of users' ordinary calls must leave room for a wrong one.
+                let limit = if has_foreign_credential(&call) { 2 * MAX_KEYS } else { MAX_KEYS };
+                let UpstreamCall {
+                    party,
+                    host,
+                    credential,
+                    data_agrees,
+                    is_starved,
+                    uses_per_request,
+                } = *call;
+                let (tool, user) =
+                    party.as_ref().map(|party| (party.tool.clone(), party.user.clone())).unzip();
+                let key = UpstreamKey {
+                    tool,
+                    host,
+                    user,
+                    credential,
+                    data_agrees,
+                    is_starved,
+                    uses_per_request,
+                };
+                within(&mut self.upstream, key, limit)?.add(party);
+            }
+            Fact::Issuer(issuer) => {
+                _ = (issuer.id < MAX_KEYS as u32)
+                    .then(|| self.issuers.insert(issuer.id, *issuer))?
+            }
+            Fact::Handle { id, issuer, party, shown } => {
+                self.make_room_for_story();
+                self.stories.insert(
+                    id,
+                    Story {
+                        issuer,
+                        issued: party,
+                        shown,
+                        uses: Vec::new(),
+                        ended_ns: None,
+                        logged: None,
+                    },
+                );
+            }
+            Fact::Use(used) => {
+                let Story { uses, issued, .. } = self.stories.get_mut(&used.handle)?;
+                // What a login has issued belongs to the first user who comes with it.
+                if &*issued.user == ANONYMOUS {
+                    issued.user = used.party.user.clone();
+                }
+                if uses.len() == MAX_USES {
+                    // The order of the first steps matters, and so does the latest use.
+                    let repeats = |index: &usize| {
+                        uses[..*index].iter().any(|earlier| {
+                            earlier.party.tool == uses[*index].party.tool
+                                && earlier.party.user == uses[*index].party.user
+                                && earlier.accepted == uses[*index].accepted
+                        })
+                    };
+                    uses.remove((1..MAX_USES).find(repeats).unwrap_or(MAX_USES / 2));
+                }
+                uses.push(used);
+            }
+            Fact::Ended { handle, at_ns } => self.stories.get_mut(&handle)?.ended_ns = Some(at_ns),
+            Fact::Logged { handle: Some(handle), party, log } => {
+                self.stories.get_mut(&handle)?.logged = Some((party, log))
+            }
+            Fact::Logged { handle: None, party, log } => {
+                within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(party)
+            }
+            Fact::Dropped { table, count } => self.count_dropped(table, count),
+            Fact::Added { .. } | Fact::Unknown => {}
+        }
+        Some(())
+    }
+
+    /// A full group lets go of its least telling crossing, and keeps that one's count.
+    fn add_crossing(&mut self, mut crossing: Crossing) -> Option<()> {
+        let group = within(
+            &mut self.crossings,
+            (crossing.reader.tool.clone(), crossing.sink),
+            MAX_CROSSING_GROUPS,
+        )?;
+        if group.len() == MAX_CROSSINGS_PER_GROUP {
+            let weight = |known: &Crossing| {
+                let basis =
+                    known.holders.iter().map(|holder| holder.basis).max().unwrap_or(Basis::Initial);
+                (!self.public.contains(&known.value), known.misrouted.is_some(), basis, known.class)
+            };
+            let weakest = (0..group.len()).min_by_key(|&index| weight(&group[index]))?;
+            let gone = group.remove(weakest);
+            crossing.count = crossing.count.saturating_add(if gone.class == crossing.class {
+                gone.count
+            } else {
+                0
+            });
+        }
+        group.push(crossing);
+        Some(())
+    }
+
+    fn make_room_for_story(&mut self) {
+        if self.stories.len() >= MAX_STORIES {
+            let ordinary = self
+                .stories
+                .iter()
+                .take(MAX_EXAMPLES * MAX_EXAMPLES)
+                .find(|(_, story)| !story.is_remarkable());
+            let oldest = ordinary
+                .or(self.stories.iter().nth(MAX_EXAMPLES * MAX_EXAMPLES))
+                .map(|(id, _)| *id);
+            oldest.into_iter().for_each(|id| _ = self.stories.remove(&id));
+            self.count_dropped(Dropped::HandleHistories, 1);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A process's ledgers over time, and its first and latest census.
+
+mod outlook;
+mod slope;
+
+pub use outlook::{Deadline, Limit, Outlook, Part};
+
+use skillspy_event::{
+    Event, Nanos,
+    history::{MAX_LEDGERS, thin, trough},
+    memory::{Census, Holder, Kind, Ledger},
+};
+use std::sync::Arc;
+
+/// No census has as many, and each row is compared with each earlier one.
+const MAX_ROWS: usize = 256;
+const MAX_TOTALS: usize = 64;
+
+/// What a whole census found alive.
+#[derive(Clone, Copy)]
+struct Total {
+    at_ns: Nanos,
+    heap_bytes: u64,
+    external_bytes: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub ledgers: Vec<Ledger>,
+    /// `None` until there is a second.
+    pub first_census: Option<Arc<Census>>,
+    pub census: Option<Arc<Census>>,
+    totals: Vec<Total>,
+    /// Once it has exited: whether its cgroup counted an OOM kill, if that is known.
+    pub death: Option<Option<bool>>,
+}
+
+/// In objects, and in bytes.
+pub type Change = (i128, i128);
+
+fn change(now: (u64, u64), then: Option<(u64, u64)>) -> Change {
+    let then = then.unwrap_or_default();
+    (i128::from(now.0) - i128::from(then.0), i128::from(now.1) - i128::from(then.1))
+}
+
+impl Memory {
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Ledger(ledger)
+                if self.ledger().is_none_or(|last| last.at_ns <= ledger.at_ns) =>
+            {
+                self.ledgers.pop_if(|last| last.at_ns == ledger.at_ns);
+                self.ledgers.push(*ledger);
+                thin(&mut self.ledgers, MAX_LEDGERS, |ledger| ledger.at_ns, trough);
+            }
+            // One that saw only a part would make the rest seem to come and go.
+            Event::Census(mut census)
+                if !census.is_partial
+                    || self.census.as_ref().is_none_or(|last| last.is_partial) =>
+            {
+                let Census { at_ns, heap_bytes, external_bytes, is_partial, .. } = *census;
+                if !is_partial && self.totals.last().is_none_or(|last| last.at_ns < at_ns) {
+                    self.totals.push(Total { at_ns, heap_bytes, external_bytes });
+                    thin(&mut self.totals, MAX_TOTALS, |total| total.at_ns, |_| 0);
+                }
+                census.kinds.truncate(MAX_ROWS);
+                census.holders.truncate(MAX_ROWS);
+                let last = self.census.replace(census.into());
+                self.first_census =
+                    self.first_census.take().or(last.filter(|last| !last.is_partial));
+            }
+            Event::Death { oom_kill, .. } => self.death = Some(oom_kill),
+            _ => {}
+        }
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.ledgers.last()
+    }
+
+    /// Since the first census. What was too small to be listed there counts as new.
+    pub fn change_of_kind(&self, kind: &Kind) -> Option<Change> {
+        let then = self
+            .first_census
+            .as_ref()?
+            .kinds
+            .iter()
+            .find(|then| (&then.name, &then.function) == (&kind.name, &kind.function));
+        Some(change((kind.count, kind.bytes), then.map(|then| (then.count, then.bytes))))
+    }
+
+    pub fn holder_then(&self, holder: &Holder) -> Option<&Holder> {
+        let mut holders = self.first_census.as_ref()?.holders.iter();
+        holders.find(|then| {
+            (&then.path, &then.file, then.worker) == (&holder.path, &holder.file, holder.worker)
+        })
+    }
+
+    pub fn change_of_holder(&self, holder: &Holder) -> Option<Change> {
+        self.first_census.as_ref()?;
+        Some(change(
+            (holder.count, holder.bytes()),
+            self.holder_then(holder).map(|then| (then.count, then.bytes())),
+        ))
+    }
+
+    /// Of what V8 had allocated when the census was taken.
+    pub fn named_share(&self) -> Option<f64> {
+        let census = self.census.as_ref()?;
+        let in_use = self
+            .ledgers
+            .iter()
+            .min_by_key(|ledger| ledger.at_ns.abs_diff(census.at_ns))?
+            .in_use_bytes()?;
+        Some((census.named_bytes as f64 / in_use.max(1) as f64).min(1.0))
+    }
+}

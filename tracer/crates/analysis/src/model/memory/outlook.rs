@@ -1,0 +1,242 @@
+//! Which part of the memory grows, and when it would reach a limit.
+
+use super::{Memory, Total, slope::Slope};
+use serde::Serialize;
+use skillspy_event::memory::Ledger;
+
+const MEGABYTE: f64 = 1e6;
+/// A leak may have begun late, so the last quarter and the last sixteenth are looked at too.
+const WINDOWS: [f64; 3] = [1.0, 4.0, 16.0];
+const MIN_WINDOW_SECONDS: f64 = 60.0;
+/// A server that warms up gains less than this in live objects.
+const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
+/// V8 lets about this much gather before it collects, in the young generation or in Buffers.
+const USUAL_GARBAGE: f64 = 64.0 * MEGABYTE;
+const MANY_CHILDREN: u32 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Heap,
+    External,
+    Workers,
+    Native,
+    Children,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Heap,
+    Cgroup,
+    Machine,
+}
+
+/// In seconds from the last ledger.
+#[derive(Clone, Copy, Serialize)]
+pub struct Deadline {
+    pub limit: Limit,
+    pub room_bytes: u64,
+    pub seconds: f64,
+    pub earliest_seconds: f64,
+    pub latest_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Outlook {
+    /// The fastest first.
+    pub growing: Vec<(Part, Slope)>,
+    /// Something rose, and the censuses say that it is garbage.
+    pub has_garbage: bool,
+    /// What live objects have gained, if that is much and is not known to go on.
+    pub unsteady_gain: f64,
+    /// A rise that could be garbage, and that no two censuses span.
+    pub unchecked_gain: f64,
+    pub deadline: Option<Deadline>,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] =
+        [Self::Heap, Self::External, Self::Workers, Self::Native, Self::Children];
+
+    pub fn bytes(self, ledger: &Ledger) -> Option<u64> {
+        match self {
+            Self::Heap => ledger.heap_bytes,
+            Self::External => ledger.external_bytes,
+            Self::Workers => Some(ledger.worker_bytes),
+            Self::Native => ledger.in_use_bytes().map(|_| ledger.native_bytes()),
+            Self::Children => Some(ledger.children.bytes),
+        }
+    }
+
+    fn live_bytes(self, total: &Total) -> Option<u64> {
+        match self {
+            Self::Heap => Some(total.heap_bytes),
+            Self::External => Some(total.external_bytes),
+            _ => None,
+        }
+    }
+}
+
+impl Memory {
+    pub fn outlook(&self) -> Outlook {
+        let mut outlook = Outlook::default();
+        let Some((first, last)) = self.ledgers.first().zip(self.ledger()) else { return outlook };
+        for part in Part::ALL {
+            // The allocator and the young generation take a while to find their size.
+            let least = match part {
+                Part::Children
+                    if last.children.count
+                        >= first.children.count.saturating_add(MANY_CHILDREN) =>
+                {
+                    0.0
+                }
+                Part::Native | Part::Workers | Part::Children => {
+                    (16.0 * MEGABYTE).max(last.rss_bytes as f64 / 20.0)
+                }
+                Part::Heap | Part::External => MEGABYTE,
+            };
+            let Some(slope) = self.slope(part).filter(|slope| slope.gain() >= least) else {
+                // One tooth of a large young generation can hide a leak for a minute.
+                let gain = self.live_rate(part).map_or(0.0, |(rate, seconds)| rate * seconds);
+                match Slope::of_few(&self.live_points(part)) {
+                    _ if gain < NOTABLE_LIVE_GAIN => {}
+                    Some(slope) => outlook.growing.push((part, slope)),
+                    None => outlook.unsteady_gain += gain,
+                }
+                continue;
+            };
+            match self.live_rate(part).filter(|&(_, seconds)| 3.0 * seconds >= slope.seconds) {
+                Some((rate, seconds))
+                    if rate * seconds
+                        < least.max(slope.gain().min(slope.rate * seconds) / 10.0) =>
+                {
+                    outlook.has_garbage = true
+                }
+                // Garbage gathers between full collections, and the census leaves it out.
+                Some((rate, _)) if rate < slope.low && 1.5 * slope.seconds > self.seconds() => {
+                    outlook.growing.push((part, Slope { rate, low: 0.9 * rate, ..slope }))
+                }
+                None if matches!(part, Part::Heap | Part::External)
+                    && slope.gain() < USUAL_GARBAGE =>
+                {
+                    outlook.unchecked_gain += slope.gain()
+                }
+                _ => outlook.growing.push((part, slope)),
+            }
+        }
+        outlook.growing.sort_by(|left, right| right.1.rate.total_cmp(&left.1.rate));
+        outlook.deadline = deadline(last, &outlook.growing).filter(|_| self.death.is_none());
+        outlook
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.ledgers
+            .first()
+            .zip(self.ledger())
+            .map_or(0.0, |(first, last)| (last.at_ns - first.at_ns) as f64 / 1e9)
+    }
+
+    /// Seconds and bytes.
+    fn live_points(&self, part: Part) -> Vec<(f64, f64)> {
+        let point =
+            |total: &Total| Some((total.at_ns as f64 / 1e9, part.live_bytes(total)? as f64));
+        self.totals.iter().filter_map(point).collect()
+    }
+
+    /// Bytes a second, and over how many seconds.
+    fn live_rate(&self, part: Part) -> Option<(f64, f64)> {
+        let [(start, then), .., (end, now)] = self.live_points(part)[..] else { return None };
+        (end > start).then(|| ((now - then) / (end - start), end - start))
+    }
+
+    fn slope(&self, part: Part) -> Option<Slope> {
+        let points: Vec<(f64, f64)> = self
+            .ledgers
+            .iter()
+            .filter_map(|ledger| Some((ledger.at_ns as f64 / 1e9, part.bytes(ledger)? as f64)))
+            .collect();
+        if let ([(start, then), (end, now)], 2) = (*points.first_chunk()?, self.ledgers.len()) {
+            // Two dumps. Their censuses are free of the garbage that their ledgers have.
+            let gain = self.live_rate(part).map_or(now - then, |(rate, seconds)| rate * seconds);
+            return Slope::between(gain, gain.abs() / 10.0 + MEGABYTE / 2.0, end - start);
+        }
+        let (end, seconds) = (points.last()?.0, self.seconds());
+        let windows = WINDOWS
+            .into_iter()
+            .filter(|&divisor| divisor == 1.0 || seconds / divisor >= MIN_WINDOW_SECONDS);
+        let slopes = windows.filter_map(|divisor| {
+            Slope::of(
+                &points[points.partition_point(|point| point.0 < end - seconds / divisor - 1e-6)..],
+            )
+        });
+        slopes.min_by(|left, right| (left.high / left.low).total_cmp(&(right.high / right.low)))
+    }
+}
+
+fn deadline(ledger: &Ledger, growing: &[(Part, Slope)]) -> Option<Deadline> {
+    let heap_room = ledger.old_limit_bytes.or(ledger.heap_limit_bytes).zip(ledger.heap_bytes);
+    let rooms = [
+        (Limit::Heap, heap_room.map(|(limit, used)| limit.saturating_sub(used))),
+        (
+            Limit::Cgroup,
+            ledger
+                .limit_bytes
+                .zip(ledger.cgroup_bytes)
+                .map(|(limit, used)| limit.saturating_sub(used)),
+        ),
+        (Limit::Machine, ledger.available_bytes),
+    ];
+    let deadlines = rooms.into_iter().filter_map(|(limit, room)| {
+        let slopes = growing.iter().filter(|(part, _)| limit != Limit::Heap || *part == Part::Heap);
+        let room_bytes = room.filter(|_| slopes.clone().next().is_some())?;
+        let at = |rate: fn(&Slope) -> f64| {
+            room_bytes as f64 / slopes.clone().map(|(_, slope)| rate(slope)).sum::<f64>()
+        };
+        Some(Deadline {
+            limit,
+            room_bytes,
+            seconds: at(|slope| slope.rate),
+            earliest_seconds: at(|slope| slope.high),
+            latest_seconds: at(|slope| slope.low),
+        })
+    });
+    deadlines.min_by(|left, right| left.seconds.total_cmp(&right.seconds))
+}
+
+#[test]
+fn censuses_show_a_leak_that_one_tooth_hides() {
+    use skillspy_event::{Event, memory::Census};
+    let outlook = |census_interval: usize| {
+        let mut memory = Memory::default();
+        for second in 0..=24 {
+            let (at_ns, heap_bytes) = (second * 1_000_000_000, (20 + second) * 1_000_000);
+            let with_garbage = Some(heap_bytes + second % 14 * 5_000_000);
+            let ledger = Ledger { at_ns, heap_bytes: with_garbage, ..Ledger::default() };
+            memory.apply(Event::Ledger(ledger.into()));
+            if (second as usize).is_multiple_of(census_interval) {
+                memory
+                    .apply(Event::Census(Census { at_ns, heap_bytes, ..Census::default() }.into()));
+            }
+        }
+        let Outlook { growing, unsteady_gain, .. } = memory.outlook();
+        (growing.first().map(|(part, slope)| (*part, slope.rate)), unsteady_gain)
+    };
+    assert_eq!(outlook(12), (Some((Part::Heap, 1e6)), 0.0));
+    assert_eq!(outlook(24), (None, 24e6));
+}
+
+#[test]
+fn a_small_rise_with_no_second_census_may_be_garbage() {
+    use skillspy_event::Event;
+    let outlook = |bytes_per_second: u64| {
+        let mut memory = Memory::default();
+        for second in 0..=12 {
+            let (at_ns, heap_bytes) = (second * 1_000_000_000, Some(second * bytes_per_second));
+            memory.apply(Event::Ledger(Ledger { at_ns, heap_bytes, ..Ledger::default() }.into()));
+        }
+        let Outlook { growing, unchecked_gain, .. } = memory.outlook();
+        (growing.len(), (unchecked_gain / MEGABYTE).round())
+    };
+    assert_eq!([outlook(2_000_000), outlook(10_000_000)], [(0, 24.0), (1, 0.0)]);
+}

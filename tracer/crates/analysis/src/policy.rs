@@ -1,0 +1,73 @@
+//! What a team has said about its server, as far as that bears on findings. The config file fills it.
+
+use crate::rules::{Finding, Severity};
+use skillspy_event::{Nanos, gaps::GapCode};
+
+const ANY_TOOL: &str = "*";
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    pub logins: Vec<String>,
+    pub workflows: Vec<Workflow>,
+    pub accept_gaps: Vec<GapCode>,
+    pub private_tools: Vec<String>,
+    pub shared_state: Vec<String>,
+    pub handle_ages: Vec<(String, Nanos)>,
+    pub severities: Vec<(&'static str, Severity)>,
+    pub silences: Vec<Silence>,
+}
+
+#[derive(Debug)]
+pub struct Workflow {
+    pub steps: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Silence {
+    pub rule: &'static str,
+    pub state: Option<String>,
+    pub tool: Option<String>,
+    pub reason: String,
+}
+
+/// A path names its state, and whatever is inside that.
+fn covers(pattern: &str, path: &str) -> bool {
+    path.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+impl Policy {
+    pub fn is_private(&self, tool: &str) -> bool {
+        self.private_tools.iter().any(|private| private == tool)
+    }
+
+    /// Of the handles that this tool issues.
+    pub fn max_age(&self, tool: &str) -> Option<Nanos> {
+        [tool, ANY_TOOL]
+            .iter()
+            .find_map(|tool| self.handle_ages.iter().find(|(name, _)| name == tool))
+            .map(|(_, age_ns)| *age_ns)
+    }
+
+    /// Applies the severities and the silences.
+    pub fn adjust(&self, finding: &mut Finding) {
+        let id = finding.rule.id;
+        finding.severity = self
+            .severities
+            .iter()
+            .find(|(rule, _)| *rule == id)
+            .map_or(finding.severity, |(_, severity)| *severity);
+        let is_in = |pattern: &String| {
+            finding.state.as_ref().is_some_and(|spot| covers(pattern, &spot.path))
+        };
+        let silence = self.silences.iter().find(|silence| {
+            silence.rule == id
+                && silence.state.as_ref().is_none_or(is_in)
+                && silence.tool.as_ref().is_none_or(|tool| finding.tools.contains(tool.as_str()))
+        });
+        // Sharing explains a crossing. It excuses neither growth nor a weak handle.
+        let is_shared = finding.rests_on.is_some() && self.shared_state.iter().any(is_in);
+        finding.silenced = silence
+            .map(|silence| silence.reason.clone())
+            .or(is_shared.then(|| "shared on purpose".to_owned()));
+    }
+}

@@ -1,0 +1,97 @@
+//! SA-SKL-MEM-004: a collection gives one user's data to another, gathers everyone's, or only grows.
+
+use super::{
+    Case, Confidence, Finding, Rule, Severity,
+    blame::{Leak, data_of, reached},
+    growth::Growth,
+    session_store::is_store,
+};
+use skillspy_event::facts::{Basis, Class, Crossing, Holder, Shape, Sink};
+
+pub static RULE: Rule = Rule {
+    id: "SA-SKL-MEM-004",
+    name: "accumulator",
+    fix: "Keep one collection for each user, and give it a size limit or an expiry.",
+    check,
+};
+
+fn growing(case: &Case, growth: &Growth) -> Finding {
+    let Some(gathered) =
+        case.model.facts.gathered.get(&growth.spot).filter(|gathered| gathered.count > 1)
+    else {
+        return growth.finding(&RULE, "A collection only grows");
+    };
+    let (one, other) = (&gathered.examples[0], &gathered.examples[1]);
+    let mut finding =
+        growth.finding(&RULE, "A collection gathers several users' own data, and only grows");
+    finding.users.extend(gathered.examples.iter().map(|party| party.user.clone()));
+    let finding =
+        finding.seen(one, "added their data").seen(other, "added their data").between(one, other);
+    Finding { severity: Severity::High, confidence: Confidence::Observed, ..finding }
+}
+
+/// Own data crossed, and no state in the process can be held to account.
+fn unplaced(case: &Case, crossing: &Crossing) -> Option<Finding> {
+    let (severity, summary) = match crossing.class {
+        _ if crossing.predates || crossing.misrouted.is_some() || crossing.sink != Sink::Reply => {
+            return None;
+        }
+        Class::Sent if case.policy.is_private(&crossing.reader.tool) => {
+            (Severity::High, "A private tool gives one user another's data")
+        }
+        Class::Sent if crossing.holders.is_empty() => (
+            Severity::Info,
+            "One user's data reaches another, perhaps through a file or a database",
+        ),
+        Class::Sent => (
+            Severity::Low,
+            "One user's data reaches another, and the way that it took was not seen",
+        ),
+        Class::Identity if crossing.names_writer_alone => {
+            (Severity::Low, "A reply names another user, and where the name came from was not seen")
+        }
+        _ => return None,
+    };
+    let finding = Finding::new(&RULE, severity, Confidence::Suspected, summary.into())
+        .seen(&crossing.writer, format!("sent their {}", data_of(crossing.class)))
+        .seen(&crossing.reader, reached(crossing, crossing.class, &crossing.writer.user));
+    Some(
+        finding
+            .about(&crossing.reader.tool)
+            .times(crossing.count)
+            .between(&crossing.writer, &crossing.reader)
+            .handed(Some(&crossing.writer), &crossing.reader),
+    )
+}
+
+/// Where one object keeps the data in several collections and no read was seen, any may have given it.
+fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a> {
+    let (leak, object_of) = (*leak, |holder: &'a Holder| {
+        Some((&holder.spot.file, holder.spot.path.rsplit_once('.')?.0))
+    });
+    let siblings = leak.crossing.holders.iter().filter(move |other| {
+        let is_alike = (other.shape, other.basis, other.class)
+            == (Shape::Accumulated, Basis::Fresh, leak.holder.class);
+        leak.holder.read.is_none()
+            && is_alike
+            && other.spot != leak.holder.spot
+            && object_of(other).is_some()
+            && object_of(other) == object_of(leak.holder)
+    });
+    [leak].into_iter().chain(siblings.map(move |holder| Leak { holder, is_certain: false, ..leak }))
+}
+
+fn check(case: &Case) -> Vec<Finding> {
+    let returned = case.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
+        leak.finding(&RULE, Severity::Critical, "A collection gives one user's own data to another")
+    });
+    let growing = case
+        .growth
+        .iter()
+        .filter(|growth| !is_store(case, &growth.spot))
+        .map(|growth| growing(case, growth));
+    returned
+        .chain(growing)
+        .chain(case.blame.unplaced.iter().filter_map(|crossing| unplaced(case, crossing)))
+        .collect()
+}

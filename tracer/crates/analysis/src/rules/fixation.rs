@@ -1,0 +1,73 @@
+//! SA-SKL-SESS-004: a client chooses its session id, or keeps it through a login.
+
+use super::{Case, Confidence, Finding, Rule, Severity};
+use crate::model::facts::Story;
+use skillspy_event::{
+    facts::{Carrier, HandleUse, Issuer},
+    names::Name,
+};
+
+pub static RULE: Rule = Rule {
+    id: "SA-SKL-SESS-004",
+    name: "session fixation",
+    fix: "Refuse session ids that the server did not issue, and issue a new one at each login.",
+    check,
+};
+
+const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
+
+fn is_login(case: &Case, used: &HandleUse) -> bool {
+    let tool = &used.party.tool;
+    let name = Name::of(tool);
+    let is_named_so = name.has(&LOGINS) || (name.has(&["log", "sign"]) && name.has(&["in", "on"]));
+    is_named_so
+        || used.has_secret
+        || case.policy.logins.iter().any(|login| login.eq_ignore_ascii_case(tool))
+}
+
+fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
+    let finding = |severity, summary: &str| {
+        let origin = if issuer.adopts {
+            "chose a session id, and the server took it on"
+        } else {
+            "was issued a session id"
+        };
+        let finding = Finding::new(&RULE, severity, Confidence::Observed, summary.into())
+            .seen(&story.issued, origin);
+        finding.in_state(issuer.store.as_ref()).about(&story.issued.tool)
+    };
+    let mut logins = story.accepted().filter(|used| is_login(case, used) && !used.renews);
+    let second_user = logins.clone().find(|login| login.party.user != story.issued.user);
+    if let Some(login) = second_user.filter(|_| issuer.adopts) {
+        let planted =
+            finding(Severity::Critical, "A user logs in to a session whose id another has chosen");
+        return Some(
+            planted.seen(&login.party, "logged in to it").between(&story.issued, &login.party),
+        );
+    }
+    // The transport's id cannot change, so it matters only if the login is kept under it.
+    let kept = logins.find(|login| {
+        issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.party.tool)
+    });
+    let kept = kept.and_then(|login| {
+        Some((login, story.accepted().find(|used| used.party.at_ns > login.party.at_ns)?))
+    });
+    if let Some((login, later)) = kept {
+        let unchanged = finding(Severity::High, "A session id stays the same through a login");
+        return Some(
+            unchanged
+                .seen(&login.party, "logged in with it")
+                .seen(&later.party, "used the same id afterwards"),
+        );
+    }
+    issuer
+        .adopts
+        .then(|| finding(Severity::Medium, "The server takes on session ids that it never issued"))
+}
+
+fn check(case: &Case) -> Vec<Finding> {
+    case.handles()
+        .filter(|(issuer, _)| issuer.is_session)
+        .filter_map(|(issuer, story)| judge(case, issuer, story))
+        .collect()
+}

@@ -1,0 +1,53 @@
+//! SA-SKL-SESS-001: a request writes a slot and yields, another overwrites it, and the first reads it.
+
+use super::{Case, Confidence, Finding, Rule, Severity, blame::Leak};
+use skillspy_event::facts::Shape;
+
+pub static RULE: Rule = Rule {
+    id: "SA-SKL-SESS-001",
+    name: "race on shared state",
+    fix: "Pass the value as an argument, or keep it in an AsyncLocalStorage.",
+    check,
+};
+
+/// Decided for a tool and a slot as a whole, since requests also overlap by chance. A tool that
+/// writes the slot itself races if it mostly overlaps with the writer, and any other only if the
+/// writer is always still in flight.
+pub fn is_race(case: &Case, leak: &Leak) -> bool {
+    let tool = &leak.crossing.reader.tool;
+    let here = case.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
+    let mut reads =
+        here.clone().filter(|other| other.crossing.reader.tool == *tool).map(|other| other.holder);
+    if here.into_iter().any(|other| other.holder.write.tool == *tool) {
+        return 2 * reads.clone().filter(|holder| holder.is_concurrent).count() > reads.count();
+    }
+    reads.all(|holder| holder.was_writer_in_flight)
+}
+
+fn check(case: &Case) -> Vec<Finding> {
+    let crossed = case
+        .blame
+        .shaped(Shape::Slot)
+        .filter(|leak| leak.holder.class.is_own() && is_race(case, leak));
+    let crossed = crossed.map(|leak| {
+        leak.finding(
+            &RULE,
+            Severity::Critical,
+            "One user's request reads what another's has just written",
+        )
+    });
+
+    let overwrites = case.model.facts.overwrites.values().flat_map(|tally| tally.counted());
+    let overwritten = overwrites.map(|(seen, count)| {
+        let summary = "A request reads back a value that another user's request has replaced";
+        Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
+            .seen(&seen.write, format!("wrote {} and yielded", seen.spot.path))
+            .seen(&seen.overwrite, "overwrote it")
+            .seen(&seen.read, format!("went on, and read {}'s value", seen.overwrite.user))
+            .in_state(Some(&seen.spot))
+            .times(count)
+            .between(&seen.write, &seen.overwrite)
+            .handed(Some(&seen.overwrite), &seen.read)
+    });
+    crossed.chain(overwritten).collect()
+}

@@ -1,0 +1,57 @@
+//! SA-SKL-MEM-002: a store of handles that can be guessed, that gives away entries, or that only fills.
+
+use super::{Case, Confidence, Finding, Rule, Severity};
+use skillspy_event::facts::{Carrier, Issuer, Pattern, Shape, Spot};
+
+pub static RULE: Rule = Rule {
+    id: "SA-SKL-MEM-002",
+    name: "unsafe session store",
+    fix: "Issue ids from crypto.randomUUID(), check each entry's owner, and expire entries.",
+    check,
+};
+
+pub fn is_store(case: &Case, spot: &Spot) -> bool {
+    case.model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == Some(spot))
+}
+
+fn guessable(issuer: &Issuer) -> Option<Finding> {
+    let (pattern, accepted) = (issuer.pattern?, issuer.accepted.as_ref()?);
+    // An id that finds no state, such as an offset into a list, opens nothing.
+    let opens_state =
+        issuer.store.is_some() || issuer.is_session || issuer.carrier == Carrier::Cookie;
+    let kind = if pattern == Pattern::Counter { "counter" } else { "timestamp" };
+    let summary = format!("Handles are {kind}s, so one user can work out another's");
+    let mut finding = Finding::new(&RULE, Severity::Critical, Confidence::Observed, summary)
+        .seen(&issuer.first, format!("was issued a {kind} as a handle"))
+        .seen(accepted, "presented such a handle, and it was accepted")
+        .in_state(issuer.store.as_ref())
+        .about(&issuer.first.tool)
+        .times(issuer.issued);
+    finding.tools.extend(issuer.accepted_by.iter().cloned());
+    opens_state.then_some(finding)
+}
+
+fn check(case: &Case) -> Vec<Finding> {
+    let guessable = case.model.facts.issuers.values().filter_map(guessable);
+    let given = case.blame.shaped(Shape::ByHandle).map(|leak| {
+        leak.finding(
+            &RULE,
+            Severity::Critical,
+            "One user is given the entry behind another's handle",
+        )
+    });
+    let prefilled = case.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByHandle);
+    let prefilled = prefilled.map(|leak| {
+        leak.finding(
+            &RULE,
+            Severity::Medium,
+            "A reply names another user, out of an entry from before the trace",
+        )
+    });
+    let piling = case.growth.iter().filter(|growth| is_store(case, &growth.spot));
+    guessable
+        .chain(given)
+        .chain(prefilled)
+        .chain(piling.map(|growth| growth.finding(&RULE, "Entries pile up")))
+        .collect()
+}

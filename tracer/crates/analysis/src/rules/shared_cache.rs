@@ -1,0 +1,52 @@
+//! SA-SKL-MEM-003: one user is served a cache entry that another's request filled.
+
+use super::{Case, Finding, Rule, Severity, blame::Leak};
+use skillspy_event::facts::{Privacy, Shape};
+
+pub static RULE: Rule = Rule {
+    id: "SA-SKL-MEM-003",
+    name: "shared cache",
+    fix: "Put the user in the cache key, or cache only what is the same for everyone.",
+    check,
+};
+
+fn weigh(case: &Case, leak: &Leak) -> (Severity, &'static str) {
+    let tool = &leak.crossing.reader.tool;
+    match leak.holder.privacy {
+        _ if leak.holder.class.is_own() => (Severity::Critical, "which holds that user's own data"),
+        Privacy::HoldsOwnData => (Severity::Critical, "which holds that user's own data"),
+        Privacy::SaidByUpstream => (Severity::Critical, "which upstream marked as private"),
+        _ if case.policy.is_private(tool) => {
+            (Severity::Critical, "for a tool that the config calls private")
+        }
+        _ if case.model.facts.personal_tools.contains(tool) => {
+            (Severity::Critical, "though the tool's answer depends on who asks")
+        }
+        Privacy::FetchedWithCredential => {
+            (Severity::Medium, "which was fetched with that user's credential")
+        }
+        Privacy::Unknown => (Severity::Low, "which is fine only if it is public. Is it?"),
+    }
+}
+
+fn check(case: &Case) -> Vec<Finding> {
+    let served = case.blame.shaped(Shape::ByArgument).map(|leak| {
+        let (severity, reason) = weigh(case, leak);
+        leak.finding(
+            &RULE,
+            severity,
+            &format!("One user is served the entry that another filled, {reason}"),
+        )
+    });
+    let prefilled =
+        case.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByArgument);
+    served
+        .chain(prefilled.map(|leak| {
+            leak.finding(
+                &RULE,
+                Severity::Medium,
+                "A reply names another user, out of an entry that was filled before the trace",
+            )
+        }))
+        .collect()
+}

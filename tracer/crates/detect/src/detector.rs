@@ -1,0 +1,232 @@
+//! The one step of detection: an observation goes in, and events and feedback come out.
+
+use crate::{
+    attribution::Book,
+    taint::{Flow, accesses::Access, draws::Draw},
+    wire::{
+        Seen, Traffic, Wire,
+        users::{Source, Users},
+    },
+};
+use skillspy_abi::{WATCHPOINTS, owner};
+use skillspy_event::{
+    Event, Nanos, Skip, fingerprint::Fingerprinter, gaps::GapCode, redact::looks_generated,
+};
+use skillspy_observation::{
+    Activity, Change, Feedback, Form, Log, Observation, Observed, Thread, Token, WatchPlan,
+};
+use std::collections::BTreeSet;
+
+const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
+const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
+const WEBSOCKET: &str =
+    "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen";
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// The wall clock at time 0, for ids that are made from it.
+    pub origin_unix_ms: u64,
+    pub user_from: Vec<Source>,
+    /// Fields that carry a session id, though their names do not say so.
+    pub session_names: Vec<String>,
+    /// Facts show users' values in plaintext.
+    pub keep_values: bool,
+    /// Child processes are traced too, and need the users of the requests that are passed on to them.
+    pub has_children: bool,
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub events: Vec<Event>,
+    pub feedback: Vec<Feedback>,
+}
+
+pub struct Detector {
+    wire: Wire,
+    book: Book,
+    flow: Flow,
+    fingerprinter: Fingerprinter,
+    reported_gaps: BTreeSet<GapCode>,
+    are_probes_off: bool,
+    feedback: Vec<Feedback>,
+}
+
+/// Clients count their requests or give them UUIDs. Some use a session's token.
+fn may_be_secret(id: &str) -> bool {
+    let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    looks_generated(id) && !is_uuid && id.parse::<f64>().is_err()
+}
+
+fn gap_in(seen: &Seen) -> Option<(GapCode, &'static str)> {
+    match seen {
+        Seen::Skipped(Skip::Http2) => Some((GapCode::Http2, HTTP2)),
+        Seen::UnreadWebSocket => Some((GapCode::Websocket, WEBSOCKET)),
+        Seen::UnreadUpstream
+        | Seen::Upstream(
+            Traffic::Skipped(Skip::TooLarge | Skip::Malformed)
+            | Traffic::Arrived { text: Err(_), .. }
+            | Traffic::Sent { text: Err(_), .. },
+        ) => Some((GapCode::UnreadUpstream, UNREAD_UPSTREAM)),
+        _ => None,
+    }
+}
+
+impl Detector {
+    pub fn new(settings: Settings, fingerprinter: Fingerprinter) -> Self {
+        let mut wire = Wire::new(Users::new(settings.user_from, fingerprinter.clone()));
+        if settings.has_children {
+            wire.report_forwarding();
+        }
+        Self {
+            wire,
+            book: Book::default(),
+            flow: Flow::new(settings.origin_unix_ms, settings.keep_values, settings.session_names),
+            fingerprinter,
+            reported_gaps: BTreeSet::new(),
+            are_probes_off: false,
+            feedback: Vec::new(),
+        }
+    }
+
+    /// Output is gathered until an observation that ends a batch: a tick, or one that asks a question.
+    pub fn apply(&mut self, Observation { thread, at_ns, what }: Observation) -> Output {
+        let ends_batch = matches!(
+            what,
+            Observed::Tick
+                | Observed::WatchPeriodEnded { .. }
+                | Observed::ProbesOff
+                | Observed::End
+        );
+        match what {
+            Observed::Stream { token, activity, log } => {
+                self.on_stream(activity, token, log, at_ns)
+            }
+            Observed::LogWrite { log, bytes } => self.flow.on_log(log.name().into(), bytes, at_ns),
+            Observed::Forwarded(forwarded) => self.wire.on_forwarded(forwarded),
+            Observed::WindowOpened => self.book.start_window(),
+            Observed::ContextSwitch { token, cpu_ns, is_late } => {
+                self.book.on_switch(token, at_ns, cpu_ns, is_late)
+            }
+            Observed::JsonParse { token, parent, length, start } => {
+                self.book.owners.on_parse(token, parent, length, &start)
+            }
+            Observed::Draw { token, stack, number } => {
+                self.book.add_moment(Event::Random, token, at_ns, stack, 0);
+                if let Some(number) = number {
+                    self.flow.draws.add(Draw { number, stack, at_ns });
+                }
+            }
+            Observed::Sample { token, stack, skipped } => {
+                let kind = if thread == Thread::Main { Event::Sample } else { Event::WorkerSample };
+                self.book.add_moment(kind, token, at_ns, stack, skipped);
+            }
+            Observed::Access(skillspy_observation::Access {
+                token,
+                site,
+                via,
+                is_write,
+                stack,
+                key,
+                content,
+            }) => {
+                let request = self.book.request_of(token);
+                self.flow.on_access(Access {
+                    site,
+                    via,
+                    is_write,
+                    request,
+                    at_ns,
+                    stack,
+                    key,
+                    content,
+                });
+            }
+            Observed::AccessesMissed => self.flow.forget_accesses(),
+            Observed::StateChange(change) => self.on_state_change(change),
+            Observed::Event(event) => self.book.events.push(event),
+            Observed::Gap { from_ns, wire, other } => self.on_gap(from_ns, at_ns, wire, other),
+            Observed::Tick => self.flow.advance(at_ns),
+            Observed::WatchPeriodEnded { watched, watched_ns } => {
+                self.plan_watches(&watched, watched_ns, at_ns)
+            }
+            Observed::ProbesOff => {
+                self.are_probes_off = true;
+                self.feedback
+                    .extend(self.flow.has_unplaced_crossing().then_some(Feedback::LastPoll));
+            }
+            Observed::End => self.flow.advance(Nanos::MAX),
+        }
+        if ends_batch { self.take_output() } else { Output::default() }
+    }
+
+    fn on_stream(&mut self, activity: Activity, token: Token, log: Option<Log>, at_ns: Nanos) {
+        let Self { wire, book, flow, fingerprinter, reported_gaps, feedback, .. } = self;
+        wire.observe(activity, at_ns, book.request_of(token), &mut |seen| {
+            flow.on_seen(&seen, || book.request_of(token), at_ns, fingerprinter);
+            if let Some((code, text)) =
+                gap_in(&seen).filter(|(code, _)| reported_gaps.insert(*code))
+            {
+                book.events.push(Event::blind_spot(code, text));
+            }
+            match (seen, log) {
+                (Seen::Printed(bytes), Some(log)) => flow.on_log(log.name().into(), bytes, at_ns),
+                (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
+                (seen, _) => book.on_seen(seen, token, at_ns),
+            }
+        });
+    }
+
+    fn on_state_change(&mut self, change: Change) {
+        if self.are_probes_off {
+            return self.flow.on_last_change(change);
+        }
+        if let Change::Came(sighting) = &change
+            && sighting.form == Form::Source
+        {
+            self.wire.learn_routes(&sighting.text);
+        }
+        self.flow.on_change(change);
+    }
+
+    fn on_gap(&mut self, from_ns: Nanos, at_ns: Nanos, wire: u64, other: u64) {
+        self.book.events.push(Event::Gap { from_ns, at_ns, wire, other });
+        self.book.on_gap();
+        self.flow.forget_accesses();
+        let has_missed_traffic = wire > 0 || other == 0;
+        if has_missed_traffic {
+            self.flow.start_over(from_ns, at_ns);
+            self.on_stream(Activity::Gap, owner::NOBODY, None, at_ns);
+        }
+    }
+
+    fn plan_watches(&mut self, watched: &[u64], watched_ns: Nanos, now_ns: Nanos) {
+        let suspects = &mut self.flow.suspects;
+        suspects.end_turn(watched, watched_ns);
+        self.feedback.push(Feedback::Watch(WatchPlan {
+            suspects: suspects.ranked(now_ns),
+            personal_slots: suspects.personal_slots(WATCHPOINTS as usize, now_ns),
+            has_prime_suspect: suspects.has_prime(now_ns),
+        }));
+    }
+
+    fn take_output(&mut self) -> Output {
+        let mut lines = Vec::new();
+        for mut fact in self.flow.take_facts() {
+            lines.extend(fact.spots_mut().into_iter().map(|spot| spot.location()));
+            self.book.events.push(Event::Fact(fact));
+        }
+        let mut events = self.book.take_events();
+        for event in &mut events {
+            if let Event::Request(request) = event
+                && may_be_secret(&request.rpc_id)
+            {
+                request.rpc_id = self.fingerprinter.label("id", &request.rpc_id).to_string();
+            }
+        }
+        let mut feedback = std::mem::take(&mut self.feedback);
+        feedback.extend((!lines.is_empty()).then_some(Feedback::SourceLines(lines)));
+        feedback.extend(self.flow.hurry.take().map(Feedback::Poll));
+        feedback.push(Feedback::WindowSampled(self.book.sample.done_ns));
+        Output { events, feedback }
+    }
+}

@@ -1,0 +1,9 @@
+//! Detection: from observations to redacted events. `Detector::apply` is the way in.
+//!
+//! It uses no clock, file, thread or lock, so the same observations always give the same events.
+#![forbid(unsafe_code)]
+
+mod attribution;
+pub mod detector;
+mod taint;
+pub mod wire;

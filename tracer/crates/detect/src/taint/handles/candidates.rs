@@ -1,0 +1,82 @@
+//! The values in a reply that may turn out to be handles.
+
+use crate::taint::leaves::{Leaf, has_digit, words};
+use skillspy_event::{
+    facts::Carrier,
+    names::{Name, is_opaque},
+};
+
+const MAX_CANDIDATES: usize = 48;
+pub const MAX_HANDLE_BYTES: usize = 1024;
+/// A shorter one is a handle only where a name says so.
+pub const MIN_UNNAMED_BYTES: usize = 5;
+const HANDLE_WORDS: [&str; 13] = [
+    "id",
+    "uuid",
+    "token",
+    "handle",
+    "cursor",
+    "key",
+    "ticket",
+    "ref",
+    "reference",
+    "state",
+    "task",
+    "job",
+    "workflow",
+];
+
+pub struct Candidate<'a> {
+    pub text: &'a str,
+    /// Its field, or the word before it.
+    pub name: &'a str,
+    pub carrier: Carrier,
+}
+
+pub fn is_handle_name(name: &str) -> bool {
+    let name = Name::of(name);
+    name.has(&HANDLE_WORDS) || name.is_session()
+}
+
+fn could_be_handle(text: &str, name: &str) -> bool {
+    let looks_generated = (has_digit(text) && text.len() >= MIN_UNNAMED_BYTES) || is_opaque(text);
+    !text.contains('@')
+        && (1..=MAX_HANDLE_BYTES).contains(&text.len())
+        && (looks_generated || ((has_digit(text) || text.len() >= 8) && is_handle_name(name)))
+}
+
+pub fn in_reply<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Vec<Candidate<'a>> {
+    let mut found = Vec::new();
+    for (name, value) in headers {
+        let cookie = value.split(';').next().and_then(|cookie| cookie.split_once('='));
+        found.extend(match name.as_str() {
+            "mcp-session-id" => Some(Candidate { text: value, name, carrier: Carrier::Transport }),
+            "set-cookie" => {
+                cookie.map(|(name, text)| Candidate { text, name, carrier: Carrier::Cookie })
+            }
+            _ => Some(Candidate { text: value, name, carrier: Carrier::Header }),
+        });
+    }
+    for (name, text) in
+        reply.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf.text.trim())))
+    {
+        let mut offer = |name, text| {
+            if found.len() < MAX_CANDIDATES && could_be_handle(text, name) {
+                found.push(Candidate { text, name, carrier: Carrier::Reply });
+            }
+        };
+        let is_one_word = !text.contains(char::is_whitespace);
+        if is_one_word {
+            offer(name, text);
+        }
+        if !is_one_word || text.contains(['=', ':']) {
+            let previous = std::iter::once(name).chain(words(text));
+            previous
+                .zip(words(text))
+                .take(16 * MAX_CANDIDATES)
+                .for_each(|(name, word)| offer(if has_digit(name) { "" } else { name }, word));
+        }
+    }
+    found.retain(|candidate| (1..=MAX_HANDLE_BYTES).contains(&candidate.text.len()));
+    found
+}

@@ -1,0 +1,153 @@
+//! From the bytes of streams to MCP requests, their users and their replies. It does no I/O.
+
+mod calls;
+mod coding;
+mod connection;
+mod context;
+pub mod http;
+mod http2;
+mod relay;
+mod routes;
+mod rpc;
+mod streams;
+#[cfg(test)]
+mod tests;
+pub mod text;
+pub mod users;
+mod websocket;
+
+pub use streams::{Traffic, Unit};
+
+use calls::Calls;
+use http::Side;
+use relay::Lender;
+use skillspy_event::{Caller, Nanos, Outcome, Request, Seq, Skip};
+use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
+use streams::{Peer, Streams};
+use users::{Envelope, Users};
+
+pub enum Seen<'a> {
+    /// The current read holds bytes of this unit.
+    Arriving(Unit),
+    /// Comes before the `Arrived` of its unit.
+    Called {
+        request: &'a Request,
+        envelope: &'a Envelope<'a>,
+        claims: &'a Claims,
+    },
+    /// A unit is whole, or never will be. `text` is what the server will parse.
+    Arrived {
+        unit: Unit,
+        text: &'a str,
+        requests: Vec<Request>,
+    },
+    Answered(Answer<'a>),
+    /// A reply went out where another request's was due.
+    Stray {
+        sent_to: Seq,
+        meant_for: Seq,
+    },
+    SessionDeleted(&'a str),
+    /// Of an HTTP call that the server makes itself.
+    Upstream(Traffic<'a>),
+    /// Bytes for stderr, or for stdout where that is not the transport.
+    Printed(&'a [u8]),
+    /// Bytes from a stream that speaks some other protocol.
+    Outside(&'a [u8]),
+    Forwarded(Forwarded),
+    Skipped(Skip),
+    /// The server calls out over HTTP/2.
+    UnreadUpstream,
+    /// It speaks MCP over a WebSocket.
+    UnreadWebSocket,
+    UserHint {
+        field: String,
+        values: u64,
+    },
+}
+
+pub struct Answer<'a> {
+    pub request: Seq,
+    pub outcome: Outcome,
+    /// Turned away with an HTTP error, perhaps before its body was looked at.
+    pub refused: bool,
+    pub status: Option<u16>,
+    pub is_json_rpc: bool,
+    pub caller: Option<Caller>,
+    /// The result or the error, if a reply was seen.
+    pub payload: Option<Json<'a>>,
+    /// Those of its response's headers that may issue a handle.
+    pub headers: &'a [(String, String)],
+}
+
+pub struct Wire {
+    streams: Streams,
+    calls: Calls,
+    lender: Option<Lender>,
+    frames: websocket::Frames,
+}
+
+impl Wire {
+    pub fn new(users: Users) -> Self {
+        Self {
+            streams: Streams::default(),
+            calls: Calls::new(users),
+            lender: None,
+            frames: websocket::Frames::default(),
+        }
+    }
+
+    /// From now on it tells of the requests that the server passes on to child processes.
+    pub fn report_forwarding(&mut self) {
+        self.calls.lends = true;
+        self.lender = Some(Lender::new());
+    }
+
+    pub fn on_forwarded(&mut self, forwarded: Forwarded) {
+        self.calls.parent.add(forwarded);
+    }
+
+    /// Takes the strings of the application's source, a line each.
+    pub fn learn_routes(&mut self, literals: &str) {
+        self.calls.vocabulary.learn(literals);
+    }
+
+    /// `owner` is the request that the main thread works for, if that is known.
+    pub fn observe(
+        &mut self,
+        activity: Activity,
+        at_ns: Nanos,
+        owner: Option<Seq>,
+        out: &mut dyn FnMut(Seen),
+    ) {
+        let calls = &mut self.calls;
+        let is_claimed = self.streams.observe(activity, at_ns, &mut |peer, traffic| match peer {
+            Peer::Client(connection) => calls.observe(connection, traffic, owner, out),
+            Peer::Upstream => out(Seen::Upstream(traffic)),
+        });
+        match activity {
+            Activity::Gap => calls.give_up(out),
+            _ if is_claimed => {}
+            Activity::Write { fd: 1 | 2, bytes, .. } => out(Seen::Printed(bytes)),
+            Activity::Write { stream, bytes, .. } if self.frames.is_json_rpc(stream, bytes) => {
+                out(Seen::UnreadWebSocket)
+            }
+            Activity::Write { stream, bytes, .. } => {
+                match (http2::side_of(bytes), &mut self.lender) {
+                    (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),
+                    (Some(Side::Request), _) => out(Seen::UnreadUpstream),
+                    (None, Some(lender)) => lender.on_write(
+                        stream,
+                        bytes,
+                        at_ns,
+                        |digest| calls.pass_on(digest, owner),
+                        |forwarded| out(Seen::Forwarded(forwarded)),
+                    ),
+                    (None, None) => {}
+                }
+            }
+            Activity::Read { bytes, .. } => out(Seen::Outside(bytes)),
+            _ => {}
+        }
+    }
+}

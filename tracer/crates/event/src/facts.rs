@@ -1,0 +1,419 @@
+//! What became of users' data and of handles, with the data left out. Rules only combine these.
+
+use crate::{Location, Nanos, Seq, gaps::Dropped};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "fact", rename_all = "snake_case")]
+pub enum Fact {
+    Crossing(Box<Crossing>),
+    /// A value that was reported as crossing has since been sent or fetched by another user.
+    Public {
+        value: u64,
+    },
+    Overwrite(Box<Overwrite>),
+    /// A collection that is not keyed by user or handle holds the own data of one more user.
+    Gathers {
+        spot: Arc<Spot>,
+        example: Party,
+    },
+    /// A collection has gained entries: through requests like `party`'s, or through one that is not known.
+    Added {
+        spot: Arc<Spot>,
+        at_ns: Nanos,
+        party: Option<Party>,
+        count: u64,
+    },
+    /// A tool's answer to one and the same call depends on who asks.
+    Personal {
+        tool: Arc<str>,
+    },
+    /// A reply's id was due on another user's connection, and not on this one.
+    Stray {
+        sent_to: Party,
+        meant_for: Party,
+    },
+    Upstream(Box<UpstreamCall>),
+    /// Replaces what was known of the issuer with this id.
+    Issuer(Box<Issuer>),
+    /// Comes before any `Use`, `Ended` or `Logged` of its handle.
+    Handle {
+        id: u64,
+        issuer: u32,
+        party: Party,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shown: Option<String>,
+    },
+    Use(HandleUse),
+    /// Its MCP session was deleted.
+    Ended {
+        handle: u64,
+        at_ns: Nanos,
+    },
+    /// With no handle, the party's credential.
+    Logged {
+        handle: Option<u64>,
+        party: Party,
+        log: Arc<str>,
+    },
+    /// A table was full, and forgot this many entries that were still recent.
+    Dropped {
+        table: Dropped,
+        count: u64,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+impl Fact {
+    pub fn parties_mut(&mut self) -> Vec<&mut Party> {
+        match self {
+            Self::Crossing(crossing) => {
+                let Crossing { reader, writer, holders, .. } = &mut **crossing;
+                let sides = holders
+                    .iter_mut()
+                    .flat_map(|holder| [&mut holder.write].into_iter().chain(&mut holder.read));
+                sides.chain([reader, writer]).collect()
+            }
+            Self::Overwrite(seen) => vec![&mut seen.write, &mut seen.overwrite, &mut seen.read],
+            Self::Stray { sent_to, meant_for } => vec![sent_to, meant_for],
+            Self::Upstream(call) => call.party.iter_mut().collect(),
+            Self::Issuer(issuer) => {
+                let Issuer { first, accepted, drawn, .. } = &mut **issuer;
+                drawn
+                    .iter_mut()
+                    .map(|drawn| &mut drawn.party)
+                    .chain(accepted)
+                    .chain([first])
+                    .collect()
+            }
+            Self::Use(used) => vec![&mut used.party],
+            Self::Added { party, .. } => party.iter_mut().collect(),
+            Self::Handle { party, .. }
+            | Self::Gathers { example: party, .. }
+            | Self::Logged { party, .. } => vec![party],
+            Self::Personal { .. }
+            | Self::Public { .. }
+            | Self::Ended { .. }
+            | Self::Dropped { .. }
+            | Self::Unknown => Vec::new(),
+        }
+    }
+
+    /// Takes out what `--keep-values` has put in. It names each field, so that a new one is decided on here.
+    pub fn hide_values(&mut self) {
+        match self {
+            Self::Crossing(crossing) => {
+                let Crossing {
+                    shown,
+                    reader: _,
+                    writer: _,
+                    sink: _,
+                    class: _,
+                    value: _,
+                    count: _,
+                    is_reader_sure: _,
+                    names_writer_alone: _,
+                    predates: _,
+                    misrouted: _,
+                    holders: _,
+                } = &mut **crossing;
+                *shown = None;
+            }
+            Self::Handle { shown, id: _, issuer: _, party: _ } => *shown = None,
+            Self::Public { value: _ }
+            | Self::Overwrite(_)
+            | Self::Gathers { spot: _, example: _ }
+            | Self::Added { spot: _, at_ns: _, party: _, count: _ }
+            | Self::Personal { tool: _ }
+            | Self::Stray { sent_to: _, meant_for: _ }
+            | Self::Upstream(_)
+            | Self::Issuer(_)
+            | Self::Use(_)
+            | Self::Ended { handle: _, at_ns: _ }
+            | Self::Logged { handle: _, party: _, log: _ }
+            | Self::Dropped { table: _, count: _ }
+            | Self::Unknown => {}
+        }
+    }
+
+    /// The state that it is about.
+    pub fn spots_mut(&mut self) -> Vec<&mut Arc<Spot>> {
+        match self {
+            Self::Crossing(crossing) => {
+                let Crossing { holders, misrouted, .. } = &mut **crossing;
+                let through = misrouted.iter_mut().flat_map(|misrouting| &mut misrouting.through);
+                holders.iter_mut().map(|holder| &mut holder.spot).chain(through).collect()
+            }
+            Self::Overwrite(overwrite) => vec![&mut overwrite.spot],
+            Self::Gathers { spot, .. } | Self::Added { spot, .. } => vec![spot],
+            Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
+            Self::Public { .. }
+            | Self::Personal { .. }
+            | Self::Stray { .. }
+            | Self::Upstream(_)
+            | Self::Handle { .. }
+            | Self::Use(_)
+            | Self::Ended { .. }
+            | Self::Logged { .. }
+            | Self::Dropped { .. }
+            | Self::Unknown => Vec::new(),
+        }
+    }
+}
+
+/// A request, at the moment at which it did something.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Party {
+    pub request: Seq,
+    pub user: Arc<str>,
+    /// The tool, or else the method.
+    pub tool: Arc<str>,
+    pub at_ns: Nanos,
+    /// Where a probe saw it happen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<u32>,
+}
+
+impl Party {
+    pub fn at(&self, at_ns: Nanos, stack: Option<u32>) -> Self {
+        Self { at_ns, stack, ..self.clone() }
+    }
+}
+
+/// A variable, a field or a collection, with the declaration of its variable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Spot {
+    pub path: Arc<str>,
+    pub file: Arc<str>,
+    pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+}
+
+impl Spot {
+    pub fn new(path: &str, Location { file, line, column }: Location) -> Self {
+        Self { path: path.into(), file, line, column }
+    }
+
+    pub fn location(&self) -> Location {
+        Location { file: self.file.clone(), line: self.line, column: self.column }
+    }
+}
+
+/// In rising order of how much a leak matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    /// It first appeared in a reply to the user, or in an upstream reply to their request.
+    Result,
+    Identity,
+    Sent,
+    Credential,
+}
+
+impl Class {
+    pub fn is_own(self) -> bool {
+        self != Self::Result
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sink {
+    Reply,
+    Upstream,
+}
+
+/// Values of one user reached another, who had neither sent nor fetched them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Crossing {
+    pub reader: Party,
+    pub writer: Party,
+    pub sink: Sink,
+    /// Of the value that matters most, and that value's number.
+    pub class: Class,
+    pub value: u64,
+    /// The value itself, only with `--keep-values`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<String>,
+    /// This crossing, and the like ones before it that were not looked into.
+    pub count: u64,
+    /// The reader is known by more than the owner probes' word.
+    pub is_reader_sure: bool,
+    /// The reply names the writer, and no other user.
+    pub names_writer_alone: bool,
+    /// The value was there before anyone sent it: in state, or in the source.
+    pub predates: bool,
+    /// The writer had an open request with the reader's JSON-RPC id, and did not get its reply.
+    pub misrouted: Option<Misrouting>,
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Misrouting {
+    /// A table with that id as a key.
+    pub through: Option<Arc<Spot>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Slot,
+    ByHandle,
+    /// Under a key that the reader looked up, and that does not hold the user.
+    ByArgument,
+    Accumulated,
+}
+
+/// How a place is tied to a crossing, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// It has held the value since before attach.
+    Initial,
+    /// It gained the value through the writer's request.
+    Gained,
+    /// And no state held the value before.
+    Fresh,
+    /// It gained the value, and the reader was seen reading it there.
+    Witnessed,
+}
+
+/// A place that held some of a crossing's values at the time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub spot: Arc<Spot>,
+    pub shape: Shape,
+    pub basis: Basis,
+    /// As in `Crossing`, among the values that it held, and how many those were.
+    pub class: Class,
+    pub value: u64,
+    pub covers: u32,
+    pub write: Party,
+    pub read: Option<Party>,
+    /// The two requests were in flight together, and the writer's still was as the value crossed.
+    pub is_concurrent: bool,
+    pub was_writer_in_flight: bool,
+    /// The writer's call had arguments, and was not the reader's call.
+    pub depends_on_request: bool,
+    pub privacy: Privacy,
+}
+
+/// What speaks for an entry being one user's, weakest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Privacy {
+    #[default]
+    Unknown,
+    FetchedWithCredential,
+    /// By `Cache-Control: private` or `Vary: Authorization`.
+    SaidByUpstream,
+    HoldsOwnData,
+}
+
+/// A watchpoint saw one request write a slot, another user's overwrite it, and the first read it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overwrite {
+    pub spot: Arc<Spot>,
+    pub write: Party,
+    pub overwrite: Party,
+    pub read: Party,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Credential {
+    None,
+    /// No single user sent it.
+    Service {
+        fingerprint: Arc<str>,
+    },
+    Of {
+        user: Arc<str>,
+        exchanged: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpstreamCall {
+    /// The request that it was made for.
+    pub party: Option<Party>,
+    pub host: Arc<str>,
+    pub credential: Credential,
+    /// It carries data that this very request brought.
+    pub data_agrees: bool,
+    /// It went out before the request's reply, and no call with the user's own credential did.
+    pub is_starved: bool,
+    /// How often its credential went out for each request that its user then had in flight.
+    pub uses_per_request: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Carrier {
+    Reply,
+    /// `Mcp-Session-Id`.
+    Transport,
+    Header,
+    Cookie,
+    /// Of a multipart body that went upstream.
+    Boundary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    Counter,
+    Timestamp,
+}
+
+/// Where one kind of handle comes from, and what has been learnt about that kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Issuer {
+    pub id: u32,
+    pub carrier: Carrier,
+    /// The first that it issued, and the first of them to be accepted.
+    pub first: Party,
+    pub accepted: Option<Party>,
+    pub issued: u64,
+    pub accepted_by: Vec<Arc<str>>,
+    pub is_session: bool,
+    /// Clients chose these, and the server took them on.
+    pub adopts: bool,
+    /// The collection that gains them as keys.
+    pub store: Option<Arc<Spot>>,
+    /// State gains them in some way, if not as keys.
+    pub is_remembered: bool,
+    pub pattern: Option<Pattern>,
+    pub drawn: Option<Drawn>,
+    /// Tools that change the state behind them.
+    pub changed_by: Vec<Arc<str>>,
+}
+
+/// Numbers from `Math.random` are in the handles.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drawn {
+    /// With the stack of the call.
+    pub party: Party,
+    pub form: Arc<str>,
+    pub bits: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandleUse {
+    pub handle: u64,
+    /// At its reply.
+    pub party: Party,
+    pub began_ns: Nanos,
+    pub accepted: bool,
+    /// The server had sent it to this user.
+    pub was_given: bool,
+    /// The call has an argument such as a password.
+    pub has_secret: bool,
+    /// The reply issued a new session or token.
+    pub renews: bool,
+    /// The call has another argument that is named like a handle.
+    pub has_other_handle: bool,
+}

@@ -1,0 +1,152 @@
+//! Makes one stream of the events of several processes, each of which numbers things for itself.
+
+use crate::{Event, Seq, TargetInfo, facts::Fact};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// Evidence from before this many requests of its process points to none.
+const MAX_REQUESTS: usize = 1 << 18;
+const MAX_NUMBERS: usize = 1 << 20;
+const UNKNOWN: u32 = u32::MAX;
+/// Values and handles keep their numbers, with their process above this bit.
+const PROCESS_SHIFT: u32 = 44;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Frame,
+    Stack,
+    Place,
+    Issuer,
+}
+
+#[derive(Default)]
+struct Numbers {
+    /// A process's own numbers in order, each with the common one.
+    requests: VecDeque<(Seq, Seq)>,
+    others: FxHashMap<(Kind, u32), u32>,
+}
+
+#[derive(Default)]
+pub struct Merger {
+    processes: FxHashMap<u32, Numbers>,
+    last_process: u32,
+    current: u32,
+    last_request: Seq,
+    /// By `Kind`.
+    next: [u32; 4],
+}
+
+impl Merger {
+    /// Returns its number. The first process is 0, and needs no introduction.
+    pub fn introduce(&mut self, target: TargetInfo, out: &mut Vec<Event>) -> u32 {
+        out.push(Event::Process(target));
+        self.last_process += 1;
+        self.last_process
+    }
+
+    pub fn forget(&mut self, process: u32) {
+        self.processes.remove(&process);
+    }
+
+    pub fn add(&mut self, process: u32, mut event: Event, out: &mut Vec<Event>) {
+        if std::mem::replace(&mut self.current, process) != process {
+            out.push(Event::In { process });
+        }
+        match &mut event {
+            Event::Request(request) => {
+                self.last_request += 1;
+                let requests = &mut self.processes.entry(process).or_default().requests;
+                requests.push_back((
+                    std::mem::replace(&mut request.seq, self.last_request),
+                    self.last_request,
+                ));
+                requests.drain(..requests.len().saturating_sub(MAX_REQUESTS));
+            }
+            Event::Reply(reply) => self.request(&mut reply.request),
+            Event::Slice { request, .. } => self.request(request),
+            Event::Frame { id, .. } => self.number(Kind::Frame, id),
+            Event::Stack { id, frames } => {
+                self.number(Kind::Stack, id);
+                frames.iter_mut().for_each(|frame| self.number(Kind::Frame, frame));
+            }
+            Event::Random(moment) | Event::Sample(moment) | Event::WorkerSample(moment) => {
+                moment.request.iter_mut().for_each(|request| self.request(request));
+                self.number(Kind::Stack, &mut moment.stack);
+            }
+            Event::Place(place) => self.number(Kind::Place, &mut place.id),
+            Event::Size { place, .. } | Event::Bytes { place, .. } => {
+                self.number(Kind::Place, place)
+            }
+            Event::Fact(fact) => self.fact(fact),
+            Event::Process(_)
+            | Event::In { .. }
+            | Event::Probes { .. }
+            | Event::Cost { .. }
+            | Event::SourceLine { .. }
+            | Event::Memory { .. }
+            | Event::Ledger(_)
+            | Event::Census(_)
+            | Event::Death { .. }
+            | Event::Gap { .. }
+            | Event::Skipped { .. }
+            | Event::UserHint { .. }
+            | Event::BlindSpot { .. }
+            | Event::Export(_)
+            | Event::End { .. }
+            | Event::Unknown => {}
+        }
+        out.push(event);
+    }
+
+    fn fact(&mut self, fact: &mut Fact) {
+        for party in fact.parties_mut() {
+            self.request(&mut party.request);
+            party.stack.iter_mut().for_each(|stack| self.number(Kind::Stack, stack));
+        }
+        let ids: Vec<&mut u64> = match fact {
+            Fact::Crossing(crossing) => crossing
+                .holders
+                .iter_mut()
+                .map(|holder| &mut holder.value)
+                .chain([&mut crossing.value])
+                .collect(),
+            Fact::Public { value } => vec![value],
+            Fact::Issuer(issuer) => return self.number(Kind::Issuer, &mut issuer.id),
+            Fact::Handle { id, issuer, .. } => {
+                self.number(Kind::Issuer, issuer);
+                vec![id]
+            }
+            Fact::Use(used) => vec![&mut used.handle],
+            Fact::Ended { handle, .. } => vec![handle],
+            Fact::Logged { handle, .. } => handle.iter_mut().collect(),
+            Fact::Overwrite(_)
+            | Fact::Gathers { .. }
+            | Fact::Added { .. }
+            | Fact::Personal { .. }
+            | Fact::Stray { .. }
+            | Fact::Upstream(_)
+            | Fact::Dropped { .. }
+            | Fact::Unknown => return,
+        };
+        ids.into_iter().for_each(|id| *id ^= u64::from(self.current) << PROCESS_SHIFT);
+    }
+
+    fn request(&mut self, seq: &mut Seq) {
+        let requests = &self.processes.entry(self.current).or_default().requests;
+        *seq =
+            requests.binary_search_by_key(seq, |pair| pair.0).map_or(0, |index| requests[index].1);
+    }
+
+    fn number(&mut self, kind: Kind, id: &mut u32) {
+        let (known, next) = (
+            &mut self.processes.entry(self.current).or_default().others,
+            &mut self.next[kind as usize],
+        );
+        if *id != UNKNOWN && known.len() < MAX_NUMBERS {
+            known
+                .entry((kind, *id))
+                .or_insert_with(|| std::mem::replace(next, next.saturating_add(1)));
+        }
+        *id = known.get(&(kind, *id)).copied().unwrap_or(UNKNOWN);
+    }
+}

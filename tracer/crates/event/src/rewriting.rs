@@ -1,0 +1,102 @@
+//! Moves an event to another clock, or to another folder.
+
+use crate::{
+    Event, Nanos,
+    facts::{Fact, Spot},
+};
+use std::sync::Arc;
+
+impl Event {
+    pub fn map_times(&mut self, map: impl Fn(Nanos) -> Nanos) {
+        let time = match self {
+            Self::Gap { from_ns, at_ns, .. } => {
+                *from_ns = map(*from_ns);
+                at_ns
+            }
+            Self::Fact(fact) => {
+                fact.parties_mut().into_iter().for_each(|party| party.at_ns = map(party.at_ns));
+                match fact {
+                    Fact::Added { at_ns, .. } | Fact::Ended { at_ns, .. } => at_ns,
+                    Fact::Use(used) => &mut used.began_ns,
+                    Fact::Crossing(_)
+                    | Fact::Public { .. }
+                    | Fact::Overwrite(_)
+                    | Fact::Gathers { .. }
+                    | Fact::Personal { .. }
+                    | Fact::Stray { .. }
+                    | Fact::Upstream(_)
+                    | Fact::Issuer(_)
+                    | Fact::Handle { .. }
+                    | Fact::Logged { .. }
+                    | Fact::Dropped { .. }
+                    | Fact::Unknown => return,
+                }
+            }
+            Self::Request(request) => &mut request.at_ns,
+            Self::Reply(reply) => &mut reply.at_ns,
+            Self::Random(moment) | Self::Sample(moment) | Self::WorkerSample(moment) => {
+                &mut moment.at_ns
+            }
+            Self::Ledger(ledger) => &mut ledger.at_ns,
+            Self::Census(census) => &mut census.at_ns,
+            Self::Probes { at_ns, .. }
+            | Self::Cost { at_ns, .. }
+            | Self::Slice { at_ns, .. }
+            | Self::Size { at_ns, .. }
+            | Self::Bytes { at_ns, .. }
+            | Self::Memory { at_ns, .. }
+            | Self::Death { at_ns, .. }
+            | Self::End { at_ns, .. } => at_ns,
+            Self::Process(_)
+            | Self::In { .. }
+            | Self::Frame { .. }
+            | Self::Stack { .. }
+            | Self::SourceLine { .. }
+            | Self::Place(_)
+            | Self::Skipped { .. }
+            | Self::UserHint { .. }
+            | Self::Export(_)
+            | Self::BlindSpot { .. }
+            | Self::Unknown => return,
+        };
+        *time = map(*time);
+    }
+
+    /// `map` gives `None` for a file that stays.
+    pub fn map_files(&mut self, map: impl Fn(&str) -> Option<Arc<str>>) {
+        let replace = |file: &mut Arc<str>| *file = map(file).unwrap_or_else(|| file.clone());
+        match self {
+            Self::Frame { frame, .. } => replace(&mut frame.file),
+            Self::SourceLine { file, .. } => replace(file),
+            Self::Place(place) => replace(&mut place.file),
+            Self::Census(census) => census.files_mut().into_iter().for_each(replace),
+            Self::Fact(fact) => fact
+                .spots_mut()
+                .into_iter()
+                .for_each(|spot| replace(&mut Arc::<Spot>::make_mut(spot).file)),
+            Self::Process(_)
+            | Self::In { .. }
+            | Self::Probes { .. }
+            | Self::Cost { .. }
+            | Self::Request(_)
+            | Self::Reply(_)
+            | Self::Slice { .. }
+            | Self::Stack { .. }
+            | Self::Random(_)
+            | Self::Sample(_)
+            | Self::WorkerSample(_)
+            | Self::Size { .. }
+            | Self::Bytes { .. }
+            | Self::Memory { .. }
+            | Self::Ledger(_)
+            | Self::Death { .. }
+            | Self::Gap { .. }
+            | Self::Skipped { .. }
+            | Self::UserHint { .. }
+            | Self::Export(_)
+            | Self::BlindSpot { .. }
+            | Self::End { .. }
+            | Self::Unknown => {}
+        }
+    }
+}

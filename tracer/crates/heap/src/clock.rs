@@ -1,0 +1,9 @@
+//! The clock by which the heap's readers pace themselves.
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// What a piece of work cost. Wall time would count other programs' turns too.
+pub fn thread_cpu_ns() -> u64 {
+    let now = clock_gettime(ClockId::ThreadCPUTime);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

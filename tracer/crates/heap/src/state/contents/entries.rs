@@ -1,0 +1,254 @@
+//! Reads a place as entries: a variable is one, a record has one for each field, and so on.
+
+use super::{Address, Word};
+use crate::{
+    state::{
+        StateReader, Tracked,
+        route::{Step, object_of},
+    },
+    v8::{Class, Key, Object},
+};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use skillspy_event::{Origin, facts::Spot};
+use skillspy_observation::{Form, Site, Summary};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, Hash},
+    ops::ControlFlow,
+    sync::Arc,
+};
+
+/// Of a larger collection, the newest this many are read.
+const MAX_ENTRIES: usize = 20_000;
+const MAX_TEXT_BYTES: usize = 8 << 20;
+pub(super) const NEWEST_ENTRIES: usize = 24;
+const MAX_FIELDS: usize = 256;
+pub(super) const MAX_SITES: usize = 1 << 17;
+const MAX_KEY_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Whole,
+    Newest,
+}
+
+pub(super) struct Entry {
+    pub site: Arc<Site>,
+    /// Tells a record's fields apart where they share a site.
+    pub field: u64,
+    pub key: String,
+    pub content: Summary,
+}
+
+pub(super) struct Reading {
+    pub form: Form,
+    pub entries: Vec<Entry>,
+    /// Whether an entry that is missing has gone.
+    pub is_whole: bool,
+    /// Whether new entries come last.
+    pub has_order: bool,
+    /// Whether the whole collection may be replaced by another.
+    pub is_replaceable: bool,
+    /// The collection is past a limit, so some entries are never read.
+    pub is_partial: bool,
+}
+
+impl Reading {
+    pub fn of_slots(entries: Vec<Entry>) -> Self {
+        Self {
+            form: Form::Slot,
+            entries,
+            is_whole: true,
+            has_order: false,
+            is_replaceable: false,
+            is_partial: false,
+        }
+    }
+}
+
+/// Never 0, which the kernel side takes for no spot.
+pub(super) fn spot_id(parts: &impl Hash) -> u64 {
+    FxBuildHasher.hash_one(parts) | 1
+}
+
+pub(super) struct Reader<'a> {
+    pub state: &'a StateReader,
+    pub index: usize,
+    pub sites: &'a mut FxHashMap<u64, (Arc<Site>, Address)>,
+}
+
+impl Reader<'_> {
+    pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<Site>> {
+        let place = &self.state.places.get(self.index)?.place;
+        let spot = || Spot::new(path, place.location());
+        self.site_at(
+            spot_id(&(path, &place.file, place.worker)),
+            place.origin == Origin::App,
+            word,
+            spot,
+        )
+    }
+
+    pub fn site_at(
+        &mut self,
+        id: u64,
+        is_own: bool,
+        word: Word,
+        spot: impl FnOnce() -> Spot,
+    ) -> Option<Arc<Site>> {
+        if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
+            let is_weak =
+                self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
+            let site = Arc::new(Site { id, spot: Arc::new(spot()), is_own, is_weak });
+            self.sites.insert(id, (site, Address { place: self.index, word }));
+        }
+        self.sites.get(&id).map(|known| known.0.clone())
+    }
+
+    /// `children` are fields that are read as places of their own.
+    pub fn entries(&mut self, children: &FxHashSet<Key>, extent: Extent) -> Option<Reading> {
+        let (heap, tracked) = (&self.state.heap, self.state.places.get(self.index)?);
+        let (path, declared) = (&*tracked.place.path, &tracked.route.declared);
+        let Some(&value) = tracked.route.values(heap)?.first() else {
+            return Some(Reading::of_slots(Vec::new()));
+        };
+        let assigned = self.assigned_part(tracked);
+        match object_of(heap, value).map(|object| (object, heap.class(object))) {
+            Some((array, Class::Array)) => {
+                let is_replaceable = assigned.is_some() || !tracked.route.steps.is_empty();
+                Some(Reading { is_replaceable, ..self.collection(array, Form::List, extent)? })
+            }
+            Some((set, Class::Set)) => self.collection(set, Form::List, extent),
+            Some((map, Class::Map | Class::WeakMap)) => self.collection(map, Form::Keyed, extent),
+            Some((object, Class::Ordinary)) => {
+                match self.fields(object).filter(|_| !declared.indexes(path)) {
+                    Some(fields) => {
+                        let own = fields.into_iter().filter(|(key, value)| {
+                            !children.contains(key) && self.is_plain(*value)
+                        });
+                        let entries =
+                            own.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
+                                let site = match assigned {
+                                    Some((part, steps)) => self.site(part, Word::After(steps))?,
+                                    None => self.site(
+                                        &format!("{path}{}", self.state.sources.label(&key)),
+                                        Word::Field(key.clone()),
+                                    )?,
+                                };
+                                Some(Entry {
+                                    site,
+                                    field: spot_id(&(path, &key)),
+                                    key: String::new(),
+                                    content: heap.summarize(value),
+                                })
+                            });
+                        Some(Reading::of_slots(entries.collect()))
+                    }
+                    None => self.collection(object, Form::Keyed, Extent::Whole),
+                }
+            }
+            _ => {
+                let (part, steps) = assigned.unwrap_or((path, tracked.route.steps.len()));
+                let site = self.site(part, Word::After(steps))?;
+                let entry = Entry {
+                    site,
+                    field: spot_id(&path),
+                    key: String::new(),
+                    content: heap.summarize(value),
+                };
+                Some(Reading::of_slots(vec![entry]))
+            }
+        }
+    }
+
+    /// The shortest start of a place's path that requests assign to, and its steps. All that hangs
+    /// from it is one slot.
+    fn assigned_part<'a>(&self, tracked: &'a Tracked) -> Option<(&'a str, usize)> {
+        let (route, mut path, mut found) = (&tracked.route, &*tracked.place.path, None);
+        if route.declared.is_reassigned() {
+            return Some((&route.declared.path, 0));
+        }
+        for (index, step) in route.steps.iter().enumerate().rev() {
+            let Step::Property(key) = step else { break };
+            let label = self.state.sources.label(key);
+            found = route.declared.assigns(&label).then_some((path, index + 1)).or(found);
+            path = path.strip_suffix(&label).unwrap_or(path);
+        }
+        found
+    }
+
+    /// `None` if the object is a store: its keys are data.
+    fn fields(&self, object: Object) -> Option<Vec<(Key, u64)>> {
+        let (heap, sources) = (&self.state.heap, &self.state.sources);
+        let (mut fields, mut dynamic) = (Vec::new(), heap.indexed_count(object)? as usize);
+        heap.visit_properties(object, |property| {
+            match heap.key(property.key) {
+                Some(key) if matches!(key, Key::Symbol(_)) || sources.is_field_name(&key) => {
+                    fields.push((key, property.value))
+                }
+                _ => dynamic += 1,
+            }
+            if fields.len() + dynamic > MAX_FIELDS {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+        (dynamic < fields.len().max(1) && fields.len() + dynamic <= MAX_FIELDS).then_some(fields)
+    }
+
+    /// A collection in a field has a name of its own, here or elsewhere.
+    fn is_plain(&self, value: u64) -> bool {
+        let heap = &self.state.heap;
+        object_of(heap, value).is_none_or(|object| match heap.class(object) {
+            Class::Map | Class::Set | Class::WeakMap | Class::WeakSet | Class::Function => false,
+            _ => heap.size(object) <= Some(MAX_FIELDS as u64),
+        })
+    }
+
+    fn collection(&mut self, object: Object, form: Form, extent: Extent) -> Option<Reading> {
+        let heap = &self.state.heap;
+        let class = heap.class(object);
+        let has_order = matches!(class, Class::Array | Class::Map | Class::Set);
+        let limit =
+            if has_order && extent == Extent::Newest { NEWEST_ENTRIES } else { MAX_ENTRIES };
+        let (mut pairs, mut is_whole) = (VecDeque::new(), true);
+        heap.visit_entries(object, |key, value| {
+            pairs.push_back((key, value));
+            if pairs.len() > limit {
+                is_whole = pairs.pop_front().is_none();
+            }
+            ControlFlow::Continue(())
+        })?;
+        let tracked = self.state.places.get(self.index)?;
+        let assigned =
+            self.assigned_part(tracked).filter(|(_, steps)| *steps == tracked.route.steps.len());
+        let site = self.site(
+            &tracked.place.path,
+            assigned.map_or(Word::OfCollection, |(_, steps)| Word::After(steps)),
+        )?;
+        let mut text_bytes = 0;
+        let newest_first = pairs.into_iter().rev().map_while(|(key, value)| {
+            let content = heap.summarize(value);
+            let mut key = match key {
+                _ if class == Class::Array => String::new(),
+                Some(key) => heap.summarize(key).text,
+                None => content.text.clone(),
+            };
+            key.truncate(key.floor_char_boundary(MAX_KEY_BYTES));
+            text_bytes += key.len() + content.text.len();
+            (text_bytes <= MAX_TEXT_BYTES).then(|| Entry {
+                site: site.clone(),
+                field: 0,
+                key,
+                content,
+            })
+        });
+        let mut entries: Vec<Entry> = newest_first.collect();
+        entries.reverse();
+        let is_partial = text_bytes > MAX_TEXT_BYTES || (!is_whole && limit == MAX_ENTRIES);
+        // What lies before the limit is never read, so it counts as gone.
+        let is_whole = is_whole || limit == MAX_ENTRIES;
+        Some(Reading { form, entries, is_whole, has_order, is_replaceable: false, is_partial })
+    }
+}

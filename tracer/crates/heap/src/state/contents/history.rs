@@ -1,0 +1,152 @@
+//! Compares each reading of a place with the one before.
+
+use super::entries::{Entry, NEWEST_ENTRIES, Reading, spot_id};
+use rustc_hash::FxHashMap;
+use skillspy_event::Nanos;
+use skillspy_observation::{Change, Form, Sighting};
+
+struct Known {
+    /// Stands for the key and the content together.
+    id: u64,
+    /// When it was last read with this id, and when last at all.
+    read_ns: Nanos,
+    seen_ns: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    /// By key. An array's entries have none, and go by their content and its repetition.
+    known: FxHashMap<u64, Known>,
+    /// `None` before the first reading of a place that was there at attach.
+    whole_ns: Option<Nanos>,
+    read_ns: Option<Nanos>,
+    has_order: bool,
+    has_changed: bool,
+    replacements: u32,
+    appends: u32,
+}
+
+/// The name and the id of each entry.
+fn identify(reading: &Reading) -> Vec<(u64, u64)> {
+    let mut repetitions: FxHashMap<u64, u32> = FxHashMap::default();
+    let identify = |entry: &Entry| {
+        let is_nameless = entry.key.is_empty() && entry.field == 0;
+        let name = spot_id(&(
+            entry.site.id,
+            entry.field,
+            &entry.key,
+            is_nameless.then_some(entry.content.hash),
+        ));
+        let repetition = repetitions.entry(name).or_default();
+        *repetition += 1;
+        (spot_id(&(name, *repetition)), spot_id(&(name, *repetition, entry.content.hash)))
+    };
+    reading.entries.iter().map(identify).collect()
+}
+
+impl History {
+    pub fn since(whole_ns: Option<Nanos>) -> Self {
+        Self { whole_ns, ..Self::default() }
+    }
+
+    pub fn is_unread(&self) -> bool {
+        self.read_ns.is_none()
+    }
+
+    /// Whether reading only the newest entries is possible, and saves anything.
+    pub fn has_order(&self) -> bool {
+        self.has_order && self.known.len() > NEWEST_ENTRIES
+    }
+
+    /// Returns whether anything changed.
+    pub fn update(
+        &mut self,
+        mut read: impl FnMut() -> Option<Reading>,
+        started_ns: Nanos,
+        now: &impl Fn() -> Nanos,
+        changes: &mut Vec<Change>,
+    ) -> bool {
+        let Some(reading) = read() else { return false };
+        let at_ns = now();
+        let names = identify(&reading);
+        let kept = names
+            .iter()
+            .filter(|(name, id)| self.known.get(name).is_some_and(|known| known.id == *id))
+            .count();
+        let has_changed = kept < names.len() || (reading.is_whole && kept < self.known.len());
+        // A collection that is read while it moves seems to lose entries and to gain them again.
+        let needs_second = has_changed && reading.form != Form::Slot && !self.is_unread();
+        let second: Option<FxHashMap<u64, u64>> =
+            needs_second.then(|| read().iter().flat_map(identify).collect());
+
+        if reading.form == Form::List
+            && reading.is_whole
+            && kept < names.len()
+            && !self.known.is_empty()
+        {
+            let is_append = names.len() >= self.known.len() && 2 * kept >= self.known.len();
+            let tally = if is_append { &mut self.appends } else { &mut self.replacements };
+            *tally = tally.saturating_add(1);
+        }
+        let margin = if reading.is_replaceable { 0 } else { 3 + 2 * u64::from(self.appends) };
+        let is_one_value = u64::from(self.replacements) > u64::from(self.appends) + margin;
+        let form = if is_one_value { Form::Slot } else { reading.form };
+
+        if reading.is_partial && !self.is_unread() && (has_changed || self.has_changed) {
+            changes.push(Change::Unread);
+        }
+        self.has_changed |= has_changed && !self.is_unread();
+
+        for (entry, (name, id)) in reading.entries.into_iter().zip(names) {
+            let before = self.known.get(&name).map(|known| (known.id, known.read_ns));
+            if before.is_none_or(|(known, _)| known != id) {
+                // A new key whose entry is still changing is there all the same.
+                let is_unsure = |ids: &FxHashMap<u64, u64>| {
+                    ids.get(&name).is_none_or(|again| *again != id && before.is_some())
+                };
+                if form != Form::Slot && second.as_ref().is_some_and(is_unsure) {
+                    self.known.entry(name).and_modify(|known| known.seen_ns = started_ns);
+                    continue;
+                }
+                changes.extend(before.map(|(id, _)| Change::Went { id, at_ns }));
+                let newest_ns =
+                    self.read_ns.filter(|_| reading.has_order && !reading.is_whole && kept > 0);
+                let since_ns = before.map(|(_, read_ns)| read_ns).or(newest_ns).or(self.whole_ns);
+                // A place that was found late may have had its keys all along.
+                let is_new_key = before.is_none() && !self.is_unread();
+                let Entry { site, key, content, .. } = entry;
+                if content.is_partial && site.is_own && since_ns.is_some() {
+                    changes.push(Change::Unread);
+                }
+                if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
+                    changes.push(Change::Came(Sighting {
+                        site,
+                        form,
+                        id,
+                        key,
+                        text: content.text,
+                        traits: content.traits,
+                        since_ns,
+                        at_ns,
+                        is_new_key,
+                    }));
+                }
+            }
+            self.known.insert(name, Known { id, read_ns: started_ns, seen_ns: started_ns });
+        }
+        if reading.is_whole {
+            let has_gone = |name: &u64, known: &mut Known| {
+                known.seen_ns != started_ns
+                    && second.as_ref().is_none_or(|ids| !ids.contains_key(name))
+            };
+            changes.extend(
+                self.known
+                    .extract_if(has_gone)
+                    .map(|(_, known)| Change::Went { id: known.id, at_ns }),
+            );
+            self.whole_ns = Some(started_ns);
+        }
+        (self.read_ns, self.has_order) = (Some(started_ns), reading.has_order);
+        has_changed
+    }
+}

@@ -1,0 +1,326 @@
+//! What the state holds, entry by entry: polls each place, and tells what came and went.
+//!
+//! A place that changes is polled every few milliseconds, and a quiet one more rarely the longer it
+//! stays so. Each rests many times as long as its last poll took.
+
+mod entries;
+pub(super) mod environment;
+mod history;
+
+use super::{
+    Name, StateReader, Tracked,
+    route::{Slot, Step, object_of},
+};
+use crate::{
+    clock::thread_cpu_ns,
+    v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
+};
+use entries::{Extent, MAX_SITES, Reader, spot_id};
+use history::History;
+use rustc_hash::{FxHashMap, FxHashSet};
+use skillspy_abi::Aim;
+use skillspy_event::{Kind, Location, Nanos, Origin, facts::Spot};
+use skillspy_observation::{Change, Form, Hurry, Sighting, Site};
+use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
+
+const MILLISECOND: Nanos = 1_000_000;
+/// A place rests this many times as long as its poll took: less if it is a suspect, and less again
+/// if that was quick and it is the application's own.
+const REST_FACTOR: u64 = 400;
+const SUSPECT_REST_FACTOR: u64 = 120;
+const QUICK_REST_FACTOR: u64 = 40;
+const QUICK_NS: Nanos = 300_000;
+/// A place counts as busy for this long after a change.
+const BUSY_NS: Nanos = 5000 * MILLISECOND;
+/// A library's place waits twice as long as it has been quiet, up to this.
+const LONGEST_WAIT_NS: Nanos = 60_000 * MILLISECOND;
+/// Quiet places share one view of the heap for this long.
+const VIEW_NS: Nanos = MILLISECOND;
+/// Stands for `process.env` among the places.
+const ENVIRONMENT: usize = usize::MAX;
+
+/// Libraries have thousands of places that never change, and those must not hold up the rest.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Likely,
+    Unlikely,
+}
+
+/// How to find a site's word again.
+struct Address {
+    place: usize,
+    word: Word,
+}
+
+enum Word {
+    /// This many steps along its place's route.
+    After(usize),
+    Field(Key),
+    /// An array's length. A Map needs none.
+    OfCollection,
+}
+
+#[derive(Default)]
+struct Polled {
+    history: History,
+    changed_ns: Option<Nanos>,
+    gained_ns: Option<Nanos>,
+    /// Before this, not even a hurry makes it due.
+    rested_ns: Nanos,
+    /// Before this, only the newest entries are read.
+    next_whole_ns: Nanos,
+    /// Fields that are places themselves.
+    children: FxHashSet<Key>,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    environ: Option<u64>,
+    polled: FxHashMap<usize, Polled>,
+    /// By `Lane`.
+    due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
+    sites: FxHashMap<u64, (Arc<Site>, Address)>,
+    by_path: FxHashMap<Name, usize>,
+    /// The places of the sites that are suspects.
+    suspects: FxHashSet<usize>,
+    viewed_ns: Nanos,
+    places_known: usize,
+    sources_known: FxHashSet<ScriptKey>,
+    /// When places were last looked for. What is found later was not there then.
+    adopted_ns: Option<Nanos>,
+}
+
+impl Contents {
+    pub fn new(environ: Option<u64>) -> Self {
+        Self { environ, ..Self::default() }
+    }
+
+    /// Takes on the places that the last survey found, and reads each once.
+    pub fn adopt(
+        &mut self,
+        state: &StateReader,
+        now: &impl Fn() -> Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let fresh = state.places.iter().enumerate().skip(self.places_known);
+        let fresh = fresh.filter(|(_, tracked)| {
+            !tracked.route.fans_out() && tracked.place.origin != Origin::Node
+        });
+        let mut indexes: Vec<usize> = fresh.map(|(index, _)| index).collect();
+        self.places_known = state.places.len();
+        indexes.iter().for_each(|&index| self.add_place(state, index, changes));
+        indexes.extend(self.adopted_ns.is_none().then_some(ENVIRONMENT));
+        for index in indexes {
+            self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
+            self.poll(state, index, now, changes);
+        }
+        // The first survey may meet a collection, and is then made again.
+        if (state.is_incomplete() && self.adopted_ns.is_some()) || self.sites.len() >= MAX_SITES {
+            changes.push(Change::Unread);
+        }
+        self.adopted_ns = Some(now());
+
+        for (source, outline) in
+            state.sources.own().filter(|(source, _)| self.sources_known.insert(source.key))
+        {
+            let file = &source.geography.file;
+            let spot = Arc::new(Spot::new("", Location::of_file(file.clone())));
+            let site = Arc::new(Site {
+                id: spot_id(&(file, source.key)),
+                spot,
+                is_own: true,
+                is_weak: false,
+            });
+            let (id, key, text) = (site.id, String::new(), outline.literals.clone());
+            changes.push(Change::Came(Sighting {
+                site,
+                form: Form::Source,
+                id,
+                key,
+                text,
+                traits: 0,
+                since_ns: None,
+                at_ns: 0,
+                is_new_key: false,
+            }));
+        }
+    }
+
+    /// Polls what is due, until `until_ns`.
+    pub fn poll_due(
+        &mut self,
+        state: &StateReader,
+        lane: Lane,
+        now: &impl Fn() -> Nanos,
+        until_ns: Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let started_ns = now();
+        while let Some(&Reverse((due_ns, index))) = self.due[lane as usize].peek()
+            && due_ns <= started_ns
+            && now() < until_ns
+        {
+            self.due[lane as usize].pop();
+            self.poll(state, index, now, changes);
+        }
+    }
+
+    /// Polls every place, rested or not, the likely ones first, until `until_ns`.
+    pub fn poll_all(
+        &mut self,
+        state: &StateReader,
+        now: &impl Fn() -> Nanos,
+        until_ns: Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let places = std::mem::take(&mut self.due).into_iter().flatten();
+        for Reverse((_, index)) in places.take_while(|_| now() < until_ns) {
+            self.poll(state, index, now, changes);
+        }
+    }
+
+    /// Makes places due as soon as they have rested.
+    pub fn hurry(&mut self, state: &StateReader, hurry: Hurry) {
+        let is_map = |index: usize| {
+            state.places.get(index).is_some_and(|tracked| tracked.route.kind == Kind::Map)
+        };
+        for lane in self.due.iter_mut().take(if hurry == Hurry::Maps { 1 } else { 2 }) {
+            let mut due = std::mem::take(lane).into_vec();
+            for Reverse((due_ns, index)) in &mut due {
+                let polled =
+                    self.polled.get(index).filter(|_| hurry == Hurry::Everything || is_map(*index));
+                *due_ns = polled.map_or(*due_ns, |polled| polled.rested_ns.min(*due_ns));
+            }
+            *lane = due.into();
+        }
+    }
+
+    pub fn set_suspects(&mut self, sites: impl Iterator<Item = u64>) {
+        self.suspects = sites.filter_map(|site| Some(self.sites.get(&site)?.1.place)).collect();
+    }
+
+    /// Of the likely lane.
+    pub fn next_due_ns(&self) -> Option<Nanos> {
+        self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
+    }
+
+    pub fn is_own(&self, site: u64) -> bool {
+        self.sites.get(&site).is_some_and(|(site, _)| site.is_own)
+    }
+
+    pub fn gains_keys(&self, site: u64, now_ns: Nanos) -> bool {
+        let polled = self.sites.get(&site).and_then(|(_, address)| self.polled.get(&address.place));
+        polled.and_then(|polled| polled.gained_ns).is_some_and(|at_ns| now_ns < at_ns + 3 * BUSY_NS)
+    }
+
+    /// Where a site is now, if a watchpoint or the Map probes can see it.
+    pub fn aim(&self, state: &StateReader, site: u64) -> Option<Aim> {
+        let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
+        // Only the main thread is watched.
+        let route = &state
+            .places
+            .get(address.place)
+            .filter(|tracked| tracked.place.worker.is_none())?
+            .route;
+        heap.refresh();
+        let end = route
+            .slot(heap, route.steps.len())
+            .and_then(|end| object_of(heap, heap.word(end.address)?));
+        let Slot { address: word, holder } =
+            match (&address.word, end.map(|object| (object, heap.class(object)))) {
+                (Word::Field(key), end) => Step::Property(key.clone()).slot(heap, end?.0)?,
+                (_, Some((map, Class::Map))) => Slot { address: 0, holder: map },
+                (Word::After(steps), _) => route.slot(heap, *steps)?,
+                (Word::OfCollection, Some((array, Class::Array))) => {
+                    Slot { address: array.address - 1 + LENGTH_OR_TABLE, holder: array }
+                }
+                (Word::OfCollection, _) => return None,
+            };
+        Some(Aim { word, holder: holder.address, holder_map: holder.map, spot: site, hits: 0 })
+    }
+
+    fn add_place(&mut self, state: &StateReader, index: usize, changes: &mut Vec<Change>) {
+        let Tracked { place, route, .. } = &state.places[index];
+        self.by_path.insert((place.file.clone(), place.path.clone(), place.worker), index);
+        if let Some(Step::Property(key)) = route.steps.last()
+            && let Some(path) = place.path.strip_suffix(&state.sources.label(key))
+            && let Some(parent) =
+                self.by_path.get(&(place.file.clone(), path.to_owned(), place.worker))
+        {
+            self.polled.entry(*parent).or_default().children.insert(key.clone());
+        }
+        if place.origin == Origin::App && route.steps.is_empty() && route.declared.is_reassigned() {
+            let mut reader = Reader { state, index, sites: &mut self.sites };
+            changes
+                .extend(reader.site(&route.declared.path, Word::After(0)).map(Change::Assignable));
+        }
+    }
+
+    fn poll(
+        &mut self,
+        state: &StateReader,
+        index: usize,
+        now: &impl Fn() -> Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let (started_ns, cpu_before_ns) = (now(), thread_cpu_ns());
+        let polled = self.polled.entry(index).or_default();
+        let extent =
+            if started_ns >= polled.next_whole_ns { Extent::Whole } else { Extent::Newest };
+        let mut reader = Reader { state, index, sites: &mut self.sites };
+        let is_busy =
+            |polled: &Polled| polled.changed_ns.is_some_and(|at_ns| started_ns - at_ns < BUSY_NS);
+        let mut needs_view = is_busy(polled) || started_ns > self.viewed_ns + VIEW_NS;
+        if needs_view {
+            self.viewed_ns = started_ns;
+        }
+        let read = || {
+            if std::mem::replace(&mut needs_view, true) {
+                state.heap.refresh();
+            }
+            match index {
+                ENVIRONMENT => reader.environment(self.environ?),
+                _ => reader.entries(&polled.children, extent),
+            }
+        };
+        let (is_first, known) = (polled.history.is_unread(), changes.len());
+        if polled.history.update(read, self.viewed_ns, now, changes) && !is_first {
+            polled.changed_ns = Some(started_ns);
+        }
+
+        if changes[known..]
+            .iter()
+            .any(|change| matches!(change, Change::Came(entry) if entry.is_new_key))
+        {
+            polled.gained_ns = Some(started_ns);
+        }
+        let ended_ns = now();
+        let cost_ns = thread_cpu_ns() - cpu_before_ns;
+        let tracked = state.places.get(index);
+        let is_own = tracked.is_none_or(|tracked| tracked.place.origin == Origin::App);
+        let is_map = tracked.is_some_and(|tracked| tracked.route.kind == Kind::Map);
+        let rest_factor = match self.suspects.contains(&index) {
+            _ if is_own && cost_ns < QUICK_NS => QUICK_REST_FACTOR,
+            true => SUSPECT_REST_FACTOR,
+            false => REST_FACTOR,
+        };
+        let rest_ns = cost_ns * rest_factor;
+        polled.rested_ns = ended_ns + rest_ns;
+        let quiet_ns =
+            (2 * (ended_ns - polled.changed_ns.unwrap_or(0))).clamp(2 * BUSY_NS, LONGEST_WAIT_NS);
+        let (lane, interval_ns) = match (is_own, is_busy(polled)) {
+            (true, true) => (Lane::Likely, 3 * MILLISECOND),
+            (false, true) => (Lane::Likely, 25 * MILLISECOND),
+            (true, false) => (Lane::Likely, 100 * MILLISECOND),
+            (false, false) if polled.changed_ns.is_some() => (Lane::Likely, 1000 * MILLISECOND),
+            (false, false) if is_map => (Lane::Likely, quiet_ns / 4),
+            (false, false) => (Lane::Unlikely, quiet_ns),
+        };
+        let mut wait_ns = interval_ns.max(rest_ns);
+        if extent == Extent::Whole && polled.history.has_order() {
+            polled.next_whole_ns = ended_ns + rest_ns.max(250 * MILLISECOND);
+            wait_ns = interval_ns;
+        }
+        self.due[lane as usize].push(Reverse((ended_ns + wait_ns, index)));
+    }
+}

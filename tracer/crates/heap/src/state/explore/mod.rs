@@ -1,0 +1,213 @@
+//! Walks from the root scopes' variables to the collections that they hold.
+//!
+//! An object gets one path, the first to reach it. So the walk goes by tiers and then by depth: the
+//! application's own variables name things before a library's or an import's can.
+
+mod neighbours;
+pub(super) mod variables;
+
+use super::{
+    roots::Roots,
+    route::{Route, Step, kind_of},
+    sources::Sources,
+};
+use crate::v8::{Heap, Object};
+use neighbours::{Maker, Neighbours};
+use rustc_hash::FxHashSet;
+use skillspy_event::{Kind, Origin, Place};
+use std::collections::{BTreeMap, VecDeque};
+use variables::Root;
+
+const MAX_STEPS: usize = 8;
+const MAX_FAN_OUTS: usize = 2;
+const MAX_VISITS: usize = 400_000;
+/// What a library holds this close to a variable is always listed.
+const SHALLOW_STEPS: usize = 2;
+
+pub struct Discovery {
+    pub place: Place,
+    pub route: Route,
+    pub always_listed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    App,
+    Startup,
+    AppImport,
+    /// Inside a library's object that the application holds.
+    HeldByApp,
+    Library,
+    LibraryImport,
+    Node,
+}
+
+/// Objects that one path leads to: one, or a sample of a collection's entries.
+struct Visit {
+    place: Place,
+    route: Route,
+    objects: Vec<Object>,
+    /// The path without the name of a method, since a closure's variables belong to its holder.
+    closure_path: String,
+}
+
+struct Explorer<'a> {
+    heap: &'a Heap,
+    neighbours: Neighbours<'a>,
+    claimed: FxHashSet<u64>,
+    queue: BTreeMap<Tier, VecDeque<Visit>>,
+    found: Vec<Discovery>,
+    visits_left: usize,
+}
+
+/// Also says whether the walk came to its end.
+pub fn explore(
+    heap: &Heap,
+    roots: &Roots,
+    sources: &mut Sources,
+    internals: bool,
+) -> (Vec<Discovery>, bool) {
+    let variables = variables::all(heap, roots, sources, internals);
+    let modules = roots.scopes.iter().filter(|scope| scope.prefix.is_none());
+    let mut explorer = Explorer {
+        heap,
+        neighbours: Neighbours::new(
+            heap,
+            sources,
+            internals,
+            modules.map(|scope| scope.context.address).collect(),
+        ),
+        claimed: FxHashSet::default(),
+        queue: BTreeMap::new(),
+        found: Vec::new(),
+        visits_left: MAX_VISITS,
+    };
+
+    // A module's own variable is the best name for its object, whoever else holds it.
+    let (declared, others): (Vec<Root>, Vec<Root>) = variables
+        .into_iter()
+        .partition(|root| matches!(root.tier, Tier::App | Tier::Library | Tier::Node));
+    declared.into_iter().for_each(|root| explorer.add_root(root));
+    let mut others = others.into_iter().peekable();
+    for tier in [
+        Tier::App,
+        Tier::Startup,
+        Tier::AppImport,
+        Tier::HeldByApp,
+        Tier::Library,
+        Tier::LibraryImport,
+        Tier::Node,
+    ] {
+        // Startup scopes that a variable led to, such as a factory's, have their names already.
+        let due = std::iter::from_fn(|| others.next_if(|root| root.tier == tier));
+        let due: Vec<Root> = due
+            .filter(|root| tier != Tier::Startup || !explorer.neighbours.has_entered(root.context))
+            .collect();
+        for root in due {
+            explorer.neighbours.mark_entered(root.context);
+            explorer.add_root(root);
+        }
+        while let Some(visit) = explorer.queue.get_mut(&tier).and_then(VecDeque::pop_front) {
+            explorer.expand(tier, &visit);
+        }
+    }
+    (explorer.found, explorer.visits_left > 0)
+}
+
+impl Explorer<'_> {
+    fn add_root(&mut self, root: Root) {
+        let is_new = root.object.filter(|object| self.claimed.insert(object.address));
+        let is_import = matches!(root.tier, Tier::AppImport | Tier::LibraryImport);
+        let is_collection = matches!(root.route.kind, Kind::Array | Kind::Map | Kind::Set);
+        if root.is_data && (!is_import || (is_new.is_some() && is_collection)) {
+            self.found.push(Discovery {
+                place: root.place.clone(),
+                route: root.route.clone(),
+                always_listed: true,
+            });
+        }
+        if let Some(object) = is_new {
+            let closure_path = root.place.path.clone();
+            let visit =
+                Visit { place: root.place, route: root.route, objects: vec![object], closure_path };
+            self.queue.entry(root.tier).or_default().push_back(visit);
+        }
+    }
+
+    fn expand(&mut self, tier: Tier, visit: &Visit) {
+        let steps = &visit.route.steps;
+        if steps.len() == MAX_STEPS || self.visits_left == 0 {
+            return;
+        }
+        // A library's object in the application's hands waits, and is then the library's state.
+        let maker = self.neighbours.maker(visit.objects[0]);
+        let origin = match maker {
+            Maker::Script(Origin::Library) => visit.place.origin.max(Origin::Library),
+            _ => visit.place.origin,
+        };
+        let next_tier = if origin == Origin::Library { tier.max(Tier::HeldByApp) } else { tier };
+        let fan_outs = steps.iter().filter(|step| **step == Step::Each).count();
+
+        // Here any field or variable may come to hold a user's data, so each is kept track of.
+        let is_near_app = tier <= Tier::HeldByApp && fan_outs == 0;
+
+        for mut edge in self.neighbours.of(&visit.objects, fan_outs < MAX_FAN_OUTS) {
+            let is_plain_variable = edge.objects.is_empty() && is_near_app;
+            edge.objects.retain(|object| self.claimed.insert(object.address));
+            let first = edge.objects.first().copied();
+            if first.is_none() && !is_plain_variable {
+                continue;
+            }
+            self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
+
+            let holder = if matches!(edge.step, Step::Captured { .. }) {
+                &visit.closure_path
+            } else {
+                &visit.place.path
+            };
+            let place =
+                Place { path: format!("{holder}{}", edge.label), origin, ..visit.place.clone() };
+            let closure_path =
+                if matches!(edge.step, Step::Property(_)) { holder } else { &place.path }.clone();
+            let kind = first.map_or(Kind::Value, |first| kind_of(self.heap, first));
+            let mut route = Route { kind, ..visit.route.clone() };
+            route.steps.push(edge.step);
+            let Some(first) = first else {
+                self.found.push(Discovery { place, route, always_listed: false });
+                continue;
+            };
+
+            let listing = match route.kind {
+                Kind::Value => None,
+                Kind::Object if self.neighbours.maker(first) != Maker::Literal => {
+                    let is_scripted = matches!(
+                        self.neighbours.maker(first),
+                        Maker::Script(Origin::App | Origin::Library)
+                    );
+                    (is_near_app && is_scripted && !route.fans_out()).then_some(false)
+                }
+                // A record with fixed fields may yet turn out to be a store, if it changes.
+                Kind::Object if !self.neighbours.may_be_store(first) => {
+                    (!route.fans_out()).then_some(false)
+                }
+                _ => Some(
+                    origin == Origin::App
+                        || (route.steps.len() <= SHALLOW_STEPS && !route.fans_out()),
+                ),
+            };
+            if let Some(always_listed) = listing {
+                self.found.push(Discovery {
+                    place: place.clone(),
+                    route: route.clone(),
+                    always_listed,
+                });
+            }
+            self.queue.entry(next_tier).or_default().push_back(Visit {
+                place,
+                route,
+                objects: edge.objects,
+                closure_path,
+            });
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Counts live objects by kind, and finds the paths that hold the most.
+
+use super::{
+    Chart,
+    kinds::{INTERNAL, Kind},
+    labels::{EACH, GAP, KEY, Label},
+    paths::{NONE, Path},
+    survey::Survey,
+};
+use crate::v8::links::Weight;
+use rustc_hash::FxHashMap;
+use skillspy_event::{
+    Origin,
+    memory::{self, Anchor, Census, Holder},
+};
+use std::cmp::Reverse;
+
+const MAX_KINDS: usize = 80;
+const PATHS_PER_KIND: usize = 2;
+const MAX_HOLDERS: usize = 24;
+/// A path holds something of note once it leads to this many objects, or to this many bytes of their own.
+const MANY: u64 = 10;
+const HEAVY_BYTES: u64 = 256 << 10;
+const MAX_ATTEMPTS: usize = 3;
+const CALLBACK_DEPTH: usize = 3;
+
+struct Count<'a> {
+    survey: Survey<'a>,
+    totals: Vec<Weight>,
+    /// For each path, the commonest closure at it or just below it.
+    callbacks: FxHashMap<Path, Path>,
+    has_run: bool,
+    /// A path that matters could not be confirmed.
+    is_torn: bool,
+}
+
+impl Chart {
+    /// `cpu_ns` is the target's clock. `None` if `go_on` ended it.
+    pub fn census(
+        &mut self,
+        cpu_ns: &dyn Fn() -> Option<u64>,
+        go_on: &mut dyn FnMut() -> bool,
+    ) -> Option<Census> {
+        for attempt in 1.. {
+            if !self.is_current() {
+                self.rescan();
+            }
+            let (heap, before_ns) = (self.heap.fork(), cpu_ns());
+            let survey = self.walk(&heap, &mut (), go_on)?;
+            let mut count = Count::new(survey, cpu_ns() != before_ns);
+            let (mut census, is_torn) = (count.census(), count.is_torn);
+            // A compaction moves old objects too, and a walk that spans one misses much.
+            let is_whole = !is_torn && self.is_current();
+            if is_whole || attempt == MAX_ATTEMPTS {
+                census.is_partial |= !is_whole;
+                return Some(census);
+            }
+        }
+        None
+    }
+}
+
+impl<'a> Count<'a> {
+    fn new(survey: Survey<'a>, has_run: bool) -> Self {
+        let (paths, mut callbacks) = (&survey.paths, FxHashMap::<Path, Path>::default());
+        let closures = (0..paths.nodes.len() as Path).filter(|&path| {
+            paths[path].count >= MANY && survey.graph.kinds.is_closure(paths[path].kind)
+        });
+        for closure in closures {
+            for above in paths.line(closure).take(CALLBACK_DEPTH) {
+                let best = callbacks.entry(above).or_insert(closure);
+                *best = if paths[closure].count > paths[*best].count { closure } else { *best };
+            }
+        }
+        Self { totals: paths.totals(), survey, callbacks, has_run, is_torn: false }
+    }
+
+    fn census(&mut self) -> Census {
+        let (mut all, mut named_bytes) = (Weight::default(), 0u64);
+        let nodes = self.survey.paths.nodes.iter().zip(&self.totals);
+        for (node, &total) in nodes.filter(|(node, _)| node.parent == NONE) {
+            all += total;
+            if self.survey.starts[node.label as usize].origin != Origin::Node {
+                named_bytes = named_bytes.saturating_add(total.total());
+            }
+        }
+        let holders = self.holders(all.total());
+        let is_beyond_variables =
+            |(holder, is_in_node): &&(Holder, bool)| *is_in_node && holder.from != Anchor::Runtime;
+        Census {
+            at_ns: 0,
+            is_approximate: self.has_run,
+            is_partial: self.survey.is_partial,
+            objects: self
+                .survey
+                .paths
+                .nodes
+                .iter()
+                .filter(|node| node.kind != INTERNAL)
+                .map(|node| node.count)
+                .sum(),
+            heap_bytes: all.heap,
+            external_bytes: all.external,
+            named_bytes: holders
+                .iter()
+                .filter(is_beyond_variables)
+                .map(|(holder, _)| holder.bytes())
+                .fold(named_bytes, u64::saturating_add),
+            kinds: self.kinds(),
+            holders: holders.into_iter().map(|(holder, _)| holder).collect(),
+        }
+    }
+
+    fn holder(&mut self, path: Path) -> Option<Holder> {
+        if !self.survey.is_told(path) || (self.has_run && !self.survey.confirms(path)) {
+            return None;
+        }
+        let paths = &self.survey.paths;
+        let (first, below) = (
+            &paths[paths.first(path)],
+            self.callbacks.get(&path).map(|&closure| paths[closure].kind),
+        );
+        let (count, total) = (paths[path].count, self.totals[path as usize]);
+        let named = self.survey.name(first.label, first.kind, &paths.steps(path), below);
+        Some(Holder { count, heap_bytes: total.heap, external_bytes: total.external, ..named })
+    }
+
+    /// The topmost paths at which objects multiply, or are large. With whether each starts in Node.
+    fn holders(&mut self, all_bytes: u64) -> Vec<(Holder, bool)> {
+        let paths = &self.survey.paths;
+        let mut has_many_below = vec![false; paths.nodes.len()];
+        paths
+            .nodes
+            .iter()
+            .filter(|node| node.count >= MANY && node.parent != NONE)
+            .for_each(|node| has_many_below[node.parent as usize] = true);
+        let (mut is_inside, mut groups) =
+            (Vec::<bool>::new(), FxHashMap::<(Path, Label), (Weight, Path)>::default());
+        for (node, path) in paths.nodes.iter().zip(0..) {
+            let (index, is_below) =
+                (path as usize, is_inside.get(node.parent as usize) == Some(&true));
+            let is_list = node.label == GAP && node.parent != NONE;
+            let is_holder = node.count >= MANY
+                || is_list
+                || (node.weight.total() >= HEAVY_BYTES && !has_many_below[index]);
+            is_inside.push(is_below || is_holder);
+            if is_holder && !is_below {
+                let is_entry = node.parent != NONE && matches!(node.label, KEY | EACH);
+                let table = if is_entry { paths[node.parent].weight } else { Weight::default() };
+                let (weight, best) = groups
+                    .entry((node.parent, if is_entry { EACH } else { node.label }))
+                    .or_insert((table, path));
+                *weight += self.totals[index];
+                let rank =
+                    |path: Path| (paths[path].label != KEY, self.totals[path as usize].total());
+                *best = if rank(path) > rank(*best) { path } else { *best };
+            }
+        }
+        let mut groups = Vec::from_iter(groups.into_values());
+        groups.sort_by_key(|(weight, path)| (Reverse(weight.total()), *path));
+        let mut holders = Vec::new();
+        for (weight, path) in groups.into_iter().take(MAX_HOLDERS) {
+            let Some(mut holder) = self.holder(path) else {
+                self.is_torn |= self.survey.is_told(path) && weight.total() > all_bytes / 4;
+                continue;
+            };
+            // A gap stands for the links of its list.
+            let links = self
+                .survey
+                .paths
+                .nodes
+                .iter()
+                .filter(|node| holder.count == 0 && node.parent == path);
+            if let Some((count, kind)) =
+                links.map(|node| (node.count, node.kind)).rev().max_by_key(|link| link.0)
+            {
+                (holder.count, holder.kind) = (count, self.describe(kind).name);
+            }
+            let is_in_node = self.survey.start_of(path).origin == Origin::Node;
+            holders.push((
+                Holder { heap_bytes: weight.heap, external_bytes: weight.external, ..holder },
+                is_in_node,
+            ));
+        }
+        holders
+    }
+
+    fn describe(&mut self, kind: Kind) -> memory::Kind {
+        let graph = &mut self.survey.graph;
+        let found = graph.kinds.describe(graph.heap, graph.sources, kind);
+        memory::Kind { name: found.name, function: found.function, ..memory::Kind::default() }
+    }
+
+    /// The heaviest, and the commonest.
+    fn kinds(&mut self) -> Vec<memory::Kind> {
+        let mut tallies: FxHashMap<Kind, (u64, Weight, Vec<Path>)> = FxHashMap::default();
+        let paths = &self.survey.paths;
+        for (node, path) in paths.nodes.iter().zip(0..).filter(|(node, _)| node.kind != INTERNAL) {
+            let (count, weight, commonest) = tallies.entry(node.kind).or_default();
+            *count += node.count;
+            *weight += node.weight;
+            let rank = commonest.partition_point(|&other| paths[other].count >= node.count);
+            commonest.insert(rank, path);
+            commonest.truncate(PATHS_PER_KIND);
+        }
+        let mut tallies = Vec::from_iter(tallies);
+        tallies.sort_by_key(|(kind, (count, ..))| (Reverse(*count), *kind));
+        let by_count = tallies.len().min(MAX_KINDS / 2);
+        tallies[by_count..].sort_by_key(|(_, (_, weight, _))| Reverse(weight.total()));
+        tallies.truncate(MAX_KINDS);
+        let mut kinds: Vec<memory::Kind> = Vec::new();
+        for (kind, (count, weight, commonest)) in tallies {
+            let described = self.describe(kind);
+            let paths = commonest.into_iter().filter_map(|path| self.holder(path));
+            let paths = paths.filter(|holder| holder.count * MANY >= count).collect();
+            // Classes of one name count as one, as they do in a heap snapshot.
+            match kinds.iter_mut().find(|known| {
+                (&known.name, &known.function) == (&described.name, &described.function)
+            }) {
+                Some(known) => {
+                    (known.count, known.bytes) =
+                        (known.count + count, known.bytes.saturating_add(weight.total()))
+                }
+                None => {
+                    kinds.push(memory::Kind { count, bytes: weight.total(), paths, ..described })
+                }
+            }
+        }
+        kinds.sort_by_key(|kind| Reverse(kind.bytes));
+        kinds
+    }
+}

@@ -1,0 +1,145 @@
+//! What objects are counted as: their constructor, or for a closure its function.
+
+use crate::{
+    state::sources::Sources,
+    v8::{Class, Heap, Object},
+};
+use rustc_hash::FxHashMap;
+use skillspy_event::{Frame, Location, Origin};
+use std::sync::Arc;
+
+pub type Kind = u32;
+
+/// V8's own structures, which count toward whatever holds them.
+pub const INTERNAL: Kind = 0;
+const MAX_KINDS: usize = 1 << 18;
+const MAX_PROTOTYPES: usize = 4;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Identity {
+    Named(Arc<str>, Origin),
+    /// Its `SharedFunctionInfo`. Few are ever shown, so it is read only then.
+    Closure(u64),
+}
+
+pub struct Description {
+    pub name: Arc<str>,
+    pub function: Option<Frame>,
+    /// Built-in classes and functions count as Node's.
+    pub origin: Origin,
+}
+
+pub struct Kinds {
+    all: Vec<Identity>,
+    numbers: FxHashMap<Identity, Kind>,
+}
+
+fn describe(heap: &Heap, sources: &mut Sources, shared: Object) -> Option<(Frame, Origin)> {
+    let source = sources.get(heap, heap.script_of(shared)?)?;
+    let (geography, range, name) =
+        (&source.geography, heap.function_extent(shared), heap.function_name(shared));
+    let original = geography.mapped.as_ref().zip(range.as_ref()).and_then(|(mapped, range)| {
+        let declared =
+            || mapped.outline.declared_before(name.as_deref()?, range.start)?.original.as_deref();
+        mapped.outline.function_name(range.end).or_else(declared)
+    });
+    let function = original.or(name.as_deref()).unwrap_or(Frame::ANONYMOUS).into();
+    let start = range.map(|range| range.start);
+    let Location { file, line, column } =
+        start.map_or(Location::of_file(geography.file.clone()), |at| geography.locate(at));
+    Some((
+        Frame { function, file, line, column, native: false },
+        start.map_or(source.origin(), |at| geography.origin_at(at)),
+    ))
+}
+
+impl Kinds {
+    pub fn new() -> Self {
+        Self {
+            all: vec![Identity::Named("(internal)".into(), Origin::Node)],
+            numbers: FxHashMap::default(),
+        }
+    }
+
+    /// Also says who wrote the class, if it is not built in.
+    pub fn of_instance(
+        &mut self,
+        heap: &Heap,
+        sources: &mut Sources,
+        object: Object,
+    ) -> (Kind, Option<Origin>) {
+        let name = match heap.class(object) {
+            Class::Table | Class::Context | Class::Internal | Class::Oddball => {
+                return (INTERNAL, None);
+            }
+            Class::String => "(string)",
+            Class::Number => "(number)",
+            Class::Symbol => "(symbol)",
+            Class::Proxy => "Proxy",
+            Class::Function => "(bound function)",
+            _ => {
+                let mut line = std::iter::successors(Some(object), |&inner| heap.prototype(inner))
+                    .take(MAX_PROTOTYPES);
+                let shared = line.find_map(|inner| heap.shared_of(heap.constructor(inner)?));
+                let (name, origin) = match shared.and_then(|shared| describe(heap, sources, shared))
+                {
+                    Some((frame, origin)) => (frame.function, Some(origin)),
+                    None => (
+                        shared
+                            .and_then(|shared| heap.function_name(shared))
+                            .as_deref()
+                            .unwrap_or("Object")
+                            .into(),
+                        None,
+                    ),
+                };
+                return (
+                    self.number(Identity::Named(name, origin.unwrap_or(Origin::Node))),
+                    origin,
+                );
+            }
+        };
+        (self.number(Identity::Named(name.into(), Origin::Node)), None)
+    }
+
+    pub fn of_closure(&mut self, shared: u64) -> Kind {
+        self.number(Identity::Closure(shared))
+    }
+
+    pub fn is_closure(&self, kind: Kind) -> bool {
+        matches!(self.all[kind as usize], Identity::Closure(_))
+    }
+
+    pub fn describe(&self, heap: &Heap, sources: &mut Sources, kind: Kind) -> Description {
+        match &self.all[kind as usize] {
+            Identity::Named(name, origin) => {
+                Description { name: name.clone(), function: None, origin: *origin }
+            }
+            &Identity::Closure(shared) => {
+                let shared = heap
+                    .object(shared)
+                    .filter(|found| found.instance_type == heap.layout.types.shared);
+                match shared.and_then(|shared| describe(heap, sources, shared)) {
+                    Some((frame, origin)) => {
+                        Description { name: frame.function.clone(), function: Some(frame), origin }
+                    }
+                    None => Description {
+                        name: "(built-in function)".into(),
+                        function: None,
+                        origin: Origin::Node,
+                    },
+                }
+            }
+        }
+    }
+
+    fn number(&mut self, identity: Identity) -> Kind {
+        if self.all.len() == MAX_KINDS {
+            return self.numbers.get(&identity).copied().unwrap_or(INTERNAL);
+        }
+        *self.numbers.entry(identity).or_insert_with_key(|identity| {
+            self.all.push(identity.clone());
+            self.all.len() as Kind - 1
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Walks over all live objects, while the target runs: a census of them, and a search for a value.
+//!
+//! `links` says what each object holds, and under which names. `walk` gives each object the first
+//! path that reaches it, and `paths` keeps a tally for each path and not for each object.
+
+mod census;
+mod kinds;
+mod labels;
+mod links;
+mod needle;
+mod paths;
+mod search;
+mod starts;
+mod survey;
+mod walk;
+
+pub use needle::Needle;
+pub use search::{Found, Match};
+
+use super::{
+    roots::{self, Roots},
+    sources::Sources,
+};
+use crate::v8::{Heap, scan};
+
+pub struct Chart {
+    heap: Heap,
+    sources: Sources,
+    roots: Roots,
+    heap_offset: Option<u64>,
+    /// The main thread's first.
+    isolates: Vec<u64>,
+}
+
+impl Chart {
+    pub(super) fn new(
+        heap: Heap,
+        sources: Sources,
+        roots: Roots,
+        heap_offset: Option<u64>,
+    ) -> Self {
+        let mut chart = Self { heap, sources, roots, heap_offset, isolates: Vec::new() };
+        chart.find_isolates();
+        chart
+    }
+
+    pub fn isolates(&self) -> &[u64] {
+        &self.isolates
+    }
+
+    /// Finds scopes that are new, or have moved.
+    pub fn rescan(&mut self) {
+        let heap = self.heap.fork();
+        self.roots = roots::find(&heap, &scan::scan(&heap).captures, &mut self.sources);
+        self.find_isolates();
+    }
+
+    fn is_current(&self) -> bool {
+        self.heap.refresh();
+        !self.roots.scopes.is_empty() && self.roots.are_in_place(&self.heap)
+    }
+
+    fn find_isolates(&mut self) {
+        self.heap.refresh();
+        let Some(heap_offset) = self.heap_offset else { return };
+        let mut found: Vec<(u64, bool)> = Vec::new();
+        for &context in &self.roots.native_contexts {
+            let is_worker = self.roots.workers.contains_key(&context.address);
+            found.extend(
+                self.heap.isolate_of(context, heap_offset).map(|isolate| (isolate, is_worker)),
+            );
+        }
+        let workers: Vec<u64> = found.iter().filter(|found| found.1).map(|found| found.0).collect();
+        // The main one never changes. A `vm` context may be in any.
+        let main = self
+            .isolates
+            .first()
+            .copied()
+            .or(found.iter().map(|found| found.0).find(|isolate| !workers.contains(isolate)));
+        self.isolates = main.map(|main| [&[main], &workers[..]].concat()).unwrap_or_default();
+    }
+}

@@ -1,0 +1,336 @@
+//! Finds the state that holds a value.
+
+use super::{
+    Chart, Needle,
+    kinds::{INTERNAL, Kind},
+    labels::{GAP, INNER, Label, NEXT_TIMER, PART},
+    links::Edge,
+    needle::Hit,
+    paths::{NONE, Path},
+    survey::Survey,
+    walk::Witness,
+};
+use crate::{
+    state::{contents::environment, marks::Marks},
+    v8::{Class, Heap, Key},
+};
+use hashlink::LinkedHashSet;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use skillspy_event::{Location, Origin, memory::Anchor};
+use std::{collections::BTreeMap, ops::Range};
+
+const MAX_WALKS: usize = 4;
+const MAX_MATCHES: usize = 1000;
+const MAX_REFERENCES: usize = 1 << 19;
+/// Strings that are built from one another are each read whole.
+const MAX_SEARCHED_BYTES: u64 = 32 << 30;
+/// Another way to an object that holds the value is found if the value is this close to that object.
+const MAX_SHARED_STEPS: usize = 5;
+const STEPS_FOR_OTHER_WAYS: u64 = 1 << 22;
+const MAX_VARIABLE_BYTES: usize = 1 << 17;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Match {
+    pub origin: Origin,
+    pub path: String,
+    pub file: String,
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<u32>,
+    /// `string`, `buffer`, `environment` or `source`.
+    pub form: &'static str,
+    /// Else it is a part of something longer.
+    pub is_whole: bool,
+    /// How many values at this path hold it.
+    pub count: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Found {
+    pub matches: Vec<Match>,
+    /// Live, and no state of the application's or a library's.
+    pub held_by_node: Vec<Match>,
+    /// Copies in the heap that nothing which was reached holds.
+    pub garbage: u64,
+    /// The heap kept moving, or a limit was reached: a holder may be missing.
+    pub is_approximate: bool,
+}
+
+/// Each with whether it is state, and its count.
+type Matches = BTreeMap<(bool, Match), u64>;
+
+struct Searcher<'a> {
+    needle: &'a Needle,
+    read: Marks,
+    hits: FxHashMap<u64, Hit>,
+    pieces: Vec<Range<u64>>,
+    budget: u64,
+    is_partial: bool,
+    /// With one of the values, and their count.
+    holders: FxHashMap<(Path, Label, Hit), (u64, u64)>,
+    /// From the application's objects, to objects that have another path.
+    references: LinkedHashSet<(Path, Edge), rustc_hash::FxBuildHasher>,
+}
+
+impl Searcher<'_> {
+    fn hit(&mut self, heap: &Heap, value: u64) -> Option<Hit> {
+        if self.read.insert(value) {
+            let found =
+                self.needle.look_in(heap, heap.object(value)?, &mut self.budget, &mut self.pieces);
+            self.is_partial |= found.is_none();
+            self.hits.insert(value, found??);
+        }
+        self.hits.get(&value).copied()
+    }
+}
+
+impl Witness for Searcher<'_> {
+    fn meet(
+        &mut self,
+        heap: &Heap,
+        from: Path,
+        (label, value): Edge,
+        is_taken: bool,
+        is_own: bool,
+    ) {
+        // A slice keeps its whole string alive, and a Buffer its whole pool, but shows only its own part.
+        if from != NONE && matches!(label, PART | NEXT_TIMER) {
+            return;
+        }
+        if let Some(hit) = self.hit(heap, value) {
+            self.holders.entry((from, label, hit)).or_insert((value, 0)).1 += 1;
+        } else if is_taken
+            && is_own
+            && (label != INNER || from == NONE)
+            && self.references.len() < MAX_REFERENCES
+        {
+            let is_data = |object| {
+                matches!(
+                    heap.class(object),
+                    Class::Ordinary | Class::Array | Class::Map | Class::Set | Class::Exotic
+                )
+            };
+            self.references
+                .extend(heap.object(value).is_some_and(is_data).then_some((from, (label, value))));
+        }
+    }
+}
+
+/// The start, the kind there, and the steps from there.
+type Way = (Label, Kind, Vec<(Label, Kind)>);
+
+fn way(survey: &mut Survey, from: Path, (label, value): Edge) -> Way {
+    let kind =
+        survey.graph.heap.object(value).map_or(INTERNAL, |object| survey.graph.kind_of(object).0);
+    if from == NONE {
+        return (label, kind, Vec::new());
+    }
+    let (first, mut steps) = (&survey.paths[survey.paths.first(from)], survey.paths.steps(from));
+    // A gap is followed by only the last step.
+    if steps.len() > 1 && steps[steps.len() - 2].0 == GAP {
+        steps.pop();
+    }
+    steps.push((label, kind));
+    (first.label, first.kind, steps)
+}
+
+/// Each object has one path, so the walk has named one holder of an object that several share.
+fn other_ways(
+    survey: &mut Survey,
+    searcher: &mut Searcher,
+    ways: &[(Way, Hit, u64)],
+) -> Vec<(Way, Hit, u64)> {
+    let mut endings = FxHashMap::<Kind, Vec<(&[(Label, Kind)], Label, Hit)>>::default();
+    for ((start, first, steps), hit, _) in ways {
+        for at in steps.len().saturating_sub(MAX_SHARED_STEPS)..steps.len() {
+            let kind = at.checked_sub(1).map_or(*first, |before| steps[before].1);
+            endings.entry(kind).or_default().push((&steps[at..], *start, *hit));
+        }
+    }
+    let (mut found, mut budget) =
+        (BTreeMap::<(Label, Label), (Way, Hit, u64)>::new(), STEPS_FOR_OTHER_WAYS);
+    for (from, (label, value)) in std::mem::take(&mut searcher.references) {
+        let Some(object) = survey.graph.heap.object(value) else { continue };
+        let start = if from == NONE { label } else { survey.paths[survey.paths.first(from)].label };
+        for &(ending, named_start, hit) in
+            endings.get(&survey.graph.kind_of(object).0).into_iter().flatten()
+        {
+            let is_new = start != named_start && !found.contains_key(&(start, named_start));
+            if is_new
+                && survey.graph.leads(value, ending, &mut budget, &mut |heap, value| {
+                    searcher.hit(heap, value).is_some()
+                })
+            {
+                let (start, first, steps) = way(survey, from, (label, value));
+                found.insert(
+                    (start, named_start),
+                    ((start, first, [&steps, ending].concat()), hit, 1),
+                );
+            }
+        }
+    }
+    found.into_values().collect()
+}
+
+impl Chart {
+    /// `cpu_ns` is the target's clock. While that moves, a holder counts once two walks have met it.
+    pub fn find(
+        &mut self,
+        needle: &Needle,
+        environ: Option<u64>,
+        cpu_ns: &dyn Fn() -> Option<u64>,
+    ) -> Found {
+        let mut votes: BTreeMap<(bool, Match), (usize, u64)> = BTreeMap::new();
+        let (mut found, mut needed) = (Found::default(), 2);
+        for walks in 1..=MAX_WALKS {
+            if !self.is_current() {
+                self.rescan();
+            }
+            let (heap, before_ns) = (self.heap.fork(), cpu_ns());
+            let (matches, pieces, is_partial) = self.search(&heap, needle);
+            if cpu_ns() == before_ns {
+                (votes, needed) = (BTreeMap::new(), 1);
+            }
+            for (key, count) in matches {
+                let vote = votes.entry(key).or_default();
+                *vote = (vote.0 + 1, count);
+            }
+            found.is_approximate =
+                is_partial || !self.is_current() || votes.values().any(|vote| vote.0 < needed);
+            if needed == 1 || walks == MAX_WALKS || (walks > 1 && !found.is_approximate) {
+                found.garbage = needle.copies_outside(&heap, pieces);
+                break;
+            }
+        }
+        for ((is_state, held), (_, count)) in votes.into_iter().filter(|(_, vote)| vote.0 >= needed)
+        {
+            if is_state { &mut found.matches } else { &mut found.held_by_node }
+                .push(Match { count, ..held });
+        }
+        found.matches.extend(self.in_environment(needle, environ));
+        for held in found.matches.iter_mut().chain(&mut found.held_by_node) {
+            (held.path, held.file) = (needle.hidden_in(&held.path), needle.hidden_in(&held.file));
+        }
+        found
+    }
+
+    /// Also says where the strings are, and whether some were left out.
+    fn search(&mut self, heap: &Heap, needle: &Needle) -> (Matches, Vec<Range<u64>>, bool) {
+        let (read, hits, pieces, holders, references) = Default::default();
+        let mut searcher = Searcher {
+            needle,
+            read,
+            hits,
+            pieces,
+            budget: MAX_SEARCHED_BYTES,
+            is_partial: false,
+            holders,
+            references,
+        };
+        let mut matches = self.in_sources(heap, &mut searcher);
+        let Some(mut survey) = self.walk(heap, &mut searcher, &mut || true) else {
+            return (matches, Vec::new(), true);
+        };
+        let mut holders = Vec::from_iter(std::mem::take(&mut searcher.holders));
+        holders.sort_unstable_by_key(|&((from, label, hit), _)| (from.wrapping_add(1), label, hit));
+        let is_partial = searcher.is_partial || survey.is_partial || holders.len() > MAX_MATCHES;
+        let holders = holders.into_iter().take(MAX_MATCHES);
+        let mut ways: Vec<_> = holders
+            .map(|((from, label, hit), (value, count))| {
+                (way(&mut survey, from, (label, value)), hit, count)
+            })
+            .collect();
+        ways.extend(other_ways(&mut survey, &mut searcher, &ways));
+        for ((start, first, steps), hit, count) in ways {
+            let holder = survey.name(start, first, &steps, None);
+            let is_state = holder.from != Anchor::Runtime;
+            let origin = if is_state {
+                survey.starts[start as usize]
+                    .origin
+                    .min(crate::v8::scripts::origin_of(&holder.file))
+            } else {
+                Origin::Node
+            };
+            let (form, file) =
+                (if hit.is_buffer { "buffer" } else { "string" }, holder.file.to_string());
+            let held = Match {
+                origin,
+                path: holder.path,
+                file,
+                line: holder.line,
+                column: holder.column,
+                worker: holder.worker,
+                form,
+                is_whole: hit.is_whole,
+                count: 0,
+            };
+            *matches.entry((is_state, held)).or_default() += count;
+        }
+        (matches, searcher.pieces, is_partial)
+    }
+
+    /// A value that is written in a script is there for as long as the script is.
+    fn in_sources(&self, heap: &Heap, searcher: &mut Searcher) -> Matches {
+        let scripts = self.roots.scopes.iter().filter(|scope| {
+            heap.source_of(scope.script)
+                .and_then(|source| searcher.hit(heap, source.address))
+                .is_some()
+        });
+        let files = scripts.map(|scope| Location::of_file(scope.source.geography.file.clone()));
+        files
+            .map(|file| {
+                (
+                    (
+                        false,
+                        outside_heap("(source text)".into(), file, Origin::Node, "source", false),
+                    ),
+                    1,
+                )
+            })
+            .collect()
+    }
+
+    fn in_environment(&self, needle: &Needle, environ: Option<u64>) -> Vec<Match> {
+        let variables = environ
+            .and_then(|environ| environment::variables(&self.heap, environ, MAX_VARIABLE_BYTES));
+        let held = variables.into_iter().flatten().filter_map(|variable| {
+            let (name, value) =
+                variable.split_once('=').filter(|(_, value)| needle.is_in(value))?;
+            let path = format!("process.env{}", self.sources.label(&Key::Name(name.into())));
+            Some(Match {
+                count: 1,
+                ..outside_heap(
+                    path,
+                    Location::of_file("process.env".into()),
+                    Origin::App,
+                    "environment",
+                    needle.is(value),
+                )
+            })
+        });
+        held.collect()
+    }
+}
+
+fn outside_heap(
+    path: String,
+    location: Location,
+    origin: Origin,
+    form: &'static str,
+    is_whole: bool,
+) -> Match {
+    Match {
+        origin,
+        path,
+        file: location.file.to_string(),
+        line: None,
+        column: None,
+        worker: None,
+        form,
+        is_whole,
+        count: 0,
+    }
+}

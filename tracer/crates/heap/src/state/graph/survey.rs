@@ -1,0 +1,109 @@
+//! The paths that a walk has found, in words, and checked against the heap as it is now.
+
+use super::{
+    kinds::Kind,
+    labels::{GAP, Label, PROTOTYPE},
+    links::Graph,
+    paths::{Path, Paths, UNTOLD},
+    starts::{Start, TIMERS},
+};
+use rustc_hash::FxHashMap;
+use skillspy_event::{
+    Frame, Origin,
+    memory::{Anchor, Holder},
+};
+
+const STEPS_TO_CONFIRM: u64 = 1 << 17;
+const LISTENERS: [&str; 2] = ["._events", "[Symbol(kEvents)]"];
+
+pub struct Survey<'a> {
+    pub graph: Graph<'a>,
+    pub paths: Paths,
+    pub starts: Vec<Start>,
+    /// Of first nodes that are no variable's.
+    pub examples: FxHashMap<Path, Vec<u64>>,
+    /// Objects that had moved by their turn.
+    pub moved: u64,
+    pub is_partial: bool,
+}
+
+impl Survey<'_> {
+    pub fn start_of(&self, path: Path) -> &Start {
+        &self.starts[self.paths[self.paths.first(path)].label as usize]
+    }
+
+    pub fn is_told(&self, path: Path) -> bool {
+        self.paths[self.paths.first(path)].label != UNTOLD
+    }
+
+    /// Whether the path, up to any gap in it, leads somewhere now. One that was made of two moments does not.
+    pub fn confirms(&mut self, path: Path) -> bool {
+        let heap = self.graph.heap;
+        heap.refresh();
+        let (first, mut steps) = (self.paths.first(path), self.paths.steps(path));
+        steps.truncate(steps.iter().position(|step| step.0 == GAP).unwrap_or(steps.len()));
+        let examples = self.examples.get(&first).cloned().unwrap_or_default();
+        let (values, mut budget) = (
+            self.start_of(path).slot.and_then(|slot| heap.word(slot)).into_iter().chain(examples),
+            STEPS_TO_CONFIRM,
+        );
+        values.filter_map(|value| heap.object(value)).any(|object| {
+            self.graph.kind_of(object).0 == self.paths[first].kind
+                && self.graph.leads(object.address, &steps, &mut budget, &mut |_, _| true)
+        })
+    }
+
+    /// Names the objects that these steps lead to from a start. `below` may be their callback.
+    pub fn name(
+        &mut self,
+        start: Label,
+        first: Kind,
+        steps: &[(Label, Kind)],
+        below: Option<Kind>,
+    ) -> Holder {
+        let Graph { heap, sources, labels, kinds, .. } = &mut self.graph;
+        let origin = &self.starts[start as usize];
+        let mut path = origin.path.clone();
+        for (index, &(label, kind)) in steps.iter().enumerate() {
+            // A closure's variables belong to its holder, and not to one of that holder's methods.
+            let is_method =
+                kinds.is_closure(kind) && labels.text(label).starts_with('.') && label != PROTOTYPE;
+            if !(is_method && steps.get(index + 1).is_some_and(|next| labels.is_variable(next.0))) {
+                path += labels.text(label);
+            }
+        }
+        let line = [first].into_iter().chain(steps.iter().map(|step| step.1));
+        let described: Vec<_> =
+            line.clone().chain(below).map(|kind| kinds.describe(heap, sources, kind)).collect();
+        let scripted = described.iter().filter(|found| found.origin != Origin::Node);
+        let function: Option<Frame> = scripted
+            .clone()
+            .filter(|found| found.function.is_some())
+            .min_by_key(|found| found.origin)
+            .and_then(|found| found.function.clone());
+        let has_label =
+            |texts: &[&str]| steps.iter().any(|step| texts.contains(&labels.text(step.0)));
+        let is_scripted = scripted.count() > 0;
+        let from = match origin.origin {
+            _ if start == TIMERS && (is_scripted || has_label(&["._timerArgs"])) => Anchor::Timer,
+            _ if has_label(&LISTENERS) && function.is_some() => Anchor::Listener,
+            Origin::Node if !is_scripted => Anchor::Runtime,
+            _ => Anchor::Module,
+        };
+        let location = function
+            .as_ref()
+            .filter(|_| origin.origin == Origin::Node)
+            .map_or(origin.location.clone(), Frame::location);
+        Holder {
+            path,
+            from,
+            file: location.file,
+            line: location.line,
+            column: location.column,
+            worker: origin.worker,
+            function: function.filter(|_| matches!(from, Anchor::Timer | Anchor::Listener)),
+            kind: described[steps.len()].name.clone(),
+            ..Holder::default()
+        }
+    }
+}

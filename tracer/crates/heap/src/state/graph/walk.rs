@@ -1,0 +1,295 @@
+//! Reaches each live object once, by the path that says the most.
+//!
+//! It goes breadth first, and in tiers: the application's own objects lead on before a library's do,
+//! and those before Node's. A long table reserves its entries, and is then walked slice by slice.
+
+use super::{
+    Chart,
+    kinds::{INTERNAL, Kind},
+    labels::{EACH, INNER, Label, NEXT_TIMER, PART, WEAK_KEY, WEAK_VALUE},
+    links::{Edge, Edges, Graph, Wide},
+    paths::{NONE, Path, Paths},
+    starts::{Seed, TIMERS},
+    survey::Survey,
+};
+use crate::{
+    state::{explore::Tier, marks::Marks},
+    v8::{Class, Heap, Object, is_pointer},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use skillspy_event::Origin;
+use std::collections::VecDeque;
+
+const LAST_TIER: usize = Tier::Node as usize + 1;
+/// Past the first, the walk goes depth first and nothing waits. Past the second, objects are left out.
+const MAX_QUEUED: [usize; 2] = [1 << 19, 1 << 21];
+const MAX_WEAK_PASSES: usize = 8;
+const STEPS_BETWEEN_CHECKS: u64 = 1 << 12;
+const MAX_EXAMPLES: usize = 32;
+
+/// Sees each reference, also those to objects that have their path already.
+pub trait Witness {
+    /// `is_taken` if another path has the object. `is_own` while the walk is in the application's objects.
+    fn meet(&mut self, heap: &Heap, from: Path, edge: Edge, is_taken: bool, is_own: bool);
+}
+
+impl Witness for () {
+    fn meet(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: bool) {}
+}
+
+struct Walk<'a, 'b, W> {
+    survey: Survey<'a>,
+    witness: &'b mut W,
+    /// An object's first word says that it has a path, and its second that a table has reserved it.
+    marks: Marks,
+    maps: FxHashSet<u64>,
+    tier: usize,
+    queues: [VecDeque<(Object, Path)>; LAST_TIER + 1],
+    queued: usize,
+    tables: Vec<(Wide, Path)>,
+    /// Entries of WeakMaps whose keys have not been reached: key, value and the table's path.
+    weak: Vec<(u64, u64, Path)>,
+    inherited: Vec<(Path, Edge)>,
+    edges: Edges,
+}
+
+impl Chart {
+    /// `go_on` is asked about once a millisecond.
+    pub(super) fn walk<'a>(
+        &'a mut self,
+        heap: &'a Heap,
+        witness: &mut impl Witness,
+        go_on: &mut dyn FnMut() -> bool,
+    ) -> Option<Survey<'a>> {
+        let (starts, seeds) = self.starts(heap);
+        let mut marks = Marks::default();
+        let modules = self
+            .roots
+            .scopes
+            .iter()
+            .filter(|scope| scope.prefix.is_none())
+            .map(|scope| scope.context);
+        modules
+            .chain(self.roots.native_contexts.iter().copied())
+            .for_each(|context| _ = marks.insert(context.address));
+        let graph = Graph::new(heap, &mut self.sources);
+        let survey = Survey {
+            graph,
+            paths: Paths::default(),
+            starts,
+            examples: FxHashMap::default(),
+            moved: 0,
+            is_partial: false,
+        };
+        let (maps, queues, tables, weak, inherited, edges) = Default::default();
+        let mut walk = Walk {
+            survey,
+            witness,
+            marks,
+            maps,
+            tier: 0,
+            queues,
+            queued: 0,
+            tables,
+            weak,
+            inherited,
+            edges,
+        };
+        walk.run(seeds, go_on)?;
+        Some(walk.survey)
+    }
+}
+
+impl<W: Witness> Walk<'_, '_, W> {
+    fn run(&mut self, seeds: Vec<Seed>, go_on: &mut dyn FnMut() -> bool) -> Option<()> {
+        // A module's own variable is the best name for its object, whoever else holds it.
+        let is_declared = |seed: &Seed| {
+            matches!(seed.tier, Some(Tier::App | Tier::Library) | None) && seed.context != 0
+        };
+        let tier_of = |seed: &Seed| seed.tier.map_or(LAST_TIER, |tier| tier as usize);
+        let (declared, others): (Vec<Seed>, Vec<Seed>) = seeds.into_iter().partition(is_declared);
+        for seed in &declared {
+            self.tier = tier_of(seed);
+            self.start(seed);
+        }
+        for tier in 0..=LAST_TIER {
+            self.tier = tier;
+            // A startup scope that a closure has led into has its names already.
+            let is_due = |seed: &&Seed| {
+                tier_of(seed) == tier
+                    && (seed.tier != Some(Tier::Startup) || !self.marks.contains(seed.context))
+            };
+            for seed in others.iter().filter(is_due).collect::<Vec<_>>() {
+                self.start(seed);
+            }
+            for _ in 0..MAX_WEAK_PASSES {
+                self.drain(go_on)?;
+                let (due, waiting) = std::mem::take(&mut self.weak)
+                    .into_iter()
+                    .partition(|(key, ..)| self.marks.contains(*key));
+                self.weak = waiting;
+                if Vec::is_empty(&due) {
+                    break;
+                }
+                due.into_iter()
+                    .for_each(|(_, value, path)| self.follow(path, (EACH, value), false));
+            }
+        }
+        self.drain(go_on)
+    }
+
+    fn start(&mut self, seed: &Seed) {
+        let heap = self.survey.graph.heap;
+        let Some(object) = heap.object(seed.value).filter(|_| is_pointer(seed.value)) else {
+            return;
+        };
+        let is_import = matches!(seed.tier, Some(Tier::AppImport | Tier::LibraryImport));
+        let is_taken = self.marks.contains(seed.value);
+        if heap.scope_kind(object).is_some() && seed.context == 0 {
+            let path = self.survey.paths.child(NONE, seed.start, INTERNAL);
+            self.survey.examples.entry(path).or_default().push(seed.value);
+            return self.enqueue(LAST_TIER, object, path);
+        }
+        if !(is_import && is_taken) {
+            self.follow(NONE, (seed.start, seed.value), true);
+        }
+        if seed.tier == Some(Tier::Startup) {
+            self.marks.insert(seed.context);
+        }
+    }
+
+    fn drain(&mut self, go_on: &mut dyn FnMut() -> bool) -> Option<()> {
+        for step in 1u64.. {
+            if step % STEPS_BETWEEN_CHECKS == 0 {
+                go_on().then_some(())?;
+            }
+            let queue = &mut self.queues[self.tier];
+            let next =
+                if self.queued > MAX_QUEUED[0] { queue.pop_back() } else { queue.pop_front() };
+            if let Some((object, path)) = next {
+                self.queued -= 1;
+                self.expand(object, path);
+            } else if let Some((mut wide, path)) = self.tables.pop() {
+                let mut edges = Vec::new();
+                match wide.next_slice(self.survey.graph.heap, &mut edges) {
+                    Some(true) => self.tables.push((wide, path)),
+                    Some(false) => {}
+                    None => self.survey.moved += 1,
+                }
+                self.follow_all(path, &edges, true);
+            } else if let Some((path, edge)) =
+                (self.tier == LAST_TIER).then(|| self.inherited.pop()).flatten()
+            {
+                self.follow(path, edge, false);
+            } else {
+                break;
+            }
+        }
+        Some(())
+    }
+
+    fn expand(&mut self, object: Object, path: Path) {
+        let heap = self.survey.graph.heap;
+        // What has taken its place would get its path.
+        let Some(object) = heap.object(object.address).filter(|now| now.map == object.map) else {
+            return self.survey.moved += 1;
+        };
+        let mut edges = std::mem::take(&mut self.edges);
+        match self.survey.graph.edges(object, &mut edges) {
+            Some(weight) => self.survey.paths.nodes[path as usize].weight += weight,
+            None => self.survey.moved += 1,
+        }
+        if !self.maps.contains(&object.map) {
+            self.maps.insert(object.map);
+            let mut inherited = Vec::new();
+            self.survey.graph.inherited(object, &mut inherited);
+            self.inherited.extend(inherited.into_iter().map(|edge| (path, edge)));
+        }
+        for wide in edges.wide.drain(..) {
+            self.reserve(wide.clone());
+            self.tables.push((wide, path));
+        }
+        self.follow_all(path, &edges.direct, false);
+        edges.direct.clear();
+        self.edges = edges;
+    }
+
+    fn reserve(&mut self, mut wide: Wide) {
+        let mut edges = Vec::new();
+        while wide.next_slice(self.survey.graph.heap, &mut edges) == Some(true) {
+            let strong = edges.drain(..).filter(|edge| !matches!(edge.0, WEAK_KEY | WEAK_VALUE));
+            strong.for_each(|(_, value)| _ = self.marks.insert(value + 8));
+        }
+    }
+
+    fn follow_all(&mut self, from: Path, edges: &[Edge], has_right: bool) {
+        let mut key = 0;
+        for &(label, value) in edges {
+            match label {
+                WEAK_KEY => key = value,
+                WEAK_VALUE if self.marks.contains(key) => self.follow(from, (EACH, value), false),
+                WEAK_VALUE if self.weak.len() >= MAX_QUEUED[1] => self.survey.is_partial = true,
+                WEAK_VALUE => self.weak.extend((key != value).then_some((key, value, from))),
+                _ => self.follow(from, (label, value), has_right),
+            }
+        }
+    }
+
+    /// With `has_right`, it may take an object that is reserved.
+    #[inline]
+    fn follow(&mut self, from: Path, (label, value): Edge, has_right: bool) {
+        let heap = self.survey.graph.heap;
+        let is_taken = self.marks.contains(value) || (!has_right && self.marks.contains(value + 8));
+        self.witness.meet(
+            heap,
+            from,
+            (label, value),
+            is_taken,
+            self.tier <= Tier::Startup as usize,
+        );
+        if is_taken {
+            return;
+        }
+        let Some(object) = heap.object(value) else { return };
+        self.marks.insert(value);
+        // A collection has just moved it.
+        if object.address != value && !self.marks.insert(object.address) {
+            return;
+        }
+        let (kind, author) = self.survey.graph.kind_of(object);
+        let is_piece = from != NONE && (label == PART || (label == INNER && kind == INTERNAL));
+        let path = if is_piece { from } else { self.count(from, label, kind, object) };
+        let class = heap.class(object);
+        let tier = match author.filter(|_| {
+            matches!(class, Class::Ordinary | Class::Exotic) && self.queued < MAX_QUEUED[0]
+        }) {
+            Some(Origin::Library) => Tier::HeldByApp as usize,
+            Some(Origin::Node) => Tier::Node as usize,
+            _ => 0,
+        };
+        self.enqueue(tier.max(self.tier), object, path);
+    }
+
+    fn count(&mut self, from: Path, label: Label, kind: Kind, object: Object) -> Path {
+        let (from, label) =
+            if label == NEXT_TIMER && from != NONE { (NONE, TIMERS) } else { (from, label) };
+        let path = self.survey.paths.child(from, label, kind);
+        let node = &mut self.survey.paths.nodes[path as usize];
+        node.count += 1;
+        if from == NONE
+            && node.count <= MAX_EXAMPLES as u64
+            && self.survey.starts[label as usize].slot.is_none()
+        {
+            self.survey.examples.entry(path).or_default().push(object.address);
+        }
+        path
+    }
+
+    fn enqueue(&mut self, tier: usize, object: Object, path: Path) {
+        self.survey.is_partial |= self.queued == MAX_QUEUED[1];
+        if self.queued < MAX_QUEUED[1] {
+            self.queues[tier].push_back((object, path));
+            self.queued += 1;
+        }
+    }
+}

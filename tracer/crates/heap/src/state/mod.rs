@@ -1,0 +1,335 @@
+//! Module state: which variables and collections outlive requests, and how large they are.
+//!
+//! A *survey* scans the heap for scopes and explores from their variables. It yields *routes*: ways
+//! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
+
+pub mod contents;
+mod explore;
+pub mod graph;
+mod marks;
+mod roots;
+mod route;
+mod sources;
+
+mod weigh;
+
+use crate::{
+    source::{
+        Atlas,
+        excerpts::{self, Wanted},
+    },
+    v8::{Heap, check_invariants, scan},
+};
+use anyhow::Result;
+use explore::Discovery;
+use roots::Roots;
+use route::{Measure, Route};
+use rustc_hash::{FxHashMap, FxHashSet};
+use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
+use sources::Sources;
+use std::sync::Arc;
+use weigh::Scale;
+
+const MAX_SCANS: usize = 12;
+const MAX_PLACES: usize = 50_000;
+/// Deep inside libraries, smaller collections are listed only once they change.
+const NOTABLE_SIZE: u64 = 32;
+/// Routes that are followed on one view of the heap, which a collection may outdate.
+const ROUTES_PER_VIEW: usize = 256;
+
+const TRUNCATED: &str = "the heap holds more state than is kept track of: some of it is not listed";
+const RESTLESS: &str = "the heap was compacted while it was read: some state may not be listed";
+
+/// A file, a path and a Worker.
+type Name = (Arc<str>, String, Option<u32>);
+
+struct Tracked {
+    place: Place,
+    route: Route,
+    always_listed: bool,
+    listed: bool,
+    changed: bool,
+    /// The last whole survey did not find it. Its scope may be no more, as when its Worker has ended.
+    is_gone: bool,
+    /// The first measure, kept until the place is listed.
+    first: Option<(Nanos, Measure)>,
+    last: Option<Measure>,
+    bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The application's own state, and whatever has changed before.
+    Likely,
+    All,
+}
+
+pub struct StateReader {
+    heap: Heap,
+    internals: bool,
+    sources: Sources,
+    roots: Roots,
+    places: Vec<Tracked>,
+    /// With which of several alike.
+    index: FxHashMap<(Name, u32), usize>,
+    page_bytes: u64,
+    truncated: bool,
+    /// No collection moved the scopes during the last scan, and from the last whole survey until now.
+    was_scan_steady: bool,
+    has_held_still: bool,
+    has_ever_held_still: bool,
+}
+
+impl StateReader {
+    /// Makes the first survey, and fails if the heap is not laid out as expected.
+    pub fn open(heap: Heap, atlas: Arc<Atlas>, internals: bool) -> Result<Self> {
+        let mut found = scan::scan(&heap);
+        let mut checked = check_invariants(&heap, &found.captures);
+        // A compaction during the scan can fail it, and rarely does each time.
+        for _ in 1..MAX_SCANS {
+            if checked.is_ok() {
+                break;
+            }
+            heap.refresh();
+            found = scan::scan(&heap);
+            checked = check_invariants(&heap, &found.captures);
+        }
+        checked?;
+        let mut reader = Self {
+            heap,
+            internals,
+            sources: Sources::new(atlas),
+            roots: Roots::default(),
+            places: Vec::new(),
+            index: FxHashMap::default(),
+            page_bytes: 0,
+            truncated: false,
+            was_scan_steady: false,
+            has_held_still: false,
+            has_ever_held_still: false,
+        };
+        reader.take_roots(&found);
+        reader.explore();
+        Ok(reader)
+    }
+
+    /// Finds new state, and the new addresses of scopes that have moved. Returns whether the
+    /// application has more state than was known.
+    ///
+    /// The scan is most of the cost. At `Depth::Likely` it is left out unless a scope has moved,
+    /// and modules that were loaded since the last one are then not found.
+    pub fn survey(&mut self, depth: Depth) -> bool {
+        let known = self.places.len();
+        self.heap.refresh();
+        if depth == Depth::All || !self.roots.are_in_place(&self.heap) {
+            self.take_roots(&scan::scan(&self.heap));
+        }
+        self.explore();
+        self.places[known..].iter().any(|new| new.place.origin == Origin::App && new.always_listed)
+    }
+
+    /// Whether the last survey saw the heap at rest, and still holds.
+    pub fn has_held_still(&self) -> bool {
+        self.has_held_still
+    }
+
+    /// Why state may be missing.
+    pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
+        let truncated = self.truncated.then(|| Event::blind_spot(GapCode::StateLimit, TRUNCATED));
+        let moved =
+            (!self.has_held_still).then(|| Event::blind_spot(GapCode::MovingHeap, RESTLESS));
+        truncated.into_iter().chain(moved).chain(self.sources.atlas.blind_spots())
+    }
+
+    /// Whether there is state that no survey has found.
+    pub fn is_incomplete(&self) -> bool {
+        self.truncated || !self.has_ever_held_still
+    }
+
+    /// `None` if the script is not where the last survey saw it.
+    pub fn source_lines(&self, file: &Arc<str>, wanted: &[Wanted]) -> Option<Vec<Event>> {
+        self.heap.refresh();
+        let lines = match self.sources.atlas.original_text(file) {
+            Some(original) => excerpts::original_lines(&original, file, wanted),
+            None => excerpts::lines(&self.sources.text(&self.heap, file)?, "", wanted),
+        };
+        Some(
+            lines
+                .into_iter()
+                .map(|((line, column), text)| Event::SourceLine {
+                    file: file.clone(),
+                    line,
+                    column,
+                    text,
+                })
+                .collect(),
+        )
+    }
+
+    /// For walks of the whole heap, which may be made on another thread.
+    pub fn chart(&self, heap_offset: Option<u64>) -> graph::Chart {
+        graph::Chart::new(
+            self.heap.fork().for_glances(),
+            self.sources.clone(),
+            self.roots.clone(),
+            heap_offset,
+        )
+    }
+
+    pub fn atlas(&self) -> &Arc<Atlas> {
+        &self.sources.atlas
+    }
+
+    pub fn has_workers(&self) -> bool {
+        !self.roots.workers.is_empty()
+    }
+
+    fn take_roots(&mut self, found: &scan::Scan) {
+        (self.page_bytes, self.was_scan_steady) = (found.page_bytes, !found.is_torn);
+        self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
+    }
+
+    /// A survey from the scopes that are known, wherever they seem to be.
+    pub fn explore(&mut self) {
+        self.heap.refresh();
+        let (discoveries, complete) =
+            explore::explore(&self.heap, &self.roots, &mut self.sources, self.internals);
+        self.truncated |= !complete;
+        self.heap.refresh();
+        self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
+        self.has_ever_held_still |= self.has_held_still;
+
+        let mut alike: FxHashMap<Name, u32> = FxHashMap::default();
+        if self.has_held_still {
+            self.places.iter_mut().for_each(|tracked| tracked.is_gone = true);
+        }
+        for Discovery { mut place, route, always_listed } in discoveries {
+            let name = (place.file.clone(), place.path.clone(), place.worker);
+            let ordinal = alike.entry(name.clone()).or_default();
+            let key = (name, *ordinal);
+            *ordinal += 1;
+            if let Some(&known) = self.index.get(&key) {
+                (self.places[known].route, self.places[known].is_gone) = (route, false);
+            } else if self.places.len() < MAX_PLACES {
+                place.id = self.places.len() as u32;
+                place.is_weak = route.is_weak(&self.heap);
+                self.index.insert(key, self.places.len());
+                let (first, last, bytes) = (None, None, None);
+                self.places.push(Tracked {
+                    place,
+                    route,
+                    always_listed,
+                    listed: false,
+                    changed: false,
+                    is_gone: false,
+                    first,
+                    last,
+                    bytes,
+                });
+            } else {
+                self.truncated = true;
+            }
+        }
+    }
+
+    /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
+    pub fn poll(&mut self, depth: Depth, at_ns: Nanos, emit: &mut impl FnMut(Event)) -> bool {
+        let heap = &self.heap;
+        let is_due = |tracked: &&mut Tracked| tracked.is_within(depth);
+        let mut all_found = true;
+        for (count, tracked) in self.places.iter_mut().filter(is_due).enumerate() {
+            if count % ROUTES_PER_VIEW == 0 {
+                heap.refresh();
+            }
+            let mut measure = tracked.route.measure(heap);
+            if measure != tracked.last && tracked.last.is_some() {
+                // A read that spanned a collection may be wrong. One this short does not span two.
+                heap.refresh();
+                measure = tracked.route.measure(heap);
+            }
+            match measure {
+                Some(measure) => tracked.record(at_ns, measure, emit),
+                None if tracked.is_gone && tracked.place.worker.is_some() => {
+                    tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, emit)
+                }
+                None if tracked.is_gone => {}
+                None => all_found &= tracked.route.is_anchored(heap),
+            }
+        }
+        self.has_held_still &= all_found;
+        all_found
+    }
+
+    /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
+    pub fn weigh(
+        &mut self,
+        depth: Depth,
+        at_ns: Nanos,
+        go_on: &impl Fn() -> bool,
+        emit: &mut impl FnMut(Event),
+    ) {
+        let heap = &self.heap;
+        heap.refresh();
+        let mut listed: Vec<&mut Tracked> =
+            self.places.iter_mut().filter(|tracked| tracked.listed).collect();
+        // What is listed by itself is left out of its holders. `a[*].b` is only a view into `a`.
+        let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
+        let fences: FxHashSet<u64> =
+            singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
+        listed.retain(|tracked| tracked.is_within(depth) || tracked.bytes.is_none());
+        listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
+
+        let mut scale = Scale::new(heap, fences, self.page_bytes);
+        for tracked in listed {
+            if tracked.changed {
+                heap.refresh();
+            }
+            let Some(values) = tracked
+                .route
+                .values(heap)
+                .or((tracked.is_gone && tracked.place.worker.is_some()).then(Vec::new))
+            else {
+                continue;
+            };
+            let Some(bytes) = scale.weigh(&values, go_on) else { return };
+            if tracked.bytes.replace(bytes) != Some(bytes) {
+                emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn is_within(&self, depth: Depth) -> bool {
+        depth == Depth::All || self.changed || self.place.origin == Origin::App
+    }
+
+    fn record(&mut self, at_ns: Nanos, measure: Measure, emit: &mut impl FnMut(Event)) {
+        let previous = self.last.replace(measure);
+        if previous == Some(measure) {
+            return;
+        }
+        self.changed |= previous.is_some();
+        let (first_ns, first) = *self.first.get_or_insert((at_ns, measure));
+        let place = self.place.id;
+        let size = |at_ns, measure: Measure| Event::Size {
+            place,
+            at_ns,
+            kind: measure.kind,
+            size: measure.size,
+        };
+        if !self.listed {
+            let notable =
+                self.changed || (measure.kind != Kind::Value && measure.size >= NOTABLE_SIZE);
+            if !self.always_listed && !notable {
+                return;
+            }
+            self.listed = true;
+            emit(Event::Place(self.place.clone()));
+            if previous.is_some() {
+                emit(size(first_ns, first));
+            }
+        }
+        emit(size(at_ns, measure));
+    }
+}

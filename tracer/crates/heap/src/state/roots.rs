@@ -1,0 +1,169 @@
+//! The scopes that live as long as the process: those of modules, and those that startup code made.
+
+use super::sources::{Source, Sources};
+use crate::v8::{Heap, Object, Scope, ScopeKind, scan::Capture};
+use rustc_hash::{FxHashMap, FxHashSet};
+use skillspy_event::Origin;
+use std::{ops::Range, sync::Arc};
+
+const MAX_NESTING: usize = 32;
+/// Node runs this script in every Worker, and nowhere else.
+const WORKER_MAIN: &str = "node:internal/main/worker_thread";
+const KNOWS_THREAD: [&str; 2] = [WORKER_MAIN, "node:internal/worker"];
+
+#[derive(Clone)]
+pub struct RootScope {
+    pub context: Object,
+    pub scope: Scope,
+    pub script: Object,
+    pub source: Arc<Source>,
+    /// Where in the source its variables are declared.
+    pub range: Range<u32>,
+    /// For a scope inside a module: what its variables' paths start with.
+    pub prefix: Option<String>,
+    /// The native context that it is in.
+    pub realm: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Roots {
+    pub scopes: Vec<RootScope>,
+    pub native_contexts: Vec<Object>,
+    /// The `threadId` of each native context that is a Worker's.
+    pub workers: FxHashMap<u64, u32>,
+}
+
+impl Roots {
+    /// Whether no collection has moved any of them.
+    pub fn are_in_place(&self, heap: &Heap) -> bool {
+        let is_in_place = |object: Object| heap.object(object.address) == Some(object);
+        self.native_contexts.iter().copied().all(is_in_place)
+            && self.scopes.iter().all(|root| {
+                is_in_place(root.context)
+                    && heap
+                        .scope_of(root.context)
+                        .is_some_and(|scope| scope.info == root.scope.info)
+                    && heap.script_key(root.script) == Some(root.source.key)
+            })
+    }
+}
+
+pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
+    let mut native_contexts = FxHashMap::default();
+    let mut chains = Vec::new();
+    let mut seen = FxHashSet::default();
+    for capture in captures {
+        let Some(script) = heap.script_of(capture.shared) else { continue };
+        let Some(source) = sources.get(heap, script) else { continue };
+        if !seen.insert((capture.context.address, source.key)) {
+            continue;
+        }
+        if let Some((native, chain)) = outermost_first(heap, capture.context) {
+            native_contexts.insert(native.address, native);
+            chains.push((script, source, native.address, chain));
+        }
+    }
+
+    let mut instances: FxHashMap<u64, FxHashSet<u64>> = FxHashMap::default();
+    for (context, scope) in chains.iter().flat_map(|(.., chain)| chain) {
+        instances.entry(scope.info.address).or_default().insert(context.address);
+    }
+
+    let mut scopes = FxHashMap::default();
+    for (script, source, realm, chain) in chains {
+        let mut range = 0..source.key.source_length as u32;
+        let mut prefix = String::new();
+        for (level, (context, scope)) in chain.into_iter().enumerate() {
+            let kind = heap.scope_kind(context);
+            let own_range = heap.scope_range(&scope).filter(|_| kind != Some(ScopeKind::Block));
+            // A stale closure may point into another script, whose length would differ.
+            let mut is_module = level == 0 && own_range.as_ref() == Some(&range);
+            if !is_module {
+                let exists_once =
+                    instances.get(&scope.info.address).is_some_and(|all| all.len() == 1);
+                if source.origin() != Origin::App || !exists_once {
+                    break;
+                }
+                if kind != Some(ScopeKind::Block) {
+                    let Some(outline) = source.outline(heap, script) else { break };
+                    let Some(own_range) = own_range.filter(|own| outline.runs_at_startup(own.end))
+                    else {
+                        break;
+                    };
+
+                    let name = outline
+                        .function_name(own_range.end)
+                        .map(str::to_owned)
+                        .or_else(|| heap.scope_function_name(&scope));
+                    // A compiler may put a whole file inside a function that it calls on the spot.
+                    let is_envelope = source.geography.mapped.is_some()
+                        && level <= 1
+                        && name.is_none()
+                        && prefix.is_empty();
+                    is_module = is_envelope || outline.is_module(own_range.end);
+                    prefix = if is_module {
+                        String::new()
+                    } else {
+                        name.map_or(prefix, |name| name + ".")
+                    };
+                    range = own_range;
+                }
+            }
+            scopes.entry(context.address).or_insert_with(|| RootScope {
+                context,
+                scope,
+                script,
+                source: source.clone(),
+                range: range.clone(),
+                prefix: (!is_module).then(|| prefix.clone()),
+                realm,
+            });
+        }
+    }
+
+    let mut scopes: Vec<RootScope> = scopes.into_values().collect();
+    let workers = workers(heap, &scopes);
+    // Scripts are numbered as they load, which keeps the order the same from survey to survey.
+    scopes.sort_by_key(|root| {
+        (
+            root.source.origin(),
+            workers.get(&root.realm),
+            root.source.key,
+            root.range.start,
+            root.context.address,
+        )
+    });
+    let mut native_contexts: Vec<Object> = native_contexts.into_values().collect();
+    native_contexts.sort_by_key(|context| context.address);
+    Roots { scopes, native_contexts, workers }
+}
+
+fn workers(heap: &Heap, scopes: &[RootScope]) -> FxHashMap<u64, u32> {
+    let thread_in = |root: &RootScope| {
+        let (_, index) =
+            heap.variables(&root.scope)?.into_iter().find(|(name, _)| name == "threadId")?;
+        heap.summarize(heap.word(heap.variable_slot(root.context, index)?)?).text.parse().ok()
+    };
+    let thread_of = |realm| {
+        let knowing = scopes.iter().filter(|root| {
+            root.realm == realm && KNOWS_THREAD.contains(&&*root.source.geography.file)
+        });
+        knowing.into_iter().find_map(thread_in).unwrap_or(0)
+    };
+    let mains = scopes.iter().filter(|root| &*root.source.geography.file == WORKER_MAIN);
+    mains.map(|root| (root.realm, thread_of(root.realm))).collect()
+}
+
+/// The native context that a context belongs to, and the contexts from there down to it.
+fn outermost_first(heap: &Heap, mut context: Object) -> Option<(Object, Vec<(Object, Scope)>)> {
+    let mut chain = Vec::new();
+    while heap.scope_kind(context)? != ScopeKind::Native {
+        if chain.len() == MAX_NESTING {
+            return None;
+        }
+        chain.push((context, heap.scope_of(context)?));
+        context = heap.outer_context(context)?;
+    }
+    chain.reverse();
+    Some((context, chain))
+}

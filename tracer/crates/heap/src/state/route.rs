@@ -1,0 +1,233 @@
+//! The way from a variable to a piece of state, in terms that survive garbage collection.
+
+use super::sources::Source;
+use crate::{
+    source::outline::{Outline, Usage},
+    v8::{Class, Heap, Key, Object},
+};
+use skillspy_event::Kind;
+use std::{
+    ops::ControlFlow,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+/// How many entries of a collection a `[*]` looks into.
+const MAX_MEMBERS: usize = 100_000;
+
+/// A context by its address, which is right until a collection moves it.
+#[derive(Debug)]
+pub struct Anchor {
+    context: AtomicU64,
+    /// Recognizes the context: what takes its place has another.
+    scope_info: u64,
+}
+
+impl Anchor {
+    pub fn new(heap: &Heap, context: Object) -> Option<Arc<Self>> {
+        let scope_info = heap.scope_of(context)?.info.address;
+        Some(Arc::new(Self { context: AtomicU64::new(context.address), scope_info }))
+    }
+
+    pub fn context(&self, heap: &Heap) -> Option<Object> {
+        let context = heap.object(self.context.load(Ordering::Relaxed))?;
+        let same = heap.scope_of(context)?.info.address == self.scope_info;
+        // It may have come through a forwarding address, which will not last.
+        same.then(|| self.context.store(context.address, Ordering::Relaxed))?;
+        Some(context)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Variable {
+    Local(u64),
+    Export(u64),
+    Global(Key),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    Property(Key),
+    /// A variable of a closure's scope, or of the scope this many levels further out.
+    Captured {
+        levels: u32,
+        index: u64,
+    },
+    /// Every value of a collection.
+    Each,
+}
+
+/// The variable that a route starts from, as its source knows it.
+pub struct Declared {
+    pub path: Arc<str>,
+    pub source: Option<Arc<Source>>,
+    pub usage: Usage,
+}
+
+impl Declared {
+    fn outline(&self) -> Option<&Outline> {
+        self.source.as_ref()?.parsed()
+    }
+
+    pub fn is_reassigned(&self) -> bool {
+        self.usage.is_reassigned || self.assigns(last_name(&self.path))
+    }
+
+    /// Whether its source assigns to this global or `.field` after startup.
+    pub fn assigns(&self, name: &str) -> bool {
+        self.outline().is_some_and(|outline| outline.is_reassigned(self.usage.part, name))
+    }
+
+    /// Whether its source writes to the object at `path` under computed keys.
+    pub fn indexes(&self, path: &str) -> bool {
+        match *self.path == *path && !path.starts_with("globalThis") {
+            true => self.usage.is_indexed,
+            false => self
+                .outline()
+                .is_some_and(|outline| outline.is_indexed(self.usage.part, last_name(path))),
+        }
+    }
+}
+
+fn last_name(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
+}
+
+/// The address of a word that holds a value, and the object that has this word.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub address: u64,
+    pub holder: Object,
+}
+
+#[derive(Clone)]
+pub struct Route {
+    pub anchor: Arc<Anchor>,
+    pub variable: Variable,
+    pub declared: Arc<Declared>,
+    pub steps: Vec<Step>,
+    /// What was found at the end. Where a route fans out, other kinds are not counted.
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Measure {
+    pub kind: Kind,
+    pub size: u64,
+}
+
+pub fn kind_of(heap: &Heap, object: Object) -> Kind {
+    match heap.class(object) {
+        Class::Array => Kind::Array,
+        Class::Map | Class::WeakMap => Kind::Map,
+        Class::Set | Class::WeakSet => Kind::Set,
+        Class::Ordinary => Kind::Object,
+        _ => Kind::Value,
+    }
+}
+
+/// The object behind a value, seen through a proxy.
+pub fn object_of(heap: &Heap, value: u64) -> Option<Object> {
+    heap.object(value).map(|object| heap.unwrap_proxy(object))
+}
+
+impl Route {
+    pub fn fans_out(&self) -> bool {
+        self.steps.contains(&Step::Each)
+    }
+
+    pub fn is_weak(&self, heap: &Heap) -> bool {
+        let values =
+            matches!(self.kind, Kind::Map | Kind::Set).then(|| self.values(heap)).flatten();
+        let first = values.into_iter().flatten().find_map(|value| object_of(heap, value));
+        first.is_some_and(|object| matches!(heap.class(object), Class::WeakMap | Class::WeakSet))
+    }
+
+    pub fn is_anchored(&self, heap: &Heap) -> bool {
+        self.anchor.context(heap).is_some()
+    }
+
+    fn variable_slot(&self, heap: &Heap) -> Option<Slot> {
+        let holder = self.anchor.context(heap)?;
+        let address = match &self.variable {
+            Variable::Local(index) => heap.variable_slot(holder, *index),
+            Variable::Export(index) => heap.export_slot(holder, *index),
+            Variable::Global(key) => {
+                heap.property(heap.global_object(holder)?, key).map(|found| found.slot)
+            }
+        };
+        Some(Slot { address: address?, holder })
+    }
+
+    /// The word that this many of its steps lead to.
+    pub fn slot(&self, heap: &Heap, steps: usize) -> Option<Slot> {
+        let follow =
+            |slot: Slot, step: &Step| step.slot(heap, object_of(heap, heap.word(slot.address)?)?);
+        self.steps.iter().take(steps).try_fold(self.variable_slot(heap)?, follow)
+    }
+
+    /// What the route leads to now. `None` if the scope is not where it was.
+    pub fn values(&self, heap: &Heap) -> Option<Vec<u64>> {
+        self.anchor.context(heap)?;
+        let mut values =
+            Vec::from_iter(self.variable_slot(heap).and_then(|slot| heap.word(slot.address)));
+        for step in &self.steps {
+            let holders = values.iter().filter_map(|&value| object_of(heap, value));
+            let mut next = Vec::new();
+            holders.for_each(|holder| step.follow(heap, holder, MAX_MEMBERS, &mut next));
+            values = next;
+        }
+        Some(values)
+    }
+
+    pub fn measure(&self, heap: &Heap) -> Option<Measure> {
+        let values = self.values(heap)?;
+        let mut objects = values.into_iter().filter_map(|value| object_of(heap, value));
+        if self.fans_out() {
+            let members = objects.filter(|&object| kind_of(heap, object) == self.kind);
+            let size = members.filter_map(|member| heap.size(member)).fold(0, u64::saturating_add);
+            return Some(Measure { kind: self.kind, size });
+        }
+        match objects.next().map(|object| (object, kind_of(heap, object))) {
+            None | Some((_, Kind::Value)) => Some(Measure { kind: Kind::Value, size: 0 }),
+            Some((object, kind)) => Some(Measure { kind, size: heap.size(object)? }),
+        }
+    }
+
+    /// The address of the collection or object at the end.
+    pub fn fence(&self, heap: &Heap) -> Option<u64> {
+        let object = object_of(heap, *self.values(heap)?.first()?)?;
+        (kind_of(heap, object) != Kind::Value).then_some(object.address)
+    }
+}
+
+impl Step {
+    /// `None` also for `Each`, which has many.
+    pub fn slot(&self, heap: &Heap, holder: Object) -> Option<Slot> {
+        match self {
+            Self::Property(key) => Some(Slot { address: heap.property(holder, key)?.slot, holder }),
+            Self::Captured { levels, index } => {
+                let holder = (0..*levels)
+                    .try_fold(heap.context_of(holder)?, |context, _| heap.outer_context(context))?;
+                Some(Slot { address: heap.variable_slot(holder, *index)?, holder })
+            }
+            Self::Each => None,
+        }
+    }
+
+    /// Adds what this step leads to from `holder`, while `into` has fewer than `limit`.
+    pub fn follow(&self, heap: &Heap, holder: Object, limit: usize, into: &mut Vec<u64>) {
+        if *self != Self::Each {
+            return into.extend(self.slot(heap, holder).and_then(|slot| heap.word(slot.address)));
+        }
+        heap.visit_entries(holder, |_, value| {
+            if into.len() >= limit {
+                return ControlFlow::Break(());
+            }
+            into.push(value);
+            ControlFlow::Continue(())
+        });
+    }
+}

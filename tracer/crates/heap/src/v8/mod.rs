@@ -1,0 +1,32 @@
+//! Reads a V8 heap from outside, while it runs.
+//!
+//! Any word may be stale or garbage, so every read returns an `Option`, every pointer is checked
+//! through its map, and every loop has a bound.
+
+mod code;
+mod collections;
+pub mod frames;
+mod functions;
+mod heap;
+mod invariants;
+mod isolates;
+mod layout;
+pub mod links;
+mod memory;
+mod objects;
+mod positions;
+pub mod random;
+pub mod scan;
+mod scopes;
+pub mod scripts;
+mod sizes;
+mod strings;
+mod summary;
+
+pub use collections::LENGTH_OR_TABLE;
+pub use heap::{Class, Heap, Object, is_pointer};
+pub use invariants::check_invariants;
+pub use layout::{Constants, Layout};
+pub use memory::Memory;
+pub use objects::Key;
+pub use scopes::{Scope, ScopeKind};

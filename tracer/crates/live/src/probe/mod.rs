@@ -1,0 +1,251 @@
+//! Loads the kernel side, and turns its groups of probes on and off.
+//!
+//! Every probe is held by a file descriptor, so the kernel removes them all however the tracer ends.
+
+mod aims;
+mod meters;
+mod multi;
+mod perf;
+mod programs;
+mod queue;
+pub mod records;
+pub mod rehearsal;
+mod ring;
+mod syscall;
+mod traps;
+mod workers;
+
+pub use aims::Aims;
+pub use meters::{Meters, Usage};
+pub use ring::{Counters, Ring};
+
+use crate::{
+    path_walk::path_of,
+    target::{Mapping, points::Plan, privileges},
+};
+use anyhow::{Result, anyhow};
+use programs::{Link, Programs};
+use queue::Queue;
+use skillspy_abi::{ALARM_BYTES, TRAP_SHIFT};
+use skillspy_event::{Group, Nanos};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+    thread::{self, JoinHandle},
+};
+use traps::Traps;
+use workers::Workers;
+
+/// Odd, so that sampling does not keep step with a timer.
+pub const SAMPLE_HZ: u64 = 499;
+pub const SAMPLE_PERIOD_NS: Nanos = 1_000_000_000 / SAMPLE_HZ;
+/// While samples can have no owner, one is taken for this many.
+const THINNING: u64 = 7;
+const LAST_LINES_SHOWN: usize = 6;
+const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
+    CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
+
+pub struct Probes {
+    pid: NonZeroU32,
+    pub plan: Plan,
+    programs: Programs,
+    sampler: OwnedFd,
+    random_event: OwnedFd,
+    /// Where a debug register stands in for the uprobe on `Math.random`.
+    random_address: Option<u64>,
+    traps: Traps,
+    links: BTreeMap<Group, Vec<Link>>,
+    /// Closing a link takes its breakpoints out and then waits for a grace period.
+    closing: Vec<(Group, JoinHandle<()>)>,
+    pub aims: Aims,
+    pub workers: Workers,
+    pub meters: Meters,
+    _cpu_clock: OwnedFd,
+}
+
+/// Where no thread can start, the link is dropped on the spot.
+fn close(link: Link) -> Option<JoinHandle<()>> {
+    thread::Builder::new().name("close".into()).spawn(move || drop(link)).ok()
+}
+
+fn cookie(point: u64, trap_ns: Nanos) -> u64 {
+    point | trap_ns << TRAP_SHIFT
+}
+
+impl Probes {
+    /// Changes nothing in the target.
+    pub fn load(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
+        privileges::require_for_probes()?;
+        let cpu_clock = perf::cpu_clock(pid).map_err(perf::refusal)?;
+        Self::load_programs(pid, plan, ring_bytes, cpu_clock).map_err(refusal)
+    }
+
+    fn load_programs(
+        pid: NonZeroU32,
+        plan: Plan,
+        ring_bytes: u32,
+        cpu_clock: OwnedFd,
+    ) -> Result<(Self, Ring)> {
+        let mut programs = Programs::load(&plan.build, ring_bytes)?;
+        syscall::store_descriptor(programs.map("CPU_CLOCK")?.as_fd(), cpu_clock.as_fd())?;
+
+        let idle = programs.event_program("idle_event")?;
+        let probe = |own_binary: &Path, own_pid, offsets: [u64; 2]| {
+            programs.attach("idle", own_binary, own_pid, &offsets.map(|offset| (offset, 0))).ok()
+        };
+        let (traps, own_links) = traps::measure(probe, idle.as_fd());
+        own_links.into_iter().flatten().for_each(|link| drop(close(link)));
+
+        let watch = programs.event_program("watch")?;
+        let aims = Aims::new(pid, watch, cookie(0, traps.watchpoint_ns), programs.array("AIMS")?);
+        let alarms = Queue::new(programs.map("ALARMS")?, ALARM_BYTES as usize)?;
+        let records = Queue::new(programs.map("RECORDS")?, ring_bytes as usize)?;
+        let ring = Ring::new(records, programs.array("COUNTERS")?);
+        let workers =
+            Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
+        let mut probes = Self {
+            pid,
+            plan,
+            workers,
+            sampler: programs.event_program("sample")?,
+            random_event: programs.event_program("random_event")?,
+            random_address: None,
+            traps,
+            links: BTreeMap::new(),
+            closing: Vec::new(),
+            aims,
+            meters: Meters::new(programs.array("METERS")?, programs.array("GRANTS")?, alarms),
+            programs,
+            _cpu_clock: cpu_clock,
+        };
+        probes.programs.finish_loading()?;
+        Ok((probes, ring))
+    }
+
+    /// From now on `Math.random` is seen in these builtins through a debug register, if one can be had.
+    pub fn use_hardware_for_random(&mut self, builtins: &Mapping) {
+        let point = self.plan.points.iter().find(|point| point.group == Group::Random);
+        let address = point.and_then(|point| {
+            Some(builtins.start + point.file_offset.checked_sub(builtins.offset)?)
+        });
+        self.random_address = address.filter(|&address| self.break_at_random(address).is_ok());
+        self.aims.registers -= usize::from(self.random_address.is_some());
+    }
+
+    pub fn has_hardware_for_random(&self) -> bool {
+        self.random_address.is_some()
+    }
+
+    fn break_at_random(&self, address: u64) -> std::io::Result<OwnedFd> {
+        let cookie = cookie(skillspy_abi::point::MATH_RANDOM, self.traps.watchpoint_ns);
+        perf::breakpoint(self.pid, address, self.random_event.as_fd(), cookie)
+    }
+
+    pub fn is_on(&self, group: Group) -> bool {
+        self.links.contains_key(&group)
+    }
+
+    /// Until this is over, turning the group on could report each hit twice.
+    pub fn is_closing(&mut self, group: Group) -> bool {
+        self.closing.retain(|(_, thread)| !thread.is_finished());
+        self.closing.iter().any(|(closing, _)| *closing == group)
+    }
+
+    /// The kernel side cuts the group off once it has cost `limit_ns` since it was loaded.
+    pub fn turn_on(&mut self, group: Group, limit_ns: Nanos) -> Result<()> {
+        let links = self.attach(group).map_err(|error| {
+            anyhow!("cannot attach to process {}: {error:#}. {KERNEL_NEEDED}", self.pid)
+        })?;
+        self.links.insert(group, links);
+        // Only now: with some of its probes missing, the owner tracker would book wrongly.
+        self.meters.open(group, limit_ns);
+        self.pace_samples(group);
+        Ok(())
+    }
+
+    /// The group falls silent at once, and its breakpoints go in the background.
+    pub fn turn_off(&mut self, group: Group) {
+        let Some(links) = self.links.remove(&group) else { return };
+        self.meters.close(group);
+        self.pace_samples(group);
+        match group {
+            Group::Watchpoints => self.aims.clear(),
+            Group::Samples => self.workers.clear(),
+            _ => {}
+        }
+        self.closing.extend(links.into_iter().filter_map(close).map(|thread| (group, thread)));
+    }
+
+    /// Returns once the breakpoints of all groups that are off have gone.
+    pub fn await_removal(&mut self) {
+        self.closing.drain(..).for_each(|(_, thread)| _ = thread.join());
+    }
+
+    fn sample_period_ns(&self) -> Nanos {
+        SAMPLE_PERIOD_NS * if self.is_on(Group::Owners) { 1 } else { THINNING }
+    }
+
+    fn pace_samples(&self, switched: Group) {
+        if switched == Group::Owners
+            && let Some([Link::Descriptor(event), ..]) =
+                self.links.get(&Group::Samples).map(Vec::as_slice)
+        {
+            perf::set_period(event.as_fd(), self.sample_period_ns());
+        }
+    }
+
+    fn attach(&mut self, group: Group) -> Result<Vec<Link>> {
+        let Traps { emulated_ns, stepped_ns, sample_ns, .. } = self.traps;
+        let program = match group {
+            Group::Wire => "wire",
+            Group::Gc => "gc",
+            Group::Owners => "owners",
+            Group::Random => match self.random_address {
+                Some(address) => return Ok(vec![Link::Descriptor(self.break_at_random(address)?)]),
+                None => "random",
+            },
+            Group::Maps => "map_calls",
+            // They come and go one by one, in `aims`.
+            Group::Watchpoints => return Ok(Vec::new()),
+            Group::Samples => {
+                let (program, cookie) = (self.sampler.as_fd(), cookie(0, sample_ns));
+                let event_and_link =
+                    perf::sampler(self.pid, self.sample_period_ns(), program, cookie)?;
+                return Ok(event_and_link.map(Link::Descriptor).into());
+            }
+        };
+        let mut links = Vec::new();
+        for (index, file) in self.plan.files.iter().enumerate() {
+            let own =
+                self.plan.points.iter().filter(|point| point.group == group && point.file == index);
+            let points: Vec<(u64, u64)> = own
+                .map(|point| {
+                    let trap_ns = if point.is_emulated { emulated_ns } else { stepped_ns };
+                    let factor = if group == Group::Wire { traps::WHEN_RARE } else { 1 };
+                    (point.file_offset, cookie(point.cookie, factor * trap_ns))
+                })
+                .collect();
+            if !points.is_empty() {
+                links.extend(self.programs.attach(program, &path_of(file), self.pid, &points)?);
+            }
+        }
+        Ok(links)
+    }
+}
+
+fn refusal(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("this kernel refuses the probes: {}. {KERNEL_NEEDED}", abridge(&format!("{error:#}")))
+}
+
+/// A verifier's log has thousands of lines, and gives its reason at the end.
+fn abridge(message: &str) -> String {
+    let lines: Vec<&str> = message.lines().collect();
+    let first = lines.iter().take(usize::from(lines.len() > LAST_LINES_SHOWN));
+    first
+        .chain(&lines[lines.len().saturating_sub(LAST_LINES_SHOWN)..])
+        .copied()
+        .collect::<Vec<_>>()
+        .join("; ")
+}

@@ -1,0 +1,44 @@
+//! Tries each kind of probe on the tracer itself, to learn what this kernel allows.
+
+use super::{perf, programs::Programs, refusal, traps};
+use crate::target::privileges;
+use anyhow::{Context, Result, anyhow};
+use skillspy_event::Nanos;
+use std::{io, num::NonZeroU32, os::fd::AsFd, path::Path};
+
+pub struct Rehearsal {
+    pub has_multi: bool,
+    /// What one costs its target.
+    pub uprobe: Result<Nanos>,
+    pub sampler: Result<()>,
+    pub watchpoint: io::Result<()>,
+}
+
+pub fn rehearse() -> Result<Rehearsal> {
+    privileges::require_for_probes()?;
+    let load = || {
+        let mut programs =
+            Programs::load(&bytemuck::Zeroable::zeroed(), skillspy_abi::ALARM_BYTES)?;
+        ["sample", "sample_worker", "watch", "random_event"]
+            .into_iter()
+            .try_for_each(|name| programs.event_program(name).map(drop))?;
+        Ok((programs.event_program("idle_event")?, programs))
+    };
+    let (idle, mut programs) = load().map_err(refusal)?;
+    let mut uprobe = Err(anyhow!("the tracer's own binary cannot be found"));
+    let probe = |binary: &Path, pid, offsets: [u64; 2]| {
+        let links = programs.attach("idle", binary, pid, &offsets.map(|offset| (offset, 0)));
+        uprobe = links.as_ref().map(drop).map_err(|error| anyhow!("{error:#}"));
+        links.ok()
+    };
+    let (traps, _) = traps::measure(probe, idle.as_fd());
+    let (thread, word) = (NonZeroU32::new(std::process::id()).context("no PID")?, 0u64);
+    Ok(Rehearsal {
+        has_multi: programs.has_multi(),
+        uprobe: uprobe.map(|()| traps.emulated_ns).map_err(refusal),
+        sampler: perf::sampler(thread, super::SAMPLE_PERIOD_NS, idle.as_fd(), 0)
+            .map(drop)
+            .map_err(perf::refusal),
+        watchpoint: perf::watchpoint(thread, &raw const word as u64, idle.as_fd(), 0).map(drop),
+    })
+}

@@ -1,0 +1,104 @@
+//! What a trap costs on this host, which no program can see from inside it. The tracer times each
+//! kind on itself, with programs that do nothing.
+
+use super::perf;
+use crate::{clock::monotonic_ns, target::Process};
+use skillspy_event::Nanos;
+use std::{hint::black_box, num::NonZeroU32, os::fd::BorrowedFd, path::Path};
+
+const TRIES: usize = 101;
+const SAMPLING_PERIOD_NS: Nanos = 100_000;
+const SAMPLING_NS: Nanos = 5_000_000;
+/// Two readings of the clock are never this far apart without an interrupt.
+const INTERRUPT_NS: Nanos = 400;
+/// A server's traps find cold caches and predictors, and leave them so. In the benchmark that makes
+/// them cost this many times what they do in a loop.
+const IN_A_SERVER: f64 = 1.6;
+/// The wire's are so far apart that each finds all of the kernel's way cold, and costs this much more.
+pub const WHEN_RARE: u64 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traps {
+    pub emulated_ns: Nanos,
+    pub stepped_ns: Nanos,
+    pub watchpoint_ns: Nanos,
+    pub sample_ns: Nanos,
+}
+
+/// For a kind that cannot be timed: what it costs in a slow virtual machine.
+const GUESS: Traps =
+    Traps { emulated_ns: 1500, stepped_ns: 20_000, watchpoint_ns: 20_000, sample_ns: 20_000 };
+
+#[unsafe(naked)]
+extern "C" fn emulated() {
+    // SAFETY: it restores the one register that it touches, and returns.
+    std::arch::naked_asm!("push rbx", "pop rbx", "ret")
+}
+
+#[unsafe(naked)]
+extern "C" fn stepped() {
+    // SAFETY: a caller expects nothing of rax.
+    std::arch::naked_asm!("mov rax, rdi", "ret")
+}
+
+fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
+    times.sort_unstable();
+    times.get(times.len() / 2).copied()
+}
+
+fn time(mut work: impl FnMut()) -> Nanos {
+    let once = |_| {
+        let started_ns = monotonic_ns();
+        work();
+        monotonic_ns() - started_ns
+    };
+    median((0..TRIES).map(once).collect()).unwrap_or(0)
+}
+
+fn interrupts() -> Option<Nanos> {
+    let (mut last_ns, mut gaps) = (monotonic_ns(), Vec::new());
+    let end_ns = last_ns + SAMPLING_NS;
+    while last_ns < end_ns {
+        let now_ns = monotonic_ns();
+        gaps.extend(Some(now_ns - last_ns).filter(|&gap_ns| gap_ns > INTERRUPT_NS));
+        last_ns = now_ns;
+    }
+    median(gaps)
+}
+
+/// `probe` attaches to offsets of a file in a process, for as long as its result is held. That result
+/// is returned, because dropping it takes a while.
+pub fn measure<L>(
+    probe: impl FnOnce(&Path, NonZeroU32, [u64; 2]) -> Option<L>,
+    event_program: BorrowedFd,
+) -> (Traps, Option<L>) {
+    let (clock_ns, mut traps) = (time(|| {}), GUESS);
+    let cost = |timed_ns: Nanos| (timed_ns.saturating_sub(clock_ns) as f64 * IN_A_SERVER) as Nanos;
+
+    let functions: [extern "C" fn(); 2] = [emulated, stepped];
+    let links = Process::open(std::process::id()).ok().and_then(|own| {
+        let mappings = own.mappings().ok()?;
+        let [first, second] = functions.map(|function| {
+            let address = function as usize as u64;
+            let mapping = mappings.iter().find(|mapping| mapping.contains(address))?;
+            Some(address - mapping.start + mapping.offset)
+        });
+        probe(&own.proc_path("exe"), own.pid(), [first?, second?])
+    });
+    if links.is_some() {
+        [traps.emulated_ns, traps.stepped_ns] =
+            functions.map(|function| cost(time(|| black_box(function)())));
+    }
+
+    let Some(thread) = NonZeroU32::new(rustix::thread::gettid().as_raw_pid() as u32) else {
+        return (traps, links);
+    };
+    let word = 0u64;
+    if let Ok(_watchpoint) = perf::watchpoint(thread, &raw const word as u64, event_program, 0) {
+        traps.watchpoint_ns = cost(time(|| _ = black_box(*black_box(&word))));
+    }
+    if let Ok(_sampler) = perf::sampler(thread, SAMPLING_PERIOD_NS, event_program, 0) {
+        traps.sample_ns = interrupts().map_or(traps.sample_ns, cost);
+    }
+    (traps, links)
+}

@@ -1,0 +1,197 @@
+//! Turns the kernel's records into observations. All that needs the live target is done here: naming
+//! stacks, reading what an access touched, and telling logs from other files.
+
+mod accesses;
+mod files;
+pub mod stacks;
+
+use crate::{
+    probe::{Counters, SAMPLE_PERIOD_NS, records::Record},
+    target::Process,
+};
+use files::Files;
+use skillspy_abi::{Header, Parse, Stack};
+use skillspy_event::{Event, Location, Nanos, gaps::GapCode};
+use skillspy_heap::v8::{Heap, random::next_number};
+use skillspy_observation::{Activity, Observation, Observed, Thread};
+use stacks::{Detail, Stacks};
+use std::{collections::BTreeSet, sync::Arc};
+
+const WORKER: &str = "a Worker thread is at work: it is sampled and its state is listed, but its requests and Math.random calls are not seen";
+const WORKER_REQUESTS: &str = "a Worker thread serves HTTP requests, which are not seen";
+const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
+
+pub type Sink<'a> = &'a mut dyn FnMut(Observation);
+
+pub struct Capture {
+    /// The monotonic clock when the trace began.
+    origin_ns: u64,
+    last_ns: Nanos,
+    resumed_ns: Nanos,
+    lost: Counters,
+    stacks: Stacks,
+    /// Frames and stacks that the current record is the first to use.
+    definitions: Vec<Event>,
+    files: Files,
+    heap: Heap,
+    reported_gaps: BTreeSet<GapCode>,
+}
+
+fn sample(seen: &Stack, stack: u32) -> Observed<'static> {
+    let skipped = (seen.period_ns / SAMPLE_PERIOD_NS).saturating_sub(1) as u32;
+    Observed::Sample { token: seen.header.owner, stack, skipped }
+}
+
+fn json_parse(parse: &Parse, prefix: &[u8]) -> Observed<'static> {
+    let start = match parse.two_byte {
+        0 => prefix.iter().map(|&byte| byte.into()).collect(),
+        _ => prefix.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect(),
+    };
+    Observed::JsonParse {
+        token: parse.header.owner,
+        parent: parse.parent,
+        length: parse.length as usize,
+        start,
+    }
+}
+
+impl Capture {
+    pub fn new(origin_ns: u64, process: Arc<Process>, heap: Heap, stacks: Stacks) -> Self {
+        Self {
+            origin_ns,
+            last_ns: 0,
+            resumed_ns: 0,
+            lost: Counters::default(),
+            stacks,
+            definitions: Vec::new(),
+            files: Files::new(process),
+            heap,
+            reported_gaps: BTreeSet::new(),
+        }
+    }
+
+    /// The time of the main thread's latest record.
+    pub fn last_ns(&self) -> Nanos {
+        self.last_ns
+    }
+
+    /// The lines near the top of the stacks so far, which may become evidence.
+    pub fn take_wanted_lines(&mut self) -> Vec<Location> {
+        std::mem::take(&mut self.stacks.lines)
+    }
+
+    pub fn has_seen_workers(&self) -> bool {
+        self.reported_gaps.contains(&GapCode::WorkerThreads)
+    }
+
+    pub fn on_record(&mut self, header: Header, record: Record, out: Sink) {
+        let at_ns = header.at_ns.saturating_sub(self.origin_ns);
+        let thread =
+            if matches!(record, Record::WorkerSample(..)) { Thread::Worker } else { Thread::Main };
+        // A Worker's records may be out of order, and so may their loss counters.
+        if thread == Thread::Main {
+            let since = |low_bits: u16, known: u64| u64::from(low_bits.wrapping_sub(known as u16));
+            let wire = since(header.lost_wire, self.lost.lost_wire);
+            self.on_loss(at_ns, wire, since(header.lost_other, self.lost.lost_other), out);
+            self.last_ns = at_ns;
+        }
+        let observed = self.resolve(header.owner, record, at_ns);
+        for what in self.definitions.drain(..).map(Observed::Event).chain(observed) {
+            out(Observation { thread, at_ns, what });
+        }
+    }
+
+    /// `None` for a record that only this side has a use for.
+    fn resolve<'a>(
+        &mut self,
+        token: u64,
+        record: Record<'a>,
+        at_ns: Nanos,
+    ) -> Option<Observed<'a>> {
+        Some(match record {
+            Record::HttpRead(..) | Record::Read(..) | Record::Write(..) | Record::Closed(_) => {
+                let activity = record.activity()?;
+                let log = match activity {
+                    Activity::Write { fd: fd @ (1 | 2), .. } => self.files.log_at(fd, at_ns),
+                    _ => None,
+                };
+                Observed::Stream { token, activity, log }
+            }
+            Record::FileWrite(wire, bytes) => {
+                Observed::LogWrite { log: self.files.log_at(wire.fd, at_ns)?, bytes }
+            }
+            Record::Window => Observed::WindowOpened,
+            Record::Switch(switch) => {
+                Observed::ContextSwitch { token, cpu_ns: switch.cpu_ns, is_late: switch.late != 0 }
+            }
+            Record::Parse(parse, prefix) => json_parse(&parse, prefix),
+            Record::Access(stack, frames) => self.resolve_access(&stack, frames)?,
+            Record::Draw(seen, frames) => Observed::Draw {
+                token,
+                stack: self.stacks.number_draw(&seen, frames, &mut self.definitions),
+                number: next_number(&seen.generator, self.heap.layout.doubles),
+            },
+            Record::Sample(seen, frames) => sample(
+                &seen,
+                self.stacks.number(&seen, frames, Detail::WithNative, &mut self.definitions),
+            ),
+            Record::WorkerSample(seen, frames) => {
+                sample(&seen, self.stacks.number_in_worker(&seen, frames, &mut self.definitions)?)
+            }
+            Record::FileOpen(wire, path) => {
+                self.files.on_open(path, wire.stream, at_ns);
+                return None;
+            }
+            Record::FileClose(wire) => {
+                self.files.on_close(wire.fd);
+                return None;
+            }
+            Record::FullGc => {
+                self.stacks.on_full_gc();
+                return None;
+            }
+        })
+    }
+
+    /// The ring is empty. A loss that no record has followed shows only in the counters.
+    pub fn on_idle(&mut self, at_ns: Nanos, counters: Counters, out: Sink) {
+        let wire = counters.lost_wire.saturating_sub(self.lost.lost_wire);
+        self.on_loss(at_ns, wire, counters.lost_other.saturating_sub(self.lost.lost_other), out);
+        for (count, code, text) in [
+            (counters.other_thread_hits, GapCode::WorkerThreads, WORKER),
+            (counters.other_thread_requests, GapCode::WorkerRequests, WORKER_REQUESTS),
+            (counters.lost_worker_samples, GapCode::LostSamples, LOST_WORKER_SAMPLES),
+        ] {
+            if count > 0 && self.reported_gaps.insert(code) {
+                let what = Observed::Event(Event::blind_spot(code, text));
+                out(Observation { thread: Thread::Worker, at_ns, what });
+            }
+        }
+    }
+
+    /// Everything before `seen_ns` has been seen, and the probes came back at `resumed_ns`.
+    pub fn on_resumption(&mut self, resumed_ns: Nanos, seen_ns: Nanos, out: Sink) {
+        if resumed_ns > self.resumed_ns && seen_ns >= resumed_ns {
+            self.resumed_ns = resumed_ns;
+            self.on_gap(resumed_ns.max(self.last_ns), 0, 0, out);
+        }
+    }
+
+    fn on_loss(&mut self, at_ns: Nanos, wire: u64, other: u64, out: Sink) {
+        if wire > 0 || other > 0 {
+            self.lost.lost_wire += wire;
+            self.lost.lost_other += other;
+            self.on_gap(at_ns, wire, other, out);
+        }
+    }
+
+    fn on_gap(&mut self, at_ns: Nanos, wire: u64, other: u64, out: Sink) {
+        // A full collection, or the opening of a file, may be among what was missed.
+        self.stacks.on_full_gc();
+        if wire > 0 || other == 0 {
+            self.files.start_over();
+        }
+        let from_ns = std::mem::replace(&mut self.last_ns, at_ns);
+        out(Observation::on_main_thread(at_ns, Observed::Gap { from_ns, wire, other }));
+    }
+}

@@ -1,0 +1,75 @@
+//! How a process was started: its arguments and its main script. A title overwrites the arguments that
+//! /proc shows, so they are read from Node's own copy.
+
+use super::{Binary, Process, command_line};
+use skillspy_heap::v8::Memory;
+use std::path::{Path, PathBuf};
+
+/// A `shared_ptr` to Node's options, of which one is the command line as a `vector<string>`.
+const OPTIONS: &str = "_ZN4node11per_process11cli_optionsE";
+const OPTIONS_WORDS: u64 = 128;
+const STRING_BYTES: u64 = 32;
+const MAX_ARGUMENTS: u64 = 256;
+const MAX_ARGUMENT_BYTES: u64 = 4096;
+const ENDINGS: [&str; 5] = ["", ".js", ".mjs", ".cjs", "/index.js"];
+
+fn word(process: &Process, address: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    process.read(address, &mut bytes).then(|| u64::from_le_bytes(bytes))
+}
+
+/// A `std::string` starts with its data and its length.
+fn string_at(process: &Process, address: u64) -> Option<String> {
+    let length = word(process, address.wrapping_add(8))?;
+    let mut bytes = vec![0; length.min(MAX_ARGUMENT_BYTES) as usize];
+    process
+        .read(word(process, address)?, &mut bytes)
+        .then(|| String::from_utf8_lossy(&bytes).into())
+}
+
+/// A vector is its start, its end and the end of its room.
+fn strings_at(process: &Process, address: u64) -> Option<Vec<String>> {
+    let [start, end, room] = [0, 8, 16].map(|offset| word(process, address.wrapping_add(offset)));
+    let (length, spare) = (end?.checked_sub(start?)?, room?.checked_sub(end?)?);
+    let fits = |bytes: u64| bytes % STRING_BYTES == 0 && bytes <= MAX_ARGUMENTS * STRING_BYTES;
+    (length > 0 && fits(length) && fits(spare)).then_some(())?;
+    (start?..end?).step_by(STRING_BYTES as usize).map(|at| string_at(process, at)).collect()
+}
+
+fn saved_arguments(process: &Process, binary: &Binary) -> Option<Vec<String>> {
+    let options = word(process, binary.symbols.named(OPTIONS)?.address.wrapping_add(binary.bias))?;
+    let lists =
+        (0..OPTIONS_WORDS).filter_map(|index| strings_at(process, options.wrapping_add(8 * index)));
+    // The only other list of strings is that of `--security-revert`.
+    lists.into_iter().find(|list| !list[0].starts_with("CVE"))
+}
+
+pub fn arguments(process: &Process, binary: &Binary) -> Vec<String> {
+    let shown = process.arguments();
+    (shown.len() <= 1).then(|| saved_arguments(process, binary)).flatten().unwrap_or(shown)
+}
+
+/// pm2 starts a script of its own, which loads the one that the environment names.
+fn under_pm2(process: &Process, script: &Path) -> Option<PathBuf> {
+    script.file_name()?.to_str()?.starts_with("ProcessContainer").then_some(())?;
+    let in_cluster = || {
+        let settings: serde_json::Value =
+            serde_json::from_str(&process.variable("pm2_env")?).ok()?;
+        settings["pm_exec_path"].as_str().map(str::to_owned)
+    };
+    process.real_path(&in_cluster().or_else(|| process.variable("pm_exec_path"))?)
+}
+
+/// With links resolved as Node resolves them: npx starts one in `node_modules/.bin`.
+pub fn main_script(process: &Process, arguments: &[String]) -> Option<PathBuf> {
+    // The process may have changed its directory since it started.
+    let folders = [process.variable("PWD"), Some(String::new())];
+    let find = |operand: &str| {
+        let paths = folders.iter().rev().flatten().map(|folder| Path::new(folder).join(operand));
+        let mut files =
+            paths.flat_map(|path| ENDINGS.map(|ending| format!("{}{ending}", path.display())));
+        files.find_map(|file| process.real_path(&file))
+    };
+    let script = command_line::operands(arguments).find_map(find)?;
+    Some(under_pm2(process, &script).unwrap_or(script))
+}

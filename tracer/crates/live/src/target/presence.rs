@@ -1,0 +1,95 @@
+//! Whether V8 could map the node binary again. If not, a new Worker would copy our breakpoints.
+
+use super::{Mapping, Process, Target};
+use crate::path_walk::path_of;
+use procfs::{FromRead, process::Status};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::inotify,
+    thread::CapabilitySet,
+};
+use std::{
+    fs,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+const READ_BITS: u32 = 0o444;
+const MAY_READ: u32 = 4;
+const MAY_SEARCH: u32 = 1;
+
+pub struct Presence {
+    process: Arc<Process>,
+    /// Where V8 would look for the binary. It is only examined, never opened.
+    path: PathBuf,
+    /// Device, inode and who may read it.
+    identity: Option<(u64, u64, u32)>,
+    /// Without it, changes are noticed only as often as they are asked for.
+    changes: Option<OwnedFd>,
+}
+
+fn identify(path: &PathBuf) -> Option<(u64, u64, u32)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino(), file.mode() & READ_BITS))
+}
+
+/// By the mode alone. An access control list that allows more costs some probes, and no safety.
+fn may(user: &Status, wanted: u32, file: &fs::Metadata) -> bool {
+    let is_member = user.fgid == file.gid() || user.groups.contains(&(file.gid() as _));
+    let shift = if user.fuid == file.uid() { 6 } else { 3 * u32::from(is_member) };
+    let overriding = CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
+    file.mode() >> shift & wanted != 0 || user.capeff & overriding.bits() != 0
+}
+
+impl Presence {
+    pub fn of(target: &Target) -> Self {
+        let changes =
+            inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
+        // Unlinking a file that is in use shows as a change of its link count.
+        let flags = inotify::WatchFlags::ATTRIB | inotify::WatchFlags::MOVE_SELF;
+        let (open, process) = (path_of(&target.binary.file), &target.process);
+        let changes = changes.filter(|changes| inotify::add_watch(changes, &open, flags).is_ok());
+        let own = process.own_path(&target.binary.mapping.path.clone().unwrap_or_default());
+        let path = process.proc_path("root").join(own.strip_prefix("/").unwrap_or(&own));
+        Self { process: process.clone(), path, identity: identify(&open), changes }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.identity.is_none() || identify(&self.path) != self.identity
+    }
+
+    /// This is the comparison of V8's `OS::RemapPages`.
+    pub fn is_known_as(&self, mapping: &Mapping) -> bool {
+        self.identity
+            .is_some_and(|(device, inode, _)| (device, inode) == (mapping.device, mapping.inode))
+    }
+
+    /// Whether the target, as the user that it now is, can find the binary in its maps and open it.
+    pub fn is_in_reach(&self) -> bool {
+        let root = self.process.proc_path("root");
+        let Ok(user) = Status::from_file(self.process.proc_path("status")) else { return true };
+        let mut way = self.path.ancestors().take_while(|part| part.starts_with(&root));
+        let allows = |part: &std::path::Path| {
+            let wanted = if part == self.path { MAY_READ } else { MAY_SEARCH };
+            fs::metadata(part).is_ok_and(|file| may(&user, wanted, &file))
+        };
+        root.join("proc/self").symlink_metadata().is_ok() && way.all(allows)
+    }
+
+    /// Sleeps until the file may have changed, until `other` is readable, or for `limit`.
+    pub fn wait(&self, other: BorrowedFd, limit: Duration) {
+        let watched = [other].into_iter().chain(self.changes.as_ref().map(AsFd::as_fd));
+        let mut watched: Vec<PollFd> =
+            watched.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
+        let limit = Timespec::try_from(limit).unwrap_or_default();
+        if poll(&mut watched, Some(&limit)).is_ok_and(|ready| ready > 0)
+            && let Some(changes) = &self.changes
+        {
+            let _ = rustix::io::read(changes, &mut [0; 4096]);
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! Holds the probes: does what the governor says, aims them, and drops those that have become dangerous.
+
+use super::{
+    governor::{Governor, Limits, Situation, is_governed},
+    link::Link,
+};
+use crate::{
+    probe::Probes,
+    target::{Blindness, presence::Presence},
+};
+use anyhow::Result;
+use skillspy_abi::Aim;
+use skillspy_event::{Event, Group, Nanos, gaps::GapCode};
+use std::time::Duration;
+
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// While a window is open and may have to close soon.
+const QUICK_INTERVAL: Duration = Duration::from_millis(4);
+/// An alarm, or a change to the binary, ends any wait.
+const DORMANT_INTERVAL: Duration = Duration::from_millis(100);
+const QUICK_FOR_NS: Nanos = 100_000_000;
+const COST_INTERVAL_NS: Nanos = 1_000_000_000;
+const THREADS_INTERVAL_NS: Nanos = 200_000_000;
+const REACH_INTERVAL_NS: Nanos = 200_000_000;
+const MAX_UNSENT: usize = 1 << 16;
+/// On a busy host, probes that must come off should not wait for a core.
+const URGENT_NICENESS: i32 = -10;
+/// In the order in which they come on, so that each request that is seen is seen by all of them.
+const ALL: [Group; 7] = [
+    Group::Gc,
+    Group::Maps,
+    Group::Watchpoints,
+    Group::Random,
+    Group::Owners,
+    Group::Samples,
+    Group::Wire,
+];
+/// These have probes in V8's builtins, or are of no use without owners.
+const ON_BUILTINS: [Group; 4] = [Group::Owners, Group::Maps, Group::Watchpoints, Group::Random];
+const NO_REGISTER: &str =
+    "no debug register could be set on Math.random, so its calls are not seen";
+
+/// Both are shares of one core.
+pub struct Terms {
+    pub budget: Option<f64>,
+    /// What the target used just before the trace.
+    pub load: f64,
+}
+
+pub struct Control {
+    probes: Probes,
+    presence: Presence,
+    governor: Option<Governor>,
+    /// Groups that cannot or must not be on.
+    barred: Vec<Group>,
+    window_opened_ns: Nanos,
+    cost_reported_ns: Nanos,
+    threads_listed_ns: Option<Nanos>,
+    reach_checked_ns: Nanos,
+    /// Groups may be on whose breakpoints V8 would copy, should it lose its binary.
+    uses_builtins: bool,
+    link: Link,
+    unsent: Vec<Event>,
+}
+
+impl Control {
+    pub fn start(
+        probes: Probes,
+        presence: Presence,
+        blindness: Option<Blindness>,
+        terms: &Terms,
+        link: Link,
+    ) -> Result<Self> {
+        let mut barred = match blindness {
+            None => Vec::new(),
+            Some(Blindness::TextCopied) => {
+                ALL.into_iter().filter(|&group| group != Group::Samples).collect()
+            }
+            Some(Blindness::Overlay) if probes.has_hardware_for_random() => {
+                vec![Group::Owners, Group::Maps]
+            }
+            Some(_) => ON_BUILTINS.into(),
+        };
+        barred.extend(&probes.plan.missing);
+        if probes.plan.missing.contains(&Group::Owners) {
+            barred.extend([Group::Maps, Group::Watchpoints]);
+        }
+        let stripped = probes.plan.blind_spot().map(|(code, text)| Event::blind_spot(code, text));
+        let no_register = (blindness == Some(Blindness::Overlay)
+            && barred.contains(&Group::Random))
+        .then(|| Event::blind_spot(GapCode::MissingRandomProbe, NO_REGISTER));
+        let mut control = Self {
+            threads_listed_ns: None,
+            reach_checked_ns: 0,
+            uses_builtins: blindness.is_none()
+                && !ON_BUILTINS.iter().all(|group| barred.contains(group)),
+            probes,
+            presence,
+            governor: None,
+            barred,
+            window_opened_ns: 0,
+            cost_reported_ns: 0,
+            link,
+            unsent: blindness
+                .map(blind_spot)
+                .into_iter()
+                .chain(stripped)
+                .chain(no_register)
+                .collect(),
+        };
+        let start = control.situation(&[]);
+        control.governor = terms.budget.map(|share| Governor::new(share, terms.load, start));
+        let limits = control.limits(&[]);
+        ALL.into_iter().try_for_each(|group| control.apply(group, limits[group as usize]))?;
+        Ok(control)
+    }
+
+    pub fn run(mut self) {
+        // It takes a privilege that tracing does not.
+        let _ =
+            rustix::process::setpriority_process(Some(rustix::thread::gettid()), URGENT_NICENESS);
+        while !self.link.is_stopping() && !self.link.stop_if_replaced() {
+            self.link.offer(&mut self.unsent);
+            if self.unsent.len() > MAX_UNSENT {
+                // No one is reading. A trace that cannot say what was on must not go on.
+                self.link.stop();
+            }
+            let is_young = self.link.now() < self.window_opened_ns + QUICK_FOR_NS;
+            let is_quick = is_young && self.probes.is_on(Group::Owners);
+            let usual =
+                if self.link.notices.is_dormant.read() { DORMANT_INTERVAL } else { CHECK_INTERVAL };
+            let interval = if is_quick { QUICK_INTERVAL } else { usual };
+            self.presence.wait(self.probes.meters.alarm(), interval);
+            self.probes.meters.clear_alarms();
+            if self.link.should_pause() {
+                self.pause();
+            }
+            if self.link.is_stopping() {
+                break;
+            }
+            if let Some(blindness) = self.new_danger() {
+                self.uses_builtins = false;
+                self.bar(&ON_BUILTINS, blind_spot(blindness));
+            }
+            self.steer();
+            self.follow_workers();
+            if self.link.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
+                self.report_cost();
+            }
+        }
+        self.turn_all_off();
+        self.report_cost();
+        let (link, unsent) = (self.link.clone(), std::mem::take(&mut self.unsent));
+        // The send waits for the output, so all that is still attached goes first.
+        drop(self);
+        link.send(unsent);
+    }
+
+    fn new_danger(&mut self) -> Option<Blindness> {
+        if !self.uses_builtins {
+            return None;
+        }
+        let is_due = self.link.now() >= self.reach_checked_ns + REACH_INTERVAL_NS;
+        self.reach_checked_ns = if is_due { self.link.now() } else { self.reach_checked_ns };
+        let danger = match self.presence.is_gone() {
+            true => Some(Blindness::BinaryGone),
+            false => (is_due && !self.presence.is_in_reach()).then_some(Blindness::OutOfReach),
+        };
+        // A process that has begun to exit has no root any more, and so seems to have lost its files.
+        danger.filter(|_| !self.is_target_gone())
+    }
+
+    fn is_target_gone(&self) -> bool {
+        self.link.process.rss_bytes().is_none() || self.link.stop_if_replaced()
+    }
+
+    fn pause(&mut self) {
+        self.turn_all_off();
+        self.link.notices.is_paused.post(true);
+        while self.link.should_pause() && !self.link.is_stopping() {
+            std::thread::sleep(QUICK_INTERVAL);
+        }
+        self.link.report_resumption();
+        self.link.notices.is_paused.post(false);
+    }
+
+    fn follow_workers(&mut self) {
+        let is_due = self
+            .threads_listed_ns
+            .is_none_or(|at_ns| self.link.now() >= at_ns + THREADS_INTERVAL_NS);
+        if is_due && self.link.notices.has_workers.read() && self.probes.is_on(Group::Samples) {
+            self.threads_listed_ns = Some(self.link.now());
+            self.probes.workers.follow();
+        }
+    }
+
+    fn steer(&mut self) {
+        let mut aims = self.link.notices.aims.read();
+        let limits = self.limits(&aims);
+        let is_on = |group: Group| limits[group as usize].is_some();
+        self.link.notices.is_following.post(is_on(Group::Owners));
+        self.link.notices.is_watching.post(is_on(Group::Watchpoints) || is_on(Group::Maps));
+        // Whatever must come off does so first.
+        let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));
+        for group in off.into_iter().chain(on) {
+            if let Err(error) = self.apply(group, limits[group as usize])
+                && !self.is_target_gone()
+            {
+                self.bar(
+                    &[group],
+                    Event::blind_spot(GapCode::of_missing(group), format!("{error:#}")),
+                );
+            }
+        }
+
+        if !is_on(Group::Owners) {
+            aims = self.link.notices.slot_aims.read();
+        }
+        aims.retain(|aim| self.probes.is_on(group_of(aim)));
+        if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.is_target_gone()) {
+            let text = format!(
+                "hardware watchpoints are not available ({error}): variables and arrays are only polled"
+            );
+            self.bar(&[Group::Watchpoints], Event::blind_spot(GapCode::MissingWatchpoints, text));
+        }
+    }
+
+    fn limits(&mut self, aims: &[Aim]) -> Limits {
+        let situation = self.situation(aims);
+        match &mut self.governor {
+            Some(governor) => governor.decide(&situation),
+            None => situation.is_wanted.map(|is_wanted| is_wanted.then_some(Nanos::MAX)),
+        }
+    }
+
+    fn situation(&mut self, aims: &[Aim]) -> Situation {
+        let is_wanted = Group::ALL.map(|group| {
+            // The Map probes cost as much with no Map to watch.
+            let has_use = group != Group::Maps || aims.iter().any(|aim| group_of(aim) == group);
+            let is_held_back = group == Group::Owners && self.link.notices.is_too_early.read();
+            has_use
+                && !is_held_back
+                && !self.barred.contains(&group)
+                && !self.probes.is_closing(group)
+        });
+        Situation {
+            at_ns: self.link.now(),
+            target_cpu_ns: self.link.process.cpu_ns().unwrap_or(0),
+            usage: Group::ALL.map(|group| self.probes.meters.usage(group)),
+            is_on: Group::ALL.map(|group| self.probes.is_on(group)),
+            is_wanted,
+            has_suspect: self.link.notices.has_suspect.read(),
+            sampled_ns: self.link.notices.sampled_ns.read(),
+        }
+    }
+
+    fn apply(&mut self, group: Group, limit_ns: Option<Nanos>) -> Result<()> {
+        match limit_ns {
+            None => self.turn_off(group),
+            Some(limit_ns) if !self.probes.is_on(group) => {
+                self.probes.turn_on(group, limit_ns)?;
+                let at_ns = self.link.now();
+                self.unsent.push(Event::Probes { at_ns, group, on: true, cut: false });
+                if group == Group::Owners {
+                    self.window_opened_ns = at_ns;
+                }
+            }
+            Some(limit_ns) if is_governed(group) => self.probes.meters.limit(group, limit_ns),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    fn bar(&mut self, groups: &[Group], reason: Event) {
+        groups.iter().for_each(|&group| self.turn_off(group));
+        self.probes.await_removal();
+        self.barred.extend(groups);
+        self.unsent.push(reason);
+    }
+
+    fn turn_off(&mut self, group: Group) {
+        if self.probes.is_on(group) {
+            // In this order, a cut that comes in between is later than both.
+            let (now_ns, cut_at_ns) = (self.link.now(), self.probes.meters.usage(group).cut_at_ns);
+            let at_ns =
+                cut_at_ns.map_or(now_ns, |at_ns| at_ns.saturating_sub(self.link.origin_ns()));
+            self.unsent.push(Event::Probes { at_ns, group, on: false, cut: cut_at_ns.is_some() });
+            self.probes.turn_off(group);
+        }
+    }
+
+    fn turn_all_off(&mut self) {
+        ALL.into_iter().rev().for_each(|group| self.turn_off(group));
+        self.probes.await_removal();
+    }
+
+    fn report_cost(&mut self) {
+        self.cost_reported_ns = self.link.now();
+        let spent = Group::ALL.map(|group| (group, self.probes.meters.usage(group).spent_ns));
+        self.unsent.push(Event::Cost { at_ns: self.cost_reported_ns, spent_ns: spent.into() });
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.turn_all_off();
+        self.link.report_probes_off();
+    }
+}
+
+fn group_of(aim: &Aim) -> Group {
+    if aim.word == 0 { Group::Maps } else { Group::Watchpoints }
+}
+
+fn blind_spot(blindness: Blindness) -> Event {
+    Event::blind_spot(blindness.code(), blindness.explanation())
+}

@@ -1,0 +1,62 @@
+//! Hands the users of the requests that a server passes on to the traces of its child processes.
+
+use skillspy_event::Nanos;
+use skillspy_observation::Forwarded;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    time::Duration,
+};
+
+const MAX_KEPT: usize = 1 << 14;
+
+#[derive(Default)]
+struct Published {
+    /// The latest, since a child is traced only from a moment after its start.
+    latest: VecDeque<Forwarded>,
+    total: usize,
+    /// All that the parent wrote before this time has been published.
+    complete_ns: Nanos,
+}
+
+/// The parent's trace writes it, and each child's reads all of it.
+#[derive(Default)]
+pub struct Loans {
+    published: Mutex<Published>,
+    progress: Condvar,
+}
+
+impl Loans {
+    pub fn publish(&self, forwarded: Vec<Forwarded>, complete_ns: Nanos) {
+        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        published.total += forwarded.len();
+        published.complete_ns = complete_ns;
+        published.latest.extend(forwarded);
+        let excess = published.latest.len().saturating_sub(MAX_KEPT);
+        published.latest.drain(..excess);
+        self.progress.notify_all();
+    }
+}
+
+pub struct Subscription {
+    source: Arc<Loans>,
+    taken: usize,
+}
+
+impl Subscription {
+    pub fn new(source: Arc<Loans>) -> Self {
+        Self { source, taken: 0 }
+    }
+
+    /// What is new, once the parent's trace has come as far as `at_ns`, or after `timeout`.
+    pub fn take_until(&mut self, at_ns: Nanos, timeout: Duration) -> Vec<Forwarded> {
+        let published = self.source.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self
+            .source
+            .progress
+            .wait_timeout_while(published, timeout, |now| now.complete_ns < at_ns);
+        let (published, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let new = published.total - std::mem::replace(&mut self.taken, published.total);
+        published.latest.range(published.latest.len().saturating_sub(new)..).cloned().collect()
+    }
+}

@@ -1,0 +1,289 @@
+//! A live trace: four threads that turn a running process into a stream of events.
+//!
+//! `control` holds the probes, `drain` reads their records, `survey` reads the state, and `accounts`
+//! the memory. None waits for another, so a slow disk or a large heap cannot keep probes on when
+//! they must come off.
+
+mod accounts;
+mod control;
+mod drain;
+mod family;
+mod forwarding;
+mod governor;
+mod interrupts;
+mod link;
+pub mod listening;
+mod quotes;
+mod scout;
+mod snapshot;
+mod survey;
+mod watch;
+
+pub use family::Family;
+pub use interrupts::Interrupts;
+pub use snapshot::{find, snapshot};
+
+use crate::{
+    probe::{Probes, Ring, SAMPLE_HZ},
+    resolve::{Capture, stacks::Stacks},
+    target::{
+        Blindness, Target, builtins, ledger::Accountant, presence::Presence, privileges,
+        symbolizer::Symbolizer,
+    },
+};
+use accounts::Accounts;
+use anyhow::{Context, Result, anyhow, bail};
+use control::{Control, Terms};
+use drain::Detection;
+use forwarding::Loans;
+use link::Link;
+use skillspy_abi::RING_BYTES;
+use skillspy_detect::{
+    detector::{Detector, Settings},
+    wire::users::Source,
+};
+use skillspy_event::{Event, Group, Header, fingerprint::Fingerprinter};
+use skillspy_heap::{
+    state::{StateReader, contents::Contents},
+    v8::frames::FrameReader,
+};
+use std::{
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant, SystemTime},
+};
+use watch::Watch;
+
+/// Of a core.
+const BUSY: f64 = 0.25;
+/// As large as the largest request that the SDK allows.
+const SMALL_RING_BYTES: u32 = 4 << 20;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub user_from: Vec<Source>,
+    /// List the state of Node's own modules too.
+    pub internals: bool,
+    pub keep_values: bool,
+    pub session_names: Vec<String>,
+    /// The share of one core that the probes may cost the target. `None` for no governor.
+    pub budget: Option<f64>,
+    /// Trace the Node processes below it too.
+    pub subprocesses: bool,
+    /// It is one of several, which share the tracer's memory.
+    pub is_one_of_many: bool,
+    pub no_probes: bool,
+    /// Says which of the processes below it have traces of their own.
+    pub is_traced_apart: Option<Predicate>,
+    pub interrupts: Interrupts,
+}
+
+pub type Predicate = Arc<dyn Fn(u32) -> bool + Send + Sync>;
+
+/// What the traces of related processes have in common.
+#[derive(Clone)]
+struct Kin {
+    origin_ns: u64,
+    fingerprinter: Fingerprinter,
+    /// Of the requests that the nearest traced ancestor passes on.
+    parents_loans: Option<Arc<Loans>>,
+}
+
+/// Everything is checked and loaded, and the target is still untouched.
+pub struct Ready {
+    pub header: Header,
+    target: Target,
+    options: Options,
+    probes: Option<(Probes, Ring)>,
+    state: StateReader,
+    /// The share of a core that the target has used meanwhile.
+    load: f64,
+}
+
+struct Trace {
+    loans: Option<Arc<Loans>>,
+    link: link::Handle,
+    events: Receiver<Vec<Event>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+pub fn header_for(target: &Target) -> Header {
+    Header {
+        tracer: env!("CARGO_PKG_VERSION").into(),
+        started_unix_ms: unix_ms(),
+        target: target.info(),
+        sample_hz: SAMPLE_HZ,
+        root: target.root(),
+        script: target.main_script(),
+        ..Header::default()
+    }
+}
+
+impl Ready {
+    pub fn new(pid: u32, options: Options) -> Result<Self> {
+        let target = match options.no_probes {
+            true => Target::open(pid)?,
+            false => Target::open(pid)
+                .map_err(privileges::also_for_probes)
+                .and_then(|target| privileges::require_for_probes().map(|()| target))?,
+        };
+        let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
+        let (heap, atlas, internals) = (target.heap(), target.atlas(), options.internals);
+        let (ring_bytes, heap) = if options.is_one_of_many {
+            (SMALL_RING_BYTES, heap.with_less_cache())
+        } else {
+            (RING_BYTES, heap)
+        };
+        // The verifier and the first survey each take a good part of a second.
+        let (loaded, state) = thread::scope(|scope| {
+            let state = scope.spawn(move || StateReader::open(heap, atlas, internals));
+            let load = || {
+                target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
+            };
+            ((!options.no_probes).then(load).transpose(), state.join())
+        });
+        let state = state
+            .map_err(|_| anyhow!("the heap reader failed"))?
+            .map_err(|error| target.unreadable(&error))?;
+        let probes = loaded?;
+        let used_ns =
+            target.process.cpu_ns().zip(cpu_before_ns).map_or(0, |(now, then)| now - then);
+        let load = used_ns as f64 / started.elapsed().as_nanos() as f64;
+        let Options { keep_values, budget, no_probes, .. } = options;
+        let header = Header { keep_values, budget, no_probes, ..header_for(&target) };
+        Ok(Self { header, target, options, probes, state, load })
+    }
+
+    /// Returns once the probes are live and the first sizes are taken.
+    fn start(self, kin: Kin) -> Result<Trace> {
+        let Self { target, options, probes, mut state, load, .. } = self;
+        let (link, events) =
+            Link::new(target.process.clone(), kin.origin_ns, options.interrupts.clone());
+        let accountant = Accountant::new(&target);
+        let chart = state.chart(accountant.gauge.map(|gauge| gauge.heap_offset));
+        let main_isolate = chart.isolates().first().copied();
+        let accounts = Accounts::open(accountant, &chart, &link);
+        let (accounts_link, pace) = (
+            link.clone(),
+            if probes.is_some() || options.is_one_of_many {
+                &accounts::BESIDE_OTHER_WORK
+            } else {
+                &accounts::ALONE
+            },
+        );
+        let keep_accounts = move || accounts.run(chart, pace, &accounts_link);
+        let Some((mut probes, ring)) = probes else {
+            survey::first(&mut state, &link);
+            link.report_probes_off();
+            link.notices.is_drained.post(true);
+            let mut trace = Trace { loans: None, link: link.handle(), events, threads: Vec::new() };
+            trace.spawn("survey", move || survey::run(state, Watch::without_probes(), &link))?;
+            return trace.spawn("accounts", keep_accounts).map(|()| trace);
+        };
+        let presence = Presence::of(&target);
+        let blindness = target.blindness(&presence)?;
+        let builtins = main_isolate
+            .filter(|_| blindness == Some(Blindness::Overlay))
+            .and_then(|isolate| builtins::in_use(&target, isolate));
+        if let Some(builtins) = &builtins {
+            probes.use_hardware_for_random(builtins);
+        }
+        let loans = options.subprocesses.then(Arc::<Loans>::default);
+        let settings = Settings {
+            origin_unix_ms: unix_ms().saturating_sub(link.now() / 1_000_000),
+            user_from: options.user_from,
+            session_names: options.session_names,
+            keep_values: options.keep_values,
+            has_children: options.subprocesses,
+        };
+        let detector = Detector::new(settings, kin.fingerprinter);
+        let detection = Detection::new(detector, link.clone(), loans.clone(), kin.parents_loans);
+        let (heap, reader, contents) = (
+            target.heap().for_glances(),
+            FrameReader::new(target.heap().for_glances(), state.atlas().clone()),
+            Contents::new(target.environ()),
+        );
+        let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
+        let stacks = Stacks::new(symbolizer, reader, !probes.plan.missing.contains(&Group::Gc));
+        let capture = Capture::new(link.origin_ns(), target.process, heap, stacks);
+
+        survey::first(&mut state, &link);
+        link.notices.is_too_early.post(options.budget.is_some() && load > BUSY);
+        let control = Control::start(
+            probes,
+            presence,
+            blindness,
+            &Terms { budget: options.budget, load },
+            link.clone(),
+        )?;
+        let mut trace = Trace { loans, link: link.handle(), events, threads: Vec::new() };
+        trace.spawn("control", move || control.run())?;
+        // Only now, so that whatever state gains later was seen on the wire.
+        let (watch, changes) = Watch::start(contents, &state, &link);
+        trace.spawn("drain", move || {
+            drain::run(ring, capture, detection, &changes, options.is_one_of_many)
+        })?;
+        trace.spawn("survey", move || survey::run(state, watch, &link))?;
+        trace.spawn("accounts", keep_accounts)?;
+        if trace.link.notices.is_too_early.take() {
+            thread::sleep(2 * control::CHECK_INTERVAL);
+        }
+        Ok(trace)
+    }
+}
+
+impl Trace {
+    /// The probes come off, and the last events follow.
+    fn stop(&self) {
+        self.link.stop();
+    }
+
+    /// Returns once every probe is off, or may come back. What the target does meanwhile is a gap.
+    fn set_paused(&self, is_paused: bool) {
+        self.link.notices.pause.post(is_paused);
+        while self.link.notices.is_paused.read() != is_paused && !self.link.probes_are_off() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// The next events, or none if `patience` runs out. `None` after the last.
+    fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
+        match self.events.recv_timeout(patience) {
+            Ok(events) => Ok(Some(events)),
+            Err(RecvTimeoutError::Timeout) => Ok(Some(Vec::new())),
+
+            Err(RecvTimeoutError::Disconnected) => {
+                if self.threads.drain(..).any(|thread| thread.join().is_err()) {
+                    bail!(
+                        "the trace ended early on an internal error. Please report the lines above"
+                    );
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let stop_with_it = link::StopOnDrop(self.link.clone());
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            let _stop_with_it = stop_with_it;
+            work();
+        });
+        self.threads.push(thread.context("cannot start a thread")?);
+        Ok(())
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        self.stop();
+        while !self.link.probes_are_off() && self.events.recv().is_ok() {}
+    }
+}

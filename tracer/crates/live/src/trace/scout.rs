@@ -1,0 +1,223 @@
+//! Looks for Node processes below those that are traced, and traces them or says that they are not.
+
+use super::{Kin, Options, Ready, Trace, forwarding::Loans};
+use crate::target::{Process, finding};
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+use skillspy_event::{TargetInfo, gaps::GapCode};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        mpsc::{RecvTimeoutError, Sender, channel},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+const MAX_PROCESSES: usize = 32;
+const MAX_ATTEMPTS: u32 = 3;
+/// With `--subprocesses`, and without.
+const INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
+/// A process that does not listen yet is traced once it has lived this long.
+const SETTLING: Duration = Duration::from_millis(700);
+const UNTRACED: &str =
+    "the Node processes below it are not traced. If they do its work, add --subprocesses";
+const LATE: &str = "some child processes were traced only from a moment after their start";
+
+pub enum News {
+    Traced(TargetInfo, Trace),
+    Missed(GapCode, String),
+}
+
+/// A process below a traced one.
+struct Sighting {
+    /// It is looked at anew if it runs another program.
+    executable: Option<PathBuf>,
+    runs_javascript: bool,
+    since: Instant,
+    attempts: u32,
+}
+
+struct Search {
+    options: Options,
+    kin: Kin,
+    traced: Vec<(Arc<Process>, Option<Arc<Loans>>)>,
+    sightings: FxHashMap<u32, Sighting>,
+    said: Vec<&'static str>,
+    news: Arc<Mutex<Vec<News>>>,
+}
+
+pub struct Scout {
+    news: Arc<Mutex<Vec<News>>>,
+    /// Held while it looks.
+    turn: Arc<Mutex<()>>,
+    /// It stops once this is gone.
+    leash: Option<Sender<()>>,
+    thread: JoinHandle<()>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Scout {
+    pub fn start(
+        first: &Trace,
+        siblings: &[Arc<Process>],
+        options: Options,
+        kin: Kin,
+    ) -> Result<Self> {
+        let (interval, traced) = (
+            INTERVALS[usize::from(!options.subprocesses)],
+            vec![(first.link.process.clone(), first.loans.clone())],
+        );
+        let (sightings, said, news) = Default::default();
+        let mut search = Search {
+            options: Options { is_one_of_many: true, ..options },
+            kin,
+            traced,
+            sightings,
+            said,
+            news,
+        };
+        siblings.iter().for_each(|sibling| _ = search.trace(sibling, None, true));
+        while search.look(true) {}
+        let (news, turn, (leash, tug)) =
+            (search.news.clone(), Arc::<Mutex<()>>::default(), channel());
+        let own_turn = turn.clone();
+        let thread = thread::Builder::new().name("scout".into()).spawn(move || {
+            while tug.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let _turn = lock(&own_turn);
+                search.look(false);
+            }
+        });
+        Ok(Self {
+            news,
+            turn,
+            leash: Some(leash),
+            thread: thread.context("cannot start a thread")?,
+        })
+    }
+
+    pub fn take(&self) -> Vec<News> {
+        std::mem::take(&mut lock(&self.news))
+    }
+
+    pub fn peek(&self) -> MutexGuard<'_, Vec<News>> {
+        lock(&self.news)
+    }
+
+    pub fn hold(&self) -> MutexGuard<'_, ()> {
+        lock(&self.turn)
+    }
+
+    pub fn stop(&mut self) {
+        self.leash = None;
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        !self.thread.is_finished()
+    }
+}
+
+impl Search {
+    /// Returns whether more are traced than before.
+    fn look(&mut self, is_start: bool) -> bool {
+        self.traced.retain(|(process, _)| !process.has_exited() && !process.has_replaced_itself());
+        if self.options.interrupts.should_stop() {
+            return false;
+        }
+        let (mut earlier, mut due) = (std::mem::take(&mut self.sightings), Vec::new());
+        for (parent, loans) in &self.traced {
+            finding::walk_below(parent.pid().get(), |process| {
+                if self.traced.iter().any(|(traced, _)| traced.pid() == process.pid()) {
+                    return false;
+                }
+                let (pid, executable) = (process.pid().get(), process.executable().ok());
+                let known = earlier.remove(&pid).filter(|known| known.executable == executable);
+                // Between its fork and its exec, any child is a copy of its parent.
+                let is_settled = known.as_ref().is_some_and(|known| {
+                    known.since.elapsed() >= SETTLING
+                        || (known.runs_javascript && finding::serves(&process))
+                });
+                let sighting = known.unwrap_or_else(|| Sighting {
+                    executable,
+                    runs_javascript: finding::runs_javascript(&process),
+                    since: Instant::now(),
+                    attempts: 0,
+                });
+                let is_of_interest =
+                    sighting.runs_javascript && !finding::is_known_launcher(&process);
+                if is_of_interest && (is_start || is_settled) && sighting.attempts < MAX_ATTEMPTS {
+                    due.push((process, loans.clone()));
+                }
+                self.sightings.insert(pid, sighting);
+                !is_of_interest
+            });
+        }
+        let mut has_more = false;
+        for (process, loans) in due {
+            let Some(sighting) = self.sightings.get_mut(&process.pid().get()) else { continue };
+            sighting.attempts += 1;
+            let is_last_attempt = sighting.attempts == MAX_ATTEMPTS;
+            if !self.options.subprocesses {
+                if self
+                    .options
+                    .is_traced_apart
+                    .as_ref()
+                    .is_none_or(|is_so| !is_so(process.pid().get()))
+                {
+                    self.say(GapCode::UntracedProcesses, UNTRACED);
+                }
+            } else if self.trace(&process, loans, is_last_attempt) {
+                has_more = true;
+                if !is_start {
+                    self.say(GapCode::LateAttach, LATE);
+                }
+            }
+        }
+        has_more
+    }
+
+    fn trace(
+        &mut self,
+        process: &Process,
+        parents_loans: Option<Arc<Loans>>,
+        is_last_attempt: bool,
+    ) -> bool {
+        let start = || {
+            anyhow::ensure!(
+                self.traced.len() < MAX_PROCESSES,
+                "{MAX_PROCESSES} are traced already"
+            );
+            let ready = Ready::new(process.pid().get(), self.options.clone())?;
+            Ok((
+                ready.header.target.clone(),
+                ready.start(Kin { parents_loans, ..self.kin.clone() })?,
+            ))
+        };
+        match start() {
+            Ok((target, trace)) => {
+                self.traced.push((trace.link.process.clone(), trace.loans.clone()));
+                lock(&self.news).push(News::Traced(target, trace));
+                return true;
+            }
+            Err(error) if is_last_attempt && !process.has_exited() => {
+                lock(&self.news).push(News::Missed(
+                    GapCode::UntracedProcesses,
+                    format!("process {} is not traced: {error:#}", process.pid()),
+                ));
+            }
+            Err(_) => {}
+        }
+        false
+    }
+
+    fn say(&mut self, code: GapCode, text: &'static str) {
+        if !self.said.contains(&text) {
+            self.said.push(text);
+            lock(&self.news).push(News::Missed(code, text.into()));
+        }
+    }
+}

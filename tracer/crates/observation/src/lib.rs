@@ -1,0 +1,180 @@
+//! The one input of detection, and its one way back.
+//!
+//! Stacks are named and the heap is read before this boundary, so an observation means the same when it
+//! is replayed. Observations hold users' plaintext, which is why the analysis and the views do not depend
+//! on this crate.
+#![forbid(unsafe_code)]
+
+mod feedback;
+pub mod identity;
+pub mod json;
+mod state;
+
+pub use feedback::{Feedback, Hurry, Suspicion, WatchPlan};
+pub use state::{Change, Form, Sighting, Site, Summary};
+
+use identity::Identity;
+use skillspy_event::{Event, Nanos};
+
+/// Stands for the asynchronous context that the thread was in. `skillspy_abi::owner` has the special values.
+pub type Token = u64;
+
+pub struct Observation<'a> {
+    pub thread: Thread,
+    pub at_ns: Nanos,
+    pub what: Observed<'a>,
+}
+
+/// The target's thread that an observation is about. Of Workers there are only samples so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thread {
+    Main,
+    Worker,
+}
+
+pub enum Observed<'a> {
+    /// Bytes or the end of a socket or a pipe. `log` is set if the stream is stdout or stderr, and is kept.
+    Stream {
+        token: Token,
+        activity: Activity<'a>,
+        log: Option<Log>,
+    },
+    /// A write to a file that is a log.
+    LogWrite {
+        log: Log,
+        bytes: &'a [u8],
+    },
+    /// The parent process has passed a request on, perhaps to this process.
+    Forwarded(Forwarded),
+
+    /// The attribution probes have come on, and know of no earlier work.
+    WindowOpened,
+    /// The thread begins to work in another context. If `is_late`, it began some time before.
+    ContextSwitch {
+        token: Token,
+        cpu_ns: Nanos,
+        is_late: bool,
+    },
+    /// `JSON.parse` starts a new context. Its argument's length and start are in UTF-16 units.
+    JsonParse {
+        token: Token,
+        parent: Token,
+        length: usize,
+        start: Vec<u16>,
+    },
+
+    /// A call of `Math.random`, with the number that it returns if that could be read.
+    Draw {
+        token: Token,
+        stack: u32,
+        number: Option<f64>,
+    },
+    /// A CPU sample, which stands for itself and for those that were `skipped`.
+    Sample {
+        token: Token,
+        stack: u32,
+        skipped: u32,
+    },
+    Access(Access),
+    /// Some accesses were not seen, or were seen too late to read what they touched.
+    AccessesMissed,
+    StateChange(Change),
+    /// An event that needs no detection, such as the definition of a stack. It keeps its place in the order.
+    Event(Event),
+
+    /// The kernel has dropped this many records since `from_ns`. With none, the trace was paused.
+    Gap {
+        from_ns: Nanos,
+        wire: u64,
+        other: u64,
+    },
+    /// Everything up to this time has been observed.
+    Tick,
+    /// These places were watched for `watched_ns` since the last such observation.
+    WatchPeriodEnded {
+        watched: Vec<u64>,
+        watched_ns: Nanos,
+    },
+    /// No more traffic follows. Changes of state still may.
+    ProbesOff,
+    /// Nothing follows.
+    End,
+}
+
+impl<'a> Observation<'a> {
+    pub fn on_main_thread(at_ns: Nanos, what: Observed<'a>) -> Self {
+        Self { thread: Thread::Main, at_ns, what }
+    }
+}
+
+/// What a probe saw of a stream.
+#[derive(Clone, Copy)]
+pub enum Activity<'a> {
+    HttpRead {
+        stream: u64,
+        bytes: &'a [u8],
+    },
+    Read {
+        stream: u64,
+        fd: i64,
+        bytes: &'a [u8],
+    },
+    Write {
+        stream: u64,
+        fd: i64,
+        bytes: &'a [u8],
+    },
+    Closed {
+        stream: u64,
+    },
+    /// Some bytes of some stream were lost.
+    Gap,
+}
+
+/// A log has no path here, since a path may hold a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Log {
+    Stdout,
+    Stderr,
+    File,
+}
+
+impl Log {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+            Self::File => "a log file",
+        }
+    }
+}
+
+/// A read or a write that a watchpoint or a Map probe has seen.
+pub struct Access {
+    pub token: Token,
+    /// The id of the place.
+    pub site: u64,
+    pub via: Via,
+    pub is_write: bool,
+    pub stack: u32,
+    pub key: String,
+    pub content: Summary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// The word that holds a variable's or a field's value. For an array, its length.
+    Word,
+    MapEntry,
+}
+
+/// A request that a server has written to a child process, with the user that it is for.
+#[derive(Clone)]
+pub struct Forwarded {
+    /// The child finds its request by this hash of the line.
+    pub line_hash: u64,
+    /// The parent's end of the child's stdin.
+    pub pipe: u64,
+    pub at_ns: Nanos,
+    pub identity: Identity,
+}

@@ -1,0 +1,5 @@
+//! Shows an analysis: as reports, in other tools' formats, and in the terminal. It sees no plaintext.
+#![forbid(unsafe_code)]
+
+pub mod report;
+pub mod tui;

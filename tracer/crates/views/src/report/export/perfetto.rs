@@ -1,0 +1,241 @@
+//! The trace as Chrome trace JSON, for Perfetto: the main thread, and a group of lanes for each user.
+
+use crate::report::{caveat, findings, stacks::Scope, tables};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+use skillspy_analysis::{
+    Analysis,
+    gaps::Gap,
+    model::{Model, RequestRow},
+    words::plain,
+};
+use skillspy_event::{Nanos, Seq, facts::Party};
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    io::{Result, Write},
+    ops::Range,
+};
+
+/// A process and a thread, as the format calls a group and a lane.
+type Track = (usize, usize);
+
+const MAIN_THREAD: Track = (1, 1);
+/// Further requests of one user overlap in the last lane.
+const MAX_LANES: usize = 256;
+
+#[derive(Serialize)]
+struct Span<'a, T> {
+    ph: &'static str,
+    cat: &'static str,
+    name: Cow<'a, str>,
+    pid: usize,
+    tid: usize,
+    ts: f64,
+    dur: f64,
+    args: T,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    request: Seq,
+    user: Cow<'a, str>,
+    cpu_us: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<&'static str>,
+}
+
+struct Trace<'a> {
+    model: &'a Model,
+    out: &'a mut dyn Write,
+    /// Each user's group, and when each of its lanes is free again.
+    groups: FxHashMap<&'a str, (usize, Vec<Nanos>)>,
+    /// Of the requests that findings name.
+    tracks: FxHashMap<Seq, Option<Track>>,
+}
+
+/// Those of further processes are numbered beyond all users' lanes.
+fn main_thread(process: u32) -> Track {
+    if process == 0 { MAIN_THREAD } else { (MAIN_THREAD.0, (1 << 30) + process as usize) }
+}
+
+fn microseconds(nanos: Nanos) -> f64 {
+    nanos as f64 / 1e3
+}
+
+pub fn write(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
+    let model = analysis.model;
+    let notes: Vec<String> = caveat(&model.header)
+        .map(str::to_owned)
+        .into_iter()
+        .chain(analysis.gaps.iter().map(Gap::sentence))
+        .collect();
+    write!(
+        out,
+        r#"{{"displayTimeUnit":"ms","otherData":{},"traceEvents":["#,
+        json!({ "notes": notes })
+    )?;
+    let target =
+        format!("process {}: {}", model.header.target.pid, plain(&model.header.target.command));
+    write!(out, "{}", name("process_name", MAIN_THREAD, &target))?;
+
+    let handovers = analysis.findings.iter().flat_map(|finding| &finding.handovers);
+    let evidence = analysis.findings.iter().flat_map(|finding| finding.examples.iter().flatten());
+    let parties = handovers.flat_map(|handover| handover.write.iter().chain([&handover.read]));
+    let tracks = parties
+        .chain(evidence.flat_map(|seen| &seen.party))
+        .map(|party| (party.request, None))
+        .collect();
+    let mut trace = Trace { model, out, groups: FxHashMap::default(), tracks };
+    trace.add(&name("thread_name", MAIN_THREAD, "main thread"))?;
+    for (process, other) in (1..).zip(&model.others) {
+        trace.add(&name(
+            "thread_name",
+            main_thread(process),
+            &format!("main thread of {}", other.target.pid),
+        ))?;
+    }
+    for row in model.requests.during(*model.focus.start()..*model.focus.end()) {
+        if scope.admits(&row.request.caller.user, row.operation()) {
+            trace.add_request(row)?;
+        }
+    }
+    trace.add_findings(analysis)?;
+    trace.add_sizes()?;
+    writeln!(trace.out, "]}}")
+}
+
+fn name(kind: &str, (pid, tid): Track, name: &str) -> Value {
+    json!({ "ph": "M", "name": kind, "pid": pid, "tid": tid, "args": { "name": name } })
+}
+
+impl<'a> Trace<'a> {
+    fn add(&mut self, event: &impl Serialize) -> Result<()> {
+        self.out.write_all(b",\n")?;
+        Ok(serde_json::to_writer(&mut *self.out, event)?)
+    }
+
+    fn add_span(
+        &mut self,
+        cat: &'static str,
+        name: &str,
+        (pid, tid): Track,
+        span: Range<Nanos>,
+        args: &Details,
+    ) -> Result<()> {
+        let (ts, dur) =
+            (microseconds(span.start), microseconds(span.end.saturating_sub(span.start)));
+        self.add(&Span { ph: "X", cat, name: plain(name), pid, tid, ts, dur, args })
+    }
+
+    fn free_lane(&mut self, user: &'a str, span: &Range<Nanos>) -> Result<Track> {
+        let next_group = MAIN_THREAD.0 + 1 + self.groups.len();
+        let (group, lanes) = self.groups.entry(user).or_insert((next_group, Vec::new()));
+        let (group, known) = (*group, lanes.len());
+        let lane = lanes
+            .iter()
+            .position(|&free_ns| free_ns <= span.start)
+            .unwrap_or(known.min(MAX_LANES - 1));
+        lanes.resize(known.max(lane + 1), 0);
+        lanes[lane] = span.end;
+        // Perfetto takes a thread's number to be unique among all processes.
+        let track = (group, group * MAX_LANES + lane);
+        if known == 0 {
+            self.add(&name("process_name", track, &plain(user)))?;
+        }
+        if lane == known {
+            self.add(&name("thread_name", track, "requests"))?;
+        }
+        Ok(track)
+    }
+
+    fn add_request(&mut self, row: &'a RequestRow) -> Result<()> {
+        let (request, user, span) =
+            (row.request.seq, &*row.request.caller.user, row.span(self.model.now_ns));
+        let track = self.free_lane(user, &span)?;
+        self.tracks.entry(request).and_modify(|known| *known = Some(track));
+        let details = |cpu_ns, outcome| Details {
+            request,
+            user: plain(user),
+            cpu_us: microseconds(cpu_ns),
+            outcome,
+        };
+        self.add_span(
+            "request",
+            row.operation(),
+            track,
+            span.clone(),
+            &details(row.cpu_ns, Some(tables::outcome(row))),
+        )?;
+        for run in &row.runs {
+            let details = details(run.cpu_ns, None);
+            self.add_span(
+                "run",
+                row.operation(),
+                main_thread(row.process),
+                run.at_ns..run.end_ns,
+                &details,
+            )?;
+            // In its own lane a slice must nest, also after rounding, and it goes on a little past the reply.
+            let inside = run.at_ns.max(span.start.saturating_add(2))
+                ..run.end_ns.min(span.end.saturating_sub(2));
+            if !inside.is_empty() {
+                self.add_span("run", "runs", track, inside, &details)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An event at a party's moment, in its request's lane.
+    fn at(&self, party: &Party, mut event: Value) -> Option<Value> {
+        let (pid, tid) = (*self.tracks.get(&party.request)?)?;
+        let span = self.model.requests.get(party.request)?.span(self.model.now_ns);
+        let at_ns = party.at_ns.min(span.end.saturating_sub(4)).max(span.start.saturating_add(4));
+        (event["pid"], event["tid"], event["ts"]) =
+            (pid.into(), tid.into(), microseconds(at_ns).into());
+        Some(event)
+    }
+
+    fn add_findings(&mut self, analysis: &Analysis) -> Result<()> {
+        let (mut events, mut arrows) = (Vec::new(), BTreeSet::new());
+        for finding in &analysis.findings {
+            let name = format!("{} at {}", finding.rule.id, plain(&findings::place(finding)));
+            for evidence in finding.examples.iter().flatten() {
+                let args = json!({ "what": plain(&evidence.what), "severity": finding.severity });
+                let mark =
+                    json!({ "ph": "i", "s": "t", "cat": "finding", "name": name, "args": args });
+                events.extend(evidence.party.as_ref().and_then(|party| self.at(party, mark)));
+            }
+            for handover in &finding.handovers {
+                let Some(write) = &handover.write else { continue };
+                let id = arrows.len();
+                let end = |party, ph: &str| {
+                    self.at(
+                        party,
+                        json!({ "ph": ph, "bp": "e", "id": id, "cat": "leak", "name": name }),
+                    )
+                };
+                if let (Some(from), Some(to)) = (end(write, "s"), end(&handover.read, "f"))
+                    && write.at_ns < handover.read.at_ns
+                    && arrows.insert((write.request, handover.read.request))
+                {
+                    events.extend([from, to]);
+                }
+            }
+        }
+        events.iter().try_for_each(|event| self.add(event))
+    }
+
+    fn add_sizes(&mut self) -> Result<()> {
+        let model = self.model;
+        for row in model.state.rows().into_iter().filter(|row| row.history.len() > 1) {
+            let name = plain(&skillspy_analysis::words::spot(&row.spot())).into_owned();
+            for &(at_ns, size) in row.history.iter().filter(|point| model.focus.contains(&point.0))
+            {
+                self.add(&json!({ "ph": "C", "name": name, "pid": MAIN_THREAD.0, "ts": microseconds(at_ns), "args": { "entries": size } }))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! A finding in words.
+
+use skillspy_analysis::{
+    Analysis, gaps,
+    model::Model,
+    rules::{Finding, Handover, Severity},
+    words::{self, plain},
+};
+use skillspy_event::{Frame, Location, facts::Party};
+
+const MAX_FRAMES: usize = 2;
+const MAX_PROCESSES: usize = 8;
+
+pub fn place(finding: &Finding) -> String {
+    match (&finding.function, &finding.state) {
+        (Some(frame), _) => words::frame(frame),
+        (None, Some(spot)) => words::spot(spot),
+        (None, None) => finding.tools.iter().map(|tool| &**tool).collect::<Vec<_>>().join(", "),
+    }
+}
+
+/// Of the function if there is one, and else of the state.
+pub fn location(finding: &Finding) -> Option<Location> {
+    finding
+        .function
+        .as_ref()
+        .map(Frame::location)
+        .or(finding.state.as_ref().map(|spot| spot.location()))
+}
+
+/// Innermost first, without Node's own. Empty where no probe saw it happen.
+pub fn frames<'a>(model: &'a Model, party: &Party) -> impl Iterator<Item = &'a Frame> + use<'a> {
+    let frames = party.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
+    frames.filter(|frame| !frame.file.starts_with("node:"))
+}
+
+/// The handovers of the findings that are worth an alarm, by the time of their read.
+pub fn leaks<'a>(analysis: &'a Analysis) -> Vec<(&'a Finding, &'a Handover)> {
+    let alarms = analysis.findings.iter().filter(|finding| finding.severity >= Severity::Medium);
+    let mut leaks: Vec<_> = alarms
+        .flat_map(|finding| finding.handovers.iter().map(move |leak| (finding, leak)))
+        .collect();
+    leaks.sort_by_key(|(_, leak)| leak.read.at_ns);
+    leaks.dedup_by_key(|(_, leak)| (leak.read.request, leak.read.at_ns));
+    leaks
+}
+
+/// `None` where only one process was traced.
+pub fn processes(model: &Model, finding: &Finding) -> Option<String> {
+    model.others.first().and(finding.processes.first())?;
+    let mut names: Vec<String> = finding
+        .processes
+        .iter()
+        .take(MAX_PROCESSES)
+        .map(|&process| words::process(model.target_of(process)))
+        .collect();
+    let count = finding.processes.len();
+    names.extend((count > MAX_PROCESSES).then(|| "more".into()));
+    Some(format!(
+        "Seen in {count} of {} processes: {}",
+        model.processes().count(),
+        names.join(", ")
+    ))
+}
+
+pub fn headline(finding: &Finding) -> String {
+    format!("{} at {}: {}", finding.rule.id, place(finding), finding.summary)
+}
+
+pub fn who(party: &Party) -> String {
+    format!("{} in {} #{}", party.user, party.tool, party.request)
+}
+
+/// What to say when there is no finding.
+pub fn none(analysis: &Analysis) -> String {
+    match gaps::too_little_seen(&analysis.gaps) {
+        Some(reason) => format!("None, but that does not mean clean: {reason}"),
+        None => "None in what was seen. Coverage says what was not".into(),
+    }
+}
+
+/// Lines that are safe to print, with its best example.
+pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
+    let (severity, confidence) =
+        (words::variant(finding.severity).to_uppercase(), words::variant(finding.confidence));
+    let mut lines = vec![
+        format!("{severity} {} at {}, {confidence}", finding.rule.id, place(finding)),
+        format!("  {}", finding.summary),
+    ];
+    lines.extend(processes(model, finding).map(|sentence| format!("  {sentence}")));
+    for evidence in finding.examples.iter().take(1).flatten() {
+        let Some(party) = &evidence.party else { continue };
+        lines.push(format!(
+            "  {:>10}  {} {}",
+            words::instant(party.at_ns),
+            who(party),
+            evidence.what
+        ));
+        for (depth, frame) in frames(model, party).take(MAX_FRAMES).enumerate() {
+            lines.push(format!("{:16}at {}", "", words::frame(frame)));
+            let source = model.profile.source_line(&frame.location()).filter(|_| depth == 0);
+            lines.extend(source.map(|source| format!("{:19}{source}", "")));
+        }
+    }
+    lines.push(format!("  Fix: {}", finding.rule.fix));
+    lines.iter().map(|line| plain(line).into_owned()).collect()
+}

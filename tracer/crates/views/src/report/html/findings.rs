@@ -1,0 +1,86 @@
+//! Each finding with its evidence.
+
+use super::interleaving;
+use crate::report::findings;
+use maud::{Markup, html};
+use skillspy_analysis::{
+    Analysis,
+    model::Model,
+    rules::{Evidence, Finding},
+    words::{self, count, plain},
+};
+use skillspy_event::facts::Party;
+
+pub const ANCHOR: &str = "finding-";
+const MAX_FINDINGS: usize = 200;
+const MAX_FRAMES: usize = 4;
+
+pub fn all(analysis: &Analysis) -> Markup {
+    html! {
+        @if analysis.findings.is_empty() { p { (findings::none(analysis)) "." } }
+        @for (number, finding) in analysis.findings.iter().take(MAX_FINDINGS).enumerate() {
+            article id={ (ANCHOR) (number) } class=(words::variant(finding.severity)) { (one(analysis.model, finding)) }
+        }
+        @if analysis.findings.len() > MAX_FINDINGS {
+            p.quiet { "And " (analysis.findings.len() - MAX_FINDINGS) " more: --format json lists all." }
+        }
+        @for finding in &analysis.silenced {
+            p.quiet {
+                "Silenced: " (finding.rule.id) " at " (plain(&findings::place(finding))) ": "
+                (plain(finding.silenced.as_deref().unwrap_or_default()))
+            }
+        }
+    }
+}
+
+fn one(model: &Model, finding: &Finding) -> Markup {
+    let severity = words::variant(finding.severity);
+    let users: Vec<&str> = finding.users.iter().map(|user| &**user).collect();
+    let source =
+        findings::location(finding).and_then(|location| model.profile.source_line(&location));
+    html! {
+        h3 { span class={ "badge " (severity) } { (severity) } " " (plain(&finding.summary)) }
+        @if let Some(sentence) = crate::report::findings::processes(model, finding) { p.quiet { (plain(&sentence)) "." } }
+        p.quiet {
+            (finding.rule.id) ", " (finding.rule.name) " · " (words::variant(finding.confidence)) " · "
+            (count(finding.count, "time"))
+            @if !users.is_empty() { " · " (plain(&users.join(", "))) }
+        }
+        div.frame { (plain(&findings::place(finding))) @if let Some(source) = source { code { (plain(source)) } } }
+        @for (number, steps) in finding.examples.iter().enumerate() {
+            @if number == 0 { (example(model, steps)) } @else {
+                details { summary { "Example " (number + 1) } (example(model, steps)) }
+            }
+        }
+        p.fix { b { "Fix: " } (finding.rule.fix) }
+    }
+}
+
+fn example(model: &Model, steps: &[Evidence]) -> Markup {
+    html! {
+        (interleaving::drawing(model, steps))
+        ol.steps {
+            @for step in steps { li {
+                @if let Some(party) = &step.party {
+                    time { (words::instant(party.at_ns)) }
+                    b { (plain(&party.user)) } " in " (plain(&party.tool)) " #" (party.request) " "
+                    (plain(&step.what))
+                    (stack(model, party))
+                } @else { (plain(&step.what)) }
+            } }
+        }
+    }
+}
+
+fn stack(model: &Model, party: &Party) -> Markup {
+    html! {
+        @for (depth, frame) in findings::frames(model, party).take(MAX_FRAMES).enumerate() {
+            div.frame {
+                "at " (plain(&words::frame(frame)))
+                @if let Some(source) = model.profile.source_line(&frame.location()).filter(|_| depth == 0) {
+                    code { (plain(source)) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! One page for an incident review. It needs no network, and all but its zoom works with no script.
+
+mod charts;
+mod findings;
+mod flame;
+mod interleaving;
+
+use super::{
+    caveat,
+    memory::{self, Answer},
+    stacks::Scope,
+    table::{Align, Cell, Table},
+    tables,
+};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use skillspy_analysis::{
+    Analysis,
+    model::{Model, StateRow},
+    verdict::Verdict,
+    words::{self, count, plain},
+};
+use skillspy_event::Origin;
+use std::io::{Result, Write};
+
+const MAX_ROWS: usize = 100;
+const KINDS: usize = 20;
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
+/// A trace with no probes has only these sections, in this order.
+const WITHOUT_PROBES: [&str; 5] = ["Summary", "Memory", "Findings", "State", "Coverage"];
+
+pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
+    let (model, verdict) = (analysis.model, Verdict::of(analysis));
+    let mut sections = vec![
+        ("Summary", summary(analysis)),
+        ("Findings", findings::all(analysis)),
+        ("Users", users(analysis)),
+        ("State", state(model)),
+        ("Memory", memory(model)),
+        ("Math.random", table(&tables::random(model), "No call was seen.")),
+        ("Flamegraphs", flame::graphs(model, scope)),
+        ("Coverage", coverage(analysis)),
+    ];
+    if model.header.no_probes {
+        let rank = |title: &str| WITHOUT_PROBES.iter().position(|known| *known == title);
+        sections.retain(|(title, _)| rank(title).is_some());
+        sections.sort_by_key(|(title, _)| rank(title));
+    }
+    let id = |title: &str| title.rsplit('.').next().unwrap_or(title).to_lowercase();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { "skillspy: process " (model.header.target.pid) ", " (words::date(model.header.started_unix_ms)) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                nav {
+                    b { "skillspy" }
+                    @for (title, _) in &sections { a href={ "#" (id(title)) } { (title) } }
+                    button #theme type="button" { "Light or dark" }
+                }
+                main {
+                    h1 class=(words::variant(verdict.level)) { (verdict.text) }
+                    @if let Some(caveat) = caveat(&model.header) { p.caveat { "This report was " (caveat) "." } }
+                    @for (title, body) in &sections {
+                        section id=(id(title)) { h2 { (title) } (body) }
+                    }
+                }
+                script { (PreEscaped(include_str!("page.js"))) }
+            }
+        }
+    };
+    out.write_all(page.0.as_bytes())
+}
+
+fn cell(cell: &Cell) -> Markup {
+    html! {
+        @if let Some(severity) = cell.alarm {
+            span class={ "badge " (words::variant(severity)) } { (cell.text) }
+        } @else { (cell.text) }
+    }
+}
+
+fn table(table: &Table, if_empty: &str) -> Markup {
+    linked_table(table, if_empty, None)
+}
+
+/// Each row's second cell leads to the id that `anchor` and its number make.
+fn linked_table(table: &Table, if_empty: &str, anchor: Option<&str>) -> Markup {
+    let is_number = |index: usize| table.columns[index].1 == Align::Right;
+    html! {
+        @if table.rows.is_empty() { p.quiet { (if_empty) } } @else {
+            div.scroll { table {
+                thead { tr {
+                    @for (index, column) in table.columns.iter().enumerate() { th.number[is_number(index)] { (column.0) } }
+                } }
+                tbody {
+                    @for (number, row) in table.rows.iter().take(MAX_ROWS).enumerate() { tr {
+                        @for (index, content) in row.iter().enumerate() {
+                            td.number[is_number(index)] {
+                                @if let Some(anchor) = anchor.filter(|_| index == 1) {
+                                    a href={ "#" (anchor) (number) } { (cell(content)) }
+                                } @else { (cell(content)) }
+                            }
+                        }
+                    } }
+                }
+            } }
+            @if table.rows.len() > MAX_ROWS {
+                p.quiet { "And " (table.rows.len() - MAX_ROWS) " more: --format json lists all." }
+            }
+        }
+    }
+}
+
+fn summary(analysis: &Analysis) -> Markup {
+    let (model, target) = (analysis.model, &analysis.model.header.target);
+    let figures = [
+        (model.requests.total().to_string(), "requests"),
+        (analysis.users.len().to_string(), "users"),
+        (words::duration(model.now_ns), "traced"),
+        (words::percent(analysis.attributed_share), "followed throughout"),
+        (model.coverage.lost_events().to_string(), "events lost"),
+        (
+            model.cost.share().map_or("?".into(), |share| format!("{:.1}%", 100.0 * share)),
+            "of a core, its cost",
+        ),
+    ];
+    html! {
+        p {
+            code { (plain(&target.command)) }
+            ", process " (target.pid) " on Node " (plain(&target.node))
+            @if let Some(bytes) = model.rss_bytes { " with " (words::bytes(bytes)) " resident" }
+            ". Times count from " time { (words::date(model.header.started_unix_ms)) } "."
+        }
+        @if model.header.no_probes {
+            p { "Read for " (words::duration(model.now_ns)) ". Requests and users were not looked at." }
+        } @else {
+            div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
+        }
+        @for gap in analysis.gaps.iter().filter(|gap| gap.hazard().is_some()) { p.caveat { "Partly blind: " (plain(&gap.sentence())) "." } }
+        (linked_table(&tables::findings(&analysis.findings), "", Some(findings::ANCHOR)))
+    }
+}
+
+fn users(analysis: &Analysis) -> Markup {
+    html! {
+        (charts::activity(analysis))
+        (table(&tables::users(&analysis.users), "No MCP request was seen."))
+        @if !analysis.model.facts.upstream.is_empty() {
+            h3 { "Upstream calls" }
+            (table(&tables::upstream(analysis.model), ""))
+        }
+    }
+}
+
+fn state(model: &Model) -> Markup {
+    let is_notable = |row: &&StateRow| row.place.origin == Origin::App || row.history.len() > 1;
+    let rows: Vec<&StateRow> = model.state.rows().into_iter().filter(is_notable).collect();
+    html! {
+        (charts::growth(model, &rows))
+        (table(&tables::state(model, &rows), "The application has no module state, and no library's changed."))
+    }
+}
+
+fn memory(model: &Model) -> Markup {
+    let Some((answer, ledger)) =
+        Answer::of(&model.memory).zip(memory::tables::ledger(&model.memory))
+    else {
+        return html! { p.quiet { (memory::NOT_MEASURED) "." } };
+    };
+    html! {
+        p { b { (answer.sentences[0]) } " " (answer.sentences[1..].join(" ")) }
+        @for sentence in memory::of_others(model) { p { (sentence) } }
+        (charts::memory(model))
+        (table(&ledger, ""))
+        @for (title, rows) in memory::tables::census(&model.memory, KINDS) { h3 { (title) } (table(&rows, "Nothing.")) }
+    }
+}
+
+fn coverage(analysis: &Analysis) -> Markup {
+    let Analysis { model, gaps, .. } = analysis;
+    html! {
+        p {
+            (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
+            (count(model.coverage.lost_events(), "event")) " lost. " @if gaps.is_empty() { "No blind spot is known." } @else { "What this trace could not see:" }
+        }
+        ul { @for gap in gaps { li { (plain(&gap.sentence())) } } }
+        (table(&tables::probes(model), ""))
+        @if let Some(processes) = tables::processes(model) { h3 { "Processes" } (table(&processes, "")) }
+    }
+}

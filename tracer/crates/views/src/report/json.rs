@@ -1,0 +1,441 @@
+//! The JSON report. Programs rely on its fields: add to them, and never change one.
+
+use super::{caveat, findings, memory, tables};
+use serde::Serialize;
+use serde_json::Value;
+use skillspy_analysis::{
+    Analysis, gaps,
+    model::{Model, RequestRow, StateRow, UserRow, interleavings},
+    rules::{self, Confidence, Severity},
+    verdict::Verdict,
+};
+use skillspy_event::{
+    Delivery, Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport,
+    facts::Credential,
+    gaps::{Dropped, GapCode},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{Result, Write},
+    sync::Arc,
+};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Dump<'a> {
+    schema: u32,
+    target: &'a TargetInfo,
+    state: Vec<State<'a>>,
+    memory: Value,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    /// Says what `keep_values` means, where that is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<&'static str>,
+    keep_values: bool,
+    pseudonymized: bool,
+    verdict: Verdict,
+    #[serde(flatten)]
+    dump: Dump<'a>,
+    started_unix_ms: u64,
+    duration_ns: Nanos,
+    findings: Vec<Finding<'a>>,
+    silenced: Vec<Finding<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    subprocesses: Vec<Subprocess<'a>>,
+    users: Vec<User<'a>>,
+    upstream: Vec<Upstream<'a>>,
+    requests: Vec<Request<'a>>,
+    random: Vec<RandomSite<'a>>,
+    coverage: Coverage<'a>,
+}
+
+#[derive(Serialize)]
+struct Subprocess<'a> {
+    #[serde(flatten)]
+    target: &'a TargetInfo,
+    memory: Value,
+}
+
+#[derive(Serialize)]
+struct State<'a> {
+    path: &'a str,
+    file: &'a str,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    /// Only where several processes were traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    worker: Option<u32>,
+    origin: Origin,
+    kind: Kind,
+    size_first: u64,
+    size_last: u64,
+    bytes: Option<u64>,
+    /// Pairs of a time and a size, for state that changed.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    sizes: &'a [(Nanos, u64)],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    added_by: Vec<Adder<'a>>,
+}
+
+#[derive(Serialize)]
+struct Adder<'a> {
+    user: Option<&'a str>,
+    tool: Option<&'a str>,
+    entries: u64,
+}
+
+#[derive(Serialize)]
+struct User<'a> {
+    user: &'a str,
+    user_source: &'a str,
+    requests: u64,
+    errors: u64,
+    cpu_ns: Nanos,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    seq: Seq,
+    rpc_id: &'a str,
+    method: &'a str,
+    tool: Option<&'a str>,
+    user: &'a str,
+    user_source: &'a str,
+    session: Option<&'a str>,
+    transport: Transport,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_route: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    start_ns: Nanos,
+    end_ns: Option<Nanos>,
+    outcome: &'static str,
+    cpu_ns: Nanos,
+    slices: u64,
+    random_calls: Option<u64>,
+    interleaved_with: Vec<Seq>,
+}
+
+#[derive(Serialize)]
+struct RandomSite<'a> {
+    function: &'a str,
+    file: &'a str,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excerpt: Option<&'a str>,
+    calls: u64,
+    users: Vec<&'a str>,
+    /// The tools that issue something with its numbers in it.
+    in_handles_of: BTreeSet<&'a str>,
+    /// Of its first call, innermost first.
+    stack: Vec<&'a Frame>,
+}
+
+#[derive(Serialize)]
+struct Finding<'a> {
+    rule: &'a str,
+    name: &'a str,
+    severity: Severity,
+    confidence: Confidence,
+    summary: &'a str,
+    state: Option<&'a str>,
+    function: Option<&'a str>,
+    /// Of the function if there is one, and else of the state.
+    file: Option<Arc<str>>,
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excerpt: Option<&'a str>,
+    tools: &'a BTreeSet<Arc<str>>,
+    users: &'a BTreeSet<Arc<str>>,
+    /// Only where several were traced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    processes: Vec<&'a TargetInfo>,
+    count: u64,
+    fix: &'a str,
+    evidence: Vec<Evidence<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Evidence<'a> {
+    /// Which occurrence it is part of.
+    example: usize,
+    at_ns: Nanos,
+    request: Option<Seq>,
+    user: Option<&'a str>,
+    tool: Option<&'a str>,
+    what: &'a str,
+    /// Innermost first. Empty where no probe saw it happen.
+    stack: Vec<&'a Frame>,
+}
+
+#[derive(Serialize)]
+struct Upstream<'a> {
+    user: Option<&'a str>,
+    host: &'a str,
+    credential: &'a Credential,
+    calls: u64,
+}
+
+#[derive(Serialize)]
+struct Coverage<'a> {
+    lost_events: u64,
+    attributed_share: f64,
+    /// Shares of one core: over the whole trace, over its dearest 10 s, and what was allowed.
+    overhead_share: Option<f64>,
+    peak_overhead_share: Option<f64>,
+    budget_share: Option<f64>,
+    probes_on_ns: BTreeMap<Group, Nanos>,
+    probes_cost_ns: &'a BTreeMap<Group, Nanos>,
+    probes_windows: BTreeMap<Group, u64>,
+    skipped: &'a BTreeMap<Skip, u64>,
+    user_hints: BTreeMap<&'a str, u64>,
+    dropped: &'a BTreeMap<Dropped, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    export: Option<&'a Delivery>,
+    blind_spots: Vec<&'a str>,
+    gaps: Vec<Gap<'a>>,
+}
+
+#[derive(Serialize)]
+struct Gap<'a> {
+    code: GapCode,
+    hides_leaks: bool,
+    text: &'a str,
+    fix: Option<&'static str>,
+    accepted: bool,
+}
+
+pub fn dump(model: &Model, out: &mut dyn Write) -> Result<()> {
+    write(&dump_of(model), out)
+}
+
+pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    let Analysis { model, users, findings, silenced, .. } = analysis;
+    let upstream = tables::upstream_calls(model).into_iter();
+    let requests = model.requests.rows().zip(interleavings(model.requests.rows()));
+    let report = Report {
+        warning: caveat(&model.header).filter(|_| model.header.keep_values),
+        pseudonymized: model.header.pseudonymized,
+        verdict: Verdict::of(analysis),
+        keep_values: model.header.keep_values,
+        dump: dump_of(model),
+        findings: findings.iter().map(|found| finding(model, found)).collect(),
+        silenced: silenced.iter().map(|found| finding(model, found)).collect(),
+        upstream: upstream
+            .map(|((user, host, credential), calls)| Upstream { user, host, credential, calls })
+            .collect(),
+        started_unix_ms: model.header.started_unix_ms,
+        duration_ns: model.now_ns,
+        subprocesses: model
+            .others
+            .iter()
+            .map(|other| Subprocess {
+                target: &other.target,
+                memory: memory::json::of(
+                    &other.memory,
+                    other.rss_bytes,
+                    None,
+                    model.header.started_unix_ms,
+                ),
+            })
+            .collect(),
+        users: users.iter().map(user).collect(),
+        requests: requests.map(|(row, others)| request(model, row, others)).collect(),
+        random: random_sites(model),
+        coverage: Coverage {
+            lost_events: model.coverage.lost_events(),
+            attributed_share: analysis.attributed_share,
+            probes_on_ns: model
+                .coverage
+                .groups()
+                .map(|group| (group, model.coverage.on_ns(group, model.now_ns)))
+                .collect(),
+            overhead_share: model.cost.share(),
+            peak_overhead_share: model.cost.peak_share(),
+            budget_share: model.header.budget,
+            probes_cost_ns: &model.cost.spent_ns,
+            probes_windows: model
+                .coverage
+                .groups()
+                .map(|group| (group, model.coverage.windows(group)))
+                .collect(),
+            skipped: &model.coverage.skipped,
+            user_hints: gaps::user_hints(model, users).into_iter().collect(),
+            dropped: &model.facts.dropped,
+            export: model.coverage.export.as_ref(),
+            blind_spots: analysis.gaps.iter().map(|gap| &*gap.text).collect(),
+            gaps: analysis.gaps.iter().map(gap).collect(),
+        },
+    };
+    write(&report, out)
+}
+
+fn write(document: &impl Serialize, out: &mut dyn Write) -> Result<()> {
+    serde_json::to_writer(&mut *out, document)?;
+    writeln!(out)
+}
+
+fn dump_of(model: &Model) -> Dump<'_> {
+    let state = model.state.rows().into_iter().map(|row| state(model, row)).collect();
+    Dump {
+        schema: SCHEMA,
+        target: &model.header.target,
+        state,
+        memory: memory::json::of(
+            &model.memory,
+            model.rss_bytes,
+            model.limit_bytes,
+            model.header.started_unix_ms,
+        ),
+    }
+}
+
+fn state<'a>(model: &'a Model, row: &'a StateRow) -> State<'a> {
+    let adders =
+        tables::adders(model, row).into_iter().map(|(adder, entries)| (adder.unzip(), entries));
+    State {
+        added_by: adders.map(|((user, tool), entries)| Adder { user, tool, entries }).collect(),
+        path: &row.place.path,
+        file: &row.place.file,
+        line: row.place.line,
+        column: row.place.column,
+        pid: model.pid_among_several(row.process),
+        host: model.host_among_several(row.process),
+        worker: row.place.worker,
+        origin: row.place.origin,
+        kind: row.kind,
+        size_first: row.size_first(),
+        size_last: row.size_last(),
+        bytes: row.bytes,
+        sizes: if row.history.len() > 1 { &row.history } else { &[] },
+    }
+}
+
+fn gap(gap: &gaps::Gap) -> Gap<'_> {
+    Gap {
+        code: gap.code,
+        hides_leaks: gap.code.hides_leaks(),
+        text: &gap.text,
+        fix: gap.code.hazard().map(|hazard| hazard.fix),
+        accepted: gap.is_accepted,
+    }
+}
+
+fn user(row: &UserRow) -> User<'_> {
+    User {
+        user: &row.user,
+        user_source: &row.source,
+        requests: row.requests,
+        errors: row.errors,
+        cpu_ns: row.cpu_ns,
+    }
+}
+
+fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>) -> Request<'a> {
+    let request = &row.request;
+    Request {
+        seq: request.seq,
+        rpc_id: &request.rpc_id,
+        method: &request.method,
+        tool: request.tool.as_deref(),
+        user: &request.caller.user,
+        user_source: &request.caller.user_source,
+        session: request.caller.session.as_deref(),
+        transport: request.transport,
+        is_route: request.is_route,
+        pid: model.pid_among_several(row.process),
+        host: model.host_among_several(row.process),
+        start_ns: request.at_ns,
+        end_ns: row.reply.map(|reply| reply.at_ns),
+        outcome: tables::outcome(row),
+        cpu_ns: row.cpu_ns,
+        slices: row.slices,
+        random_calls: model.is_followed(row).then_some(row.draws),
+        interleaved_with,
+    }
+}
+
+fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
+    let sites = model.profile.sites().into_iter().map(|(frame, site)| {
+        let mut users: Vec<&str> = site.users.iter().map(|user| &**user).collect();
+        users.sort_unstable();
+        RandomSite {
+            function: frame.map_or("(unknown)", |frame| &frame.function),
+            file: frame.map_or("", |frame| &frame.file),
+            line: frame.and_then(|frame| frame.line),
+            column: frame.and_then(|frame| frame.column),
+            excerpt: frame.and_then(|frame| model.profile.source_line(&frame.location())),
+            calls: site.calls,
+            in_handles_of: tables::handles_reached(model, frame),
+            users,
+            stack: model.profile.frames(site.stack).rev().collect(),
+        }
+    });
+    sites.collect()
+}
+
+fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
+    let evidence = |(example, seen): (usize, &'a rules::Evidence)| {
+        let party = seen.party.as_ref();
+        Evidence {
+            example,
+            at_ns: party.map_or(model.now_ns, |party| party.at_ns),
+            request: party.map(|party| party.request),
+            user: party.map(|party| &*party.user),
+            tool: party.map(|party| &*party.tool),
+            what: &seen.what,
+            stack: party
+                .and_then(|party| party.stack)
+                .into_iter()
+                .flat_map(|stack| model.profile.frames(stack).rev())
+                .collect(),
+        }
+    };
+    let examples = finding.examples.iter().enumerate();
+    let location = findings::location(finding);
+    Finding {
+        rule: finding.rule.id,
+        name: finding.rule.name,
+        severity: finding.severity,
+        confidence: finding.confidence,
+        summary: &finding.summary,
+        state: finding.state.as_ref().map(|spot| &*spot.path),
+        function: finding.function.as_ref().map(|frame| &*frame.function),
+        line: location.as_ref().and_then(|location| location.line),
+        column: location.as_ref().and_then(|location| location.column),
+        excerpt: location.as_ref().and_then(|location| model.profile.source_line(location)),
+        file: location.map(|location| location.file),
+        tools: &finding.tools,
+        users: &finding.users,
+        processes: finding
+            .processes
+            .iter()
+            .filter(|_| !model.others.is_empty())
+            .map(|&process| model.target_of(process))
+            .collect(),
+        count: finding.count,
+        fix: finding.rule.fix,
+        evidence: examples
+            .flat_map(|(index, example)| example.iter().map(move |seen| (index, seen)))
+            .map(evidence)
+            .collect(),
+        reason: finding.silenced.as_deref(),
+    }
+}

@@ -1,0 +1,191 @@
+//! The ledger, the holders and the census, as tables.
+
+use crate::report::table::{
+    Align::{Left, Right},
+    Cell, Table,
+};
+use skillspy_analysis::{
+    model::memory::{Memory, Part},
+    words,
+};
+use skillspy_event::memory::{Anchor, Census, Holder, Kind, Ledger};
+use std::cmp::Reverse;
+
+/// A smaller gain is noise, and does not move a row up.
+const NOTABLE_GAIN: i128 = 64_000;
+/// Node's own tables are below this.
+const NOTABLE_IN_NODE: u64 = 1_000_000;
+
+fn size(bytes: u64) -> Cell {
+    Cell::ranked(bytes, words::bytes(bytes))
+}
+
+fn gain(bytes: Option<i128>) -> Cell {
+    let text = |bytes: i128| {
+        format!(
+            "{}{}",
+            if bytes < 0 { '-' } else { '+' },
+            words::bytes(bytes.unsigned_abs() as u64)
+        )
+    };
+    bytes
+        .filter(|&bytes| bytes != 0)
+        .map_or(Cell::default(), |bytes| Cell::ranked(bytes, text(bytes)))
+}
+
+fn more(count: Option<i128>) -> Cell {
+    count
+        .filter(|&count| count != 0)
+        .map_or(Cell::default(), |count| Cell::ranked(count, format!("{count:+}")))
+}
+
+fn without_empty(mut table: Table, titles: &[&str]) -> Table {
+    for title in titles {
+        if table
+            .index_of(title)
+            .is_some_and(|index| table.rows.iter().all(|row| row[index].text.is_empty()))
+        {
+            table.remove(title);
+        }
+    }
+    table
+}
+
+fn against(used: Option<u64>, limit: Option<u64>, whose: &str) -> Option<String> {
+    let (used, limit) = used.zip(limit)?;
+    Some(format!(
+        "{} of {whose} {}",
+        words::percent(used as f64 / limit.max(1) as f64),
+        words::bytes(limit)
+    ))
+}
+
+pub fn ledger(memory: &Memory) -> Option<Table> {
+    type Figure = fn(&Ledger) -> Option<u64>;
+    let (first, last) = (memory.ledgers.first()?, memory.ledger()?);
+    let heap_limit =
+        against(last.heap_bytes, last.old_limit_bytes.or(last.heap_limit_bytes), "its limit of");
+    let cgroup_limit = against(last.cgroup_bytes, last.limit_bytes, "the cgroup's")
+        .or(Some("no cgroup limit".into()));
+    let children = (last.children.count > 0).then(|| format!("{} of them", last.children.count));
+    let parts: [(&str, Figure, Option<String>); 8] = [
+        ("JavaScript heap", |ledger| ledger.heap_bytes, heap_limit),
+        ("Free heap", |ledger| ledger.heap_bytes.and(Some(ledger.spare_heap_bytes)), None),
+        ("Buffers, external", |ledger| ledger.external_bytes, None),
+        ("Worker threads", |ledger| Some(ledger.worker_bytes), None),
+        ("Code", |ledger| Some(ledger.code_bytes), None),
+        ("Native rest", |ledger| Part::Native.bytes(ledger), None),
+        ("Resident", |ledger| Some(ledger.rss_bytes), cgroup_limit),
+        ("Child processes", |ledger| Some(ledger.children.bytes), children),
+    ];
+    let rows = parts
+        .into_iter()
+        .filter(|(name, ..)| last.worker_bytes > 0 || *name != "Worker threads")
+        .map(|(name, figure, remark)| {
+            let then = figure(first).filter(|_| first.heap_bytes.is_some() || name == "Resident");
+            let change =
+                figure(last).zip(then).map(|(now, then)| i128::from(now) - i128::from(then));
+            [
+                Cell::of(name),
+                figure(last).map_or(Cell::unknown(), size),
+                gain(change),
+                Cell::of(remark.unwrap_or_default()),
+            ]
+        });
+    Some(without_empty(
+        Table::new([("PART", Left), ("BYTES", Right), ("CHANGE", Right), ("", Left)], rows),
+        &["CHANGE"],
+    ))
+}
+
+fn path(holder: &Holder) -> String {
+    let worker = holder.worker.map(|thread| format!(" in Worker {thread}")).unwrap_or_default();
+    format!("{}{worker}", holder.path)
+}
+
+fn place(holder: &Holder) -> String {
+    match (holder.from, &holder.function) {
+        (Anchor::Timer | Anchor::Listener, Some(frame)) => words::frame(frame),
+        _ => words::location(&holder.location()),
+    }
+}
+
+fn rank(bytes: u64, gain: Option<i128>) -> Reverse<(i128, u64)> {
+    Reverse((gain.filter(|&gain| gain >= NOTABLE_GAIN).unwrap_or(0), bytes))
+}
+
+/// What has grown comes first.
+pub fn ranked_holders<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Holder> {
+    let mut holders = Vec::from_iter(&census.holders);
+    holders.sort_by_cached_key(|holder| {
+        rank(holder.bytes(), memory.change_of_holder(holder).map(|change| change.1))
+    });
+    holders
+}
+
+pub fn ranked_kinds<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Kind> {
+    let mut kinds = Vec::from_iter(&census.kinds);
+    kinds.sort_by_cached_key(|kind| {
+        rank(kind.bytes, memory.change_of_kind(kind).map(|change| change.1))
+    });
+    kinds
+}
+
+/// Each with its title.
+pub fn census(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
+    let Some(census) = &memory.census else { return Vec::new() };
+    let is_notable =
+        |holder: &&Holder| holder.from != Anchor::Runtime || holder.bytes() >= NOTABLE_IN_NODE;
+    let holders =
+        ranked_holders(memory, census).into_iter().filter(is_notable).take(rows.div_ceil(2)).map(
+            |holder| {
+                let change = memory.change_of_holder(holder).map(|change| change.1);
+                [
+                    Cell::of(path(holder)),
+                    Cell::number(holder.count),
+                    size(holder.bytes()),
+                    gain(change),
+                    Cell::of(place(holder)),
+                ]
+            },
+        );
+    let holders = Table::new(
+        [("PATH", Left), ("OBJECTS", Right), ("BYTES", Right), ("CHANGE", Right), ("WHERE", Left)],
+        holders,
+    );
+    let kinds = ranked_kinds(memory, census).into_iter().take(rows).map(|kind| {
+        let (objects, bytes) = memory.change_of_kind(kind).unzip();
+        let name = kind.function.as_ref().map_or(kind.name.to_string(), words::frame);
+        [
+            Cell::of(name),
+            Cell::number(kind.count),
+            more(objects),
+            size(kind.bytes),
+            gain(bytes),
+            Cell::of(kind.paths.first().map(path).unwrap_or_default()),
+        ]
+    });
+    let kinds = Table::new(
+        [
+            ("KIND", Left),
+            ("OBJECTS", Right),
+            ("MORE", Right),
+            ("BYTES", Right),
+            ("CHANGE", Right),
+            ("COMMONEST PATH", Left),
+        ],
+        kinds,
+    );
+    let caveat = match (census.is_partial, census.is_approximate) {
+        (true, _) => ", and not all of them: the heap was too large or kept moving",
+        (_, true) => ", approximate since the target ran meanwhile",
+        _ => "",
+    };
+    vec![
+        ("What holds the most".into(), without_empty(holders, &["CHANGE"])),
+        (
+            format!("Census: {}{caveat}", words::count(census.objects, "live object")),
+            without_empty(kinds, &["MORE", "CHANGE"]),
+        ),
+    ]
+}

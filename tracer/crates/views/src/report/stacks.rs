@@ -1,0 +1,158 @@
+//! What flamegraphs and profiles are made of: counted stacks, each under its user and tool.
+
+use skillspy_analysis::{
+    model::{Measure, Model, NO_STACK, Root, StateRow},
+    words,
+};
+use skillspy_event::{Frame, Kind, Nanos, Origin, facts::Spot};
+
+/// What is counted, and whose. The time is the model's `focus`.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub measure: Measure,
+    /// Empty for all, as is the next.
+    pub users: Vec<String>,
+    pub tools: Vec<String>,
+}
+
+pub struct Stack<'a> {
+    pub root: Root,
+    /// Outermost first.
+    pub frames: Vec<&'a Frame>,
+    /// The collection that grew.
+    pub state: Option<Spot>,
+    pub count: u64,
+}
+
+/// One box of a flamegraph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Label<'a> {
+    User(&'a str),
+    Tool(&'a str),
+    Frame(&'a Frame),
+    State(&'a Spot),
+    /// Stands for frames that are folded away, or are not known.
+    Note(&'a str),
+}
+
+/// The title, and what one count is.
+pub fn wording(measure: Measure) -> (&'static str, &'static str) {
+    match measure {
+        Measure::Cpu => ("CPU", "samples"),
+        Measure::Random => ("Math.random calls", "calls"),
+        Measure::Growth => ("State growth", "entries"),
+    }
+}
+
+impl Scope {
+    pub fn admits(&self, user: &str, tool: &str) -> bool {
+        let is_in = |names: &[String], name: &str| {
+            names.is_empty() || names.iter().any(|known| known == name)
+        };
+        is_in(&self.users, user) && is_in(&self.tools, tool)
+    }
+
+    /// Such as `alice, search, 5.0 s to 9.0 s`. `None` for everything.
+    pub fn limits(&self, model: &Model) -> Option<String> {
+        let (from_ns, to_ns) = (*model.focus.start(), *model.focus.end());
+        let time = (from_ns > 0 || to_ns < Nanos::MAX).then(|| {
+            format!("{} to {}", words::instant(from_ns), words::instant(to_ns.min(model.now_ns)))
+        });
+        let limits: Vec<&str> =
+            self.users.iter().chain(&self.tools).chain(&time).map(String::as_str).collect();
+        (!limits.is_empty()).then(|| words::plain(&limits.join(", ")).into_owned())
+    }
+
+    /// Why there is nothing to draw.
+    pub fn why_empty(&self, model: &Model) -> String {
+        let (subject, reason) = match self.measure {
+            Measure::Cpu => ("CPU samples", "the target was idle"),
+            Measure::Random => ("Math.random calls", "none was seen"),
+            Measure::Growth => ("state growth", "no collection became larger"),
+        };
+        match self.limits(model) {
+            Some(limits) => format!("no {subject} for {limits}"),
+            None => format!("no {subject}: {reason}"),
+        }
+    }
+
+    /// In an order that is the same on every run.
+    pub fn stacks<'a>(&self, model: &'a Model) -> Vec<Stack<'a>> {
+        let mut counts: Vec<((Root, u32), Option<Spot>, u64)> = match self.measure {
+            Measure::Growth => {
+                let rows = model.state.rows().into_iter();
+                rows.flat_map(|row| {
+                    growth(model, row)
+                        .into_iter()
+                        .map(|(key, count)| (key, Some(row.spot()), count))
+                })
+                .collect()
+            }
+            measure => {
+                let counts = model.profile.counts(measure, &model.requests).into_iter();
+                counts.map(|(key, count)| (key, None, count)).collect()
+            }
+        };
+        counts.retain(|((root, _), _, count)| {
+            *count > 0
+                && match root {
+                    Root::Request { user, operation } => self.admits(user, operation),
+                    _ => self.users.is_empty() && self.tools.is_empty(),
+                }
+        });
+        counts.sort_unstable();
+        let stack = |((root, stack), state, count)| Stack {
+            root,
+            frames: model.profile.frames(stack).collect(),
+            state,
+            count,
+        };
+        counts.into_iter().map(stack).collect()
+    }
+}
+
+/// What a collection has gained and kept, shared out as the additions that were seen are.
+fn growth(model: &Model, row: &StateRow) -> Vec<((Root, u32), u64)> {
+    let counts = row.kind != Kind::Value && !row.place.is_weak && row.place.origin != Origin::Node;
+    let gain = u128::try_from(row.change_in(&model.focus)).unwrap_or(0);
+    if gain == 0 || !counts {
+        return Vec::new();
+    }
+    let adders = model.state.adders(row).into_iter().flatten();
+    let seen = adders.clone().map(|(_, count)| u128::from(*count)).sum::<u128>().max(gain);
+    let (mut passed, mut given, mut shares) = (0, 0, Vec::new());
+    for (key, count) in adders {
+        passed += u128::from(*count);
+        let due = (passed.saturating_mul(gain) / seen).max(given);
+        shares.push((key.clone(), (due - std::mem::replace(&mut given, due)) as u64));
+    }
+    shares.push(((Root::Unknown, NO_STACK), gain.saturating_sub(given) as u64));
+    shares
+}
+
+impl Stack<'_> {
+    pub fn labels(&self) -> Vec<Label<'_>> {
+        let mut labels = match &self.root {
+            Root::Request { user, operation } => vec![Label::User(user), Label::Tool(operation)],
+            Root::Worker => vec![Label::Note("(Worker threads)")],
+            Root::Nobody => vec![Label::Note("(no request)")],
+            Root::Unknown => vec![Label::Note("(unknown request)")],
+        };
+        labels.extend(self.frames.iter().map(|frame| Label::Frame(frame)));
+        labels.extend(self.state.as_ref().map(Label::State));
+        labels.extend(
+            (self.frames.is_empty() && self.state.is_none()).then_some(Label::Note("(unknown)")),
+        );
+        labels
+    }
+}
+
+impl Label<'_> {
+    pub fn name(&self) -> String {
+        match *self {
+            Self::User(name) | Self::Tool(name) | Self::Note(name) => name.into(),
+            Self::Frame(frame) => words::frame(frame),
+            Self::State(spot) => words::spot(spot),
+        }
+    }
+}

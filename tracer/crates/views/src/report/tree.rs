@@ -1,0 +1,112 @@
+//! Stacks merged into the tree that the TUI and the HTML report draw as a flamegraph.
+
+use super::stacks::{Label, Stack};
+use rustc_hash::FxHashMap;
+use skillspy_analysis::words::{self, plain};
+use skillspy_event::Frame;
+use std::cmp::Reverse;
+
+pub const ROOT: usize = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shade {
+    User,
+    Tool,
+    App,
+    Library,
+    Native,
+    State,
+}
+
+pub struct Node {
+    /// Safe to print.
+    pub name: String,
+    pub shade: Shade,
+    pub total: u64,
+    pub parent: usize,
+    /// The heaviest first.
+    pub children: Vec<usize>,
+}
+
+pub struct Tree(pub Vec<Node>);
+
+/// `None` for the application's own code.
+fn package_of(frame: &Frame) -> Option<&str> {
+    let file = words::short_file(&frame.file);
+    match file {
+        _ if frame.native => Some("native"),
+        _ if file.starts_with("node:") => Some("node"),
+        _ if !frame.file.contains("node_modules/") => None,
+        _ => {
+            let slash = file.match_indices('/').nth(usize::from(file.starts_with('@')));
+            Some(&file[..slash.map_or(file.len(), |(at, _)| at)])
+        }
+    }
+}
+
+fn shade_of(label: Label) -> Shade {
+    match label {
+        Label::User(_) => Shade::User,
+        Label::Tool(_) => Shade::Tool,
+        Label::State(_) => Shade::State,
+        Label::Note("native") => Shade::Native,
+        Label::Frame(frame) if frame.native => Shade::Native,
+        Label::Frame(frame) if package_of(frame).is_none() => Shade::App,
+        Label::Frame(_) | Label::Note(_) => Shade::Library,
+    }
+}
+
+/// Each run of one package's frames becomes its name. The innermost frame stays.
+fn fold_packages(labels: &mut Vec<Label>) {
+    let outer = labels.len().saturating_sub(1);
+    for label in &mut labels[..outer] {
+        if let Label::Frame(frame) = *label
+            && let Some(package) = package_of(frame)
+        {
+            *label = Label::Note(package);
+        }
+    }
+    labels.dedup_by(|next, last| matches!(next, Label::Note(_)) && next == last);
+}
+
+impl Tree {
+    pub fn of(stacks: &[Stack], folds_packages: bool) -> Self {
+        let node = |name: &str, shade, parent| Node {
+            name: plain(name).into_owned(),
+            shade,
+            total: 0,
+            parent,
+            children: Vec::new(),
+        };
+        let mut nodes = vec![node("all", Shade::Library, ROOT)];
+        let mut index: FxHashMap<(usize, Label), usize> = FxHashMap::default();
+        for stack in stacks {
+            let mut labels = stack.labels();
+            if folds_packages {
+                fold_packages(&mut labels);
+            }
+            let mut at = ROOT;
+            nodes[ROOT].total = nodes[ROOT].total.saturating_add(stack.count);
+            for label in labels {
+                at = *index.entry((at, label)).or_insert_with(|| {
+                    let new = nodes.len();
+                    nodes[at].children.push(new);
+                    nodes.push(node(&label.name(), shade_of(label), at));
+                    new
+                });
+                nodes[at].total = nodes[at].total.saturating_add(stack.count);
+            }
+        }
+        for at in 0..nodes.len() {
+            let mut children = std::mem::take(&mut nodes[at].children);
+            children.sort_by_key(|&child| Reverse(nodes[child].total));
+            nodes[at].children = children;
+        }
+        Self(nodes)
+    }
+
+    pub fn share(&self, at: usize, of: usize) -> f64 {
+        self.0[at].total as f64 / self.0[of].total.max(1) as f64
+    }
+}
