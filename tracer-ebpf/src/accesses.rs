@@ -11,38 +11,44 @@ use aya_ebpf::{
     maps::Array,
     programs::{PerfEventContext, ProbeContext},
 };
-use skillspy_abi::{Access, Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS, group, point};
+use skillspy_abi::{
+    Access, MAX_HITS_PER_TARGET, WATCHED_MAPS, WATCHPOINTS, WatchTarget, group, point,
+};
 
 const MAP_TABLE: u64 = 24;
 
 #[map]
-static AIMS: Array<Aim> = Array::with_max_entries(WATCHPOINTS + WATCHED_MAPS, 0);
+static WATCH_TARGETS: Array<WatchTarget> = Array::with_max_entries(WATCHPOINTS + WATCHED_MAPS, 0);
 
 #[inline(always)]
-fn aim(index: u32) -> Option<&'static mut Aim> {
+fn watch_target(index: u32) -> Option<&'static mut WatchTarget> {
     // SAFETY: array entries live as long as the map. Userspace may overwrite one while it is in
     // use here, and any mix of its integers is harmless.
-    AIMS.get_ptr_mut(index).map(|aim| unsafe { &mut *aim }).filter(|aim| aim.holder != 0)
+    WATCH_TARGETS
+        .get_ptr_mut(index)
+        .map(|watch_target| unsafe { &mut *watch_target })
+        .filter(|watch_target| watch_target.holder != 0)
 }
 
 /// Counts a hit, and says whether to report it. After a move, the hit is on something else.
 #[inline(always)]
-fn admits(aim: &mut Aim) -> bool {
-    aim.hits += 1;
-    aim.hits <= MAX_HITS_PER_AIM && field(aim.holder, 0) == aim.holder_map
+fn admits(watch_target: &mut WatchTarget) -> bool {
+    watch_target.hits += 1;
+    watch_target.hits <= MAX_HITS_PER_TARGET
+        && field(watch_target.holder, 0) == watch_target.holder_map
 }
 
 /// Its point is the index of its aim.
 #[perf_event]
 fn watch(context: PerfEventContext) -> u32 {
     meter::on_event(group::WATCHPOINTS, &context, |hit| {
-        if let Some(aim) = aim(hit.point as u32)
-            && admits(aim)
+        if let Some(watch_target) = watch_target(hit.point as u32)
+            && admits(watch_target)
         {
-            let value = word(aim.word);
+            let value = word(watch_target.word);
             send_access(
                 hit.regs,
-                Access { spot: aim.spot, point: point::WATCHPOINT, key: 0, value },
+                Access { spot: watch_target.spot, point: point::WATCHPOINT, key: 0, value },
             );
         }
     })
@@ -63,10 +69,11 @@ fn on_map_call(hit: Hit) {
     };
     let mut spot = 0;
     for index in WATCHPOINTS..WATCHPOINTS + WATCHED_MAPS {
-        if let Some(aim) = aim(index)
-            && subject == if is_find { field(aim.holder, MAP_TABLE) } else { aim.holder }
+        if let Some(watch_target) = watch_target(index)
+            && subject
+                == if is_find { field(watch_target.holder, MAP_TABLE) } else { watch_target.holder }
         {
-            spot = if admits(aim) { aim.spot } else { 0 };
+            spot = if admits(watch_target) { watch_target.spot } else { 0 };
             break;
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     archive::{Archive, Occasion},
-    reel::{Limits, Reel},
+    segment_log::{Limits, SegmentLog},
 };
 use anyhow::Result;
 use skillspy_analysis::model::Model;
@@ -36,9 +36,9 @@ pub struct Flight<'a> {
     archive: &'a Archive,
     keep_ns: Nanos,
     now_ns: Nanos,
-    events: Reel,
+    events: SegmentLog,
     /// A stack is defined once, and may be used for days.
-    stacks: Reel,
+    stacks: SegmentLog,
     /// Of the segments that have gone.
     earlier: Digest,
     notes: Vec<Note>,

@@ -8,7 +8,7 @@ use skillspy_event::{EndReason, Event, Header, pseudonyms::Pseudonyms};
 use skillspy_live::{
     allocator,
     target::Process,
-    trace::{Family, Options, Ready},
+    trace::{Options, ProcessTree, Ready},
 };
 use skillspy_views::report::findings;
 use std::{
@@ -18,7 +18,7 @@ use std::{
 };
 
 const ATTEMPTS: u32 = 3;
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 /// A finding's lines of source, and what follows from it, come a moment later.
 const SAVE_DELAY: Duration = Duration::from_secs(2);
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
@@ -55,7 +55,7 @@ impl Agent<'_> {
         false
     }
 
-    fn attach(&self, pid: u32) -> Result<(Header, Family)> {
+    fn attach(&self, pid: u32) -> Result<(Header, ProcessTree)> {
         let selector = self.selector.clone();
         let options = Options {
             is_one_of_many: true,
@@ -63,10 +63,10 @@ impl Agent<'_> {
             ..self.options.clone()
         };
         let ready = Ready::new(pid, options)?;
-        Ok((ready.header.clone(), Family::start(ready, Vec::new())?))
+        Ok((ready.header.clone(), ProcessTree::start(ready, Vec::new())?))
     }
 
-    fn trace(&self, mut header: Header, mut trace: Family, crew: &Crew) -> Result<()> {
+    fn trace(&self, mut header: Header, mut trace: ProcessTree, crew: &Crew) -> Result<()> {
         let mut pseudonyms = self.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
         let (target, mut monitor) =
             (header.target.clone(), Monitor::new(&self.telemetry, &header)?);
@@ -77,7 +77,7 @@ impl Agent<'_> {
         ));
         let mut flight = Flight::new(header, &self.archive, self.keep);
         let (mut save_at, mut next_save) = (None, Instant::now());
-        while let Some(mut events) = trace.next(PATIENCE)? {
+        while let Some(mut events) = trace.next(TIMEOUT)? {
             if let Some(pseudonyms) = &mut pseudonyms {
                 events.retain_mut(|event| pseudonyms.apply(event));
             }

@@ -4,7 +4,7 @@ mod archive;
 mod cgroup_namespace;
 mod flight;
 mod follower;
-mod reel;
+mod segment_log;
 mod selector;
 
 pub use archive::Archive;

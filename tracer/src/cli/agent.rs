@@ -4,7 +4,7 @@ use super::{record::duration, say, session::Tracing, signals::Signals};
 use crate::{
     agent::{Agent, Archive, Selector},
     config::Config,
-    telemetry::Wish,
+    telemetry::OtlpMode,
 };
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -79,7 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     );
     allocator::give_back_at_once();
     let config = Config::load(tracing.config.as_deref())?;
-    let telemetry = tracing.telemetry(Wish::IfNamed)?;
+    let telemetry = tracing.telemetry(OtlpMode::IfNamed)?;
     // Better now than at the first process, hours later.
     if !tracing.no_probes {
         let Rehearsal { sampler, uprobe, .. } = rehearse()?;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use skillspy_event::{
     Event, Header, Kind, Nanos, TargetInfo,
-    memory::{Census, Ledger},
+    memory::{HeapHistogram, MemoryBreakdown},
 };
 use std::{collections::VecDeque, fs::File, io::Read, path::Path, time::UNIX_EPOCH};
 
@@ -30,9 +30,9 @@ struct State {
 #[derive(Deserialize)]
 struct Memory {
     #[serde(flatten)]
-    ledger: Ledger,
+    breakdown: MemoryBreakdown,
     at_unix_ms: Option<u64>,
-    census: Option<Census>,
+    histogram: Option<HeapHistogram>,
 }
 
 impl Earlier {
@@ -77,9 +77,13 @@ impl Earlier {
         for State { path, file, worker, kind, size_last } in self.state {
             sizes.entry((path, file, worker)).or_default().push_back((kind, size_last));
         }
-        let mut events = vec![Event::Ledger(Ledger { at_ns: 0, ..self.memory.ledger }.into())];
+        let mut events = vec![Event::MemoryBreakdown(
+            MemoryBreakdown { at_ns: 0, ..self.memory.breakdown }.into(),
+        )];
         events.extend(
-            self.memory.census.map(|census| Event::Census(Census { at_ns: 0, ..census }.into())),
+            self.memory.histogram.map(|histogram| {
+                Event::HeapHistogram(HeapHistogram { at_ns: 0, ..histogram }.into())
+            }),
         );
         for event in later {
             let then = match &event {

@@ -97,7 +97,7 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
                 Event::Death { oom_kill: Some(true), .. } => {
                     say_between("its cgroup counted an OOM kill")
                 }
-                Event::Ledger(_) => ledgers += 1,
+                Event::MemoryBreakdown(_) => ledgers += 1,
                 Event::Gap { wire, other, .. } => lost += wire + other,
                 Event::BlindSpot { text, .. } => say_between(&format!("warning: {text}")),
                 Event::End { reason: EndReason::TargetExited, .. } => {

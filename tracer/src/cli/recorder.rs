@@ -92,7 +92,7 @@ impl Recorder {
 
 #[test]
 fn a_week_without_probes_stays_small_and_keeps_its_slope() {
-    use skillspy_event::{Nanos, memory::Ledger};
+    use skillspy_event::{Nanos, memory::MemoryBreakdown};
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("week.spy");
     let mut recorder =
@@ -102,14 +102,14 @@ fn a_week_without_probes_stays_small_and_keeps_its_slope() {
         let ledgers = (hour..hour + 3600).step_by(2).map(|second| {
             let noise = second.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
             let (heap_bytes, at_ns) = (Some(1000 * second + noise), second * 1_000_000_000);
-            Event::Ledger(
-                Ledger {
+            Event::MemoryBreakdown(
+                MemoryBreakdown {
                     at_ns,
                     heap_bytes,
                     external_bytes: Some(0),
                     rss_bytes: 1 << 20,
                     available_bytes: Some(noise << 9),
-                    ..Ledger::default()
+                    ..MemoryBreakdown::default()
                 }
                 .into(),
             )

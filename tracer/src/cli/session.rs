@@ -3,14 +3,14 @@
 use super::{progress::Progress, recorder::Recorder, say, signals::Signals, watch::Feed};
 use crate::{
     config::Config,
-    telemetry::{Monitor, Telemetry, Wish},
+    telemetry::{Monitor, OtlpMode, Telemetry},
 };
 use anyhow::Result;
 use skillspy_detect::wire::users::Source;
 use skillspy_event::{Event, Header, pseudonyms::Pseudonyms};
 use skillspy_live::{
     target::Process,
-    trace::{Family, Options, Ready},
+    trace::{Options, ProcessTree, Ready},
 };
 use std::{
     path::{Path, PathBuf},
@@ -18,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const PATIENCE: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_millis(20);
 const EXPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -74,8 +74,8 @@ impl Tracing {
     }
 
     /// `unasked` holds where there is no `--otlp`.
-    pub fn telemetry(&self, unasked: Wish) -> Result<Arc<Telemetry>> {
-        let wish = self.otlp.as_ref().map_or(unasked, |url| Wish::To(url.as_deref()));
+    pub fn telemetry(&self, unasked: OtlpMode) -> Result<Arc<Telemetry>> {
+        let wish = self.otlp.as_ref().map_or(unasked, |url| OtlpMode::To(url.as_deref()));
         let telemetry = Telemetry::start(wish, self.metrics.as_deref())?;
         telemetry.warnings.iter().for_each(|text| say(&format!("warning: {text}")));
         Ok(telemetry)
@@ -95,7 +95,7 @@ impl<'a> Setup<'a> {
         Ok(Self {
             tracing,
             config: Config::load(tracing.config.as_deref())?.into(),
-            telemetry: tracing.telemetry(Wish::None)?,
+            telemetry: tracing.telemetry(OtlpMode::None)?,
             duration: None,
         })
     }
@@ -119,7 +119,7 @@ pub struct Session {
     monitor: Option<Monitor>,
     /// When the recording last heard how the export fares.
     accounted: Instant,
-    trace: Family,
+    trace: ProcessTree,
     pseudonyms: Option<Pseudonyms>,
     recorder: Option<Recorder>,
 }
@@ -146,7 +146,7 @@ impl Session {
         let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
         let recorder = file.map(|path| Recorder::create(path, force, &header)).transpose()?;
         let monitor = telemetry.is_on().then(|| Monitor::new(&telemetry, &header)).transpose()?;
-        let (trace, accounted) = (Family::start(ready, siblings)?, Instant::now());
+        let (trace, accounted) = (ProcessTree::start(ready, siblings)?, Instant::now());
         if let Some(deadline) = duration.and_then(|duration| Instant::now().checked_add(duration)) {
             signals.interrupts.deadline.get_or_init(|| deadline);
         }
@@ -201,7 +201,7 @@ impl Feed for Session {
 
     /// Its file is complete by the time that it gives `None`.
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let Some(mut events) = self.trace.next(PATIENCE)? else {
+        let Some(mut events) = self.trace.next(TIMEOUT)? else {
             return self.recorder.take().map_or(Ok(()), Recorder::finish).map(|()| None);
         };
         if let Some(pseudonyms) = &mut self.pseudonyms {

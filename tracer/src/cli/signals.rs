@@ -15,7 +15,7 @@ use std::{
 
 const ENDING: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 /// A command that is still there this long after a signal is taken to be blocked on its output.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Signals {
@@ -30,7 +30,7 @@ fn exit_on_repeated_signal() -> Result<()> {
     thread::Builder::new().name("signals".into()).spawn(move || {
         let mut first = None;
         for signal in signals.forever() {
-            if first.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            if first.get_or_insert_with(Instant::now).elapsed() >= TIMEOUT {
                 let _ = emulate_default_handler(signal);
             }
         }

@@ -9,7 +9,7 @@ use skillspy_heap::{
     v8::{Heap, Memory},
 };
 use skillspy_live::target::{Process, Target};
-use skillspy_observation::{Change, Hurry};
+use skillspy_observation::{Change, PollRequest};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Read,
@@ -144,23 +144,24 @@ impl HeapFuzzer {
 }
 
 fn walk_all(state: &StateReader) -> usize {
-    let (mut chart, clock) = (state.chart(None), || Some(0));
-    let kinds = chart.census(&clock, &mut || true).map_or(0, |census| census.kinds.len());
-    kinds + chart.find(&Needle::new("bytes".into()), None, &clock).matches.len()
+    let (mut heap_walker, clock) = (state.heap_walker(None), || Some(0));
+    let kinds =
+        heap_walker.histogram(&clock, &mut || true).map_or(0, |histogram| histogram.kinds.len());
+    kinds + heap_walker.find(&Needle::new("bytes".into()), None, &clock).matches.len()
 }
 
 fn read_all(state: &mut StateReader) -> usize {
     let (mut found, mut changes) = (0, Vec::new());
     state.explore();
     state.poll(Depth::All, 0, &mut |_| found += 1);
-    state.weigh(Depth::All, 0, &|| true, &mut |_| found += 1);
+    state.measure_bytes(Depth::All, 0, &|| true, &mut |_| found += 1);
     let mut contents = Contents::new(None);
     contents.adopt(state, &|| 0, &mut changes);
-    contents.hurry(state, Hurry::Everything);
+    contents.poll_request(state, PollRequest::Everything);
     contents.poll_due(state, Lane::Likely, &|| 1 << 40, u64::MAX, &mut changes);
     for change in &changes {
-        if let Change::Came(sighting) = change {
-            found += 1 + usize::from(contents.aim(state, sighting.site.id).is_some());
+        if let Change::Came(state_entry) = change {
+            found += 1 + usize::from(contents.watch_target(state, state_entry.site.id).is_some());
         }
     }
     found

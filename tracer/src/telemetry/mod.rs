@@ -7,7 +7,7 @@ mod monitor;
 mod otlp;
 
 pub use monitor::Monitor;
-pub use otlp::Wish;
+pub use otlp::OtlpMode;
 
 use anyhow::Result;
 use metrics::Metrics;
@@ -30,9 +30,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Telemetry {
-    pub fn start(wish: Wish, metrics_address: Option<&str>) -> Result<Arc<Self>> {
+    pub fn start(mode: OtlpMode, metrics_address: Option<&str>) -> Result<Arc<Self>> {
         let (mut announcements, mut variables) = (Vec::new(), Variables::default());
-        let otlp = Otlp::start(wish, &mut variables, &mut announcements)?.map(Arc::new);
+        let otlp = Otlp::start(mode, &mut variables, &mut announcements)?.map(Arc::new);
         let metrics = metrics_address
             .map(|address| Metrics::serve(address, otlp.clone(), &mut announcements))
             .transpose()?;

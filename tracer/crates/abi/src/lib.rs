@@ -23,11 +23,11 @@ pub const MAX_FRAMES: usize = 128;
 pub const KNOWN_STACKS: usize = 4096;
 /// A cookie has its `point` or its aim below this bit, and from there what its trap costs in ns.
 pub const TRAP_SHIFT: u32 = 32;
-/// The `AIMS` array has the processor's watchpoints first, and then the watched Maps.
+/// The `WATCH_TARGETS` array has the processor's watchpoints first, and then the watched Maps.
 pub const WATCHPOINTS: u32 = 4;
 pub const WATCHED_MAPS: u32 = 8;
 /// An aim reports no more accesses than this each time that it is set.
-pub const MAX_HITS_PER_AIM: u64 = 400;
+pub const MAX_HITS_PER_TARGET: u64 = 400;
 
 /// The kernel names owners by tokens that only userspace can tie to requests.
 pub mod owner {
@@ -268,7 +268,7 @@ shared! {
 
 shared! {
     /// A word or a Map to report accesses to.
-    pub struct Aim {
+    pub struct WatchTarget {
         /// The word's address, or 0 for a Map.
         pub word: u64,
         /// The tagged object that has the word, or the Map. 0 if this aim is not in use.

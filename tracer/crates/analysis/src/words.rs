@@ -1,7 +1,7 @@
 //! Names and numbers as people read them.
 
 use serde::Serialize;
-use skillspy_event::{Frame, Location, Nanos, TargetInfo, facts::Spot};
+use skillspy_event::{Frame, Location, Nanos, TargetInfo, facts::PlaceRef};
 use std::{
     borrow::Cow,
     time::{Duration, UNIX_EPOCH},
@@ -60,7 +60,7 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
-pub fn spot(spot: &Spot) -> String {
+pub fn spot(spot: &PlaceRef) -> String {
     format!("{} ({})", spot.path, location(&spot.location()))
 }
 

@@ -1,8 +1,8 @@
 //! The one step of detection: an observation goes in, and events and feedback come out.
 
 use crate::{
-    attribution::Book,
-    taint::{Flow, accesses::Access, draws::Draw},
+    attribution::Attributor,
+    taint::{TaintTracker, accesses::Access, draws::Draw},
     wire::{
         Seen, Traffic, Wire,
         users::{Source, Users},
@@ -43,8 +43,8 @@ pub struct Output {
 
 pub struct Detector {
     wire: Wire,
-    book: Book,
-    flow: Flow,
+    attributor: Attributor,
+    taint: TaintTracker,
     fingerprinter: Fingerprinter,
     reported_gaps: BTreeSet<GapCode>,
     are_probes_off: bool,
@@ -79,8 +79,12 @@ impl Detector {
         }
         Self {
             wire,
-            book: Book::default(),
-            flow: Flow::new(settings.origin_unix_ms, settings.keep_values, settings.session_names),
+            attributor: Attributor::default(),
+            taint: TaintTracker::new(
+                settings.origin_unix_ms,
+                settings.keep_values,
+                settings.session_names,
+            ),
             fingerprinter,
             reported_gaps: BTreeSet::new(),
             are_probes_off: false,
@@ -101,24 +105,24 @@ impl Detector {
             Observed::Stream { token, activity, log } => {
                 self.on_stream(activity, token, log, at_ns)
             }
-            Observed::LogWrite { log, bytes } => self.flow.on_log(log.name().into(), bytes, at_ns),
+            Observed::LogWrite { log, bytes } => self.taint.on_log(log.name().into(), bytes, at_ns),
             Observed::Forwarded(forwarded) => self.wire.on_forwarded(forwarded),
-            Observed::WindowOpened => self.book.start_window(),
+            Observed::WindowOpened => self.attributor.start_window(),
             Observed::ContextSwitch { token, cpu_ns, is_late } => {
-                self.book.on_switch(token, at_ns, cpu_ns, is_late)
+                self.attributor.on_switch(token, at_ns, cpu_ns, is_late)
             }
             Observed::JsonParse { token, parent, length, start } => {
-                self.book.owners.on_parse(token, parent, length, &start)
+                self.attributor.contexts.on_parse(token, parent, length, &start)
             }
             Observed::Draw { token, stack, number } => {
-                self.book.add_moment(Event::Random, token, at_ns, stack, 0);
+                self.attributor.add_moment(Event::Random, token, at_ns, stack, 0);
                 if let Some(number) = number {
-                    self.flow.draws.add(Draw { number, stack, at_ns });
+                    self.taint.draws.add(Draw { number, stack, at_ns });
                 }
             }
             Observed::Sample { token, stack, skipped } => {
                 let kind = if thread == Thread::Main { Event::Sample } else { Event::WorkerSample };
-                self.book.add_moment(kind, token, at_ns, stack, skipped);
+                self.attributor.add_moment(kind, token, at_ns, stack, skipped);
             }
             Observed::Access(skillspy_observation::Access {
                 token,
@@ -129,8 +133,8 @@ impl Detector {
                 key,
                 content,
             }) => {
-                let request = self.book.request_of(token);
-                self.flow.on_access(Access {
+                let request = self.attributor.request_of(token);
+                self.taint.on_access(Access {
                     site,
                     via,
                     is_write,
@@ -141,66 +145,66 @@ impl Detector {
                     content,
                 });
             }
-            Observed::AccessesMissed => self.flow.forget_accesses(),
+            Observed::AccessesMissed => self.taint.forget_accesses(),
             Observed::StateChange(change) => self.on_state_change(change),
-            Observed::Event(event) => self.book.events.push(event),
+            Observed::Event(event) => self.attributor.events.push(event),
             Observed::Gap { from_ns, wire, other } => self.on_gap(from_ns, at_ns, wire, other),
-            Observed::Tick => self.flow.advance(at_ns),
+            Observed::Tick => self.taint.advance(at_ns),
             Observed::WatchPeriodEnded { watched, watched_ns } => {
                 self.plan_watches(&watched, watched_ns, at_ns)
             }
             Observed::ProbesOff => {
                 self.are_probes_off = true;
                 self.feedback
-                    .extend(self.flow.has_unplaced_crossing().then_some(Feedback::LastPoll));
+                    .extend(self.taint.has_unplaced_crossing().then_some(Feedback::LastPoll));
             }
-            Observed::End => self.flow.advance(Nanos::MAX),
+            Observed::End => self.taint.advance(Nanos::MAX),
         }
         if ends_batch { self.take_output() } else { Output::default() }
     }
 
     fn on_stream(&mut self, activity: Activity, token: Token, log: Option<Log>, at_ns: Nanos) {
-        let Self { wire, book, flow, fingerprinter, reported_gaps, feedback, .. } = self;
-        wire.observe(activity, at_ns, book.request_of(token), &mut |seen| {
-            flow.on_seen(&seen, || book.request_of(token), at_ns, fingerprinter);
+        let Self { wire, attributor, taint, fingerprinter, reported_gaps, feedback, .. } = self;
+        wire.observe(activity, at_ns, attributor.request_of(token), &mut |seen| {
+            taint.on_seen(&seen, || attributor.request_of(token), at_ns, fingerprinter);
             if let Some((code, text)) =
                 gap_in(&seen).filter(|(code, _)| reported_gaps.insert(*code))
             {
-                book.events.push(Event::blind_spot(code, text));
+                attributor.events.push(Event::blind_spot(code, text));
             }
             match (seen, log) {
-                (Seen::Printed(bytes), Some(log)) => flow.on_log(log.name().into(), bytes, at_ns),
+                (Seen::Printed(bytes), Some(log)) => taint.on_log(log.name().into(), bytes, at_ns),
                 (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
-                (seen, _) => book.on_seen(seen, token, at_ns),
+                (seen, _) => attributor.on_seen(seen, token, at_ns),
             }
         });
     }
 
     fn on_state_change(&mut self, change: Change) {
         if self.are_probes_off {
-            return self.flow.on_last_change(change);
+            return self.taint.on_last_change(change);
         }
-        if let Change::Came(sighting) = &change
-            && sighting.form == Form::Source
+        if let Change::Came(state_entry) = &change
+            && state_entry.form == Form::Source
         {
-            self.wire.learn_routes(&sighting.text);
+            self.wire.learn_routes(&state_entry.text);
         }
-        self.flow.on_change(change);
+        self.taint.on_change(change);
     }
 
     fn on_gap(&mut self, from_ns: Nanos, at_ns: Nanos, wire: u64, other: u64) {
-        self.book.events.push(Event::Gap { from_ns, at_ns, wire, other });
-        self.book.on_gap();
-        self.flow.forget_accesses();
+        self.attributor.events.push(Event::Gap { from_ns, at_ns, wire, other });
+        self.attributor.on_gap();
+        self.taint.forget_accesses();
         let has_missed_traffic = wire > 0 || other == 0;
         if has_missed_traffic {
-            self.flow.start_over(from_ns, at_ns);
+            self.taint.start_over(from_ns, at_ns);
             self.on_stream(Activity::Gap, owner::NOBODY, None, at_ns);
         }
     }
 
     fn plan_watches(&mut self, watched: &[u64], watched_ns: Nanos, now_ns: Nanos) {
-        let suspects = &mut self.flow.suspects;
+        let suspects = &mut self.taint.suspects;
         suspects.end_turn(watched, watched_ns);
         self.feedback.push(Feedback::Watch(WatchPlan {
             suspects: suspects.ranked(now_ns),
@@ -211,11 +215,11 @@ impl Detector {
 
     fn take_output(&mut self) -> Output {
         let mut lines = Vec::new();
-        for mut fact in self.flow.take_facts() {
+        for mut fact in self.taint.take_facts() {
             lines.extend(fact.spots_mut().into_iter().map(|spot| spot.location()));
-            self.book.events.push(Event::Fact(fact));
+            self.attributor.events.push(Event::Fact(fact));
         }
-        let mut events = self.book.take_events();
+        let mut events = self.attributor.take_events();
         for event in &mut events {
             if let Event::Request(request) = event
                 && may_be_secret(&request.rpc_id)
@@ -225,8 +229,8 @@ impl Detector {
         }
         let mut feedback = std::mem::take(&mut self.feedback);
         feedback.extend((!lines.is_empty()).then_some(Feedback::SourceLines(lines)));
-        feedback.extend(self.flow.hurry.take().map(Feedback::Poll));
-        feedback.push(Feedback::WindowSampled(self.book.sample.done_ns));
+        feedback.extend(self.taint.poll_request.take().map(Feedback::Poll));
+        feedback.push(Feedback::WindowSampled(self.attributor.sample.done_ns));
         Output { events, feedback }
     }
 }

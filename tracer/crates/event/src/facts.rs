@@ -15,14 +15,14 @@ pub enum Fact {
     Overwrite(Box<Overwrite>),
     /// A collection that is not keyed by user or handle holds the own data of one more user.
     Gathers {
-        spot: Arc<Spot>,
-        example: Party,
+        spot: Arc<PlaceRef>,
+        example: RequestRef,
     },
     /// A collection has gained entries: through requests like `party`'s, or through one that is not known.
     Added {
-        spot: Arc<Spot>,
+        spot: Arc<PlaceRef>,
         at_ns: Nanos,
-        party: Option<Party>,
+        party: Option<RequestRef>,
         count: u64,
     },
     /// A tool's answer to one and the same call depends on who asks.
@@ -31,8 +31,8 @@ pub enum Fact {
     },
     /// A reply's id was due on another user's connection, and not on this one.
     Stray {
-        sent_to: Party,
-        meant_for: Party,
+        sent_to: RequestRef,
+        meant_for: RequestRef,
     },
     Upstream(Box<UpstreamCall>),
     /// Replaces what was known of the issuer with this id.
@@ -41,7 +41,7 @@ pub enum Fact {
     Handle {
         id: u64,
         issuer: u32,
-        party: Party,
+        party: RequestRef,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         shown: Option<String>,
     },
@@ -54,7 +54,7 @@ pub enum Fact {
     /// With no handle, the party's credential.
     Logged {
         handle: Option<u64>,
-        party: Party,
+        party: RequestRef,
         log: Arc<str>,
     },
     /// A table was full, and forgot this many entries that were still recent.
@@ -67,7 +67,7 @@ pub enum Fact {
 }
 
 impl Fact {
-    pub fn parties_mut(&mut self) -> Vec<&mut Party> {
+    pub fn parties_mut(&mut self) -> Vec<&mut RequestRef> {
         match self {
             Self::Crossing(crossing) => {
                 let Crossing { reader, writer, holders, .. } = &mut **crossing;
@@ -139,7 +139,7 @@ impl Fact {
     }
 
     /// The state that it is about.
-    pub fn spots_mut(&mut self) -> Vec<&mut Arc<Spot>> {
+    pub fn spots_mut(&mut self) -> Vec<&mut Arc<PlaceRef>> {
         match self {
             Self::Crossing(crossing) => {
                 let Crossing { holders, misrouted, .. } = &mut **crossing;
@@ -165,7 +165,7 @@ impl Fact {
 
 /// A request, at the moment at which it did something.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Party {
+pub struct RequestRef {
     pub request: Seq,
     pub user: Arc<str>,
     /// The tool, or else the method.
@@ -176,7 +176,7 @@ pub struct Party {
     pub stack: Option<u32>,
 }
 
-impl Party {
+impl RequestRef {
     pub fn at(&self, at_ns: Nanos, stack: Option<u32>) -> Self {
         Self { at_ns, stack, ..self.clone() }
     }
@@ -184,7 +184,7 @@ impl Party {
 
 /// A variable, a field or a collection, with the declaration of its variable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Spot {
+pub struct PlaceRef {
     pub path: Arc<str>,
     pub file: Arc<str>,
     pub line: Option<u32>,
@@ -192,7 +192,7 @@ pub struct Spot {
     pub column: Option<u32>,
 }
 
-impl Spot {
+impl PlaceRef {
     pub fn new(path: &str, Location { file, line, column }: Location) -> Self {
         Self { path: path.into(), file, line, column }
     }
@@ -229,8 +229,8 @@ pub enum Sink {
 /// Values of one user reached another, who had neither sent nor fetched them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Crossing {
-    pub reader: Party,
-    pub writer: Party,
+    pub reader: RequestRef,
+    pub writer: RequestRef,
     pub sink: Sink,
     /// Of the value that matters most, and that value's number.
     pub class: Class,
@@ -254,7 +254,7 @@ pub struct Crossing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Misrouting {
     /// A table with that id as a key.
-    pub through: Option<Arc<Spot>>,
+    pub through: Option<Arc<PlaceRef>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -284,15 +284,15 @@ pub enum Basis {
 /// A place that held some of a crossing's values at the time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
-    pub spot: Arc<Spot>,
+    pub spot: Arc<PlaceRef>,
     pub shape: Shape,
     pub basis: Basis,
     /// As in `Crossing`, among the values that it held, and how many those were.
     pub class: Class,
     pub value: u64,
     pub covers: u32,
-    pub write: Party,
-    pub read: Option<Party>,
+    pub write: RequestRef,
+    pub read: Option<RequestRef>,
     /// The two requests were in flight together, and the writer's still was as the value crossed.
     pub is_concurrent: bool,
     pub was_writer_in_flight: bool,
@@ -316,10 +316,10 @@ pub enum Privacy {
 /// A watchpoint saw one request write a slot, another user's overwrite it, and the first read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Overwrite {
-    pub spot: Arc<Spot>,
-    pub write: Party,
-    pub overwrite: Party,
-    pub read: Party,
+    pub spot: Arc<PlaceRef>,
+    pub write: RequestRef,
+    pub overwrite: RequestRef,
+    pub read: RequestRef,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -339,7 +339,7 @@ pub enum Credential {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpstreamCall {
     /// The request that it was made for.
-    pub party: Option<Party>,
+    pub party: Option<RequestRef>,
     pub host: Arc<str>,
     pub credential: Credential,
     /// It carries data that this very request brought.
@@ -375,15 +375,15 @@ pub struct Issuer {
     pub id: u32,
     pub carrier: Carrier,
     /// The first that it issued, and the first of them to be accepted.
-    pub first: Party,
-    pub accepted: Option<Party>,
+    pub first: RequestRef,
+    pub accepted: Option<RequestRef>,
     pub issued: u64,
     pub accepted_by: Vec<Arc<str>>,
     pub is_session: bool,
     /// Clients chose these, and the server took them on.
     pub adopts: bool,
     /// The collection that gains them as keys.
-    pub store: Option<Arc<Spot>>,
+    pub store: Option<Arc<PlaceRef>>,
     /// State gains them in some way, if not as keys.
     pub is_remembered: bool,
     pub pattern: Option<Pattern>,
@@ -396,7 +396,7 @@ pub struct Issuer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Drawn {
     /// With the stack of the call.
-    pub party: Party,
+    pub party: RequestRef,
     pub form: Arc<str>,
     pub bits: u32,
 }
@@ -405,7 +405,7 @@ pub struct Drawn {
 pub struct HandleUse {
     pub handle: u64,
     /// At its reply.
-    pub party: Party,
+    pub party: RequestRef,
     pub began_ns: Nanos,
     pub accepted: bool,
     /// The server had sent it to this user.

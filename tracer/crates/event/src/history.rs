@@ -1,6 +1,6 @@
 //! History that stays small however long it gets: the older it is, the coarser.
 
-use crate::{Event, Group, Nanos, TargetInfo, facts::Fact, memory::Ledger};
+use crate::{Event, Group, Nanos, TargetInfo, facts::Fact, memory::MemoryBreakdown};
 use std::collections::BTreeMap;
 
 /// At most two to this power of points are kept for each doubling of their age.
@@ -48,8 +48,8 @@ pub fn thin<T>(
 }
 
 /// The troughs between collections show a leak, and the peaks only garbage.
-pub fn trough(ledger: &Ledger) -> u64 {
-    ledger.in_use_bytes().unwrap_or(0)
+pub fn trough(breakdown: &MemoryBreakdown) -> u64 {
+    breakdown.in_use_bytes().unwrap_or(0)
 }
 
 /// In the order in which they are written.
@@ -67,8 +67,8 @@ enum Series {
     Size(u32),
     Bytes(u32),
     Memory,
-    Census,
-    Ledger,
+    HeapHistogram,
+    MemoryBreakdown,
     Death,
 }
 
@@ -84,7 +84,9 @@ pub struct Digest {
 }
 
 fn thin_events(events: &mut Vec<Event>, limit: usize) {
-    let level = |event: &Event| if let Event::Ledger(ledger) = event { trough(ledger) } else { 0 };
+    let level = |event: &Event| {
+        if let Event::MemoryBreakdown(breakdown) = event { trough(breakdown) } else { 0 }
+    };
     match (limit, events.first()) {
         (1, _) | (_, Some(Event::Fact(_))) if events.len() > limit => {
             drop(events.drain(..events.len() - limit.div_ceil(2)))
@@ -112,8 +114,8 @@ impl Digest {
             Event::Size { place, .. } => (Series::Size(*place), MAX_SIZES),
             Event::Bytes { place, .. } => (Series::Bytes(*place), 1),
             Event::Memory { .. } => (Series::Memory, 1),
-            Event::Census(_) => (Series::Census, MAX_CENSUSES),
-            Event::Ledger(_) => (Series::Ledger, MAX_LEDGERS),
+            Event::HeapHistogram(_) => (Series::HeapHistogram, MAX_CENSUSES),
+            Event::MemoryBreakdown(_) => (Series::MemoryBreakdown, MAX_LEDGERS),
             Event::Death { .. } => (Series::Death, 1),
             Event::Probes { group, .. } => (Series::Probes(*group), 1),
             Event::Cost { .. } => (Series::Cost, 1),

@@ -144,8 +144,10 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit_bytes: Option<u64>,
     },
-    Ledger(Box<memory::Ledger>),
-    Census(Box<memory::Census>),
+    #[serde(rename = "ledger")]
+    MemoryBreakdown(Box<memory::MemoryBreakdown>),
+    #[serde(rename = "census")]
+    HeapHistogram(Box<memory::HeapHistogram>),
     /// The process has exited. Its last ledger comes just before.
     Death {
         at_ns: Nanos,
@@ -207,8 +209,8 @@ impl Event {
             | Self::Gap { at_ns, .. }
             | Self::Death { at_ns, .. }
             | Self::End { at_ns, .. } => Some(*at_ns),
-            Self::Ledger(ledger) => Some(ledger.at_ns),
-            Self::Census(census) => Some(census.at_ns),
+            Self::MemoryBreakdown(breakdown) => Some(breakdown.at_ns),
+            Self::HeapHistogram(histogram) => Some(histogram.at_ns),
             Self::Process(_)
             | Self::In { .. }
             | Self::Frame { .. }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// What V8 would have to say is `None` in a build whose statistics cannot be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct MemoryBreakdown {
     pub at_ns: Nanos,
     pub rss_bytes: u64,
     /// `heapUsed` and `external`, as the main thread's `process.memoryUsage()` has them.
@@ -44,7 +44,7 @@ pub struct Children {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Census {
+pub struct HeapHistogram {
     pub at_ns: Nanos,
     /// The target ran meanwhile, so young objects may be missing or counted twice.
     pub is_approximate: bool,
@@ -110,7 +110,7 @@ pub enum Anchor {
     Runtime,
 }
 
-impl Ledger {
+impl MemoryBreakdown {
     pub fn native_bytes(&self) -> u64 {
         let known = [
             self.heap_bytes.unwrap_or(0),
@@ -140,7 +140,7 @@ impl Holder {
     }
 }
 
-impl Census {
+impl HeapHistogram {
     pub fn holders_mut(&mut self) -> impl Iterator<Item = &mut Holder> {
         self.holders.iter_mut().chain(self.kinds.iter_mut().flat_map(|kind| &mut kind.paths))
     }

@@ -84,8 +84,8 @@ impl Merger {
             | Event::Cost { .. }
             | Event::SourceLine { .. }
             | Event::Memory { .. }
-            | Event::Ledger(_)
-            | Event::Census(_)
+            | Event::MemoryBreakdown(_)
+            | Event::HeapHistogram(_)
             | Event::Death { .. }
             | Event::Gap { .. }
             | Event::Skipped { .. }

@@ -4,7 +4,7 @@
 
 use crate::{
     ANONYMOUS, Caller, Event, Header,
-    facts::{Credential, Fact, Issuer, Spot},
+    facts::{Credential, Fact, Issuer, PlaceRef},
     fingerprint::Fingerprinter,
 };
 use anyhow::Result;
@@ -77,9 +77,9 @@ impl Pseudonyms {
             }
             Event::Fact(fact) => self.fact(fact),
             Event::SourceLine { .. } => return false,
-            Event::Census(census) => {
-                census.files_mut().into_iter().for_each(|file| *file = self.file(file).into());
-                census
+            Event::HeapHistogram(histogram) => {
+                histogram.files_mut().into_iter().for_each(|file| *file = self.file(file).into());
+                histogram
                     .holders_mut()
                     .for_each(|holder| holder.path = self.without_users(&holder.path));
             }
@@ -97,7 +97,7 @@ impl Pseudonyms {
             | Event::Size { .. }
             | Event::Bytes { .. }
             | Event::Memory { .. }
-            | Event::Ledger(_)
+            | Event::MemoryBreakdown(_)
             | Event::Death { .. }
             | Event::Gap { .. }
             | Event::Skipped { .. }
@@ -114,7 +114,7 @@ impl Pseudonyms {
         for spot in fact.spots_mut() {
             let (path, file) =
                 (self.without_users(&spot.path).into(), self.file(&spot.file).into());
-            *spot = Arc::new(Spot { path, file, ..**spot });
+            *spot = Arc::new(PlaceRef { path, file, ..**spot });
         }
         fact.hide_values();
         match fact {

@@ -2,7 +2,7 @@
 
 use crate::{
     Event, Nanos,
-    facts::{Fact, Spot},
+    facts::{Fact, PlaceRef},
 };
 use std::sync::Arc;
 
@@ -37,8 +37,8 @@ impl Event {
             Self::Random(moment) | Self::Sample(moment) | Self::WorkerSample(moment) => {
                 &mut moment.at_ns
             }
-            Self::Ledger(ledger) => &mut ledger.at_ns,
-            Self::Census(census) => &mut census.at_ns,
+            Self::MemoryBreakdown(breakdown) => &mut breakdown.at_ns,
+            Self::HeapHistogram(histogram) => &mut histogram.at_ns,
             Self::Probes { at_ns, .. }
             | Self::Cost { at_ns, .. }
             | Self::Slice { at_ns, .. }
@@ -69,11 +69,11 @@ impl Event {
             Self::Frame { frame, .. } => replace(&mut frame.file),
             Self::SourceLine { file, .. } => replace(file),
             Self::Place(place) => replace(&mut place.file),
-            Self::Census(census) => census.files_mut().into_iter().for_each(replace),
+            Self::HeapHistogram(histogram) => histogram.files_mut().into_iter().for_each(replace),
             Self::Fact(fact) => fact
                 .spots_mut()
                 .into_iter()
-                .for_each(|spot| replace(&mut Arc::<Spot>::make_mut(spot).file)),
+                .for_each(|spot| replace(&mut Arc::<PlaceRef>::make_mut(spot).file)),
             Self::Process(_)
             | Self::In { .. }
             | Self::Probes { .. }
@@ -88,7 +88,7 @@ impl Event {
             | Self::Size { .. }
             | Self::Bytes { .. }
             | Self::Memory { .. }
-            | Self::Ledger(_)
+            | Self::MemoryBreakdown(_)
             | Self::Death { .. }
             | Self::Gap { .. }
             | Self::Skipped { .. }

@@ -7,7 +7,7 @@ pub enum Feedback {
     /// Answers `Observed::WatchPeriodEnded`.
     Watch(WatchPlan),
     /// The next polls may still see the cause of something that has just happened.
-    Poll(Hurry),
+    Poll(PollRequest),
     /// Evidence may point to these lines, so their text should be recorded.
     SourceLines(Vec<Location>),
     /// The first requests of the attribution probes' window had all ended at this time.
@@ -42,7 +42,7 @@ pub enum Suspicion {
 
 /// What to poll at once, since it may hold what is being looked for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hurry {
+pub enum PollRequest {
     Maps,
     Everything,
 }

@@ -4,7 +4,7 @@ use skillspy_event::{Caller, names::Name};
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
+pub enum FieldKind {
     Header,
     Jwt,
     Cookie,
@@ -14,33 +14,33 @@ pub enum Place {
     Meta,
 }
 
-pub const PLACES: [(Place, &str); 7] = [
-    (Place::Header, "header"),
-    (Place::Jwt, "jwt"),
-    (Place::Cookie, "cookie"),
-    (Place::Query, "query"),
-    (Place::Path, "path"),
-    (Place::Arg, "arg"),
-    (Place::Meta, "meta"),
+pub const FIELD_KINDS: [(FieldKind, &str); 7] = [
+    (FieldKind::Header, "header"),
+    (FieldKind::Jwt, "jwt"),
+    (FieldKind::Cookie, "cookie"),
+    (FieldKind::Query, "query"),
+    (FieldKind::Path, "path"),
+    (FieldKind::Arg, "arg"),
+    (FieldKind::Meta, "meta"),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Field {
-    pub place: Place,
+    pub place: FieldKind,
     pub name: String,
 }
 
 impl Field {
-    pub fn new(place: Place, name: &str) -> Self {
+    pub fn new(place: FieldKind, name: &str) -> Self {
         Self { place, name: name.to_owned() }
     }
 
     pub fn is_credential(&self) -> bool {
         let name = Name::of(&self.name);
-        let is_login_cookie = self.place == Place::Cookie && name.is_session();
+        let is_login_cookie = self.place == FieldKind::Cookie && name.is_session();
         // From 2026 on, some arguments are repeated in headers.
-        let is_argument = self.place == Place::Arg || self.name.starts_with("mcp-param-");
-        let is_sent_along = !is_argument && !matches!(self.place, Place::Path | Place::Jwt);
+        let is_argument = self.place == FieldKind::Arg || self.name.starts_with("mcp-param-");
+        let is_sent_along = !is_argument && !matches!(self.place, FieldKind::Path | FieldKind::Jwt);
         is_sent_along
             && (name.is_secret() || name.is_tenant() || is_login_cookie)
             && !name.is_passing()
@@ -49,7 +49,8 @@ impl Field {
 
 impl fmt::Display for Field {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let place = PLACES.iter().find(|known| known.0 == self.place).map_or("", |known| known.1);
+        let place =
+            FIELD_KINDS.iter().find(|known| known.0 == self.place).map_or("", |known| known.1);
         write!(formatter, "{place}:{}", self.name)
     }
 }

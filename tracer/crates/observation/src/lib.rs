@@ -10,8 +10,8 @@ pub mod identity;
 pub mod json;
 mod state;
 
-pub use feedback::{Feedback, Hurry, Suspicion, WatchPlan};
-pub use state::{Change, Form, Sighting, Site, Summary};
+pub use feedback::{Feedback, PollRequest, Suspicion, WatchPlan};
+pub use state::{Change, Form, PolledPlace, StateEntry, Summary};
 
 use identity::Identity;
 use skillspy_event::{Event, Nanos};

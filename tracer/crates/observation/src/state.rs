@@ -1,6 +1,6 @@
 //! What the heap reader tells of the state's contents. All text here is plaintext.
 
-use skillspy_event::{Nanos, facts::Spot};
+use skillspy_event::{Nanos, facts::PlaceRef};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,16 +13,16 @@ pub enum Form {
 }
 
 /// A variable, a field, or a whole collection.
-pub struct Site {
+pub struct PolledPlace {
     pub id: u64,
-    pub spot: Arc<Spot>,
+    pub spot: Arc<PlaceRef>,
     pub is_own: bool,
     /// A WeakMap, whose keys are objects that some other place keeps.
     pub is_weak: bool,
 }
 
-pub struct Sighting {
-    pub site: Arc<Site>,
+pub struct StateEntry {
+    pub site: Arc<PolledPlace>,
     pub form: Form,
     /// Stands for the key and the content together.
     pub id: u64,
@@ -36,13 +36,13 @@ pub struct Sighting {
 }
 
 pub enum Change {
-    Came(Sighting),
+    Came(StateEntry),
     Went {
         id: u64,
         at_ns: Nanos,
     },
     /// A variable that the source assigns to, which may hold a value too briefly for any poll.
-    Assignable(Arc<Site>),
+    Assignable(Arc<PolledPlace>),
     /// Collections have moved the state about, so polls may have missed some of what it holds.
     Moved,
     /// State that may hold users' data is past a limit, and is not all read.

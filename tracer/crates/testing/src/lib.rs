@@ -59,8 +59,8 @@ impl Drop for Script {
     }
 }
 
-pub fn party(user: &str) -> skillspy_event::facts::Party {
-    skillspy_event::facts::Party {
+pub fn party(user: &str) -> skillspy_event::facts::RequestRef {
+    skillspy_event::facts::RequestRef {
         request: 1,
         user: user.into(),
         tool: "tool".into(),

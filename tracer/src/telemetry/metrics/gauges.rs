@@ -84,14 +84,14 @@ pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> 
         );
         add(&PROCESSES, process, Vec::new(), Some(1.0));
         add(&OVERHEAD, process, Vec::new(), cost.recent_share());
-        for (part, ledger) in
-            Part::ALL.into_iter().filter_map(|part| Some((part, memory.ledger()?)))
+        for (part, breakdown) in
+            Part::ALL.into_iter().filter_map(|part| Some((part, memory.breakdown()?)))
         {
             add(
                 &MEMORY,
                 process,
                 vec![("part", variant(part))],
-                part.bytes(ledger).map(|bytes| bytes as f64),
+                part.bytes(breakdown).map(|bytes| bytes as f64),
             );
         }
         if let Some(deadline) = memory.outlook().deadline {

@@ -11,7 +11,7 @@ use std::{
 
 const MAX_CLIENTS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A port alone is on loopback.
@@ -47,7 +47,7 @@ pub fn start(
                 }
                 Ok(_) => {}
                 // As when no descriptor is left.
-                Err(_) => thread::sleep(PATIENCE / 50),
+                Err(_) => thread::sleep(TIMEOUT / 50),
             }
         }
     };
@@ -56,7 +56,7 @@ pub fn start(
 }
 
 fn answer(mut stream: TcpStream, render: &dyn Fn() -> String) -> Option<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let left = || deadline.checked_duration_since(Instant::now());
     let (mut head, mut length) = (vec![0; MAX_HEAD_BYTES], 0);
     while memchr::memmem::find(&head[..length], b"\r\n\r\n").is_none() {

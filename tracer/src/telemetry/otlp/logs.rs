@@ -4,7 +4,7 @@ use super::{
     Spans,
     attributes::{list, number, scope, string, text},
     queue::Signal,
-    settings::Spelling,
+    settings::SignalEnvNames,
     spans::unix_ns,
 };
 use opentelemetry_proto::tonic::{
@@ -21,7 +21,8 @@ use skillspy_analysis::{
 use skillspy_views::report::findings;
 
 impl Signal for LogRecord {
-    const SPELLING: Spelling = Spelling { name: "logs", batching: "BLRP", delay_ms: 1000 };
+    const SPELLING: SignalEnvNames =
+        SignalEnvNames { name: "logs", batching: "BLRP", delay_ms: 1000 };
 
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8> {
         let groups = groups.into_iter().map(|(resource, log_records)| ResourceLogs {

@@ -8,7 +8,7 @@ mod settings;
 mod spans;
 mod variables;
 
-pub use settings::Wish;
+pub use settings::OtlpMode;
 pub use spans::Spans;
 pub use variables::Variables;
 
@@ -37,13 +37,13 @@ pub struct Otlp {
 }
 
 fn queue<T: Signal>(
-    wish: Wish,
+    mode: OtlpMode,
     variables: &mut Variables,
     announcements: &mut Vec<String>,
 ) -> Result<Option<Arc<Queue<T>>>> {
-    let Some(settings) = Settings::of(wish, &T::SPELLING, variables)? else {
+    let Some(settings) = Settings::of(mode, &T::SPELLING, variables)? else {
         announcements.extend(
-            matches!(wish, Wish::To(_))
+            matches!(mode, OtlpMode::To(_))
                 .then(|| format!("an OTEL variable turns {} off", T::SPELLING.name)),
         );
         return Ok(None);
@@ -58,12 +58,12 @@ fn queue<T: Signal>(
 
 impl Otlp {
     pub fn start(
-        wish: Wish,
+        mode: OtlpMode,
         variables: &mut Variables,
         announcements: &mut Vec<String>,
     ) -> Result<Option<Self>> {
         let (spans, logs) =
-            (queue(wish, variables, announcements)?, queue(wish, variables, announcements)?);
+            (queue(mode, variables, announcements)?, queue(mode, variables, announcements)?);
         if spans.is_none() && logs.is_none() {
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use super::{
     client::{Answer, Client},
-    settings::Spelling,
+    settings::SignalEnvNames,
 };
 use crate::telemetry::lock;
 use anyhow::{Context, Result};
@@ -22,7 +22,7 @@ const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)]
 const RETRY_LIMIT: Duration = Duration::from_secs(300);
 
 pub trait Signal: Sized + Send + 'static {
-    const SPELLING: Spelling;
+    const SPELLING: SignalEnvNames;
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8>;
     /// How many a collector's answer says that it did not take.
     fn rejected(answer: &[u8]) -> Option<i64>;

@@ -11,7 +11,7 @@ const HOUR_MS: u64 = 3_600_000;
 const PAIRS: &str = "a list of key=value, separated by commas and percent-encoded";
 
 #[derive(Clone, Copy)]
-pub enum Wish<'a> {
+pub enum OtlpMode<'a> {
     None,
     /// Only if a variable names a collector.
     IfNamed,
@@ -20,7 +20,7 @@ pub enum Wish<'a> {
 }
 
 /// How a signal's variables are spelt, and its default delay.
-pub struct Spelling {
+pub struct SignalEnvNames {
     pub name: &'static str,
     pub batching: &'static str,
     pub delay_ms: u64,
@@ -56,7 +56,7 @@ fn parse_url(text: &str) -> Option<Uri> {
 }
 
 /// A signal's own URL below a collector's.
-fn below(base: &str, signal: &Spelling) -> Option<Uri> {
+fn below(base: &str, signal: &SignalEnvNames) -> Option<Uri> {
     let base = parse_url(base).map(|_| base.trim())?;
     let (path, query) = base.split_at(base.find('?').unwrap_or(base.len()));
     let path =
@@ -82,7 +82,11 @@ pub fn shown(url: &Uri) -> String {
 
 impl Settings {
     /// `None` if this signal is not to be sent.
-    pub fn of(wish: Wish, signal: &Spelling, variables: &mut Variables) -> Result<Option<Self>> {
+    pub fn of(
+        mode: OtlpMode,
+        signal: &SignalEnvNames,
+        variables: &mut Variables,
+    ) -> Result<Option<Self>> {
         let upper = signal.name.to_uppercase();
         let names = |suffix: &str| {
             [format!("OTEL_EXPORTER_OTLP_{upper}_{suffix}"), format!("OTEL_EXPORTER_OTLP_{suffix}")]
@@ -95,11 +99,11 @@ impl Settings {
                 variables.read(std::slice::from_ref(&common), &expected, |base| below(base, signal))
             })
         };
-        let url = match wish {
-            Wish::None => None,
-            Wish::IfNamed => named(),
-            Wish::To(None) => named().or_else(|| below(DEFAULT_ENDPOINT, signal)),
-            Wish::To(Some(base)) => Some(below(base, signal).with_context(|| {
+        let url = match mode {
+            OtlpMode::None => None,
+            OtlpMode::IfNamed => named(),
+            OtlpMode::To(None) => named().or_else(|| below(DEFAULT_ENDPOINT, signal)),
+            OtlpMode::To(Some(base)) => Some(below(base, signal).with_context(|| {
                 format!("--otlp is not the URL of a collector. Give one such as {DEFAULT_ENDPOINT}")
             })?),
         };
@@ -111,7 +115,7 @@ impl Settings {
         if is_disabled == Some(true) || is_listed == Some(false) {
             return Ok(None);
         }
-        if !matches!(wish, Wish::To(Some(_))) {
+        if !matches!(mode, OtlpMode::To(Some(_))) {
             // Collectors take both of OTLP/HTTP's encodings on one port, and gRPC on another.
             let expected = "OTLP/HTTP, which alone skillspy speaks. Give it the collector's HTTP address, usually on port 4318";
             let is_http =

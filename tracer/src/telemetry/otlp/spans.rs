@@ -4,7 +4,7 @@ use super::{
     Otlp,
     attributes::{number, scope, text},
     queue::Signal,
-    settings::Spelling,
+    settings::SignalEnvNames,
 };
 use anyhow::Result;
 use hashlink::LinkedHashMap;
@@ -55,7 +55,8 @@ pub struct Spans {
 }
 
 impl Signal for Span {
-    const SPELLING: Spelling = Spelling { name: "traces", batching: "BSP", delay_ms: 5000 };
+    const SPELLING: SignalEnvNames =
+        SignalEnvNames { name: "traces", batching: "BSP", delay_ms: 5000 };
 
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8> {
         let groups = groups.into_iter().map(|(resource, spans)| ResourceSpans {

@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 use skillspy_event::{
     ANONYMOUS, Nanos,
     facts::{
-        Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, Party, Sink, Spot,
-        UpstreamCall,
+        Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, PlaceRef, RequestRef,
+        Sink, UpstreamCall,
     },
     gaps::Dropped,
 };
@@ -55,16 +55,16 @@ impl<T> Tally<T> {
 
 /// One handle's life.
 #[derive(Clone)]
-pub struct Story {
+pub struct HandleHistory {
     pub issuer: u32,
-    pub issued: Party,
+    pub issued: RequestRef,
     pub shown: Option<String>,
     pub uses: Vec<HandleUse>,
     pub ended_ns: Option<Nanos>,
-    pub logged: Option<(Party, Arc<str>)>,
+    pub logged: Option<(RequestRef, Arc<str>)>,
 }
 
-impl Story {
+impl HandleHistory {
     pub fn accepted(&self) -> impl Iterator<Item = &HandleUse> + Clone {
         self.uses.iter().filter(|used| used.accepted)
     }
@@ -101,17 +101,17 @@ pub struct Facts {
     /// By the reader's tool.
     pub crossings: BTreeMap<(Arc<str>, Sink), Vec<Crossing>>,
     pub public: FxHashSet<u64>,
-    pub overwrites: BTreeMap<Arc<Spot>, Tally<Overwrite>>,
+    pub overwrites: BTreeMap<Arc<PlaceRef>, Tally<Overwrite>>,
     /// A request of each user whose data a collection has gathered.
-    pub gathered: BTreeMap<Arc<Spot>, Tally<Party>>,
+    pub gathered: BTreeMap<Arc<PlaceRef>, Tally<RequestRef>>,
     pub personal_tools: BTreeSet<Arc<str>>,
     /// To whom each went, and for whom it was meant.
-    pub strays: Tally<(Party, Party)>,
-    pub upstream: BTreeMap<UpstreamKey, Tally<Option<Party>>>,
+    pub strays: Tally<(RequestRef, RequestRef)>,
+    pub upstream: BTreeMap<UpstreamKey, Tally<Option<RequestRef>>>,
     pub issuers: BTreeMap<u32, Issuer>,
-    pub stories: BTreeMap<u64, Story>,
+    pub histories: BTreeMap<u64, HandleHistory>,
     /// By log.
-    pub logged_credentials: BTreeMap<Arc<str>, Tally<Party>>,
+    pub logged_credentials: BTreeMap<Arc<str>, Tally<RequestRef>>,
     pub dropped: BTreeMap<Dropped, u64>,
 }
 
@@ -195,10 +195,10 @@ impl Facts {
                     .then(|| self.issuers.insert(issuer.id, *issuer))?
             }
             Fact::Handle { id, issuer, party, shown } => {
-                self.make_room_for_story();
-                self.stories.insert(
+                self.make_room_for_history();
+                self.histories.insert(
                     id,
-                    Story {
+                    HandleHistory {
                         issuer,
                         issued: party,
                         shown,
@@ -209,7 +209,7 @@ impl Facts {
                 );
             }
             Fact::Use(used) => {
-                let Story { uses, issued, .. } = self.stories.get_mut(&used.handle)?;
+                let HandleHistory { uses, issued, .. } = self.histories.get_mut(&used.handle)?;
                 // What a login has issued belongs to the first user who comes with it.
                 if &*issued.user == ANONYMOUS {
                     issued.user = used.party.user.clone();
@@ -227,9 +227,11 @@ impl Facts {
                 }
                 uses.push(used);
             }
-            Fact::Ended { handle, at_ns } => self.stories.get_mut(&handle)?.ended_ns = Some(at_ns),
+            Fact::Ended { handle, at_ns } => {
+                self.histories.get_mut(&handle)?.ended_ns = Some(at_ns)
+            }
             Fact::Logged { handle: Some(handle), party, log } => {
-                self.stories.get_mut(&handle)?.logged = Some((party, log))
+                self.histories.get_mut(&handle)?.logged = Some((party, log))
             }
             Fact::Logged { handle: None, party, log } => {
                 within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(party)
@@ -265,17 +267,17 @@ impl Facts {
         Some(())
     }
 
-    fn make_room_for_story(&mut self) {
-        if self.stories.len() >= MAX_STORIES {
+    fn make_room_for_history(&mut self) {
+        if self.histories.len() >= MAX_STORIES {
             let ordinary = self
-                .stories
+                .histories
                 .iter()
                 .take(MAX_EXAMPLES * MAX_EXAMPLES)
-                .find(|(_, story)| !story.is_remarkable());
+                .find(|(_, history)| !history.is_remarkable());
             let oldest = ordinary
-                .or(self.stories.iter().nth(MAX_EXAMPLES * MAX_EXAMPLES))
+                .or(self.histories.iter().nth(MAX_EXAMPLES * MAX_EXAMPLES))
                 .map(|(id, _)| *id);
-            oldest.into_iter().for_each(|id| _ = self.stories.remove(&id));
+            oldest.into_iter().for_each(|id| _ = self.histories.remove(&id));
             self.count_dropped(Dropped::HandleHistories, 1);
         }
     }

@@ -144,7 +144,7 @@ impl Model {
                 (self.rss_bytes, self.limit_bytes) =
                     (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
             }
-            Event::Ledger(_) | Event::Census(_) | Event::Death { .. } => {
+            Event::MemoryBreakdown(_) | Event::HeapHistogram(_) | Event::Death { .. } => {
                 let other = self.current.checked_sub(1).map(|index| {
                     self.others.get_mut(index as usize).map(|other| &mut other.memory)
                 });

@@ -4,7 +4,7 @@ use super::{NO_STACK, Root};
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Kind, Nanos, Origin, Place,
-    facts::{Party, Spot},
+    facts::{PlaceRef, RequestRef},
 };
 use std::{cmp::Reverse, collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
@@ -27,7 +27,7 @@ pub struct StateRow {
 #[derive(Clone, Default)]
 pub struct State {
     rows: BTreeMap<u32, StateRow>,
-    adders: FxHashMap<Arc<Spot>, Adders>,
+    adders: FxHashMap<Arc<PlaceRef>, Adders>,
     adder_count: usize,
 }
 
@@ -52,8 +52,8 @@ impl StateRow {
         i128::from(self.size_at(*span.end())) - i128::from(self.size_at(*span.start()))
     }
 
-    pub fn spot(&self) -> Spot {
-        Spot::new(&self.place.path, self.place.location())
+    pub fn spot(&self) -> PlaceRef {
+        PlaceRef::new(&self.place.path, self.place.location())
     }
 
     pub fn growth(&self) -> u64 {
@@ -86,7 +86,7 @@ impl State {
         }
     }
 
-    pub fn add(&mut self, spot: Arc<Spot>, party: Option<Party>, count: u64) {
+    pub fn add(&mut self, spot: Arc<PlaceRef>, party: Option<RequestRef>, count: u64) {
         let key = party.map_or((Root::Unknown, NO_STACK), |party| {
             (
                 Root::Request { user: party.user, operation: party.tool },

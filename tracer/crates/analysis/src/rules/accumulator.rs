@@ -1,7 +1,7 @@
 //! SA-SKL-MEM-004: a collection gives one user's data to another, gathers everyone's, or only grows.
 
 use super::{
-    Case, Confidence, Finding, Rule, Severity,
+    Confidence, Finding, Rule, RuleContext, Severity,
     blame::{Leak, data_of, reached},
     growth::Growth,
     session_store::is_store,
@@ -15,9 +15,9 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-fn growing(case: &Case, growth: &Growth) -> Finding {
+fn growing(context: &RuleContext, growth: &Growth) -> Finding {
     let Some(gathered) =
-        case.model.facts.gathered.get(&growth.spot).filter(|gathered| gathered.count > 1)
+        context.model.facts.gathered.get(&growth.spot).filter(|gathered| gathered.count > 1)
     else {
         return growth.finding(&RULE, "A collection only grows");
     };
@@ -31,12 +31,12 @@ fn growing(case: &Case, growth: &Growth) -> Finding {
 }
 
 /// Own data crossed, and no state in the process can be held to account.
-fn unplaced(case: &Case, crossing: &Crossing) -> Option<Finding> {
+fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
     let (severity, summary) = match crossing.class {
         _ if crossing.predates || crossing.misrouted.is_some() || crossing.sink != Sink::Reply => {
             return None;
         }
-        Class::Sent if case.policy.is_private(&crossing.reader.tool) => {
+        Class::Sent if context.policy.is_private(&crossing.reader.tool) => {
             (Severity::High, "A private tool gives one user another's data")
         }
         Class::Sent if crossing.holders.is_empty() => (
@@ -81,17 +81,17 @@ fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a
     [leak].into_iter().chain(siblings.map(move |holder| Leak { holder, is_certain: false, ..leak }))
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let returned = case.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let returned = context.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
         leak.finding(&RULE, Severity::Critical, "A collection gives one user's own data to another")
     });
-    let growing = case
+    let growing = context
         .growth
         .iter()
-        .filter(|growth| !is_store(case, &growth.spot))
-        .map(|growth| growing(case, growth));
+        .filter(|growth| !is_store(context, &growth.spot))
+        .map(|growth| growing(context, growth));
     returned
         .chain(growing)
-        .chain(case.blame.unplaced.iter().filter_map(|crossing| unplaced(case, crossing)))
+        .chain(context.blame.unplaced.iter().filter_map(|crossing| unplaced(context, crossing)))
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{Confidence, Finding, Rule, Severity};
 use crate::model::facts::Facts;
-use skillspy_event::facts::{Basis, Class, Crossing, Holder, Shape, Sink, Spot};
+use skillspy_event::facts::{Basis, Class, Crossing, Holder, PlaceRef, Shape, Sink};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A slot whose occupant the replies name this often, and this reliably, is where the name is from.
@@ -122,7 +122,7 @@ fn is_bystander(crossing: &Crossing, holder: &Holder) -> bool {
 fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     // An array passes for a list until it has been seen to be replaced whole, and a store for a
     // cache until its keys are known as handles.
-    let spots = |shape: Shape| -> BTreeSet<&Spot> {
+    let spots = |shape: Shape| -> BTreeSet<&PlaceRef> {
         let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
         holders.filter(|holder| holder.shape == shape).map(|holder| &*holder.spot).collect()
     };
@@ -140,7 +140,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
                 && !facts.public.contains(&holder.value)
         })
     };
-    let mut votes: BTreeMap<&Spot, Votes> = BTreeMap::new();
+    let mut votes: BTreeMap<&PlaceRef, Votes> = BTreeMap::new();
     for (crossing, holder) in crossings
         .iter()
         .flat_map(|crossing| candidates(crossing).map(move |holder| (crossing, holder)))
@@ -189,7 +189,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
             || (share >= MIN_SHARE && !is_slot_led)
     };
     // An old entry, whose request is forgotten, may not show that it is a cache's.
-    let mut as_cache: BTreeMap<&Spot, isize> = BTreeMap::new();
+    let mut as_cache: BTreeMap<&PlaceRef, isize> = BTreeMap::new();
     for Leak { holder, .. } in &leaks {
         *as_cache.entry(&holder.spot).or_default() +=
             if holder.shape == Shape::ByArgument { 1 } else { -1 };

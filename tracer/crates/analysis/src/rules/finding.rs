@@ -4,7 +4,7 @@ use super::Rule;
 use serde::Serialize;
 use skillspy_event::{
     Frame,
-    facts::{Party, Spot},
+    facts::{PlaceRef, RequestRef},
 };
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -36,7 +36,7 @@ pub enum Confidence {
 #[derive(Clone)]
 pub struct Evidence {
     /// `None` for what was seen of the state alone.
-    pub party: Option<Party>,
+    pub party: Option<RequestRef>,
     pub what: String,
 }
 
@@ -44,8 +44,8 @@ pub struct Evidence {
 #[derive(Clone)]
 pub struct Handover {
     /// `None` if it came before the trace, or is not known.
-    pub write: Option<Party>,
-    pub read: Party,
+    pub write: Option<RequestRef>,
+    pub read: RequestRef,
 }
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ pub struct Finding {
     pub severity: Severity,
     pub confidence: Confidence,
     pub summary: String,
-    pub state: Option<Arc<Spot>>,
+    pub state: Option<Arc<PlaceRef>>,
     /// The function that calls `Math.random`.
     pub function: Option<Frame>,
     /// Stands for the place where there is neither state nor a function.
@@ -102,7 +102,7 @@ impl Finding {
         }
     }
 
-    pub fn in_state(self, state: Option<&Arc<Spot>>) -> Self {
+    pub fn in_state(self, state: Option<&Arc<PlaceRef>>) -> Self {
         Self { state: state.cloned(), ..self }
     }
 
@@ -114,16 +114,16 @@ impl Finding {
         Self { count, ..self }
     }
 
-    pub fn between(self, one: &Party, other: &Party) -> Self {
+    pub fn between(self, one: &RequestRef, other: &RequestRef) -> Self {
         Self { rests_on: Some((one.user.clone(), other.user.clone())), ..self }
     }
 
-    pub fn handed(mut self, write: Option<&Party>, read: &Party) -> Self {
+    pub fn handed(mut self, write: Option<&RequestRef>, read: &RequestRef) -> Self {
         self.handovers.push(Handover { write: write.cloned(), read: read.clone() });
         self
     }
 
-    pub fn seen(mut self, party: &Party, what: impl Into<String>) -> Self {
+    pub fn seen(mut self, party: &RequestRef, what: impl Into<String>) -> Self {
         self.tools.insert(party.tool.clone());
         self.users.insert(party.user.clone());
         self.add(Some(party.clone()), what.into())
@@ -133,7 +133,7 @@ impl Finding {
         self.add(None, what)
     }
 
-    fn add(mut self, party: Option<Party>, what: String) -> Self {
+    fn add(mut self, party: Option<RequestRef>, what: String) -> Self {
         self.examples.last_mut().into_iter().for_each(|example| {
             example.push(Evidence { party: party.clone(), what: what.clone() })
         });

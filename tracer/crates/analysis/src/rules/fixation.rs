@@ -1,7 +1,7 @@
 //! SA-SKL-SESS-004: a client chooses its session id, or keeps it through a login.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
-use crate::model::facts::Story;
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use crate::model::facts::HandleHistory;
 use skillspy_event::{
     facts::{Carrier, HandleUse, Issuer},
     names::Name,
@@ -16,16 +16,16 @@ pub static RULE: Rule = Rule {
 
 const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
 
-fn is_login(case: &Case, used: &HandleUse) -> bool {
+fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
     let tool = &used.party.tool;
     let name = Name::of(tool);
     let is_named_so = name.has(&LOGINS) || (name.has(&["log", "sign"]) && name.has(&["in", "on"]));
     is_named_so
         || used.has_secret
-        || case.policy.logins.iter().any(|login| login.eq_ignore_ascii_case(tool))
+        || context.policy.logins.iter().any(|login| login.eq_ignore_ascii_case(tool))
 }
 
-fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
+fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Option<Finding> {
     let finding = |severity, summary: &str| {
         let origin = if issuer.adopts {
             "chose a session id, and the server took it on"
@@ -33,16 +33,16 @@ fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
             "was issued a session id"
         };
         let finding = Finding::new(&RULE, severity, Confidence::Observed, summary.into())
-            .seen(&story.issued, origin);
-        finding.in_state(issuer.store.as_ref()).about(&story.issued.tool)
+            .seen(&history.issued, origin);
+        finding.in_state(issuer.store.as_ref()).about(&history.issued.tool)
     };
-    let mut logins = story.accepted().filter(|used| is_login(case, used) && !used.renews);
-    let second_user = logins.clone().find(|login| login.party.user != story.issued.user);
+    let mut logins = history.accepted().filter(|used| is_login(context, used) && !used.renews);
+    let second_user = logins.clone().find(|login| login.party.user != history.issued.user);
     if let Some(login) = second_user.filter(|_| issuer.adopts) {
         let planted =
             finding(Severity::Critical, "A user logs in to a session whose id another has chosen");
         return Some(
-            planted.seen(&login.party, "logged in to it").between(&story.issued, &login.party),
+            planted.seen(&login.party, "logged in to it").between(&history.issued, &login.party),
         );
     }
     // The transport's id cannot change, so it matters only if the login is kept under it.
@@ -50,7 +50,7 @@ fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
         issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.party.tool)
     });
     let kept = kept.and_then(|login| {
-        Some((login, story.accepted().find(|used| used.party.at_ns > login.party.at_ns)?))
+        Some((login, history.accepted().find(|used| used.party.at_ns > login.party.at_ns)?))
     });
     if let Some((login, later)) = kept {
         let unchanged = finding(Severity::High, "A session id stays the same through a login");
@@ -65,9 +65,10 @@ fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
         .then(|| finding(Severity::Medium, "The server takes on session ids that it never issued"))
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    case.handles()
+fn check(context: &RuleContext) -> Vec<Finding> {
+    context
+        .handles()
         .filter(|(issuer, _)| issuer.is_session)
-        .filter_map(|(issuer, story)| judge(case, issuer, story))
+        .filter_map(|(issuer, history)| judge(context, issuer, history))
         .collect()
 }

@@ -1,6 +1,6 @@
 //! SPY-HANDLE-001: a handle that was issued to one user works for another.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
 
 pub static RULE: Rule = Rule {
     id: "SPY-HANDLE-001",
@@ -9,19 +9,21 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-fn check(case: &Case) -> Vec<Finding> {
+fn check(context: &RuleContext) -> Vec<Finding> {
     let findings =
-        case.handles().filter(|(issuer, _)| !issuer.adopts).flat_map(|(issuer, story)| {
+        context.handles().filter(|(issuer, _)| !issuer.adopts).flat_map(|(issuer, history)| {
             // An anonymous session belongs to whoever then logs in to it.
             let is_anonymous =
-                case.users.get(&*story.issued.user).is_some_and(|user| user.is_channel())
+                context.users.get(&*history.issued.user).is_some_and(|user| user.is_channel())
                     && issuer.is_session;
-            let foreign = story.accepted().filter(move |used| {
-                used.party.user != story.issued.user && !used.was_given && !is_anonymous
+            let foreign = history.accepted().filter(move |used| {
+                used.party.user != history.issued.user && !used.was_given && !is_anonymous
             });
             // The reply that gave it to them may be among what was lost.
             foreign
-                .filter(|used| !case.model.coverage.has_gap(story.issued.at_ns, used.party.at_ns))
+                .filter(|used| {
+                    !context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns)
+                })
                 .map(move |used| {
                     Finding::new(
                         &RULE,
@@ -29,12 +31,12 @@ fn check(case: &Case) -> Vec<Finding> {
                         Confidence::Observed,
                         "A handle that was issued to one user works for another".into(),
                     )
-                    .seen(&story.issued, story.issuance())
+                    .seen(&history.issued, history.issuance())
                     .seen(&used.party, "presented it, and it was accepted")
                     .in_state(issuer.store.as_ref())
-                    .about(&story.issued.tool)
-                    .between(&story.issued, &used.party)
-                    .handed(Some(&story.issued), &used.party)
+                    .about(&history.issued.tool)
+                    .between(&history.issued, &used.party)
+                    .handed(Some(&history.issued), &used.party)
                 })
         });
     findings.collect()

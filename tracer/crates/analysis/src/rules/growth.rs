@@ -5,7 +5,7 @@ use crate::{
     model::{Model, StateRow, UserRow},
     words,
 };
-use skillspy_event::{Group, Nanos, Origin, facts::Spot};
+use skillspy_event::{Group, Nanos, Origin, facts::PlaceRef};
 use std::sync::Arc;
 
 const SECOND: Nanos = 1_000_000_000;
@@ -20,7 +20,7 @@ const MINUTES_IN_A_DAY: f64 = 1440.0;
 const HEAP_LIMIT_BYTES: u64 = 4 << 30;
 
 pub struct Growth<'a> {
-    pub spot: Arc<Spot>,
+    pub spot: Arc<PlaceRef>,
     row: &'a StateRow,
     rise_ns: Nanos,
     gain: u64,
@@ -46,11 +46,11 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
     }
 
     // Quarters of the traffic, not of the time, so that a pause is no plateau.
-    let ledger = model.memory_of(row.process).ledger();
+    let breakdown = model.memory_of(row.process).breakdown();
     let starts = match model.coverage_of(row.process).windows(Group::Wire) {
         // With no probes the traffic is not seen, and is taken to be even.
-        0 if ledger.is_some() => {
-            let step_ns = ledger?.at_ns.saturating_sub(first_rise_ns) / EVEN_STEPS;
+        0 if breakdown.is_some() => {
+            let step_ns = breakdown?.at_ns.saturating_sub(first_rise_ns) / EVEN_STEPS;
             (0..EVEN_STEPS).map(|step| first_rise_ns + step * step_ns).collect()
         }
         _ => model.requests.starts(row.process),
@@ -77,8 +77,8 @@ fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growt
     let spot = Arc::new(row.spot());
     let ever_shrank = history.windows(2).any(|pair| pair[1].1 < pair[0].1);
     let mut growth = Growth { spot, row, rise_ns, gain, ever_shrank, is_urgent: false };
-    let (limit, rss) = ledger.map_or((model.limit_bytes, model.rss_bytes), |ledger| {
-        (ledger.limit_bytes, Some(ledger.rss_bytes))
+    let (limit, rss) = breakdown.map_or((model.limit_bytes, model.rss_bytes), |breakdown| {
+        (breakdown.limit_bytes, Some(breakdown.rss_bytes))
     });
     let room = limit.unwrap_or(u64::MAX).min(HEAP_LIMIT_BYTES).saturating_sub(rss.unwrap_or(0));
     growth.is_urgent = rise_ns >= LONG_RISE_NS

@@ -1,7 +1,7 @@
 //! SPY-HANDLE-002: a live handle or a credential is written to a log.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
-use crate::model::facts::Story;
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use crate::model::facts::HandleHistory;
 use skillspy_event::{Nanos, facts::Carrier};
 
 pub static RULE: Rule = Rule {
@@ -15,30 +15,31 @@ pub static RULE: Rule = Rule {
 const BRIEF_NS: Nanos = 10_000_000_000;
 
 /// Whether the logged sessions of an issuer are as a rule deleted at once.
-fn are_brief(case: &Case, issuer: u32) -> bool {
-    let logged = case
+fn are_brief(context: &RuleContext, issuer: u32) -> bool {
+    let logged = context
         .model
         .facts
-        .stories
+        .histories
         .values()
-        .filter(|story| story.issuer == issuer && story.logged.is_some());
-    let life_ns = |story: &Story| {
-        story.ended_ns.unwrap_or(case.model.now_ns).saturating_sub(story.issued.at_ns)
+        .filter(|history| history.issuer == issuer && history.logged.is_some());
+    let life_ns = |history: &HandleHistory| {
+        history.ended_ns.unwrap_or(context.model.now_ns).saturating_sub(history.issued.at_ns)
     };
-    2 * logged.clone().filter(|story| story.ended_ns.is_some()).count() >= logged.clone().count()
-        && logged.into_iter().all(|story| life_ns(story) < BRIEF_NS)
+    2 * logged.clone().filter(|history| history.ended_ns.is_some()).count()
+        >= logged.clone().count()
+        && logged.into_iter().all(|history| life_ns(history) < BRIEF_NS)
 }
 
-fn check(case: &Case) -> Vec<Finding> {
+fn check(context: &RuleContext) -> Vec<Finding> {
     let transports =
-        case.model.facts.issuers.values().filter(|issuer| issuer.carrier == Carrier::Transport);
+        context.model.facts.issuers.values().filter(|issuer| issuer.carrier == Carrier::Transport);
     let brief: Vec<u32> =
-        transports.map(|issuer| issuer.id).filter(|&issuer| are_brief(case, issuer)).collect();
-    let handles = case.handles().filter_map(|(issuer, story)| {
-        let (party, log) = story
+        transports.map(|issuer| issuer.id).filter(|&issuer| are_brief(context, issuer)).collect();
+    let handles = context.handles().filter_map(|(issuer, history)| {
+        let (party, log) = history
             .logged
             .as_ref()
-            .filter(|(party, _)| story.ended_ns.is_none_or(|ended_ns| party.at_ns < ended_ns))?;
+            .filter(|(party, _)| history.ended_ns.is_none_or(|ended_ns| party.at_ns < ended_ns))?;
         let (severity, summary) = match brief.contains(&issuer.id) {
             true => (
                 Severity::Low,
@@ -47,12 +48,12 @@ fn check(case: &Case) -> Vec<Finding> {
             false => (Severity::Medium, format!("A live handle is written to {log}")),
         };
         let mut finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
-            .seen(&story.issued, story.issuance())
+            .seen(&history.issued, history.issuance())
             .seen(party, format!("had it written to {log}"));
-        finding.tools.extend(story.accepted().map(|used| used.party.tool.clone()));
-        Some(finding.in_state(issuer.store.as_ref()).about(&story.issued.tool))
+        finding.tools.extend(history.accepted().map(|used| used.party.tool.clone()));
+        Some(finding.in_state(issuer.store.as_ref()).about(&history.issued.tool))
     });
-    let credentials = case.model.facts.logged_credentials.iter().flat_map(|(log, tally)| {
+    let credentials = context.model.facts.logged_credentials.iter().flat_map(|(log, tally)| {
         tally.counted().map(move |(party, count)| {
             let finding = Finding::new(
                 &RULE,

@@ -20,7 +20,7 @@ mod wrong_credential;
 pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
 
 use crate::{
-    model::{Model, UserRow, facts::Story},
+    model::{Model, UserRow, facts::HandleHistory},
     policy::Policy,
 };
 use blame::Blame;
@@ -38,7 +38,7 @@ pub struct Rule {
     pub id: &'static str,
     pub name: &'static str,
     pub fix: &'static str,
-    check: fn(&Case) -> Vec<Finding>,
+    check: fn(&RuleContext) -> Vec<Finding>,
 }
 
 pub static RULES: [&Rule; 13] = [
@@ -58,7 +58,7 @@ pub static RULES: [&Rule; 13] = [
 ];
 
 /// All that a rule may look at.
-struct Case<'a> {
+struct RuleContext<'a> {
     model: &'a Model,
     policy: &'a Policy,
     users: FxHashMap<&'a str, &'a UserRow>,
@@ -66,14 +66,14 @@ struct Case<'a> {
     growth: Vec<growth::Growth<'a>>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> RuleContext<'a> {
     /// The handles that the server made for one user, unlike ids out of a catalogue.
-    fn handles(&self) -> impl Iterator<Item = (&'a Issuer, &'a Story)> + use<'a> {
+    fn handles(&self) -> impl Iterator<Item = (&'a Issuer, &'a HandleHistory)> + use<'a> {
         let facts = &self.model.facts;
         let all = facts
-            .stories
+            .histories
             .values()
-            .filter_map(|story| Some((facts.issuers.get(&story.issuer)?, story)));
+            .filter_map(|history| Some((facts.issuers.get(&history.issuer)?, history)));
         all.filter(|(issuer, _)| {
             issuer.carrier != Carrier::Reply
                 || issuer.store.is_some()
@@ -104,7 +104,7 @@ impl<'a> Case<'a> {
 /// The gravest first, and the silenced ones last.
 pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Finding> {
     let (blame, growth) = (Blame::of(&model.facts), growth::find(model, users));
-    let case = Case {
+    let context = RuleContext {
         model,
         policy,
         users: users.iter().map(|user| (&*user.user, user)).collect(),
@@ -112,7 +112,7 @@ pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Findin
         growth,
     };
     let mut merged = BTreeMap::new();
-    for mut finding in RULES.iter().flat_map(|rule| (rule.check)(&case)) {
+    for mut finding in RULES.iter().flat_map(|rule| (rule.check)(&context)) {
         // Whoever does not say who they are may be anyone.
         if finding
             .rests_on
@@ -121,7 +121,7 @@ pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Findin
         {
             continue;
         }
-        let doubt = finding.rests_on.as_ref().and_then(|(one, other)| case.doubt(one, other));
+        let doubt = finding.rests_on.as_ref().and_then(|(one, other)| context.doubt(one, other));
         if let Some((limit, reason)) = doubt.filter(|(limit, _)| finding.severity > *limit) {
             (finding.severity, finding.summary) =
                 (limit, format!("{}. But {reason}", finding.summary));

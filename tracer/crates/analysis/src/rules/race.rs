@@ -1,6 +1,6 @@
 //! SA-SKL-SESS-001: a request writes a slot and yields, another overwrites it, and the first reads it.
 
-use super::{Case, Confidence, Finding, Rule, Severity, blame::Leak};
+use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::Leak};
 use skillspy_event::facts::Shape;
 
 pub static RULE: Rule = Rule {
@@ -13,9 +13,10 @@ pub static RULE: Rule = Rule {
 /// Decided for a tool and a slot as a whole, since requests also overlap by chance. A tool that
 /// writes the slot itself races if it mostly overlaps with the writer, and any other only if the
 /// writer is always still in flight.
-pub fn is_race(case: &Case, leak: &Leak) -> bool {
+pub fn is_race(context: &RuleContext, leak: &Leak) -> bool {
     let tool = &leak.crossing.reader.tool;
-    let here = case.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
+    let here =
+        context.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
     let mut reads =
         here.clone().filter(|other| other.crossing.reader.tool == *tool).map(|other| other.holder);
     if here.into_iter().any(|other| other.holder.write.tool == *tool) {
@@ -24,11 +25,11 @@ pub fn is_race(case: &Case, leak: &Leak) -> bool {
     reads.all(|holder| holder.was_writer_in_flight)
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let crossed = case
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let crossed = context
         .blame
         .shaped(Shape::Slot)
-        .filter(|leak| leak.holder.class.is_own() && is_race(case, leak));
+        .filter(|leak| leak.holder.class.is_own() && is_race(context, leak));
     let crossed = crossed.map(|leak| {
         leak.finding(
             &RULE,
@@ -37,7 +38,7 @@ fn check(case: &Case) -> Vec<Finding> {
         )
     });
 
-    let overwrites = case.model.facts.overwrites.values().flat_map(|tally| tally.counted());
+    let overwrites = context.model.facts.overwrites.values().flat_map(|tally| tally.counted());
     let overwritten = overwrites.map(|(seen, count)| {
         let summary = "A request reads back a value that another user's request has replaced";
         Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())

@@ -1,6 +1,6 @@
 //! SA-SKL-SESS-003: numbers from Math.random are in a handle, a cookie or a multipart boundary.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
 use skillspy_event::{Frame, facts::Carrier};
 
 pub static RULE: Rule = Rule {
@@ -11,8 +11,8 @@ pub static RULE: Rule = Rule {
 };
 
 /// A callback with no name, as in `template.replace(/x/g, () => …)`, goes by the function around it.
-fn call_site(case: &Case, stack: u32) -> Option<Frame> {
-    let mut frames = case.model.profile.frames(stack).rev().peekable();
+fn call_site(context: &RuleContext, stack: u32) -> Option<Frame> {
+    let mut frames = context.model.profile.frames(stack).rev().peekable();
     let site = (*frames.peek()?).clone();
     let named = frames
         .take_while(|frame| frame.file == site.file)
@@ -20,8 +20,8 @@ fn call_site(case: &Case, stack: u32) -> Option<Frame> {
     Some(Frame { function: named.unwrap_or(&site).function.clone(), ..site })
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let findings = case.model.facts.issuers.values().filter_map(|issuer| {
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let findings = context.model.facts.issuers.values().filter_map(|issuer| {
         let drawn = issuer.drawn.as_ref()?;
         let (severity, what) = match issuer.carrier {
             Carrier::Boundary => (Severity::High, "a multipart boundary"),
@@ -37,7 +37,7 @@ fn check(case: &Case) -> Vec<Finding> {
         if let Some(accepted) = &issuer.accepted {
             finding = finding.seen(accepted, "presented one, and it was accepted");
         }
-        finding.function = drawn.party.stack.and_then(|stack| call_site(case, stack));
+        finding.function = drawn.party.stack.and_then(|stack| call_site(context, stack));
         finding.tools.extend(issuer.accepted_by.iter().cloned());
         Some(finding.in_state(issuer.store.as_ref()).about(&issuer.first.tool).times(issuer.issued))
     });

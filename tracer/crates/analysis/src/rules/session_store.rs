@@ -1,7 +1,7 @@
 //! SA-SKL-MEM-002: a store of handles that can be guessed, that gives away entries, or that only fills.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
-use skillspy_event::facts::{Carrier, Issuer, Pattern, Shape, Spot};
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use skillspy_event::facts::{Carrier, Issuer, Pattern, PlaceRef, Shape};
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-002",
@@ -10,8 +10,8 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-pub fn is_store(case: &Case, spot: &Spot) -> bool {
-    case.model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == Some(spot))
+pub fn is_store(context: &RuleContext, spot: &PlaceRef) -> bool {
+    context.model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == Some(spot))
 }
 
 fn guessable(issuer: &Issuer) -> Option<Finding> {
@@ -31,16 +31,17 @@ fn guessable(issuer: &Issuer) -> Option<Finding> {
     opens_state.then_some(finding)
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let guessable = case.model.facts.issuers.values().filter_map(guessable);
-    let given = case.blame.shaped(Shape::ByHandle).map(|leak| {
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let guessable = context.model.facts.issuers.values().filter_map(guessable);
+    let given = context.blame.shaped(Shape::ByHandle).map(|leak| {
         leak.finding(
             &RULE,
             Severity::Critical,
             "One user is given the entry behind another's handle",
         )
     });
-    let prefilled = case.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByHandle);
+    let prefilled =
+        context.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByHandle);
     let prefilled = prefilled.map(|leak| {
         leak.finding(
             &RULE,
@@ -48,7 +49,7 @@ fn check(case: &Case) -> Vec<Finding> {
             "A reply names another user, out of an entry from before the trace",
         )
     });
-    let piling = case.growth.iter().filter(|growth| is_store(case, &growth.spot));
+    let piling = context.growth.iter().filter(|growth| is_store(context, &growth.spot));
     guessable
         .chain(given)
         .chain(prefilled)

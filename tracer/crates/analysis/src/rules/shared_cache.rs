@@ -1,6 +1,6 @@
 //! SA-SKL-MEM-003: one user is served a cache entry that another's request filled.
 
-use super::{Case, Finding, Rule, Severity, blame::Leak};
+use super::{Finding, Rule, RuleContext, Severity, blame::Leak};
 use skillspy_event::facts::{Privacy, Shape};
 
 pub static RULE: Rule = Rule {
@@ -10,16 +10,16 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-fn weigh(case: &Case, leak: &Leak) -> (Severity, &'static str) {
+fn weigh(context: &RuleContext, leak: &Leak) -> (Severity, &'static str) {
     let tool = &leak.crossing.reader.tool;
     match leak.holder.privacy {
         _ if leak.holder.class.is_own() => (Severity::Critical, "which holds that user's own data"),
         Privacy::HoldsOwnData => (Severity::Critical, "which holds that user's own data"),
         Privacy::SaidByUpstream => (Severity::Critical, "which upstream marked as private"),
-        _ if case.policy.is_private(tool) => {
+        _ if context.policy.is_private(tool) => {
             (Severity::Critical, "for a tool that the config calls private")
         }
-        _ if case.model.facts.personal_tools.contains(tool) => {
+        _ if context.model.facts.personal_tools.contains(tool) => {
             (Severity::Critical, "though the tool's answer depends on who asks")
         }
         Privacy::FetchedWithCredential => {
@@ -29,9 +29,9 @@ fn weigh(case: &Case, leak: &Leak) -> (Severity, &'static str) {
     }
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let served = case.blame.shaped(Shape::ByArgument).map(|leak| {
-        let (severity, reason) = weigh(case, leak);
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let served = context.blame.shaped(Shape::ByArgument).map(|leak| {
+        let (severity, reason) = weigh(context, leak);
         leak.finding(
             &RULE,
             severity,
@@ -39,7 +39,7 @@ fn check(case: &Case) -> Vec<Finding> {
         )
     });
     let prefilled =
-        case.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByArgument);
+        context.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByArgument);
     served
         .chain(prefilled.map(|leak| {
             leak.finding(

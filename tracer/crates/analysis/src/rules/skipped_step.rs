@@ -1,7 +1,7 @@
 //! SA-SKL-SESS-002: a step succeeds on a handle without the step that must come before it.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
-use crate::model::facts::Story;
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use crate::model::facts::HandleHistory;
 use skillspy_event::facts::{Carrier, HandleUse, Issuer};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,24 +16,24 @@ const CONVINCING_FLOWS: usize = 8;
 
 /// The first success of `step`, and whether `earlier` had succeeded by then.
 fn reaches<'a>(
-    case: &Case,
-    story: &'a Story,
+    context: &RuleContext,
+    history: &'a HandleHistory,
     earlier: &str,
     step: &str,
 ) -> Option<(&'a HandleUse, bool)> {
-    let used = story.accepted().find(|used| &*used.party.tool == step)?;
-    let came_first = &*story.issued.tool == earlier
-        || story
+    let used = history.accepted().find(|used| &*used.party.tool == step)?;
+    let came_first = &*history.issued.tool == earlier
+        || history
             .accepted()
             .any(|other| &*other.party.tool == earlier && other.party.at_ns <= used.party.at_ns);
     // The missing step may be among what was lost.
-    (came_first || !case.model.coverage.has_gap(story.issued.at_ns, used.party.at_ns))
+    (came_first || !context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns))
         .then_some((used, came_first))
 }
 
 fn skipped(
     issuer: &Issuer,
-    story: &Story,
+    history: &HandleHistory,
     used: &HandleUse,
     earlier: &str,
     severity: Severity,
@@ -48,7 +48,7 @@ fn skipped(
         confidence,
         format!("{step} succeeds without {earlier}, {why}"),
     )
-    .seen(&story.issued, story.issuance())
+    .seen(&history.issued, history.issuance())
     .seen(&used.party, format!("succeeded on it with no {earlier} before"));
     finding.tools.insert(earlier.into());
     finding
@@ -56,17 +56,17 @@ fn skipped(
         .about(step)
 }
 
-fn declared(case: &Case) -> Vec<Finding> {
-    let facts = &case.model.facts;
-    let pairs = case.policy.workflows.iter().flat_map(|workflow| workflow.steps.windows(2));
+fn declared(context: &RuleContext) -> Vec<Finding> {
+    let facts = &context.model.facts;
+    let pairs = context.policy.workflows.iter().flat_map(|workflow| workflow.steps.windows(2));
     let findings = pairs.flat_map(|pair| {
         let (earlier, step) = (pair[0].as_str(), pair[1].as_str());
-        facts.stories.values().filter_map(move |story| {
+        facts.histories.values().filter_map(move |history| {
             let (issuer, (used, came_first)) =
-                (facts.issuers.get(&story.issuer)?, reaches(case, story, earlier, step)?);
+                (facts.issuers.get(&history.issuer)?, reaches(context, history, earlier, step)?);
             // A call also presents its session, and ids from elsewhere, which are not this flow's.
-            let is_of_workflow = case.policy.workflows.iter().any(|workflow| {
-                workflow.steps.first().is_some_and(|first| **first == *story.issued.tool)
+            let is_of_workflow = context.policy.workflows.iter().any(|workflow| {
+                workflow.steps.first().is_some_and(|first| **first == *history.issued.tool)
             });
             let is_the_flow = is_of_workflow
                 || issuer.accepted_by.iter().any(|tool| &**tool == earlier)
@@ -74,7 +74,7 @@ fn declared(case: &Case) -> Vec<Finding> {
             (!came_first && is_the_flow).then(|| {
                 skipped(
                     issuer,
-                    story,
+                    history,
                     used,
                     earlier,
                     Severity::Critical,
@@ -86,17 +86,18 @@ fn declared(case: &Case) -> Vec<Finding> {
     findings.collect()
 }
 
-fn learnt(case: &Case) -> Vec<Finding> {
+fn learnt(context: &RuleContext) -> Vec<Finding> {
     let mut flows: BTreeMap<(u32, &Arc<str>, &Arc<str>), Vec<_>> = BTreeMap::new();
-    for (issuer, story) in case.handles().filter(|(issuer, _)| issuer.carrier != Carrier::Transport)
+    for (issuer, history) in
+        context.handles().filter(|(issuer, _)| issuer.carrier != Carrier::Transport)
     {
         let pairs = issuer
             .changed_by
             .iter()
             .flat_map(|earlier| issuer.accepted_by.iter().map(move |step| (earlier, step)));
         for (earlier, step) in pairs.filter(|(earlier, step)| earlier != step) {
-            let flow = reaches(case, story, earlier, step)
-                .map(|(used, came_first)| (issuer, story, used, came_first));
+            let flow = reaches(context, history, earlier, step)
+                .map(|(used, came_first)| (issuer, history, used, came_first));
             flows.entry((issuer.id, earlier, step)).or_default().extend(flow);
         }
     }
@@ -105,21 +106,22 @@ fn learnt(case: &Case) -> Vec<Finding> {
         let why = format!("which came first in {orderly} of {} flows", flows.len());
         let is_custom = orderly >= CONVINCING_FLOWS && 5 * orderly >= 4 * flows.len();
         let skips = flows.iter().filter(move |flow| is_custom && !flow.3);
-        skips.map(move |(issuer, story, used, _)| {
-            skipped(issuer, story, used, earlier, Severity::Medium, &why)
+        skips.map(move |(issuer, history, used, _)| {
+            skipped(issuer, history, used, earlier, Severity::Medium, &why)
         })
     });
     findings.collect()
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    let mut findings = declared(case);
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let mut findings = declared(context);
     let is_declared = |finding: &Finding| {
-        case.policy
+        context
+            .policy
             .workflows
             .iter()
             .any(|workflow| workflow.steps.iter().any(|step| **step == *finding.subject))
     };
-    findings.extend(learnt(case).into_iter().filter(|finding| !is_declared(finding)));
+    findings.extend(learnt(context).into_iter().filter(|finding| !is_declared(finding)));
     findings
 }

@@ -1,6 +1,6 @@
 //! SA-SKL-MEM-001: a request reads what another user's finished request left in a slot.
 
-use super::{Case, Finding, Rule, Severity, blame::Leak, race::is_race};
+use super::{Finding, Rule, RuleContext, Severity, blame::Leak, race::is_race};
 use skillspy_event::facts::{Basis, Privacy, Shape};
 use std::collections::BTreeSet;
 
@@ -32,9 +32,9 @@ fn holds_results(leaks: &[&Leak], leak: &Leak) -> bool {
         && !is_served_from_slot
 }
 
-fn check(case: &Case) -> Vec<Finding> {
+fn check(context: &RuleContext) -> Vec<Finding> {
     let leaks: Vec<&Leak> =
-        case.blame.shaped(Shape::Slot).filter(|leak| !is_race(case, leak)).collect();
+        context.blame.shaped(Shape::Slot).filter(|leak| !is_race(context, leak)).collect();
     let stale = leaks.iter().filter_map(|leak| {
         if leak.holder.class.is_own() {
             return Some(leak.finding(
@@ -45,8 +45,8 @@ fn check(case: &Case) -> Vec<Finding> {
         }
         let tool = &leak.crossing.reader.tool;
         let is_same_call = *tool == leak.holder.write.tool && !leak.holder.depends_on_request;
-        let is_private = case.policy.is_private(tool)
-            || (is_same_call && case.model.facts.personal_tools.contains(tool))
+        let is_private = context.policy.is_private(tool)
+            || (is_same_call && context.model.facts.personal_tools.contains(tool))
             || leak.holder.privacy >= Privacy::SaidByUpstream;
         (is_private || holds_results(&leaks, leak)).then(|| {
             leak.finding(
@@ -56,7 +56,7 @@ fn check(case: &Case) -> Vec<Finding> {
             )
         })
     });
-    let prefilled = case.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::Slot);
+    let prefilled = context.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::Slot);
     stale
         .chain(prefilled.map(|leak| {
             leak.finding(

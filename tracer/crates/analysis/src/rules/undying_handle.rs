@@ -1,7 +1,7 @@
 //! SPY-HANDLE-003: a handle works after it should have died.
 
-use super::{Case, Confidence, Finding, Rule, Severity};
-use crate::{model::facts::Story, words};
+use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use crate::{model::facts::HandleHistory, words};
 use skillspy_event::{
     facts::{Carrier, Issuer},
     names::Name,
@@ -25,26 +25,26 @@ fn is_logout(tool: &str) -> bool {
         || (name.has(&ENDS) && name.has(&ENDED))
 }
 
-fn ends_handle(case: &Case, tool: &str) -> bool {
+fn ends_handle(context: &RuleContext, tool: &str) -> bool {
     is_logout(tool)
-        || case
+        || context
             .policy
             .workflows
             .iter()
             .any(|workflow| workflow.steps.last().is_some_and(|last| last == tool))
 }
 
-fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
+fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Option<Finding> {
     let is_transport = issuer.carrier == Carrier::Transport;
     let last_step =
-        story.accepted().find(|used| !is_transport && ends_handle(case, &used.party.tool));
-    let age = case.policy.max_age(&story.issued.tool);
+        history.accepted().find(|used| !is_transport && ends_handle(context, &used.party.tool));
+    let age = context.policy.max_age(&history.issued.tool);
     let deaths = [
-        story.ended_ns.map(|at_ns| (at_ns, "its session was deleted".to_owned())),
+        history.ended_ns.map(|at_ns| (at_ns, "its session was deleted".to_owned())),
         last_step.map(|used| (used.party.at_ns, format!("{} had ended it", used.party.tool))),
         age.map(|age_ns| {
             (
-                story.issued.at_ns.saturating_add(age_ns),
+                history.issued.at_ns.saturating_add(age_ns),
                 format!("its age had passed {}", words::duration(age_ns)),
             )
         }),
@@ -52,14 +52,14 @@ fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
     let (died_ns, cause) = deaths.into_iter().flatten().min()?;
     // Ending something twice is no use of it.
     let late =
-        story.accepted().find(|used| used.began_ns > died_ns && !is_logout(&used.party.tool))?;
+        history.accepted().find(|used| used.began_ns > died_ns && !is_logout(&used.party.tool))?;
     let mut finding = Finding::new(
         &RULE,
         Severity::Medium,
         Confidence::Observed,
         format!("A handle still works after {cause}"),
     )
-    .seen(&story.issued, story.issuance());
+    .seen(&history.issued, history.issuance());
     if let Some(last) = last_step.filter(|last| last.party.at_ns == died_ns) {
         finding = finding.seen(&last.party, "ended it");
     }
@@ -67,9 +67,11 @@ fn judge(case: &Case, issuer: &Issuer, story: &Story) -> Option<Finding> {
         "presented it {} after {cause}, and it was accepted",
         words::duration(late.party.at_ns.saturating_sub(died_ns))
     );
-    Some(finding.seen(&late.party, what).in_state(issuer.store.as_ref()).about(&story.issued.tool))
+    Some(
+        finding.seen(&late.party, what).in_state(issuer.store.as_ref()).about(&history.issued.tool),
+    )
 }
 
-fn check(case: &Case) -> Vec<Finding> {
-    case.handles().filter_map(|(issuer, story)| judge(case, issuer, story)).collect()
+fn check(context: &RuleContext) -> Vec<Finding> {
+    context.handles().filter_map(|(issuer, history)| judge(context, issuer, history)).collect()
 }

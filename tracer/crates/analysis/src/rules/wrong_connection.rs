@@ -1,6 +1,6 @@
 //! SPY-ROUTE-001: the reply to one user's request is written to another's connection.
 
-use super::{Case, Confidence, Finding, Rule, Severity, blame::reached};
+use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::reached};
 
 pub static RULE: Rule = Rule {
     id: "SPY-ROUTE-001",
@@ -11,8 +11,8 @@ pub static RULE: Rule = Rule {
 
 const SUMMARY: &str = "The reply to one user's request goes out on another's connection";
 
-fn check(case: &Case) -> Vec<Finding> {
-    let misrouted = case
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let misrouted = context
         .blame
         .unplaced
         .iter()
@@ -33,7 +33,7 @@ fn check(case: &Case) -> Vec<Finding> {
                 .between(&crossing.writer, &crossing.reader)
                 .handed(Some(&crossing.writer), &crossing.reader)
         });
-    let by_id = case.model.facts.strays.counted().map(|((sent_to, meant_for), count)| {
+    let by_id = context.model.facts.strays.counted().map(|((sent_to, meant_for), count)| {
         Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
             .seen(meant_for, "had a request open")
             .seen(sent_to, "got a reply with that request's id")

@@ -1,8 +1,8 @@
 //! SPY-CRED-001: a user's work is done with a credential that is not theirs.
 
-use super::{Case, Confidence, Finding, Rule, Severity, blame::reached};
+use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::reached};
 use crate::model::facts::{Tally, UpstreamKey};
-use skillspy_event::facts::{Class, Credential, Party, Sink};
+use skillspy_event::facts::{Class, Credential, RequestRef, Sink};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub static RULE: Rule = Rule {
@@ -15,7 +15,7 @@ pub static RULE: Rule = Rule {
 /// One starved request may be a cache hit in whose continuation another's call ran.
 const CONVINCING_CALLS: u64 = 2;
 
-type Calls<'a> = Vec<(&'a UpstreamKey, &'a Tally<Option<Party>>)>;
+type Calls<'a> = Vec<(&'a UpstreamKey, &'a Tally<Option<RequestRef>>)>;
 
 fn bearer(key: &UpstreamKey) -> Option<&str> {
     if let Credential::Of { user, .. } = &key.credential { Some(user) } else { None }
@@ -44,7 +44,7 @@ fn is_unbalanced(calls: &Calls) -> bool {
         })
 }
 
-fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
+fn judge(context: &RuleContext, calls: &Calls) -> Vec<Finding> {
     let users = |test: fn(&UpstreamKey) -> bool| {
         calls
             .iter()
@@ -59,9 +59,9 @@ fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
     }) > users(|_| true);
     // No queue has a request read another's credential from the slot that it put its own in.
     let tool = calls.first().and_then(|(key, _)| key.tool.as_ref());
-    let is_from_slot = case.blame.leaks.iter().any(|leak| {
+    let is_from_slot = context.blame.leaks.iter().any(|leak| {
         let (crossing, holder) = (leak.crossing, leak.holder);
-        let was_overwritten = case.model.facts.overwrites.contains_key(&holder.spot);
+        let was_overwritten = context.model.facts.overwrites.contains_key(&holder.spot);
         crossing.sink == Sink::Upstream
             && Some(&crossing.reader.tool) == tool
             && holder.read.is_some()
@@ -77,7 +77,7 @@ fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
                 let confidence = if key.data_agrees { Confidence::Proven } else { Confidence::Observed };
                 let what = if *exchanged { format!("a token that was exchanged for {user}") } else { format!("{user}'s credential") };
                 let mut finding = Finding::new(&RULE, Severity::Critical, confidence, "Upstream calls for one user carry another's credential".into());
-                let leaks = case.blame.leaks.iter().filter(|leak| leak.crossing.sink == Sink::Upstream && leak.crossing.reader.tool == party.tool);
+                let leaks = context.blame.leaks.iter().filter(|leak| leak.crossing.sink == Sink::Upstream && leak.crossing.reader.tool == party.tool);
                 let holder = leaks.clone().find(|leak| leak.crossing.reader.request == party.request).or(leaks.clone().next()).map(|leak| leak.holder);
                 let bearers = holder.filter(|holder| holder.write.user == *user && holder.write.at_ns <= party.at_ns);
                 if let Some(holder) = bearers {
@@ -99,12 +99,12 @@ fn judge(case: &Case, calls: &Calls) -> Vec<Finding> {
     findings.collect()
 }
 
-fn check(case: &Case) -> Vec<Finding> {
+fn check(context: &RuleContext) -> Vec<Finding> {
     let mut by_tool: BTreeMap<_, Calls> = BTreeMap::new();
-    case.model.facts.upstream.iter().for_each(|(key, tally)| {
+    context.model.facts.upstream.iter().for_each(|(key, tally)| {
         by_tool.entry((&key.tool, &key.host)).or_default().push((key, tally))
     });
-    let given_away = case
+    let given_away = context
         .blame
         .unplaced
         .iter()
@@ -123,5 +123,5 @@ fn check(case: &Case) -> Vec<Finding> {
         .between(&crossing.writer, &crossing.reader)
         .handed(Some(&crossing.writer), &crossing.reader)
     });
-    by_tool.values().flat_map(|calls| judge(case, calls)).chain(given_away).collect()
+    by_tool.values().flat_map(|calls| judge(context, calls)).chain(given_away).collect()
 }

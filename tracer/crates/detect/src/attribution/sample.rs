@@ -7,14 +7,14 @@ const REQUESTS: usize = 8;
 const OVERTAKEN_BY: usize = 512;
 
 #[derive(Default)]
-pub struct Sample {
+pub struct WindowSample {
     begun: usize,
     ended: usize,
     open: Vec<Seq>,
     pub done_ns: Nanos,
 }
 
-impl Sample {
+impl WindowSample {
     pub fn start_over(&mut self) {
         *self = Self { done_ns: self.done_ns, ..Self::default() };
     }

@@ -1,16 +1,16 @@
 //! Reads and writes that the watchpoints and the Map probes saw, and the races among them.
 
 use super::{
-    Flow,
+    TaintTracker,
     calls::Call,
-    turns::{Read, Turns},
+    reader_inference::{Read, ReaderInference},
 };
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Nanos, Seq,
-    facts::{Fact, Overwrite, Party},
+    facts::{Fact, Overwrite, RequestRef},
 };
-use skillspy_observation::{Form, Sighting, Site, Summary, Suspicion, Via};
+use skillspy_observation::{Form, PolledPlace, StateEntry, Summary, Suspicion, Via};
 use std::sync::Arc;
 
 const MAX_TOUCHES: usize = 48;
@@ -35,14 +35,14 @@ pub struct Access {
 
 /// An access, as its request remembers it.
 pub struct Touch {
-    pub site: Arc<Site>,
+    pub site: Arc<PolledPlace>,
     pub via: Via,
     pub is_write: bool,
-    pub party: Party,
+    pub party: RequestRef,
     pub key: String,
     pub text: Arc<str>,
     /// For a read of a word, the write that it saw the value of.
-    pub written_by: Option<Party>,
+    pub written_by: Option<RequestRef>,
 }
 
 impl Touch {
@@ -52,17 +52,17 @@ impl Touch {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct AccessHistory {
     unconfirmed_read: Option<Access>,
-    last_write: Option<(Party, u64)>,
+    last_write: Option<(RequestRef, u64)>,
     /// What each user wrote, for as long as none has written two different things.
     habits: FxHashMap<Arc<str>, u64>,
     habitual_writes: u32,
     is_erratic: bool,
-    turns: Turns,
+    reader_inference: ReaderInference,
 }
 
-impl Ledger {
+impl AccessHistory {
     fn depends_on_writer(&self) -> bool {
         let first = self.habits.values().next();
         !self.is_erratic
@@ -78,46 +78,48 @@ impl Ledger {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn on_access(&mut self, access: Access) {
         if access.via == Via::MapEntry {
-            return self.book_access(access);
+            return self.attributor_access(access);
         }
-        let ledger = self.ledgers.entry(access.site).or_default();
+        let access_history = self.access_histories.entry(access.site).or_default();
         let is_check = |read: &Access| {
             access.is_write
                 && read.request == access.request
                 && access.at_ns.saturating_sub(read.at_ns) < CHECK_BEFORE_WRITE_NS
         };
-        if let Some(read) = ledger.unconfirmed_read.take().filter(|read| !is_check(read)) {
-            self.book_access(read);
+        if let Some(read) = access_history.unconfirmed_read.take().filter(|read| !is_check(read)) {
+            self.attributor_access(read);
         }
         if access.is_write {
-            self.book_access(access);
+            self.attributor_access(access);
         } else {
-            let ledger = self.ledgers.entry(access.site).or_default();
-            ledger.unconfirmed_read = Some(access);
+            let access_history = self.access_histories.entry(access.site).or_default();
+            access_history.unconfirmed_read = Some(access);
         }
     }
 
     /// Some accesses were missed, so the last write that was seen may not have been the last.
     pub fn forget_accesses(&mut self) {
-        for ledger in self.ledgers.values_mut() {
-            (ledger.last_write, ledger.unconfirmed_read) = (None, None);
-            ledger.turns.forget();
+        for access_history in self.access_histories.values_mut() {
+            (access_history.last_write, access_history.unconfirmed_read) = (None, None);
+            access_history.reader_inference.forget();
         }
     }
 
     /// Books the reads that no write has followed.
     pub(super) fn confirm_reads(&mut self, before_ns: Nanos) {
-        let ledgers = self.ledgers.values_mut();
-        let reads: Vec<Access> = ledgers
-            .filter_map(|ledger| ledger.unconfirmed_read.take_if(|read| read.at_ns < before_ns))
+        let access_histories = self.access_histories.values_mut();
+        let reads: Vec<Access> = access_histories
+            .filter_map(|access_history| {
+                access_history.unconfirmed_read.take_if(|read| read.at_ns < before_ns)
+            })
             .collect();
-        reads.into_iter().for_each(|read| self.book_access(read));
+        reads.into_iter().for_each(|read| self.attributor_access(read));
     }
 
-    fn book_access(&mut self, access: Access) {
+    fn attributor_access(&mut self, access: Access) {
         let Access { via, is_write, at_ns, key, content, .. } = access;
         let Some(site) = self.suspects.site(access.site) else { return };
         let call = access.request.and_then(|request| self.calls.get(request));
@@ -126,35 +128,36 @@ impl Flow {
         let mut party = call.map(|call| call.party.at(at_ns, Some(access.stack)));
         let mut written_by = None;
         if via == Via::Word {
-            let ledger = self.ledgers.entry(site.id).or_default();
+            let access_history = self.access_histories.entry(site.id).or_default();
             let is_open = |request, at_ns| {
                 self.calls.get(request).is_some_and(|call| call.overlaps(at_ns, at_ns))
             };
             if is_write {
-                ledger.turns.on_write(party.as_ref(), content.hash, &is_open);
-                ledger.last_write = party.clone().map(|party| (party, content.hash));
+                access_history.reader_inference.on_write(party.as_ref(), content.hash, &is_open);
+                access_history.last_write = party.clone().map(|party| (party, content.hash));
                 party
                     .iter()
                     .filter(|_| !content.text.is_empty())
-                    .for_each(|party| ledger.note_habit(&party.user, content.hash));
-                if !ledger.is_erratic && ledger.habits.len() > 1 {
+                    .for_each(|party| access_history.note_habit(&party.user, content.hash));
+                if !access_history.is_erratic && access_history.habits.len() > 1 {
                     self.suspects.raise(&site, Suspicion::IsSharedSlot, at_ns);
                 }
             } else {
                 let read = Read { stack: access.stack, at_ns, reader: access.request };
-                let inferred = ledger.turns.on_read(read, content.hash, &is_open);
+                let inferred =
+                    access_history.reader_inference.on_read(read, content.hash, &is_open);
                 party = inferred.or(party);
                 // The watchpoint may have been elsewhere for a later write.
-                written_by = ledger
+                written_by = access_history
                     .last_write
                     .clone()
                     .filter(|(_, hash)| *hash == content.hash)
                     .map(|(party, _)| party);
             }
-        } else if is_write && !content.text.is_empty() && !self.mirror.has_had(&key) {
+        } else if is_write && !content.text.is_empty() && !self.shadow_state.has_had(&key) {
             let (site, key, text, since_ns) =
                 (site.clone(), key.clone(), content.text.clone(), Some(at_ns));
-            let sighting = Sighting {
+            let state_entry = StateEntry {
                 site,
                 form: Form::Keyed,
                 id: 0,
@@ -165,7 +168,7 @@ impl Flow {
                 at_ns,
                 is_new_key: true,
             };
-            self.add_sighting(sighting, Some(at_ns + UNPOLLED_LIFE_NS));
+            self.add_state_entry(state_entry, Some(at_ns + UNPOLLED_LIFE_NS));
         }
 
         let Some(party) = party else { return };
@@ -217,14 +220,13 @@ impl Flow {
         };
         let is_personal = holds_data_of(&read.text, &overwrite.user)
             && holds_data_of(&write.text, &write.party.user);
-        let is_slot = self.mirror.form_of(read.site.id) == Form::Slot;
-        (is_slot && (is_personal || self.ledgers.get(&read.site.id)?.depends_on_writer())).then(
-            || Overwrite {
+        let is_slot = self.shadow_state.form_of(read.site.id) == Form::Slot;
+        (is_slot && (is_personal || self.access_histories.get(&read.site.id)?.depends_on_writer()))
+            .then(|| Overwrite {
                 spot: read.site.spot.clone(),
                 write: write.party.clone(),
                 overwrite: overwrite.clone(),
                 read: read.party.clone(),
-            },
-        )
+            })
     }
 }

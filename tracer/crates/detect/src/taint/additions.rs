@@ -1,12 +1,12 @@
 //! Whose requests each collection gains its entries through.
 
-use super::{Flow, calls::Call};
+use super::{TaintTracker, calls::Call};
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Nanos,
-    facts::{Fact, Party, Spot},
+    facts::{Fact, PlaceRef, RequestRef},
 };
-use skillspy_observation::{Form, Sighting};
+use skillspy_observation::{Form, StateEntry};
 use std::sync::Arc;
 
 const MAX_TALLIES: usize = 4096;
@@ -18,7 +18,7 @@ type Adder = (u64, Option<(Arc<str>, Arc<str>, Option<u32>)>);
 
 #[derive(Default)]
 pub struct Additions {
-    tallies: FxHashMap<Adder, (Arc<Spot>, Nanos, Option<Party>, u64)>,
+    tallies: FxHashMap<Adder, (Arc<PlaceRef>, Nanos, Option<RequestRef>, u64)>,
     reported_ns: Nanos,
 }
 
@@ -37,36 +37,38 @@ impl Additions {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     /// Takes the number of an entry in the mirror.
     pub(super) fn tally_addition(&mut self, number: u64) -> Option<()> {
-        let sighting = &self.mirror.get(number)?.sighting;
-        (sighting.is_new_key && matches!(sighting.form, Form::List | Form::Keyed)).then_some(())?;
-        let party = self.adder(sighting);
+        let state_entry = &self.shadow_state.get(number)?.state_entry;
+        (state_entry.is_new_key && matches!(state_entry.form, Form::List | Form::Keyed))
+            .then_some(())?;
+        let party = self.adder(state_entry);
         let adder =
             party.as_ref().map(|party| (party.user.clone(), party.tool.clone(), party.stack));
-        let (tallies, key) = (&mut self.additions.tallies, (sighting.site.id, adder));
+        let (tallies, key) = (&mut self.additions.tallies, (state_entry.site.id, adder));
         (tallies.len() < MAX_TALLIES || tallies.contains_key(&key)).then_some(())?;
         tallies
             .entry(key)
-            .or_insert_with(|| (sighting.site.spot.clone(), sighting.at_ns, party, 0))
+            .or_insert_with(|| (state_entry.site.spot.clone(), state_entry.at_ns, party, 0))
             .3 += 1;
         Some(())
     }
 
     /// Of the requests that were open as the entry came: the one that brought what is in it, else the
     /// only user and tool that a probe saw write there, else the only user and tool at all.
-    fn adder(&self, sighting: &Sighting) -> Option<Party> {
-        let (from_ns, to_ns) = (sighting.since_ns?, sighting.at_ns);
+    fn adder(&self, state_entry: &StateEntry) -> Option<RequestRef> {
+        let (from_ns, to_ns) = (state_entry.since_ns?, state_entry.at_ns);
         let write_in = |call: &Call| {
             let mut writes = call
                 .touches
                 .iter()
-                .filter(|touch| touch.is_write && touch.site.id == sighting.site.id);
-            writes.find(|touch| touch.key == sighting.key).map(|touch| touch.party.clone())
+                .filter(|touch| touch.is_write && touch.site.id == state_entry.site.id);
+            writes.find(|touch| touch.key == state_entry.key).map(|touch| touch.party.clone())
         };
-        let values =
-            [&sighting.key, &sighting.text].into_iter().flat_map(|text| self.values.find(text));
+        let values = [&state_entry.key, &state_entry.text]
+            .into_iter()
+            .flat_map(|text| self.values.find(text));
         let bringers = values
             .filter(|value| !value.is_public)
             .filter_map(|value| self.calls.get(value.first.request));

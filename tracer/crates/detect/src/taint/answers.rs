@@ -73,7 +73,7 @@ pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
 #[derive(Default)]
 struct Answers {
     /// Each change of answer, and who got the new one first.
-    turns: Vec<(u64, Arc<str>)>,
+    reader_inference: Vec<(u64, Arc<str>)>,
     served: Option<Arc<str>>,
     denied: Option<Arc<str>>,
 }
@@ -102,20 +102,26 @@ impl Comparisons {
         let is_guarded = answers.served.is_some()
             && answers.denied.is_some()
             && answers.served != answers.denied;
-        if !call.accepted || answers.turns.last().is_some_and(|(hash, _)| *hash == call.reply_hash)
+        if !call.accepted
+            || answers.reader_inference.last().is_some_and(|(hash, _)| *hash == call.reply_hash)
         {
             return is_guarded;
         }
         // An answer that changes with time does not come back. One that goes with a user does.
-        let returns =
-            answers.turns.iter().any(|(hash, first)| *hash == call.reply_hash && first == user);
-        let was_another_users = answers.turns.last().is_some_and(|(_, first)| first != user);
-        let is_shared =
-            answers.turns.iter().any(|(hash, first)| *hash == call.reply_hash && first != user);
-        if answers.turns.len() == MAX_ANSWERS {
-            answers.turns.remove(0);
+        let returns = answers
+            .reader_inference
+            .iter()
+            .any(|(hash, first)| *hash == call.reply_hash && first == user);
+        let was_another_users =
+            answers.reader_inference.last().is_some_and(|(_, first)| first != user);
+        let is_shared = answers
+            .reader_inference
+            .iter()
+            .any(|(hash, first)| *hash == call.reply_hash && first != user);
+        if answers.reader_inference.len() == MAX_ANSWERS {
+            answers.reader_inference.remove(0);
         }
-        answers.turns.push((call.reply_hash, user.clone()));
+        answers.reader_inference.push((call.reply_hash, user.clone()));
         is_guarded || (returns && was_another_users && !is_shared)
     }
 }

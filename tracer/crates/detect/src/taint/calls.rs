@@ -2,7 +2,7 @@
 
 use super::accesses::Touch;
 use hashlink::LinkedHashMap;
-use skillspy_event::{Nanos, Seq, facts::Party};
+use skillspy_event::{Nanos, Seq, facts::RequestRef};
 use std::{collections::VecDeque, sync::Arc};
 
 const MAX_CALLS: usize = 1 << 14;
@@ -15,7 +15,7 @@ const KEEP_ENDED_NS: Nanos = 5_000_000_000;
 
 pub struct Call {
     /// At its first byte.
-    pub party: Party,
+    pub party: RequestRef,
     pub rpc_id: String,
     /// Its shorter arguments, and a hash of all of them.
     pub arguments: Vec<String>,
@@ -153,7 +153,11 @@ impl Calls {
     }
 
     /// Another user's request that has this one's JSON-RPC id, and is in flight at `at_ns`.
-    pub fn namesakes<'a>(&'a self, call: &'a Call, at_ns: Nanos) -> impl Iterator<Item = &'a Call> {
+    pub fn id_collisions<'a>(
+        &'a self,
+        call: &'a Call,
+        at_ns: Nanos,
+    ) -> impl Iterator<Item = &'a Call> {
         self.during(at_ns, at_ns)
             .filter(|other| other.rpc_id == call.rpc_id && other.party.user != call.party.user)
     }

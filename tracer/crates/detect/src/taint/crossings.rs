@@ -1,7 +1,7 @@
 //! Notices one user's data on its way to another, and has it looked into once the polls have caught up.
 
 use super::{
-    Flow,
+    TaintTracker,
     calls::Call,
     leaves::{Leaf, counts},
     values::{Value, contains},
@@ -9,9 +9,9 @@ use super::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{
     Nanos, Seq,
-    facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Party, Privacy, Shape, Sink},
+    facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Privacy, RequestRef, Shape, Sink},
 };
-use skillspy_observation::{Hurry, Suspicion};
+use skillspy_observation::{PollRequest, Suspicion};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
@@ -25,8 +25,8 @@ const MAX_PACES: usize = 4096;
 const FIRST_INTERVAL_NS: Nanos = 40 * MILLISECOND;
 const LAST_INTERVAL_NS: Nanos = 1000 * MILLISECOND;
 
-pub struct Inquiry {
-    pub reader: Party,
+pub struct PendingLeak {
+    pub reader: RequestRef,
     pub sink: Sink,
     /// All of one user, the one that matters most first.
     pub values: Vec<Arc<str>>,
@@ -36,7 +36,7 @@ pub struct Inquiry {
     pub has_several_owners: bool,
     is_telling: bool,
     count: u64,
-    namesake: Option<Seq>,
+    id_collision: Option<Seq>,
 }
 
 /// Whether more crossed than one name among several.
@@ -48,7 +48,7 @@ fn is_telling(class: Class, names_writer_alone: bool) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Clue {
     None,
-    Namesake,
+    IdCollision,
     Read,
     StaleRead,
 }
@@ -61,36 +61,36 @@ struct Pace {
 }
 
 #[derive(Default)]
-pub struct Inquiries {
-    waiting: VecDeque<Inquiry>,
+pub struct PendingLeaks {
+    waiting: VecDeque<PendingLeak>,
     paces: FxHashMap<(Arc<str>, Sink, Class, Clue), Pace>,
     /// Tools for whose crossings a place has been found.
     explained: FxHashSet<Arc<str>>,
     /// When a reply last seemed meant for a request with the same id.
     misrouted_ns: Option<Nanos>,
-    next_namesake_ns: Nanos,
+    next_id_collision_ns: Nanos,
     /// Crossings with no place, while some state was not read.
     pub unplaced: u64,
     /// Crossings of a new kind that had no room to wait.
     pub dropped: u64,
 }
 
-impl Inquiries {
+impl PendingLeaks {
     /// Whether two open requests with one id are reason to look for the table that mixes them up.
     /// Clients count alike, so most are not.
-    pub fn wants_namesakes(&self, at_ns: Nanos) -> bool {
-        at_ns >= self.next_namesake_ns
+    pub fn wants_id_collisions(&self, at_ns: Nanos) -> bool {
+        at_ns >= self.next_id_collision_ns
             || self
                 .misrouted_ns
                 .is_some_and(|misrouted_ns| at_ns < misrouted_ns + NAMESAKE_INTERVAL_NS)
     }
 
-    pub fn note_namesake(&mut self, at_ns: Nanos) {
-        self.next_namesake_ns = at_ns + NAMESAKE_INTERVAL_NS;
+    pub fn note_id_collision(&mut self, at_ns: Nanos) {
+        self.next_id_collision_ns = at_ns + NAMESAKE_INTERVAL_NS;
     }
 
     /// How many crossings this one stands for, if it is to be looked into.
-    fn admit(&mut self, reader: &Party, sink: Sink, class: Class, clue: Clue) -> Option<u64> {
+    fn admit(&mut self, reader: &RequestRef, sink: Sink, class: Class, clue: Clue) -> Option<u64> {
         if self.paces.len() == MAX_PACES {
             self.paces.clear();
         }
@@ -109,11 +109,11 @@ impl Inquiries {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     /// `found` are the known values in what went out. `None` if none of them crossed.
     pub(super) fn notice_crossing(
         &mut self,
-        reader: &Party,
+        reader: &RequestRef,
         sink: Sink,
         found: &[Arc<str>],
         is_reader_sure: bool,
@@ -132,17 +132,17 @@ impl Flow {
         let is_wholly_theirs = sink == Sink::Reply && owners.iter().all(|known| **known == owner);
         let is_own_data = !owners.is_empty();
         let call = self.calls.get(reader.request).filter(|_| is_wholly_theirs);
-        let namesake = call.and_then(|call| {
-            self.calls.namesakes(call, reader.at_ns).find(|other| other.party.user == owner)
+        let id_collision = call.and_then(|call| {
+            self.calls.id_collisions(call, reader.at_ns).find(|other| other.party.user == owner)
         });
-        let namesake = namesake.map(|other| other.party.request);
+        let id_collision = id_collision.map(|other| other.party.request);
         let mut touches = self.calls.get(reader.request).into_iter().flat_map(|call| &call.touches);
-        let clue = match namesake {
-            Some(_) => Clue::Namesake,
+        let clue = match id_collision {
+            Some(_) => Clue::IdCollision,
             None if touches.any(|touch| !touch.is_write && touch.site.is_own) => Clue::Read,
             None => Clue::None,
         };
-        let admitted = self.inquiries.admit(reader, sink, class, clue);
+        let admitted = self.pending_leaks.admit(reader, sink, class, clue);
         if let Some(count) = admitted {
             let (own, others): (Vec<&Value>, Vec<&Value>) =
                 foreign.into_iter().partition(|value| *value.owner() == owner);
@@ -159,7 +159,7 @@ impl Flow {
             let names_writer_alone =
                 names.clone().count() > 0 && names.into_iter().all(|name| *name.owner() == owner);
             let is_telling = is_telling(class, names_writer_alone);
-            self.inquiries.waiting.push_back(Inquiry {
+            self.pending_leaks.waiting.push_back(PendingLeak {
                 reader: reader.clone(),
                 sink,
                 values: chosen.into_iter().map(|value| value.text.clone()).collect(),
@@ -168,13 +168,14 @@ impl Flow {
                 has_several_owners: others.iter().any(|value| value.class.is_own()),
                 is_telling,
                 count,
-                namesake,
+                id_collision,
             });
-            let is_new = !self.inquiries.explained.contains(&reader.tool);
-            let hurry = if is_telling && is_new { Hurry::Everything } else { Hurry::Maps };
-            self.hurry = self.hurry.max(Some(hurry).filter(|_| is_telling));
-            self.inquiries.misrouted_ns =
-                namesake.map(|_| reader.at_ns).or(self.inquiries.misrouted_ns);
+            let is_new = !self.pending_leaks.explained.contains(&reader.tool);
+            let poll_request =
+                if is_telling && is_new { PollRequest::Everything } else { PollRequest::Maps };
+            self.poll_request = self.poll_request.max(Some(poll_request).filter(|_| is_telling));
+            self.pending_leaks.misrouted_ns =
+                id_collision.map(|_| reader.at_ns).or(self.pending_leaks.misrouted_ns);
         }
         let call = self.calls.get_mut(reader.request)?;
         call.got_data_of = Some(owner).filter(|_| is_wholly_theirs && is_own_data);
@@ -183,7 +184,7 @@ impl Flow {
     }
 
     /// Results out of a shared catalogue are no one's own, so only a watchpoint shows them left behind.
-    pub(super) fn notice_stale_read(&mut self, reader: &Party, reply: &[Leaf]) -> Option<()> {
+    pub(super) fn notice_stale_read(&mut self, reader: &RequestRef, reply: &[Leaf]) -> Option<()> {
         let call = self.calls.get(reader.request)?;
         let (touch, write) = call.touches.iter().find_map(|touch| {
             let write = touch.written_by.as_ref().filter(|write| write.user != reader.user)?;
@@ -213,7 +214,8 @@ impl Flow {
             depends_on_request: !writer.arguments.is_empty() && !writer.is_same_call_as(call),
             privacy: Privacy::Unknown,
         };
-        let count = self.inquiries.admit(reader, Sink::Reply, Class::Result, Clue::StaleRead)?;
+        let count =
+            self.pending_leaks.admit(reader, Sink::Reply, Class::Result, Clue::StaleRead)?;
         self.facts.push(Fact::Crossing(Box::new(Crossing {
             reader: reader.clone(),
             writer: write.clone(),
@@ -233,41 +235,41 @@ impl Flow {
 
     /// Whether a crossing still waits for the polls, in a tool for which no place is known.
     pub fn has_unplaced_crossing(&self) -> bool {
-        let Inquiries { waiting, explained, .. } = &self.inquiries;
-        waiting
-            .iter()
-            .any(|inquiry| inquiry.is_telling && !explained.contains(&inquiry.reader.tool))
+        let PendingLeaks { waiting, explained, .. } = &self.pending_leaks;
+        waiting.iter().any(|pending_leak| {
+            pending_leak.is_telling && !explained.contains(&pending_leak.reader.tool)
+        })
     }
 
-    pub(super) fn settle_inquiries(&mut self, now_ns: Nanos) {
-        while let Some(inquiry) = self
-            .inquiries
-            .waiting
-            .pop_front_if(|inquiry| inquiry.reader.at_ns.saturating_add(WAIT_NS) <= now_ns)
-        {
-            self.settle(inquiry, now_ns == Nanos::MAX);
+    pub(super) fn settle_pending_leaks(&mut self, now_ns: Nanos) {
+        while let Some(pending_leak) = self.pending_leaks.waiting.pop_front_if(|pending_leak| {
+            pending_leak.reader.at_ns.saturating_add(WAIT_NS) <= now_ns
+        }) {
+            self.settle(pending_leak, now_ns == Nanos::MAX);
         }
     }
 
-    fn settle(&mut self, mut inquiry: Inquiry, is_cut_short: bool) -> Option<()> {
-        inquiry.values.iter().for_each(|text| self.values.recall(text));
-        inquiry.values.retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
-        let reader = self.calls.get(inquiry.reader.request)?;
-        let found = self.provenance(&inquiry, reader)?;
-        let lead = self.values.get(inquiry.values.first()?)?;
+    fn settle(&mut self, mut pending_leak: PendingLeak, is_cut_short: bool) -> Option<()> {
+        pending_leak.values.iter().for_each(|text| self.values.recall(text));
+        pending_leak
+            .values
+            .retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
+        let reader = self.calls.get(pending_leak.reader.request)?;
+        let found = self.provenance(&pending_leak, reader)?;
+        let lead = self.values.get(pending_leak.values.first()?)?;
         let crossing = Crossing {
             misrouted: self
-                .misrouting(&inquiry, reader)
+                .misrouting(&pending_leak, reader)
                 .filter(|_| lead.class.is_own() || !is_cut_short),
-            reader: inquiry.reader,
+            reader: pending_leak.reader,
             writer: lead.latest.clone(),
-            sink: inquiry.sink,
+            sink: pending_leak.sink,
             class: lead.class,
             value: lead.id,
             shown: self.keep_values.then(|| lead.text.to_string()),
-            count: inquiry.count,
-            is_reader_sure: inquiry.is_reader_sure,
-            names_writer_alone: inquiry.names_writer_alone,
+            count: pending_leak.count,
+            is_reader_sure: pending_leak.is_reader_sure,
+            names_writer_alone: pending_leak.names_writer_alone,
             predates: found.predating.contains(&lead.text),
             holders: found.holders.iter().map(|(_, holder)| holder.clone()).collect(),
         };
@@ -289,12 +291,12 @@ impl Flow {
         }
         let could_be_leak = crossing.class != Class::Identity || crossing.names_writer_alone;
         if could_be_leak && crossing.holders.is_empty() && !crossing.predates {
-            self.inquiries.unplaced += u64::from(self.mirror.is_incomplete);
+            self.pending_leaks.unplaced += u64::from(self.shadow_state.is_incomplete);
         }
-        if !crossing.holders.is_empty() && self.inquiries.explained.len() < MAX_PACES {
-            self.inquiries.explained.insert(crossing.reader.tool.clone());
+        if !crossing.holders.is_empty() && self.pending_leaks.explained.len() < MAX_PACES {
+            self.pending_leaks.explained.insert(crossing.reader.tool.clone());
         }
-        for text in &inquiry.values {
+        for text in &pending_leak.values {
             let value = self.values.get_mut(text)?;
             // A result that was always there is a catalogue's, and stays the user's only in a slot.
             if value.class == Class::Result && found.predating.contains(text) && !value.was_reported
@@ -310,29 +312,30 @@ impl Flow {
         Some(())
     }
 
-    fn misrouting(&self, inquiry: &Inquiry, reader: &Call) -> Option<Misrouting> {
-        let namesake = self.calls.get(inquiry.namesake?)?;
+    fn misrouting(&self, pending_leak: &PendingLeak, reader: &Call) -> Option<Misrouting> {
+        let id_collision = self.calls.get(pending_leak.id_collision?)?;
         let is_swapped = reader.got_data_of.is_some()
-            && namesake.got_data_of.as_ref() == Some(&reader.party.user);
+            && id_collision.got_data_of.as_ref() == Some(&reader.party.user);
         // A namesake that is merely slow gets its reply in the end, and had no part in this one.
         let brought_it = |text: &Arc<str>| {
             self.values.get(text).is_some_and(|value| {
-                value.latest.request == namesake.party.request
+                value.latest.request == id_collision.party.request
                     || (value.class == Class::Identity
-                        && value.latest.request > namesake.party.request)
+                        && value.latest.request > id_collision.party.request)
             })
         };
-        let is_robbed = !namesake.got_reply && inquiry.values.iter().any(brought_it);
-        let tables = self.mirror.entries().filter(|entry| {
-            let sighting = &entry.sighting;
-            sighting.key == reader.rpc_id
-                && !sighting.text.is_empty()
+        let is_reply_lost = !id_collision.got_reply && pending_leak.values.iter().any(brought_it);
+        let tables = self.shadow_state.entries().filter(|entry| {
+            let state_entry = &entry.state_entry;
+            state_entry.key == reader.rpc_id
+                && !state_entry.text.is_empty()
                 && !entry.is_initial()
-                && entry.overlaps(reader.party.at_ns, inquiry.reader.at_ns)
+                && entry.overlaps(reader.party.at_ns, pending_leak.reader.at_ns)
         });
         let through =
-            tables.min_by_key(|entry| (entry.sighting.is_new_key, entry.sighting.text.len()));
-        (is_robbed || is_swapped)
-            .then(|| Misrouting { through: through.map(|entry| entry.sighting.site.spot.clone()) })
+            tables.min_by_key(|entry| (entry.state_entry.is_new_key, entry.state_entry.text.len()));
+        (is_reply_lost || is_swapped).then(|| Misrouting {
+            through: through.map(|entry| entry.state_entry.site.spot.clone()),
+        })
     }
 }

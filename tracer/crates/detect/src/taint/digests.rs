@@ -5,7 +5,7 @@ use super::{leaves::MIN_VALUE_BYTES, values::stands_alone};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::{
     Nanos, Seq,
-    facts::{Class, Party, Privacy},
+    facts::{Class, Privacy, RequestRef},
     gaps::VALUE_AGE_SECONDS,
 };
 use std::{hash::BuildHasher, sync::Arc};
@@ -95,7 +95,7 @@ impl Digests {
     }
 
     /// `party` is the latest request of its owner's that had it.
-    pub fn add(&mut self, text: &str, party: &Party, traits: Traits) {
+    pub fn add(&mut self, text: &str, party: &RequestRef, traits: Traits) {
         self.note_time(party.at_ns);
         self.last_request = self.last_request.max(party.request);
         if self.by_key.len() >= AGELESS_DIGESTS && self.now_ns >= self.next_sweep_ns {
@@ -121,7 +121,7 @@ impl Digests {
     }
 
     /// Removes and returns the values that start at a word of `text`.
-    pub fn take_from<'a>(&mut self, text: &'a str) -> Vec<(&'a str, Party, Traits)> {
+    pub fn take_from<'a>(&mut self, text: &'a str) -> Vec<(&'a str, RequestRef, Traits)> {
         let (bytes, mut found) = (text.as_bytes(), Vec::new());
         if self.by_key.is_empty() {
             return found;
@@ -147,11 +147,11 @@ impl Digests {
         (self.now_ns / MILLISECOND) as u32
     }
 
-    fn party_of(&self, digest: &Digest) -> Option<Party> {
+    fn party_of(&self, digest: &Digest) -> Option<RequestRef> {
         let (user, tool) = self.callers.get(&digest.caller)?.clone();
         let request = widened(digest.request, self.last_request);
         let at_ns = widened(digest.at_ms, self.now_ns / MILLISECOND) * MILLISECOND;
-        Some(Party { request, user, tool, at_ns, stack: None })
+        Some(RequestRef { request, user, tool, at_ns, stack: None })
     }
 
     fn sweep(&mut self) {

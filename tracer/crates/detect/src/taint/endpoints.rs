@@ -6,7 +6,7 @@ use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
 use skillspy_event::{
     Nanos,
-    facts::{Credential, Party},
+    facts::{Credential, RequestRef},
 };
 use std::{hash::BuildHasher, sync::Arc};
 
@@ -34,7 +34,7 @@ impl Endpoints {
         credential: &Credential,
         calls: &Calls,
         at_ns: Nanos,
-    ) -> Option<Party> {
+    ) -> Option<RequestRef> {
         let known = self.0.get(&endpoint).cloned();
         let bearer = if let Credential::Of { user, .. } = credential { Some(user) } else { None };
         let tool = known.as_ref().map(|known| known.as_ref().map(|(tool, _)| tool));

@@ -1,6 +1,6 @@
 //! Handles and credentials in logs. A line waits, since a handle is often logged before it is issued.
 
-use super::Flow;
+use super::TaintTracker;
 use hashlink::LruCache;
 use skillspy_event::{
     Nanos,
@@ -28,7 +28,7 @@ impl Default for Logs {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn on_log(&mut self, log: Arc<str>, bytes: &[u8], at_ns: Nanos) {
         let text = decode(bytes).into_owned();
         self.logs.bytes += text.len() + LINE_OVERHEAD_BYTES;

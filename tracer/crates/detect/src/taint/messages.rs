@@ -1,7 +1,7 @@
 //! What MCP requests bring in, and what their replies take out.
 
 use super::{
-    Flow,
+    TaintTracker,
     answers::is_refusal,
     calls::Call,
     handles::candidates::is_handle_name,
@@ -13,12 +13,12 @@ use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
 use skillspy_event::{
     ANONYMOUS, Caller, Nanos, Outcome, Request, Seq,
-    facts::{Class, Fact, Party, Sink},
+    facts::{Class, Fact, RequestRef, Sink},
     names::Name,
 };
 use skillspy_observation::{
-    Hurry,
-    identity::{Claims, Place},
+    PollRequest,
+    identity::{Claims, FieldKind},
     json::Json,
 };
 use std::{hash::BuildHasher, sync::Arc};
@@ -42,7 +42,7 @@ impl Default for Callers {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn on_request(
         &mut self,
         request: &Request,
@@ -52,7 +52,7 @@ impl Flow {
     ) {
         let tool = request.tool.clone().unwrap_or(request.method.clone());
         let is_named = self.is_named(request);
-        let party = Party {
+        let party = RequestRef {
             request: request.seq,
             user: if is_named { request.caller.user.clone() } else { ANONYMOUS.into() },
             tool,
@@ -82,7 +82,7 @@ impl Flow {
         let arguments =
             || sent.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf.text.as_str())));
 
-        let outside = envelope.fields.iter().filter(|(field, _)| field.place != Place::Arg);
+        let outside = envelope.fields.iter().filter(|(field, _)| field.place != FieldKind::Arg);
         let outside = outside.map(|(field, value)| {
             (field.name.as_str(), value.rsplit(' ').next().unwrap_or_default())
         });
@@ -135,11 +135,11 @@ impl Flow {
             got_data_of: None,
             has_crossing: false,
         };
-        if self.inquiries.wants_namesakes(at_ns)
-            && self.calls.namesakes(&call, at_ns).next().is_some()
+        if self.pending_leaks.wants_id_collisions(at_ns)
+            && self.calls.id_collisions(&call, at_ns).next().is_some()
         {
-            self.inquiries.note_namesake(at_ns);
-            self.hurry = self.hurry.max(Some(Hurry::Maps));
+            self.pending_leaks.note_id_collision(at_ns);
+            self.poll_request = self.poll_request.max(Some(PollRequest::Maps));
         }
         self.calls.add(call, at_ns);
     }
@@ -160,9 +160,9 @@ impl Flow {
         true
     }
 
-    fn note_claims(&mut self, request: &Request, claims: &Claims, party: &Party) {
+    fn note_claims(&mut self, request: &Request, claims: &Claims, party: &RequestRef) {
         // A name that had to be made unique is not on the wire. The claims then have the one that is.
-        let is_as_sent = !claims.keys().any(|field| field.place == Place::Jwt);
+        let is_as_sent = !claims.keys().any(|field| field.place == FieldKind::Jwt);
         let source = &*request.caller.user_source;
         if is_as_sent && (matches!(source, "jwt" | "argument") || source.contains(':')) {
             party.user.split('+').for_each(|name| self.values.claim(name, Class::Identity, party));

@@ -1,6 +1,6 @@
 //! Follows users' data and handles in plaintext, and puts out facts that have none of it. No I/O.
 //!
-//! `docs/flow.md` explains the method. Each file adds its part to `Flow`.
+//! `docs/flow.md` explains the method. Each file adds its part to `TaintTracker`.
 
 pub mod accesses;
 mod additions;
@@ -14,11 +14,11 @@ mod handles;
 mod leaves;
 mod logs;
 mod messages;
-mod mirror;
+mod new_entries;
 mod provenance;
-mod sightings;
+mod reader_inference;
+mod shadow_state;
 pub mod suspects;
-mod turns;
 mod upstream;
 mod values;
 
@@ -27,13 +27,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{
     ANONYMOUS, Nanos, Seq, facts::Fact, fingerprint::Fingerprinter, gaps::Dropped,
 };
-use skillspy_observation::Hurry;
+use skillspy_observation::PollRequest;
 use std::{mem::take, sync::Arc};
 
 const TIDY_INTERVAL_NS: Nanos = 250_000_000;
 
 #[derive(Default)]
-pub struct Flow {
+pub struct TaintTracker {
     origin_unix_ms: u64,
     keep_values: bool,
     /// Fields that carry a session id, though their names do not say so.
@@ -42,28 +42,28 @@ pub struct Flow {
     calls: calls::Calls,
     callers: messages::Callers,
     values: values::Values,
-    mirror: mirror::Mirror,
-    sightings: sightings::Sightings,
+    shadow_state: shadow_state::ShadowState,
+    new_entries: new_entries::NewEntries,
     additions: additions::Additions,
     handles: handles::Handles,
-    inquiries: crossings::Inquiries,
+    pending_leaks: crossings::PendingLeaks,
     upstream: upstream::Upstream,
     logs: logs::Logs,
     comparisons: answers::Comparisons,
     personal_tools: FxHashSet<Arc<str>>,
-    ledgers: FxHashMap<u64, accesses::Ledger>,
+    access_histories: FxHashMap<u64, accesses::AccessHistory>,
     pub draws: draws::Draws,
     pub suspects: suspects::Suspects,
 
     /// Something has happened that the next polls may still see the cause of.
-    pub hurry: Option<Hurry>,
+    pub poll_request: Option<PollRequest>,
     /// Traffic has been seen whole since then.
     started_ns: Nanos,
     tidied_ns: Nanos,
     facts: Vec<Fact>,
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
         Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
     }
@@ -107,15 +107,15 @@ impl Flow {
     /// Everything up to `now_ns` has been seen. At `Nanos::MAX`, nothing is kept waiting.
     pub fn advance(&mut self, now_ns: Nanos) {
         self.confirm_reads(now_ns.saturating_sub(1_000_000));
-        self.read_sightings(now_ns);
+        self.read_new_entries(now_ns);
         self.read_logs(now_ns);
         self.judge_upstream(now_ns);
-        self.settle_inquiries(now_ns);
+        self.settle_pending_leaks(now_ns);
         if now_ns.saturating_sub(self.tidied_ns) < TIDY_INTERVAL_NS {
             return;
         }
         self.tidied_ns = now_ns;
-        self.mirror.forget_old(now_ns);
+        self.shadow_state.forget_old(now_ns);
         self.calls.forget_old(now_ns);
         self.additions.report(now_ns, &mut self.facts);
         self.handles.issuers.report(now_ns, &mut self.facts);
@@ -124,9 +124,9 @@ impl Flow {
             (Dropped::Values, take(&mut self.values.digests.evicted)),
             (Dropped::ExpiredValues, take(&mut self.values.digests.expired)),
             (Dropped::Handles, take(&mut self.handles.dropped)),
-            (Dropped::StateEntries, take(&mut self.mirror.dropped)),
-            (Dropped::UnplacedCrossings, take(&mut self.inquiries.unplaced)),
-            (Dropped::Facts, take(&mut self.inquiries.dropped)),
+            (Dropped::StateEntries, take(&mut self.shadow_state.dropped)),
+            (Dropped::UnplacedCrossings, take(&mut self.pending_leaks.unplaced)),
+            (Dropped::Facts, take(&mut self.pending_leaks.dropped)),
             (Dropped::OpenRequests, take(&mut self.calls.dropped)),
             (Dropped::OpenUpstreamCalls, take(&mut self.upstream.dropped)),
         ];
@@ -141,8 +141,8 @@ impl Flow {
         self.read_logs(Nanos::MAX);
         self.values.clear();
         self.handles.forget_strangers();
-        self.mirror.take_as_initial();
-        (self.calls, self.inquiries, self.upstream) = Default::default();
+        self.shadow_state.take_as_initial();
+        (self.calls, self.pending_leaks, self.upstream) = Default::default();
         self.started_ns = to_ns;
     }
 

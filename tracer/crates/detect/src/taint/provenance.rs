@@ -1,18 +1,18 @@
 //! Finds the places that held a crossing's values, and how firmly each is tied to it.
 
 use super::{
-    Flow,
+    TaintTracker,
     accesses::Touch,
     calls::Call,
-    crossings::Inquiry,
-    mirror::Entry,
+    crossings::PendingLeak,
+    shadow_state::Entry,
     values::{Value, contains},
 };
 use skillspy_event::{
     Nanos,
-    facts::{Basis, Class, Holder, Party, Privacy, Shape},
+    facts::{Basis, Class, Holder, Privacy, RequestRef, Shape},
 };
-use skillspy_observation::{Form, Sighting, Site, Via};
+use skillspy_observation::{Form, PolledPlace, StateEntry, Via};
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 const MAX_HOLDERS: usize = 6;
@@ -22,7 +22,7 @@ const MAX_ENTRIES: usize = 8;
 const AFTERMATH_NS: Nanos = 200_000_000;
 
 pub struct Provenance {
-    pub holders: Vec<(Arc<Site>, Holder)>,
+    pub holders: Vec<(Arc<PolledPlace>, Holder)>,
     /// The values that state or source held before anyone sent them.
     pub predating: Vec<Arc<str>>,
 }
@@ -31,8 +31,8 @@ pub struct Provenance {
 type Hit<'a> = (&'a Entry, u8);
 
 struct Search<'a> {
-    flow: &'a Flow,
-    inquiry: &'a Inquiry,
+    taint: &'a TaintTracker,
+    pending_leak: &'a PendingLeak,
     reader: &'a Call,
     values: Vec<&'a Value>,
     owner: &'a Arc<str>,
@@ -41,18 +41,30 @@ struct Search<'a> {
     configured: u8,
 }
 
-impl Flow {
-    pub(super) fn provenance(&self, inquiry: &Inquiry, reader: &Call) -> Option<Provenance> {
+impl TaintTracker {
+    pub(super) fn provenance(
+        &self,
+        pending_leak: &PendingLeak,
+        reader: &Call,
+    ) -> Option<Provenance> {
         let values: Vec<&Value> =
-            inquiry.values.iter().filter_map(|text| self.values.get(text)).collect();
+            pending_leak.values.iter().filter_map(|text| self.values.get(text)).collect();
         let owner = values.first()?.owner();
-        let mut search =
-            Search { flow: self, inquiry, reader, values, owner, predating: 0, configured: 0 };
+        let mut search = Search {
+            taint: self,
+            pending_leak,
+            reader,
+            values,
+            owner,
+            predating: 0,
+            configured: 0,
+        };
         let mut by_site: BTreeMap<u64, Vec<Hit>> = BTreeMap::new();
-        for entry in self.mirror.entries() {
-            let bits = search.bits_in(&entry.sighting.text) | search.bits_in(&entry.sighting.key);
+        for entry in self.shadow_state.entries() {
+            let bits =
+                search.bits_in(&entry.state_entry.text) | search.bits_in(&entry.state_entry.key);
             if bits != 0 {
-                by_site.entry(entry.sighting.site.id).or_default().push((entry, bits));
+                by_site.entry(entry.state_entry.site.id).or_default().push((entry, bits));
             }
         }
         for (&site, hits) in &by_site {
@@ -62,11 +74,11 @@ impl Flow {
                     .fold(0, |all, hit| all | hit.1)
             };
             // A place that takes the value up again was filled by earlier traffic, not by a catalogue.
-            let is_overwritten =
-                self.mirror.form_of(site) == Form::Slot && self.mirror.has_changed(site);
+            let is_overwritten = self.shadow_state.form_of(site) == Form::Slot
+                && self.shadow_state.has_changed(site);
             search.predating |= if is_overwritten { 0 } else { bits(true) & !bits(false) };
-            let sighting = hits.first().map(|hit| &hit.0.sighting);
-            let is_setting = sighting.is_some_and(|found| {
+            let state_entry = hits.first().map(|hit| &hit.0.state_entry);
+            let is_setting = state_entry.is_some_and(|found| {
                 found.form == Form::Source || found.site.spot.path.starts_with("process.env")
             });
             search.configured |= if is_setting && !is_overwritten { bits(true) } else { 0 };
@@ -114,18 +126,18 @@ impl<'a> Search<'a> {
 
     /// A list of members names everyone, whoever fetched it.
     fn without_directory_names(&self, text: &str, bits: u8) -> u8 {
-        let found = self.flow.values.find(text).into_iter();
+        let found = self.taint.values.find(text).into_iter();
         let names = found.filter(|value| value.class == Class::Identity && !value.is_public);
         let is_directory = names.into_iter().any(|name| name.owner() != self.owner);
         if is_directory { bits & !self.bits_of(Class::Identity) } else { bits }
     }
 
-    fn read_from_slot(&self, touch: &Touch) -> Option<(Arc<Site>, Holder)> {
-        let mirror = &self.flow.mirror;
+    fn read_from_slot(&self, touch: &Touch) -> Option<(Arc<PolledPlace>, Holder)> {
+        let shadow_state = &self.taint.shadow_state;
         let is_slot_read = touch.via == Via::Word
             && !touch.is_write
-            && mirror.form_of(touch.site.id) == Form::Slot;
-        let was_gained = touch.written_by.is_some() || mirror.has_changed(touch.site.id);
+            && shadow_state.form_of(touch.site.id) == Form::Slot;
+        let was_gained = touch.written_by.is_some() || shadow_state.has_changed(touch.site.id);
         let bits = (is_slot_read && was_gained)
             .then(|| self.without_directory_names(&touch.text, self.bits_in(&touch.text)))?;
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
@@ -139,31 +151,31 @@ impl<'a> Search<'a> {
         Some((touch.site.clone(), Holder { read: Some(touch.party.clone()), ..holder }))
     }
 
-    fn place(&self, hits: &[Hit]) -> Option<(Arc<Site>, Holder)> {
-        let site = &hits.first()?.0.sighting.site;
-        let form = self.flow.mirror.form_of(site.id);
+    fn place(&self, hits: &[Hit]) -> Option<(Arc<PolledPlace>, Holder)> {
+        let site = &hits.first()?.0.state_entry.site;
+        let form = self.taint.shadow_state.form_of(site.id);
         let present = hits.iter().rev().filter(|(entry, _)| {
-            entry.overlaps(self.reader.party.at_ns, self.inquiry.reader.at_ns)
+            entry.overlaps(self.reader.party.at_ns, self.pending_leak.reader.at_ns)
         });
         let mut present: Vec<Hit> = present.copied().collect();
         present.sort_by_key(|(_, bits)| Reverse(bits.count_ones()));
         // A result that is under several keys is one that many users' calls arrive at.
         let is_common = form == Form::Keyed
             && present.iter().any(|(entry, bits)| {
-                entry.sighting.key != present[0].0.sighting.key
+                entry.state_entry.key != present[0].0.state_entry.key
                     && bits & present[0].1 & self.bits_of(Class::Result) != 0
             });
 
         let (mut best, mut covered): (Option<Holder>, u8) = (None, 0);
         for &(entry, bits) in present.iter().take(MAX_ENTRIES).filter(|_| form != Form::Source) {
             let bits = self.without_directory_names(
-                &entry.sighting.text,
+                &entry.state_entry.text,
                 if is_common { bits & !self.bits_of(Class::Result) } else { bits },
             );
             let had_it = |(earlier, had): &Hit| {
                 form == Form::Keyed
                     && earlier.is_initial()
-                    && earlier.sighting.key == entry.sighting.key
+                    && earlier.state_entry.key == entry.state_entry.key
                     && bits & !had == 0
             };
             let Some((holder, bits)) = self.entry(
@@ -187,15 +199,15 @@ impl<'a> Search<'a> {
 
     /// Whether it replaced an entry under its key that had none of these values.
     fn was_regained(&self, entry: &Entry, bits: u8) -> bool {
-        let Sighting { site, key, at_ns, .. } = &entry.sighting;
-        let mut replaced = self.flow.mirror.entries().filter(|old| {
+        let StateEntry { site, key, at_ns, .. } = &entry.state_entry;
+        let mut replaced = self.taint.shadow_state.entries().filter(|old| {
             old.gone_ns == Some(*at_ns)
-                && old.sighting.site.id == site.id
-                && old.sighting.key == *key
+                && old.state_entry.site.id == site.id
+                && old.state_entry.key == *key
         });
         replaced.any(|old| {
-            !old.sighting.text.is_empty()
-                && (self.bits_in(&old.sighting.text) | self.bits_in(key)) & bits == 0
+            !old.state_entry.text.is_empty()
+                && (self.bits_in(&old.state_entry.text) | self.bits_in(key)) & bits == 0
         })
     }
 
@@ -206,14 +218,16 @@ impl<'a> Search<'a> {
         mut bits: u8,
         is_initial: bool,
     ) -> Option<(Holder, u8)> {
-        let (sighting, flow) = (&entry.sighting, self.flow);
+        let (state_entry, taint) = (&entry.state_entry, self.taint);
         let read = self.witness(entry, form);
-        let in_key = flow.values.find(&sighting.key);
+        let in_key = taint.values.find(&state_entry.key);
         let is_per_user = in_key.iter().any(|value| {
             matches!(value.class, Class::Identity | Class::Credential) && !value.is_public
         });
-        let handle =
-            flow.handles.in_key(&sighting.key, &sighting.site.spot).filter(|_| form == Form::Keyed);
+        let handle = taint
+            .handles
+            .in_key(&state_entry.key, &state_entry.site.spot)
+            .filter(|_| form == Form::Keyed);
         let is_presented =
             handle.as_ref().is_some_and(|handle| self.reader.presented.contains(handle));
         // What is in the reader's own entry was addressed to them, or is theirs too.
@@ -224,7 +238,7 @@ impl<'a> Search<'a> {
                 && *value.owner() == self.reader.party.user
         });
         if is_readers
-            || handle.as_ref().is_some_and(|handle| !flow.handles.belongs_to(handle, self.owner))
+            || handle.as_ref().is_some_and(|handle| !taint.handles.belongs_to(handle, self.owner))
         {
             return None;
         }
@@ -232,17 +246,17 @@ impl<'a> Search<'a> {
         if (is_per_user || handle.is_some()) && !is_presented && read.is_none() {
             bits &= !self.bits_of(Class::Identity) & !self.bits_of(Class::Result);
         }
-        if is_initial && sighting.site.is_own {
+        if is_initial && state_entry.site.is_own {
             bits &= !self.configured;
         }
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
-        let since_ns = sighting.since_ns.unwrap_or(0);
+        let since_ns = state_entry.since_ns.unwrap_or(0);
         let write = match is_initial {
             true => lead.latest.at(0, None),
-            false => self.writer(lead, since_ns, sighting.at_ns, &sighting.site)?,
+            false => self.writer(lead, since_ns, state_entry.at_ns, &state_entry.site)?,
         };
 
-        let writer = flow.calls.get(write.request).filter(|_| !is_initial);
+        let writer = taint.calls.get(write.request).filter(|_| !is_initial);
         let filling = write.clone();
         let is_borrowed = |value: &Value| !is_initial && self.is_from_catalogue(value, &filling);
         bits &= !self.bits_where(is_borrowed);
@@ -251,7 +265,7 @@ impl<'a> Search<'a> {
                 && (writer.is_same_call_as(self.reader)
                     || writer.reply_hash == self.reader.reply_hash)
         });
-        let is_one_answer = !self.inquiry.has_several_owners;
+        let is_one_answer = !self.pending_leak.has_several_owners;
         let shape = match form {
             Form::Slot => Shape::Slot,
             Form::Keyed if handle.is_some() => Shape::ByHandle,
@@ -260,7 +274,7 @@ impl<'a> Search<'a> {
                 if is_one_answer
                     && (read.is_some()
                         || is_repeat
-                        || self.could_look_up(&sighting.key, is_initial)) =>
+                        || self.could_look_up(&state_entry.key, is_initial)) =>
             {
                 Shape::ByArgument
             }
@@ -288,16 +302,16 @@ impl<'a> Search<'a> {
                 fresh => (Basis::Fresh, fresh | (bits & self.bits_of(Class::Identity))),
             };
         let mut holder =
-            Holder { read, ..self.holder(&sighting.site, shape, basis, decisive, write)? };
+            Holder { read, ..self.holder(&state_entry.site, shape, basis, decisive, write)? };
         let is_beyond_key = |value: &Value| {
             value.is_own_data()
                 && value.owner() == lead.owner()
                 && value.is_foreign_to(&self.reader.party.user)
-                && !contains(&sighting.key, &value.text)
+                && !contains(&state_entry.key, &value.text)
         };
-        let own: Vec<&Value> = flow
+        let own: Vec<&Value> = taint
             .values
-            .find(&sighting.text)
+            .find(&state_entry.text)
             .into_iter()
             .filter(|value| value.is_own_data())
             .collect();
@@ -311,12 +325,12 @@ impl<'a> Search<'a> {
 
     /// An id that a user sent may also be in a list that state or upstream has for everyone. It is
     /// then theirs only in what the very request that sent it wrote.
-    fn is_from_catalogue(&self, value: &Value, write: &Party) -> bool {
+    fn is_from_catalogue(&self, value: &Value, write: &RequestRef) -> bool {
         let predates = match self.bits_where(|crossed| crossed.id == value.id) {
-            0 => self.flow.mirror.had_at_attach(&value.text),
+            0 => self.taint.shadow_state.had_at_attach(&value.text),
             bit => self.predating & bit != 0,
         };
-        let writer = self.flow.calls.get(write.request);
+        let writer = self.taint.calls.get(write.request);
         let was_sent = writer.is_some_and(|call| {
             call.arguments.iter().any(|argument| argument.contains(&*value.text))
         });
@@ -331,16 +345,16 @@ impl<'a> Search<'a> {
     /// Whether the reader's call could have led to this key.
     fn could_look_up(&self, key: &str, is_initial: bool) -> bool {
         is_initial
-            || self.flow.mirror.had_at_attach(key)
+            || self.taint.shadow_state.had_at_attach(key)
             || self.reader.arguments.iter().any(|argument| contains(key, argument))
     }
 
-    fn witness(&self, entry: &Entry, form: Form) -> Option<Party> {
+    fn witness(&self, entry: &Entry, form: Form) -> Option<RequestRef> {
         let mut touches =
-            self.reader.touches.iter().filter(|touch| touch.site.id == entry.sighting.site.id);
+            self.reader.touches.iter().filter(|touch| touch.site.id == entry.state_entry.site.id);
         let read = match form {
             Form::Keyed => touches.find(|touch| {
-                touch.via == Via::MapEntry && !touch.is_write && touch.key == entry.sighting.key
+                touch.via == Via::MapEntry && !touch.is_write && touch.key == entry.state_entry.key
             }),
             // Whoever appends to a list reads its length too.
             Form::List if touches.clone().all(|touch| !touch.is_write) => {
@@ -352,13 +366,19 @@ impl<'a> Search<'a> {
     }
 
     /// The request of the value's owner through which a place gained it between the two times.
-    fn writer(&self, value: &Value, from_ns: Nanos, to_ns: Nanos, site: &Site) -> Option<Party> {
-        let (calls, to_ns) = (&self.flow.calls, to_ns.min(self.inquiry.reader.at_ns));
+    fn writer(
+        &self,
+        value: &Value,
+        from_ns: Nanos,
+        to_ns: Nanos,
+        site: &PolledPlace,
+    ) -> Option<RequestRef> {
+        let (calls, to_ns) = (&self.taint.calls, to_ns.min(self.pending_leak.reader.at_ns));
         let earliest_ns = from_ns.saturating_sub(AFTERMATH_NS);
         let write_in = |call: &'a Call| {
             call.touches.iter().find(|touch| touch.site.id == site.id && touch.is_write)
         };
-        let is_slot = self.flow.mirror.form_of(site.id) == Form::Slot;
+        let is_slot = self.taint.shadow_state.form_of(site.id) == Form::Slot;
         let comes_with_every_request = matches!(value.class, Class::Identity | Class::Credential);
         let bringers =
             [&value.latest, &value.first].into_iter().filter(|_| !comes_with_every_request);
@@ -382,20 +402,20 @@ impl<'a> Search<'a> {
         let party = call.map(|call| write_in(call).map_or(&call.party, |touch| &touch.party));
         // An entry may outlive the memory of its request.
         let is_forgotten =
-            |first: &&Party| first.at_ns <= to_ns && calls.get(first.request).is_none();
+            |first: &&RequestRef| first.at_ns <= to_ns && calls.get(first.request).is_none();
         party.or(Some(&value.first).filter(is_forgotten)).cloned()
     }
 
     fn holder(
         &self,
-        site: &Site,
+        site: &PolledPlace,
         shape: Shape,
         basis: Basis,
         bits: u8,
-        write: Party,
+        write: RequestRef,
     ) -> Option<Holder> {
         let lead = self.chosen(bits).max_by_key(|value| value.class)?;
-        let writer = self.flow.calls.get(write.request).filter(|_| basis != Basis::Initial);
+        let writer = self.taint.calls.get(write.request).filter(|_| basis != Basis::Initial);
         Some(Holder {
             spot: site.spot.clone(),
             shape,
@@ -407,7 +427,7 @@ impl<'a> Search<'a> {
             read: None,
             is_concurrent: writer.is_some_and(|writer| writer.is_concurrent_with(self.reader)),
             was_writer_in_flight: writer.is_some_and(|writer| {
-                writer.overlaps(self.inquiry.reader.at_ns, self.inquiry.reader.at_ns)
+                writer.overlaps(self.pending_leak.reader.at_ns, self.pending_leak.reader.at_ns)
             }),
             depends_on_request: writer.is_some_and(|writer| {
                 !writer.arguments.is_empty() && !writer.is_same_call_as(self.reader)

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use skillspy_event::Nanos;
-use skillspy_observation::{Site, Suspicion};
+use skillspy_observation::{PolledPlace, Suspicion};
 use std::{cmp::Reverse, sync::Arc};
 
 const MAX_SUSPECTS: usize = 4096;
@@ -17,7 +17,7 @@ const BENEFIT_OF_DOUBT_NS: Nanos = 10_000_000_000;
 const SLOT_TURN_NS: Nanos = 5_000_000_000;
 
 struct Suspect {
-    site: Arc<Site>,
+    site: Arc<PolledPlace>,
     suspicion: Suspicion,
     /// Never, for a variable that may hold a value too briefly for any poll.
     lapses_ns: Nanos,
@@ -44,7 +44,7 @@ pub struct Suspects {
 }
 
 impl Suspects {
-    pub fn raise(&mut self, site: &Arc<Site>, suspicion: Suspicion, at_ns: Nanos) {
+    pub fn raise(&mut self, site: &Arc<PolledPlace>, suspicion: Suspicion, at_ns: Nanos) {
         if self.by_site.len() < MAX_SUSPECTS || self.by_site.contains_key(&site.id) {
             let suspect = self.by_site.entry(site.id).or_insert_with(|| Suspect {
                 site: site.clone(),
@@ -91,7 +91,7 @@ impl Suspects {
             .and_modify(|suspect| suspect.catches = suspect.catches.saturating_add(1));
     }
 
-    pub fn site(&self, id: u64) -> Option<Arc<Site>> {
+    pub fn site(&self, id: u64) -> Option<Arc<PolledPlace>> {
         self.by_site.get(&id).map(|suspect| suspect.site.clone())
     }
 

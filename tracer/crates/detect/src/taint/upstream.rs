@@ -1,7 +1,7 @@
 //! The server's own HTTP calls: whom they are for, whose credential they carry, and what they fetch.
 
 use super::{
-    Flow,
+    TaintTracker,
     calls::Call,
     endpoints::{Endpoints, endpoint_of},
     leaves::{self, Leaf},
@@ -11,7 +11,7 @@ use crate::wire::{Unit, http::Head};
 use hashlink::LinkedHashMap;
 use skillspy_event::{
     Nanos, Seq,
-    facts::{Carrier, Class, Credential, Fact, Party, Privacy, Sink, UpstreamCall},
+    facts::{Carrier, Class, Credential, Fact, Privacy, RequestRef, Sink, UpstreamCall},
     fingerprint::Fingerprinter,
     names::Name,
     redact,
@@ -29,7 +29,7 @@ const BOUNDARY_MADE_WITHIN_NS: Nanos = 2_000_000_000;
 
 struct Open {
     /// Who gets what comes back.
-    fetcher: Option<Party>,
+    fetcher: Option<RequestRef>,
     has_credential: bool,
     privacy: Privacy,
 }
@@ -74,7 +74,7 @@ fn secret_of(head: &Head) -> Option<String> {
     })
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn on_upstream_call(
         &mut self,
         unit: Unit,
@@ -306,7 +306,7 @@ impl Flow {
     }
 
     /// For a call with no owner: the request that had just read its credential from a slot.
-    fn reader_of(&self, secret: &str, at_ns: Nanos) -> Option<Party> {
+    fn reader_of(&self, secret: &str, at_ns: Nanos) -> Option<RequestRef> {
         let bearer = self.values.get(secret)?.owner();
         let is_first_use_since = |read_ns| self.upstream.uses_of(bearer, read_ns, at_ns) == 1;
         let has_read_it = |call: &&Call| {
@@ -320,7 +320,12 @@ impl Flow {
         others.find(has_read_it).map(|call| call.party.at(at_ns, None))
     }
 
-    fn test_boundary(&mut self, head: &Head, caller: Option<&Party>, at_ns: Nanos) -> Option<()> {
+    fn test_boundary(
+        &mut self,
+        head: &Head,
+        caller: Option<&RequestRef>,
+        at_ns: Nanos,
+    ) -> Option<()> {
         let (_, boundary) = head.header("content-type")?.split_once("boundary=")?;
         let party = caller
             .or_else(|| self.calls.during(at_ns, at_ns).next().map(|call| &call.party))?

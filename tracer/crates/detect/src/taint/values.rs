@@ -6,7 +6,7 @@ use super::{
 };
 use hashlink::LinkedHashMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use skillspy_event::facts::{Class, Party, Privacy};
+use skillspy_event::facts::{Class, Privacy, RequestRef};
 use std::{ops::Range, sync::Arc};
 
 /// Of each class, so that a flood of results cannot push out what users sent. Older ones
@@ -28,8 +28,8 @@ pub struct Value {
     pub text: Arc<str>,
     pub class: Class,
     /// The first and the latest of its owner's requests that it came with.
-    pub first: Party,
-    pub latest: Party,
+    pub first: RequestRef,
+    pub latest: RequestRef,
     pub is_public: bool,
     /// Set if it came from upstream.
     pub fetched: Option<Privacy>,
@@ -57,7 +57,7 @@ impl Value {
         self.class.is_own() && !self.is_public
     }
 
-    pub fn give_to(&mut self, party: &Party) {
+    pub fn give_to(&mut self, party: &RequestRef) {
         let user = &party.user;
         if self.class == Class::Result && self.owner() == user {
             self.latest = party.clone();
@@ -149,7 +149,7 @@ impl Values {
     }
 
     /// Adds a value that is not known yet, and returns it only then.
-    pub fn add(&mut self, text: &str, class: Class, party: &Party) -> Option<&mut Value> {
+    pub fn add(&mut self, text: &str, class: Class, party: &RequestRef) -> Option<&mut Value> {
         let text = trimmed(text, class);
         if text.is_empty() || self.get(text).is_some() {
             return None;
@@ -172,7 +172,7 @@ impl Values {
         }
     }
 
-    fn insert(&mut self, text: &str, class: Class, party: &Party) -> &mut Value {
+    fn insert(&mut self, text: &str, class: Class, party: &RequestRef) -> &mut Value {
         match prefix(text.as_bytes()) {
             Some(prefix) => {
                 let lengths = self.lengths.entry(prefix).or_insert_with(|| Vec::with_capacity(1));
@@ -204,7 +204,7 @@ impl Values {
     }
 
     /// A request says who it is with this: a name or a credential.
-    pub fn claim(&mut self, text: &str, class: Class, party: &Party) {
+    pub fn claim(&mut self, text: &str, class: Class, party: &RequestRef) {
         let text = trimmed(text, class);
         self.recall(text);
         // A name may have been mentioned before its bearer came, and a token issued before its use.
@@ -223,7 +223,7 @@ impl Values {
     }
 
     /// A user has sent or fetched a known value.
-    pub fn obtain(&mut self, text: &str, party: &Party) {
+    pub fn obtain(&mut self, text: &str, party: &RequestRef) {
         let Some(value) = self.get_mut(text).filter(|value| !value.is_public) else { return };
         let is_attribute = matches!(value.class, Class::Identity | Class::Credential);
         if *value.owner() == party.user {
@@ -239,7 +239,7 @@ impl Values {
     }
 
     /// Unlike sending, fetching shows that a value is anyone's even after a cache has handed it round.
-    pub fn fetch(&mut self, text: &str, party: &Party) {
+    pub fn fetch(&mut self, text: &str, party: &RequestRef) {
         self.get_mut(text).into_iter().for_each(|value| value.came_from_upstream = true);
         match self.get(text) {
             Some(value)

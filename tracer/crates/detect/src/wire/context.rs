@@ -3,7 +3,7 @@
 
 use super::users::Envelope;
 use skillspy_observation::{
-    identity::{Field, Place},
+    identity::{Field, FieldKind},
     json::Json,
 };
 use std::{borrow::Cow, sync::Arc};
@@ -12,7 +12,7 @@ use std::{borrow::Cow, sync::Arc};
 const MAX_TRACESTATE_BYTES: usize = 512;
 const MAX_TRACESTATE_MEMBERS: usize = 32;
 
-fn said<'a>(envelope: &'a Envelope, place: Place, name: &str) -> Option<Cow<'a, str>> {
+fn said<'a>(envelope: &'a Envelope, place: FieldKind, name: &str) -> Option<Cow<'a, str>> {
     let is_it = |(field, _): &&(Field, Cow<str>)| field.place == place && field.name == name;
     envelope.fields.iter().find(is_it).map(|(_, value)| Cow::from(&**value))
 }
@@ -58,7 +58,7 @@ fn parse_traceparent(text: &str) -> Option<Arc<str>> {
 
 /// The `traceparent`, and the `tracestate` that stands beside it.
 pub fn trace(envelope: &Envelope) -> Option<(Arc<str>, Option<Arc<str>>)> {
-    [Place::Meta, Place::Header].into_iter().find_map(|place| {
+    [FieldKind::Meta, FieldKind::Header].into_iter().find_map(|place| {
         let parent = parse_traceparent(&said(envelope, place, "traceparent")?)?;
         Some((parent, said(envelope, place, "tracestate").and_then(|text| parse_tracestate(&text))))
     })
@@ -71,8 +71,8 @@ pub fn protocol(envelope: &Envelope) -> Option<Arc<str>> {
             && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     };
     let named = [
-        said(envelope, Place::Meta, "io.modelcontextprotocol/protocolVersion"),
-        said(envelope, Place::Header, "mcp-protocol-version"),
+        said(envelope, FieldKind::Meta, "io.modelcontextprotocol/protocolVersion"),
+        said(envelope, FieldKind::Header, "mcp-protocol-version"),
         envelope.param("protocolVersion").and_then(Json::string),
     ];
     named.into_iter().flatten().find(is_date).map(Arc::from)

@@ -20,7 +20,7 @@ pub use streams::{Traffic, Unit};
 
 use calls::Calls;
 use http::Side;
-use relay::Lender;
+use relay::ForwardingWatcher;
 use skillspy_event::{Caller, Nanos, Outcome, Request, Seq, Skip};
 use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
 use streams::{Peer, Streams};
@@ -83,7 +83,7 @@ pub struct Answer<'a> {
 pub struct Wire {
     streams: Streams,
     calls: Calls,
-    lender: Option<Lender>,
+    forwarding: Option<ForwardingWatcher>,
     frames: websocket::Frames,
 }
 
@@ -92,15 +92,15 @@ impl Wire {
         Self {
             streams: Streams::default(),
             calls: Calls::new(users),
-            lender: None,
+            forwarding: None,
             frames: websocket::Frames::default(),
         }
     }
 
     /// From now on it tells of the requests that the server passes on to child processes.
     pub fn report_forwarding(&mut self) {
-        self.calls.lends = true;
-        self.lender = Some(Lender::new());
+        self.calls.reports_forwarding = true;
+        self.forwarding = Some(ForwardingWatcher::new());
     }
 
     pub fn on_forwarded(&mut self, forwarded: Forwarded) {
@@ -133,10 +133,10 @@ impl Wire {
                 out(Seen::UnreadWebSocket)
             }
             Activity::Write { stream, bytes, .. } => {
-                match (http2::side_of(bytes), &mut self.lender) {
+                match (http2::side_of(bytes), &mut self.forwarding) {
                     (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),
                     (Some(Side::Request), _) => out(Seen::UnreadUpstream),
-                    (None, Some(lender)) => lender.on_write(
+                    (None, Some(forwarding)) => forwarding.on_write(
                         stream,
                         bytes,
                         at_ns,

@@ -12,7 +12,7 @@ use std::hash::{BuildHasher, Hasher};
 
 const MAX_LINE_BYTES: usize = 10 << 20;
 const MAX_PIPES: usize = 16;
-const MAX_LOANS: usize = 1 << 14;
+const MAX_LINES: usize = 1 << 14;
 const MAX_TWINS: usize = 256;
 
 /// The same for a request as it came in and as it was passed on, with another id.
@@ -34,12 +34,12 @@ fn key(line: &str) -> u64 {
     FxBuildHasher.hash_one(line.trim())
 }
 
-pub struct Lender {
+pub struct ForwardingWatcher {
     /// Those that are in the middle of a line.
     pipes: LruCache<u64, Lines>,
 }
 
-impl Lender {
+impl ForwardingWatcher {
     pub fn new() -> Self {
         Self { pipes: LruCache::new(MAX_PIPES) }
     }
@@ -76,18 +76,18 @@ impl Lender {
 
 /// What the parent has written to its children, of which this process is one.
 #[derive(Default)]
-pub struct Borrower {
+pub struct ForwardedByParent {
     by_line: LinkedHashMap<u64, Vec<Forwarded>>,
     /// The parent's end of this child's stdin. Siblings may be sent the very same line.
     pipe: Option<u64>,
 }
 
-impl Borrower {
+impl ForwardedByParent {
     pub fn add(&mut self, forwarded: Forwarded) {
         let twins = self.by_line.entry(forwarded.line_hash).or_insert_with(Vec::new);
         twins.push(forwarded);
         twins.drain(..twins.len().saturating_sub(MAX_TWINS));
-        if self.by_line.len() > MAX_LOANS {
+        if self.by_line.len() > MAX_LINES {
             self.by_line.pop_front();
         }
     }

@@ -51,7 +51,7 @@ pub struct Mapped {
 }
 
 /// A script's lines, and where they came from.
-pub struct Geography {
+pub struct ScriptInfo {
     pub file: Arc<str>,
     pub origin: Origin,
     lines: Arc<Lines>,
@@ -60,11 +60,11 @@ pub struct Geography {
 
 /// Each script's geography, worked out once for all threads.
 #[derive(Default)]
-pub struct Atlas {
+pub struct ScriptCache {
     files: Option<Arc<dyn Files>>,
     /// The folder of the package that was started, if that is inside a `node_modules`.
     main_package: Option<String>,
-    scripts: Mutex<FxHashMap<ScriptKey, Arc<OnceLock<Arc<Geography>>>>>,
+    scripts: Mutex<FxHashMap<ScriptKey, Arc<OnceLock<Arc<ScriptInfo>>>>>,
     problems: Mutex<BTreeSet<String>>,
 }
 
@@ -72,7 +72,7 @@ pub fn ascii(text: &str) -> String {
     text.trim_start_matches('\u{feff}').encode_utf16().map(to_ascii).collect()
 }
 
-impl Geography {
+impl ScriptInfo {
     /// In the original, if a map leads there.
     pub fn locate(&self, position: u32) -> Location {
         match self.mapped.as_ref().and_then(|mapped| mapped.map.original_at(position)) {
@@ -100,7 +100,7 @@ impl Geography {
     }
 }
 
-impl Atlas {
+impl ScriptCache {
     /// A server that was started with npx is the application, though it lives among libraries.
     pub fn new(files: Arc<dyn Files>, main_script: Option<&str>) -> Self {
         let main_package = main_script.and_then(|script| {
@@ -113,7 +113,7 @@ impl Atlas {
     }
 
     /// `text` is as `Heap::script_source` gives it.
-    pub fn geography(&self, key: ScriptKey, file: Arc<str>, text: &str) -> Arc<Geography> {
+    pub fn script_info(&self, key: ScriptKey, file: Arc<str>, text: &str) -> Arc<ScriptInfo> {
         let mut scripts = self.scripts.lock().unwrap_or_else(PoisonError::into_inner);
         let has_room = scripts.len() < MAX_SCRIPTS || scripts.contains_key(&key);
         let cell = if has_room { scripts.entry(key).or_default().clone() } else { Arc::default() };
@@ -154,7 +154,7 @@ impl Atlas {
         }
     }
 
-    fn survey(&self, name: Arc<str>, text: &str) -> Geography {
+    fn survey(&self, name: Arc<str>, text: &str) -> ScriptInfo {
         let file = self.presentable(name);
         let inside_main =
             self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
@@ -194,6 +194,6 @@ impl Atlas {
             outline: Outline::through(text, Some((&map, &names))),
             map,
         });
-        Geography { file, origin, lines, mapped }
+        ScriptInfo { file, origin, lines, mapped }
     }
 }

@@ -6,29 +6,29 @@
 pub mod contents;
 mod explore;
 pub mod graph;
-mod marks;
 mod roots;
 mod route;
 mod sources;
+mod visited;
 
-mod weigh;
+mod measure_bytes;
 
 use crate::{
     source::{
-        Atlas,
+        ScriptCache,
         excerpts::{self, Wanted},
     },
     v8::{Heap, check_invariants, scan},
 };
 use anyhow::Result;
 use explore::Discovery;
+use measure_bytes::Scale;
 use roots::Roots;
 use route::{Measure, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
 use sources::Sources;
 use std::sync::Arc;
-use weigh::Scale;
 
 const MAX_SCANS: usize = 12;
 const MAX_PLACES: usize = 50_000;
@@ -82,7 +82,7 @@ pub struct StateReader {
 
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
-    pub fn open(heap: Heap, atlas: Arc<Atlas>, internals: bool) -> Result<Self> {
+    pub fn open(heap: Heap, script_cache: Arc<ScriptCache>, internals: bool) -> Result<Self> {
         let mut found = scan::scan(&heap);
         let mut checked = check_invariants(&heap, &found.captures);
         // A compaction during the scan can fail it, and rarely does each time.
@@ -98,7 +98,7 @@ impl StateReader {
         let mut reader = Self {
             heap,
             internals,
-            sources: Sources::new(atlas),
+            sources: Sources::new(script_cache),
             roots: Roots::default(),
             places: Vec::new(),
             index: FxHashMap::default(),
@@ -138,7 +138,7 @@ impl StateReader {
         let truncated = self.truncated.then(|| Event::blind_spot(GapCode::StateLimit, TRUNCATED));
         let moved =
             (!self.has_held_still).then(|| Event::blind_spot(GapCode::MovingHeap, RESTLESS));
-        truncated.into_iter().chain(moved).chain(self.sources.atlas.blind_spots())
+        truncated.into_iter().chain(moved).chain(self.sources.script_cache.blind_spots())
     }
 
     /// Whether there is state that no survey has found.
@@ -149,7 +149,7 @@ impl StateReader {
     /// `None` if the script is not where the last survey saw it.
     pub fn source_lines(&self, file: &Arc<str>, wanted: &[Wanted]) -> Option<Vec<Event>> {
         self.heap.refresh();
-        let lines = match self.sources.atlas.original_text(file) {
+        let lines = match self.sources.script_cache.original_text(file) {
             Some(original) => excerpts::original_lines(&original, file, wanted),
             None => excerpts::lines(&self.sources.text(&self.heap, file)?, "", wanted),
         };
@@ -167,8 +167,8 @@ impl StateReader {
     }
 
     /// For walks of the whole heap, which may be made on another thread.
-    pub fn chart(&self, heap_offset: Option<u64>) -> graph::Chart {
-        graph::Chart::new(
+    pub fn heap_walker(&self, heap_offset: Option<u64>) -> graph::HeapWalker {
+        graph::HeapWalker::new(
             self.heap.fork().for_glances(),
             self.sources.clone(),
             self.roots.clone(),
@@ -176,8 +176,8 @@ impl StateReader {
         )
     }
 
-    pub fn atlas(&self) -> &Arc<Atlas> {
-        &self.sources.atlas
+    pub fn script_cache(&self) -> &Arc<ScriptCache> {
+        &self.sources.script_cache
     }
 
     pub fn has_workers(&self) -> bool {
@@ -261,7 +261,7 @@ impl StateReader {
     }
 
     /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
-    pub fn weigh(
+    pub fn measure_bytes(
         &mut self,
         depth: Depth,
         at_ns: Nanos,
@@ -291,7 +291,7 @@ impl StateReader {
             else {
                 continue;
             };
-            let Some(bytes) = scale.weigh(&values, go_on) else { return };
+            let Some(bytes) = scale.measure_bytes(&values, go_on) else { return };
             if tracked.bytes.replace(bytes) != Some(bytes) {
                 emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });
             }

@@ -96,7 +96,7 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
                         .map(str::to_owned)
                         .or_else(|| heap.scope_function_name(&scope));
                     // A compiler may put a whole file inside a function that it calls on the spot.
-                    let is_envelope = source.geography.mapped.is_some()
+                    let is_envelope = source.script_info.mapped.is_some()
                         && level <= 1
                         && name.is_none()
                         && prefix.is_empty();
@@ -146,11 +146,11 @@ fn workers(heap: &Heap, scopes: &[RootScope]) -> FxHashMap<u64, u32> {
     };
     let thread_of = |realm| {
         let knowing = scopes.iter().filter(|root| {
-            root.realm == realm && KNOWS_THREAD.contains(&&*root.source.geography.file)
+            root.realm == realm && KNOWS_THREAD.contains(&&*root.source.script_info.file)
         });
         knowing.into_iter().find_map(thread_in).unwrap_or(0)
     };
-    let mains = scopes.iter().filter(|root| &*root.source.geography.file == WORKER_MAIN);
+    let mains = scopes.iter().filter(|root| &*root.source.script_info.file == WORKER_MAIN);
     mains.map(|root| (root.realm, thread_of(root.realm))).collect()
 }
 

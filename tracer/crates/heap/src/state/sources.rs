@@ -2,7 +2,7 @@
 
 use crate::{
     pool::Pool,
-    source::{Atlas, Geography, names::Words, outline::Outline},
+    source::{ScriptCache, ScriptInfo, names::Words, outline::Outline},
     v8::{Heap, Key, Object, scripts::ScriptKey},
 };
 use rustc_hash::FxHashMap;
@@ -18,14 +18,14 @@ static OUTLINES: Pool<Outline> = Pool::new();
 
 pub struct Source {
     pub key: ScriptKey,
-    pub geography: Arc<Geography>,
+    pub script_info: Arc<ScriptInfo>,
     outline: OnceLock<Arc<Outline>>,
 }
 
 impl Source {
     /// Of the script as a whole.
     pub fn origin(&self) -> Origin {
-        self.geography.origin
+        self.script_info.origin
     }
 
     /// Parsed on first use: most scripts have no state.
@@ -39,7 +39,7 @@ impl Source {
     }
 
     pub fn parsed(&self) -> Option<&Outline> {
-        self.geography
+        self.script_info
             .mapped
             .as_ref()
             .map(|mapped| &mapped.outline)
@@ -49,7 +49,7 @@ impl Source {
 
 #[derive(Clone, Default)]
 pub struct Sources {
-    pub atlas: Arc<Atlas>,
+    pub script_cache: Arc<ScriptCache>,
     scripts: FxHashMap<ScriptKey, Arc<Source>>,
     /// Where the script of each file was last seen.
     by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
@@ -60,8 +60,8 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(atlas: Arc<Atlas>) -> Self {
-        Self { atlas, ..Self::default() }
+    pub fn new(script_cache: Arc<ScriptCache>) -> Self {
+        Self { script_cache, ..Self::default() }
     }
 
     /// The application's sources that have been parsed.
@@ -74,18 +74,18 @@ impl Sources {
     pub fn mapped_of_length(&self, length: u32) -> Option<&Outline> {
         let mut fitting =
             self.scripts.values().filter(|source| source.key.source_length == u64::from(length));
-        fitting.find_map(|source| Some(&source.geography.mapped.as_ref()?.outline))
+        fitting.find_map(|source| Some(&source.script_info.mapped.as_ref()?.outline))
     }
 
     pub fn get(&mut self, heap: &Heap, script: Object) -> Option<Arc<Source>> {
         let key = heap.script_key(script)?;
         if !self.scripts.contains_key(&key) && self.scripts.len() < MAX_SCRIPTS {
             let text = heap.script_source(script).unwrap_or_default();
-            let geography = self.atlas.geography(key, heap.script_file(script), &text);
-            let source = Arc::new(Source { key, geography, outline: OnceLock::new() });
+            let script_info = self.script_cache.script_info(key, heap.script_file(script), &text);
+            let source = Arc::new(Source { key, script_info, outline: OnceLock::new() });
             // What is passed to `eval` counts as a library's, and is not public.
             let is_public =
-                source.origin() != Origin::App && !source.geography.file.starts_with('(');
+                source.origin() != Origin::App && !source.script_info.file.starts_with('(');
             self.learn_field_names(&text, is_public);
             if let Some(outline) =
                 (source.origin() == Origin::App).then(|| source.outline(heap, script)).flatten()
@@ -95,7 +95,7 @@ impl Sources {
             self.scripts.insert(key, source);
         }
         let source = self.scripts.get(&key)?;
-        self.by_file.insert(source.geography.file.clone(), (key, script));
+        self.by_file.insert(source.script_info.file.clone(), (key, script));
         Some(source.clone())
     }
 

@@ -1,7 +1,7 @@
 //! Names JavaScript frames: function, file and line, in every tier and through inlining.
 
 use super::{Heap, Object, code::Site, heap::as_smi, scripts::ScriptKey};
-use crate::source::{Atlas, Geography};
+use crate::source::{ScriptCache, ScriptInfo};
 use hashlink::LruCache;
 use skillspy_event::{Frame, Location};
 use std::sync::Arc;
@@ -18,20 +18,20 @@ pub enum Progress {
 }
 
 struct Script {
-    geography: Arc<Geography>,
+    script_info: Arc<ScriptInfo>,
     /// Where its source says `Math.random`.
     draws: Vec<u32>,
 }
 
 pub struct FrameReader {
     heap: Heap,
-    atlas: Arc<Atlas>,
+    script_cache: Arc<ScriptCache>,
     scripts: LruCache<ScriptKey, Script>,
 }
 
 impl FrameReader {
-    pub fn new(heap: Heap, atlas: Arc<Atlas>) -> Self {
-        Self { heap, atlas, scripts: LruCache::new(MAX_SCRIPTS) }
+    pub fn new(heap: Heap, script_cache: Arc<ScriptCache>) -> Self {
+        Self { heap, script_cache, scripts: LruCache::new(MAX_SCRIPTS) }
     }
 
     /// Call it before each stack.
@@ -97,24 +97,24 @@ impl FrameReader {
         if !self.scripts.contains_key(&key) {
             let source = heap.script_source(script)?;
             let draws = source.match_indices("Math.random").map(|(at, _)| at as u32).collect();
-            let geography = self.atlas.geography(key, heap.script_file(script), &source);
-            self.scripts.insert(key, Script { geography, draws });
+            let script_info = self.script_cache.script_info(key, heap.script_file(script), &source);
+            self.scripts.insert(key, Script { script_info, draws });
         }
         self.scripts.get(&key)
     }
 
     fn describe(&mut self, (shared, position): Site) -> Option<Frame> {
         let (range, name) = (self.heap.function_range(shared), self.heap.function_name(shared));
-        let geography = &self.script(shared)?.geography;
-        let original = geography
+        let script_info = &self.script(shared)?.script_info;
+        let original = script_info
             .mapped
             .as_ref()
             .zip(range.as_ref())
             .and_then(|(mapped, range)| mapped.outline.function_name(range.end));
         let function = original.or(name.as_deref()).unwrap_or(Frame::ANONYMOUS).into();
         let Location { file, line, column } = match position.or(range.map(|range| range.start)) {
-            Some(position) => geography.locate(position),
-            None => Location::of_file(geography.file.clone()),
+            Some(position) => script_info.locate(position),
+            None => Location::of_file(script_info.file.clone()),
         };
         Some(Frame { function, file, line, column, native: false })
     }

@@ -2,7 +2,6 @@
 //!
 //! Every probe is held by a file descriptor, so the kernel removes them all however the tracer ends.
 
-mod aims;
 mod meters;
 mod multi;
 mod perf;
@@ -13,11 +12,12 @@ pub mod rehearsal;
 mod ring;
 mod syscall;
 mod traps;
+mod watch_targets;
 mod workers;
 
-pub use aims::Aims;
 pub use meters::{Meters, Usage};
 pub use ring::{Counters, Ring};
+pub use watch_targets::WatchSlots;
 
 use crate::{
     path_walk::path_of,
@@ -59,7 +59,7 @@ pub struct Probes {
     links: BTreeMap<Group, Vec<Link>>,
     /// Closing a link takes its breakpoints out and then waits for a grace period.
     closing: Vec<(Group, JoinHandle<()>)>,
-    pub aims: Aims,
+    pub watch_targets: WatchSlots,
     pub workers: Workers,
     pub meters: Meters,
     _cpu_clock: OwnedFd,
@@ -99,7 +99,12 @@ impl Probes {
         own_links.into_iter().flatten().for_each(|link| drop(close(link)));
 
         let watch = programs.event_program("watch")?;
-        let aims = Aims::new(pid, watch, cookie(0, traps.watchpoint_ns), programs.array("AIMS")?);
+        let watch_targets = WatchSlots::new(
+            pid,
+            watch,
+            cookie(0, traps.watchpoint_ns),
+            programs.array("WATCH_TARGETS")?,
+        );
         let alarms = Queue::new(programs.map("ALARMS")?, ALARM_BYTES as usize)?;
         let records = Queue::new(programs.map("RECORDS")?, ring_bytes as usize)?;
         let ring = Ring::new(records, programs.array("COUNTERS")?);
@@ -115,7 +120,7 @@ impl Probes {
             traps,
             links: BTreeMap::new(),
             closing: Vec::new(),
-            aims,
+            watch_targets,
             meters: Meters::new(programs.array("METERS")?, programs.array("GRANTS")?, alarms),
             programs,
             _cpu_clock: cpu_clock,
@@ -131,7 +136,7 @@ impl Probes {
             Some(builtins.start + point.file_offset.checked_sub(builtins.offset)?)
         });
         self.random_address = address.filter(|&address| self.break_at_random(address).is_ok());
-        self.aims.registers -= usize::from(self.random_address.is_some());
+        self.watch_targets.registers -= usize::from(self.random_address.is_some());
     }
 
     pub fn has_hardware_for_random(&self) -> bool {
@@ -171,7 +176,7 @@ impl Probes {
         self.meters.close(group);
         self.pace_samples(group);
         match group {
-            Group::Watchpoints => self.aims.clear(),
+            Group::Watchpoints => self.watch_targets.clear(),
             Group::Samples => self.workers.clear(),
             _ => {}
         }
@@ -207,7 +212,7 @@ impl Probes {
                 None => "random",
             },
             Group::Maps => "map_calls",
-            // They come and go one by one, in `aims`.
+            // They come and go one by one, in `watch_targets`.
             Group::Watchpoints => return Ok(Vec::new()),
             Group::Samples => {
                 let (program, cookie) = (self.sampler.as_fd(), cookie(0, sample_ns));

@@ -1,6 +1,6 @@
 //! Turns the hit of a watchpoint or a Map probe into a read or a write, with the text that it touched.
 
-use super::{Capture, stacks::Detail};
+use super::{Resolver, stacks::Detail};
 use crate::{clock::monotonic_ns, target::x86::ends_with_store};
 use skillspy_abi::{Frame, Stack, point};
 use skillspy_observation::{Access, Observed, Summary, Via};
@@ -10,7 +10,7 @@ const MAX_DELAY_NS: u64 = 250_000_000;
 /// No instruction that V8 touches a word with is longer.
 const INSTRUCTION_BYTES: u64 = 8;
 
-impl Capture {
+impl Resolver {
     pub(super) fn resolve_access(
         &mut self,
         stack: &Stack,

@@ -23,7 +23,7 @@ const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
 
 pub type Sink<'a> = &'a mut dyn FnMut(Observation);
 
-pub struct Capture {
+pub struct Resolver {
     /// The monotonic clock when the trace began.
     origin_ns: u64,
     last_ns: Nanos,
@@ -55,7 +55,7 @@ fn json_parse(parse: &Parse, prefix: &[u8]) -> Observed<'static> {
     }
 }
 
-impl Capture {
+impl Resolver {
     pub fn new(origin_ns: u64, process: Arc<Process>, heap: Heap, stacks: Stacks) -> Self {
         Self {
             origin_ns,

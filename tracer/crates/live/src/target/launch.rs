@@ -31,7 +31,8 @@ fn string_at(process: &Process, address: u64) -> Option<String> {
 fn strings_at(process: &Process, address: u64) -> Option<Vec<String>> {
     let [start, end, room] = [0, 8, 16].map(|offset| word(process, address.wrapping_add(offset)));
     let (length, spare) = (end?.checked_sub(start?)?, room?.checked_sub(end?)?);
-    let fits = |bytes: u64| bytes % STRING_BYTES == 0 && bytes <= MAX_ARGUMENTS * STRING_BYTES;
+    let fits =
+        |bytes: u64| bytes.is_multiple_of(STRING_BYTES) && bytes <= MAX_ARGUMENTS * STRING_BYTES;
     (length > 0 && fits(length) && fits(spare)).then_some(())?;
     (start?..end?).step_by(STRING_BYTES as usize).map(|at| string_at(process, at)).collect()
 }

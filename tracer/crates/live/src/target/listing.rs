@@ -40,8 +40,9 @@ pub fn node_processes() -> Vec<Process> {
 }
 
 fn user_name(uid: u32) -> String {
-    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
+    let memory_poller = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let account =
+        memory_poller.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
     account.and_then(|line| line.split(':').next()).map_or(uid.to_string(), str::to_owned)
 }
 

@@ -1,6 +1,7 @@
 //! The process to trace: who it is, which Node it runs, and where to probe it.
 
 mod binary;
+pub mod breakdown;
 pub mod builtins;
 pub mod cgroup;
 mod code_mappings;
@@ -10,7 +11,6 @@ pub mod elf;
 pub mod files;
 pub mod finding;
 mod launch;
-pub mod ledger;
 pub mod listing;
 mod naming;
 pub mod offspring;
@@ -31,7 +31,7 @@ pub use process::{Mapping, Process};
 use anyhow::{Context, Result, anyhow};
 use skillspy_event::TargetInfo;
 use skillspy_heap::{
-    source::Atlas,
+    source::ScriptCache,
     v8::{Constants, Heap, Layout, Memory},
 };
 use std::{path::PathBuf, sync::Arc};
@@ -111,8 +111,8 @@ impl Target {
         points::derive(self).map_err(|error| self.unreadable(&error))
     }
 
-    pub fn atlas(&self) -> Arc<Atlas> {
-        Arc::new(Atlas::new(self.process.clone(), self.main_script().as_deref()))
+    pub fn script_cache(&self) -> Arc<ScriptCache> {
+        Arc::new(ScriptCache::new(self.process.clone(), self.main_script().as_deref()))
     }
 
     pub fn heap(&self) -> Heap {

@@ -1,15 +1,15 @@
 //! Holds the probes: does what the governor says, aims them, and drops those that have become dangerous.
 
 use super::{
+    context::TraceContext,
     governor::{Governor, Limits, Situation, is_governed},
-    link::Link,
 };
 use crate::{
     probe::Probes,
     target::{Blindness, presence::Presence},
 };
 use anyhow::Result;
-use skillspy_abi::Aim;
+use skillspy_abi::WatchTarget;
 use skillspy_event::{Event, Group, Nanos, gaps::GapCode};
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ pub struct Control {
     reach_checked_ns: Nanos,
     /// Groups may be on whose breakpoints V8 would copy, should it lose its binary.
     uses_builtins: bool,
-    link: Link,
+    context: TraceContext,
     unsent: Vec<Event>,
 }
 
@@ -69,7 +69,7 @@ impl Control {
         presence: Presence,
         blindness: Option<Blindness>,
         terms: &Terms,
-        link: Link,
+        context: TraceContext,
     ) -> Result<Self> {
         let mut barred = match blindness {
             None => Vec::new(),
@@ -100,7 +100,7 @@ impl Control {
             barred,
             window_opened_ns: 0,
             cost_reported_ns: 0,
-            link,
+            context,
             unsent: blindness
                 .map(blind_spot)
                 .into_iter()
@@ -119,23 +119,26 @@ impl Control {
         // It takes a privilege that tracing does not.
         let _ =
             rustix::process::setpriority_process(Some(rustix::thread::gettid()), URGENT_NICENESS);
-        while !self.link.is_stopping() && !self.link.stop_if_replaced() {
-            self.link.offer(&mut self.unsent);
+        while !self.context.is_stopping() && !self.context.stop_if_replaced() {
+            self.context.offer(&mut self.unsent);
             if self.unsent.len() > MAX_UNSENT {
                 // No one is reading. A trace that cannot say what was on must not go on.
-                self.link.stop();
+                self.context.stop();
             }
-            let is_young = self.link.now() < self.window_opened_ns + QUICK_FOR_NS;
+            let is_young = self.context.now() < self.window_opened_ns + QUICK_FOR_NS;
             let is_quick = is_young && self.probes.is_on(Group::Owners);
-            let usual =
-                if self.link.notices.is_dormant.read() { DORMANT_INTERVAL } else { CHECK_INTERVAL };
+            let usual = if self.context.notices.is_dormant.read() {
+                DORMANT_INTERVAL
+            } else {
+                CHECK_INTERVAL
+            };
             let interval = if is_quick { QUICK_INTERVAL } else { usual };
             self.presence.wait(self.probes.meters.alarm(), interval);
             self.probes.meters.clear_alarms();
-            if self.link.should_pause() {
+            if self.context.should_pause() {
                 self.pause();
             }
-            if self.link.is_stopping() {
+            if self.context.is_stopping() {
                 break;
             }
             if let Some(blindness) = self.new_danger() {
@@ -144,24 +147,24 @@ impl Control {
             }
             self.steer();
             self.follow_workers();
-            if self.link.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
+            if self.context.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
                 self.report_cost();
             }
         }
         self.turn_all_off();
         self.report_cost();
-        let (link, unsent) = (self.link.clone(), std::mem::take(&mut self.unsent));
+        let (context, unsent) = (self.context.clone(), std::mem::take(&mut self.unsent));
         // The send waits for the output, so all that is still attached goes first.
         drop(self);
-        link.send(unsent);
+        context.send(unsent);
     }
 
     fn new_danger(&mut self) -> Option<Blindness> {
         if !self.uses_builtins {
             return None;
         }
-        let is_due = self.link.now() >= self.reach_checked_ns + REACH_INTERVAL_NS;
-        self.reach_checked_ns = if is_due { self.link.now() } else { self.reach_checked_ns };
+        let is_due = self.context.now() >= self.reach_checked_ns + REACH_INTERVAL_NS;
+        self.reach_checked_ns = if is_due { self.context.now() } else { self.reach_checked_ns };
         let danger = match self.presence.is_gone() {
             true => Some(Blindness::BinaryGone),
             false => (is_due && !self.presence.is_in_reach()).then_some(Blindness::OutOfReach),
@@ -171,35 +174,35 @@ impl Control {
     }
 
     fn is_target_gone(&self) -> bool {
-        self.link.process.rss_bytes().is_none() || self.link.stop_if_replaced()
+        self.context.process.rss_bytes().is_none() || self.context.stop_if_replaced()
     }
 
     fn pause(&mut self) {
         self.turn_all_off();
-        self.link.notices.is_paused.post(true);
-        while self.link.should_pause() && !self.link.is_stopping() {
+        self.context.notices.is_paused.post(true);
+        while self.context.should_pause() && !self.context.is_stopping() {
             std::thread::sleep(QUICK_INTERVAL);
         }
-        self.link.report_resumption();
-        self.link.notices.is_paused.post(false);
+        self.context.report_resumption();
+        self.context.notices.is_paused.post(false);
     }
 
     fn follow_workers(&mut self) {
         let is_due = self
             .threads_listed_ns
-            .is_none_or(|at_ns| self.link.now() >= at_ns + THREADS_INTERVAL_NS);
-        if is_due && self.link.notices.has_workers.read() && self.probes.is_on(Group::Samples) {
-            self.threads_listed_ns = Some(self.link.now());
+            .is_none_or(|at_ns| self.context.now() >= at_ns + THREADS_INTERVAL_NS);
+        if is_due && self.context.notices.has_workers.read() && self.probes.is_on(Group::Samples) {
+            self.threads_listed_ns = Some(self.context.now());
             self.probes.workers.follow();
         }
     }
 
     fn steer(&mut self) {
-        let mut aims = self.link.notices.aims.read();
-        let limits = self.limits(&aims);
+        let mut watch_targets = self.context.notices.watch_targets.read();
+        let limits = self.limits(&watch_targets);
         let is_on = |group: Group| limits[group as usize].is_some();
-        self.link.notices.is_following.post(is_on(Group::Owners));
-        self.link.notices.is_watching.post(is_on(Group::Watchpoints) || is_on(Group::Maps));
+        self.context.notices.is_following.post(is_on(Group::Owners));
+        self.context.notices.is_watching.post(is_on(Group::Watchpoints) || is_on(Group::Maps));
         // Whatever must come off does so first.
         let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));
         for group in off.into_iter().chain(on) {
@@ -214,10 +217,12 @@ impl Control {
         }
 
         if !is_on(Group::Owners) {
-            aims = self.link.notices.slot_aims.read();
+            watch_targets = self.context.notices.slot_watch_targets.read();
         }
-        aims.retain(|aim| self.probes.is_on(group_of(aim)));
-        if let Some(error) = self.probes.aims.set(&aims).err().filter(|_| !self.is_target_gone()) {
+        watch_targets.retain(|watch_target| self.probes.is_on(group_of(watch_target)));
+        if let Some(error) =
+            self.probes.watch_targets.set(&watch_targets).err().filter(|_| !self.is_target_gone())
+        {
             let text = format!(
                 "hardware watchpoints are not available ({error}): variables and arrays are only polled"
             );
@@ -225,32 +230,33 @@ impl Control {
         }
     }
 
-    fn limits(&mut self, aims: &[Aim]) -> Limits {
-        let situation = self.situation(aims);
+    fn limits(&mut self, watch_targets: &[WatchTarget]) -> Limits {
+        let situation = self.situation(watch_targets);
         match &mut self.governor {
             Some(governor) => governor.decide(&situation),
             None => situation.is_wanted.map(|is_wanted| is_wanted.then_some(Nanos::MAX)),
         }
     }
 
-    fn situation(&mut self, aims: &[Aim]) -> Situation {
+    fn situation(&mut self, watch_targets: &[WatchTarget]) -> Situation {
         let is_wanted = Group::ALL.map(|group| {
             // The Map probes cost as much with no Map to watch.
-            let has_use = group != Group::Maps || aims.iter().any(|aim| group_of(aim) == group);
-            let is_held_back = group == Group::Owners && self.link.notices.is_too_early.read();
+            let has_use = group != Group::Maps
+                || watch_targets.iter().any(|watch_target| group_of(watch_target) == group);
+            let is_held_back = group == Group::Owners && self.context.notices.is_too_early.read();
             has_use
                 && !is_held_back
                 && !self.barred.contains(&group)
                 && !self.probes.is_closing(group)
         });
         Situation {
-            at_ns: self.link.now(),
-            target_cpu_ns: self.link.process.cpu_ns().unwrap_or(0),
+            at_ns: self.context.now(),
+            target_cpu_ns: self.context.process.cpu_ns().unwrap_or(0),
             usage: Group::ALL.map(|group| self.probes.meters.usage(group)),
             is_on: Group::ALL.map(|group| self.probes.is_on(group)),
             is_wanted,
-            has_suspect: self.link.notices.has_suspect.read(),
-            sampled_ns: self.link.notices.sampled_ns.read(),
+            has_suspect: self.context.notices.has_suspect.read(),
+            sampled_ns: self.context.notices.sampled_ns.read(),
         }
     }
 
@@ -259,7 +265,7 @@ impl Control {
             None => self.turn_off(group),
             Some(limit_ns) if !self.probes.is_on(group) => {
                 self.probes.turn_on(group, limit_ns)?;
-                let at_ns = self.link.now();
+                let at_ns = self.context.now();
                 self.unsent.push(Event::Probes { at_ns, group, on: true, cut: false });
                 if group == Group::Owners {
                     self.window_opened_ns = at_ns;
@@ -281,9 +287,10 @@ impl Control {
     fn turn_off(&mut self, group: Group) {
         if self.probes.is_on(group) {
             // In this order, a cut that comes in between is later than both.
-            let (now_ns, cut_at_ns) = (self.link.now(), self.probes.meters.usage(group).cut_at_ns);
+            let (now_ns, cut_at_ns) =
+                (self.context.now(), self.probes.meters.usage(group).cut_at_ns);
             let at_ns =
-                cut_at_ns.map_or(now_ns, |at_ns| at_ns.saturating_sub(self.link.origin_ns()));
+                cut_at_ns.map_or(now_ns, |at_ns| at_ns.saturating_sub(self.context.origin_ns()));
             self.unsent.push(Event::Probes { at_ns, group, on: false, cut: cut_at_ns.is_some() });
             self.probes.turn_off(group);
         }
@@ -295,7 +302,7 @@ impl Control {
     }
 
     fn report_cost(&mut self) {
-        self.cost_reported_ns = self.link.now();
+        self.cost_reported_ns = self.context.now();
         let spent = Group::ALL.map(|group| (group, self.probes.meters.usage(group).spent_ns));
         self.unsent.push(Event::Cost { at_ns: self.cost_reported_ns, spent_ns: spent.into() });
     }
@@ -304,12 +311,12 @@ impl Control {
 impl Drop for Control {
     fn drop(&mut self) {
         self.turn_all_off();
-        self.link.report_probes_off();
+        self.context.report_probes_off();
     }
 }
 
-fn group_of(aim: &Aim) -> Group {
-    if aim.word == 0 { Group::Maps } else { Group::Watchpoints }
+fn group_of(watch_target: &WatchTarget) -> Group {
+    if watch_target.word == 0 { Group::Maps } else { Group::Watchpoints }
 }
 
 fn blind_spot(blindness: Blindness) -> Event {

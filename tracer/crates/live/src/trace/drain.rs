@@ -1,13 +1,13 @@
-//! Moves records from the ring, and changes from the polls, through `capture`.
+//! Moves records from the ring, and changes from the polls, through `resolver`.
 //!
 //! It polls the ring, and is woken only when that fills fast: a wake-up costs the target.
 
 use super::{
-    forwarding::{Loans, Subscription},
-    link::Link,
-    watch::Batch,
+    context::TraceContext,
+    forwarding::{ForwardedIdentities, Subscription},
+    poller::Batch,
 };
-use crate::{allocator, probe::Ring, resolve::Capture};
+use crate::{allocator, probe::Ring, resolve::Resolver};
 use skillspy_detect::detector::{Detector, Output};
 use skillspy_event::{Location, Nanos};
 use skillspy_observation::{Activity, Change, Feedback, Forwarded, Observation, Observed};
@@ -31,8 +31,8 @@ const PARENT_TIMEOUT_NS: Nanos = 1_000_000_000;
 /// Gives the detector its observations, and carries out what comes back.
 pub struct Detection {
     detector: Detector,
-    link: Link,
-    children: Option<Arc<Loans>>,
+    context: TraceContext,
+    children: Option<Arc<ForwardedIdentities>>,
     parent: Option<Subscription>,
     forwarded: Vec<Forwarded>,
     wants_last_poll: bool,
@@ -41,12 +41,12 @@ pub struct Detection {
 impl Detection {
     pub fn new(
         detector: Detector,
-        link: Link,
-        children: Option<Arc<Loans>>,
-        parent: Option<Arc<Loans>>,
+        context: TraceContext,
+        children: Option<Arc<ForwardedIdentities>>,
+        parent: Option<Arc<ForwardedIdentities>>,
     ) -> Self {
         let parent = parent.map(Subscription::new);
-        Self { detector, link, children, parent, forwarded: Vec::new(), wants_last_poll: false }
+        Self { detector, context, children, parent, forwarded: Vec::new(), wants_last_poll: false }
     }
 
     fn observe(&mut self, observation: Observation) {
@@ -55,7 +55,7 @@ impl Detection {
         }
         let Output { events, feedback } = self.detector.apply(observation);
         feedback.into_iter().for_each(|feedback| self.follow(feedback));
-        self.link.send(events);
+        self.context.send(events);
     }
 
     fn observe_at(&mut self, at_ns: Nanos, what: Observed) {
@@ -71,7 +71,7 @@ impl Detection {
     /// A line on stdin can be given its user only once the parent's trace has seen it being written.
     fn await_parent(&mut self, read_ns: Nanos) {
         let Some(parent) = &mut self.parent else { return };
-        let timeout_ns = (read_ns + PARENT_TIMEOUT_NS).saturating_sub(self.link.now());
+        let timeout_ns = (read_ns + PARENT_TIMEOUT_NS).saturating_sub(self.context.now());
         for forwarded in parent.take_until(read_ns, Duration::from_nanos(timeout_ns)) {
             self.observe_at(read_ns, Observed::Forwarded(forwarded));
         }
@@ -84,14 +84,16 @@ impl Detection {
     }
 
     fn follow(&mut self, feedback: Feedback) {
-        let notices = &self.link.notices;
+        let notices = &self.context.notices;
         match feedback {
             Feedback::Watch(plan) => {
                 notices.suspects.post(Some(plan.suspects));
                 notices.personal_slots.post(plan.personal_slots);
                 notices.has_suspect.post(plan.has_prime_suspect);
             }
-            Feedback::Poll(hurry) => notices.hurry.post(notices.hurry.read().max(Some(hurry))),
+            Feedback::Poll(poll_request) => {
+                notices.poll_request.post(notices.poll_request.read().max(Some(poll_request)))
+            }
             Feedback::SourceLines(lines) => self.want_lines(lines),
             Feedback::WindowSampled(at_ns) => notices.sampled_ns.post(at_ns),
             Feedback::LastPoll => self.wants_last_poll = true,
@@ -100,32 +102,32 @@ impl Detection {
     }
 
     fn want_lines(&self, lines: Vec<Location>) {
-        let mut wanted = self.link.notices.wanted_lines.take();
+        let mut wanted = self.context.notices.wanted_lines.take();
         wanted.extend(lines.into_iter().take(MAX_WANTED_LINES.saturating_sub(wanted.len())));
-        self.link.notices.wanted_lines.post(wanted);
+        self.context.notices.wanted_lines.post(wanted);
     }
 
     /// The probes are off, and the ring is empty.
     fn finish(mut self, last_changes: impl Iterator<Item = Batch>) {
-        self.observe_at(self.link.now(), Observed::ProbesOff);
+        self.observe_at(self.context.now(), Observed::ProbesOff);
         self.publish_to_children(Nanos::MAX);
         if self.wants_last_poll {
-            self.link.notices.wants_last_poll.post(true);
+            self.context.notices.wants_last_poll.post(true);
             last_changes.for_each(|batch| self.observe_changes(batch));
         }
-        self.observe_at(self.link.now(), Observed::End);
-        self.link.notices.is_drained.post(true);
+        self.observe_at(self.context.now(), Observed::End);
+        self.context.notices.is_drained.post(true);
     }
 }
 
 pub fn run(
     mut ring: Ring,
-    mut capture: Capture,
+    mut resolver: Resolver,
     mut detection: Detection,
     changes: &Receiver<Batch>,
     may_doze: bool,
 ) {
-    let link = detection.link.clone();
+    let context = detection.context.clone();
     let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
     let (mut last_round_ns, mut watched_ns): (Nanos, Nanos) = (0, 0);
     // A timer or a collection wakes any idle Node now and then, and is no reason to stop dozing.
@@ -135,47 +137,53 @@ pub fn run(
         detection.observe_changes(first);
     }
     loop {
-        let (is_last_round, started_ns) = (link.probes_are_off(), link.now());
+        let (is_last_round, started_ns) = (context.probes_are_off(), context.now());
         let out = &mut |observation: Observation| detection.observe(observation);
         let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
-            capture.on_resumption(
-                link.resumed_ns(),
-                header.at_ns.saturating_sub(link.origin_ns()),
+            resolver.on_resumption(
+                context.resumed_ns(),
+                header.at_ns.saturating_sub(context.origin_ns()),
                 out,
             );
             if record.activity().is_some() {
                 traffic_ns = started_ns;
             }
-            capture.on_record(header, record, out);
+            resolver.on_record(header, record, out);
         });
         if let Some(counters) = idle {
-            capture.on_resumption(link.resumed_ns(), started_ns, out);
-            capture.on_idle(link.now(), counters, out);
+            resolver.on_resumption(context.resumed_ns(), started_ns, out);
+            resolver.on_idle(context.now(), counters, out);
         }
         // A change counts only after the traffic that caused it.
-        let seen_ns = if idle.is_some() { started_ns } else { capture.last_ns() };
+        let seen_ns = if idle.is_some() { started_ns } else { resolver.last_ns() };
         early = early.or_else(|| changes.try_recv().ok());
         while let Some(batch) = early.take_if(|(at_ns, _)| *at_ns <= seen_ns) {
             detection.observe_changes(batch);
             early = changes.try_recv().ok();
         }
-        detection.want_lines(capture.take_wanted_lines());
+        detection.want_lines(resolver.take_wanted_lines());
         if is_last_round && idle.is_some() {
             return detection.finish(early.into_iter().chain(changes));
         }
         detection.observe_at(seen_ns, Observed::Tick);
         detection.publish_to_children(seen_ns);
 
-        if capture.has_seen_workers() {
-            link.notices.has_workers.post(true);
+        if resolver.has_seen_workers() {
+            context.notices.has_workers.post(true);
         }
-        if link.notices.is_watching.read() && link.notices.is_following.read() {
+        if context.notices.is_watching.read() && context.notices.is_following.read() {
             watched_ns += started_ns - last_round_ns;
         }
         last_round_ns = started_ns;
         if started_ns >= turn_ends_ns {
             turn_ends_ns = started_ns + TURN_NS;
-            let watched = link.notices.aims.read().iter().map(|aim| aim.spot).collect();
+            let watched = context
+                .notices
+                .watch_targets
+                .read()
+                .iter()
+                .map(|watch_target| watch_target.spot)
+                .collect();
             detection.observe_at(
                 seen_ns,
                 Observed::WatchPeriodEnded { watched, watched_ns: std::mem::take(&mut watched_ns) },
@@ -184,8 +192,8 @@ pub fn run(
         if idle.is_some() {
             let is_dormant = may_doze && started_ns > traffic_ns + DORMANT_AFTER_NS;
             let is_urgent = !is_dormant
-                && (link.notices.is_following.read() || link.notices.has_suspect.read());
-            link.notices.is_dormant.post(is_dormant);
+                && (context.notices.is_following.read() || context.notices.has_suspect.read());
+            context.notices.is_dormant.post(is_dormant);
             allocator::tidy_this_thread();
             ring.wait(if is_urgent { QUICK_INTERVAL } else { SLOW_INTERVAL });
         }

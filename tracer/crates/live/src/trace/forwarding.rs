@@ -21,12 +21,12 @@ struct Published {
 
 /// The parent's trace writes it, and each child's reads all of it.
 #[derive(Default)]
-pub struct Loans {
+pub struct ForwardedIdentities {
     published: Mutex<Published>,
     progress: Condvar,
 }
 
-impl Loans {
+impl ForwardedIdentities {
     pub fn publish(&self, forwarded: Vec<Forwarded>, complete_ns: Nanos) {
         let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
         published.total += forwarded.len();
@@ -39,12 +39,12 @@ impl Loans {
 }
 
 pub struct Subscription {
-    source: Arc<Loans>,
+    source: Arc<ForwardedIdentities>,
     taken: usize,
 }
 
 impl Subscription {
-    pub fn new(source: Arc<Loans>) -> Self {
+    pub fn new(source: Arc<ForwardedIdentities>) -> Self {
         Self { source, taken: 0 }
     }
 

@@ -5,7 +5,7 @@ use crate::{probe::Probes, target::Target};
 use anyhow::Result;
 use skillspy_detect::wire::{
     Seen, Wire,
-    users::{Users, census::Census},
+    users::{Users, field_counts::FieldCounts},
 };
 use skillspy_event::{Group, Nanos, Skip, fingerprint::Fingerprinter};
 use skillspy_observation::Activity;
@@ -22,7 +22,7 @@ const MAX_USERS: usize = 1 << 12;
 #[derive(Default)]
 pub struct Heard {
     pub requests: u64,
-    pub fields: Census,
+    pub fields: FieldCounts,
     /// By the source of their names.
     pub users: BTreeMap<Arc<str>, BTreeSet<Arc<str>>>,
     pub skipped: BTreeMap<Skip, u64>,

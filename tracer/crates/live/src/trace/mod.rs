@@ -1,42 +1,43 @@
 //! A live trace: four threads that turn a running process into a stream of events.
 //!
-//! `control` holds the probes, `drain` reads their records, `survey` reads the state, and `accounts`
+//! `control` holds the probes, `drain` reads their records, `survey` reads the state, and `memory_poller`
 //! the memory. None waits for another, so a slow disk or a large heap cannot keep probes on when
 //! they must come off.
 
-mod accounts;
+mod child_watcher;
+mod context;
 mod control;
 mod drain;
-mod family;
 mod forwarding;
 mod governor;
 mod interrupts;
-mod link;
 pub mod listening;
-mod quotes;
-mod scout;
+mod memory_poller;
+mod poller;
+mod process_tree;
 mod snapshot;
+mod source_lines;
 mod survey;
-mod watch;
 
-pub use family::Family;
 pub use interrupts::Interrupts;
+pub use process_tree::ProcessTree;
 pub use snapshot::{find, snapshot};
 
 use crate::{
     probe::{Probes, Ring, SAMPLE_HZ},
-    resolve::{Capture, stacks::Stacks},
+    resolve::{Resolver, stacks::Stacks},
     target::{
-        Blindness, Target, builtins, ledger::Accountant, presence::Presence, privileges,
+        Blindness, Target, breakdown::MemoryReader, builtins, presence::Presence, privileges,
         symbolizer::Symbolizer,
     },
 };
-use accounts::Accounts;
 use anyhow::{Context, Result, anyhow, bail};
+use context::TraceContext;
 use control::{Control, Terms};
 use drain::Detection;
-use forwarding::Loans;
-use link::Link;
+use forwarding::ForwardedIdentities;
+use memory_poller::MemoryPoller;
+use poller::StatePoller;
 use skillspy_abi::RING_BYTES;
 use skillspy_detect::{
     detector::{Detector, Settings},
@@ -55,7 +56,6 @@ use std::{
     thread::{self, JoinHandle},
     time::{Duration, Instant, SystemTime},
 };
-use watch::Watch;
 
 /// Of a core.
 const BUSY: f64 = 0.25;
@@ -85,11 +85,11 @@ pub type Predicate = Arc<dyn Fn(u32) -> bool + Send + Sync>;
 
 /// What the traces of related processes have in common.
 #[derive(Clone)]
-struct Kin {
+struct SharedContext {
     origin_ns: u64,
     fingerprinter: Fingerprinter,
     /// Of the requests that the nearest traced ancestor passes on.
-    parents_loans: Option<Arc<Loans>>,
+    parents_forwarded_identities: Option<Arc<ForwardedIdentities>>,
 }
 
 /// Everything is checked and loaded, and the target is still untouched.
@@ -104,8 +104,8 @@ pub struct Ready {
 }
 
 struct Trace {
-    loans: Option<Arc<Loans>>,
-    link: link::Handle,
+    forwarded_identities: Option<Arc<ForwardedIdentities>>,
+    context: context::Handle,
     events: Receiver<Vec<Event>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -135,7 +135,8 @@ impl Ready {
                 .and_then(|target| privileges::require_for_probes().map(|()| target))?,
         };
         let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
-        let (heap, atlas, internals) = (target.heap(), target.atlas(), options.internals);
+        let (heap, script_cache, internals) =
+            (target.heap(), target.script_cache(), options.internals);
         let (ring_bytes, heap) = if options.is_one_of_many {
             (SMALL_RING_BYTES, heap.with_less_cache())
         } else {
@@ -143,7 +144,7 @@ impl Ready {
         };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
-            let state = scope.spawn(move || StateReader::open(heap, atlas, internals));
+            let state = scope.spawn(move || StateReader::open(heap, script_cache, internals));
             let load = || {
                 target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
             };
@@ -162,30 +163,41 @@ impl Ready {
     }
 
     /// Returns once the probes are live and the first sizes are taken.
-    fn start(self, kin: Kin) -> Result<Trace> {
+    fn start(self, shared_context: SharedContext) -> Result<Trace> {
         let Self { target, options, probes, mut state, load, .. } = self;
-        let (link, events) =
-            Link::new(target.process.clone(), kin.origin_ns, options.interrupts.clone());
-        let accountant = Accountant::new(&target);
-        let chart = state.chart(accountant.gauge.map(|gauge| gauge.heap_offset));
-        let main_isolate = chart.isolates().first().copied();
-        let accounts = Accounts::open(accountant, &chart, &link);
-        let (accounts_link, pace) = (
-            link.clone(),
+        let (context, events) = TraceContext::new(
+            target.process.clone(),
+            shared_context.origin_ns,
+            options.interrupts.clone(),
+        );
+        let memory_reader = MemoryReader::new(&target);
+        let heap_walker = state.heap_walker(memory_reader.gauge.map(|gauge| gauge.heap_offset));
+        let main_isolate = heap_walker.isolates().first().copied();
+        let memory_poller = MemoryPoller::open(memory_reader, &heap_walker, &context);
+        let (memory_poller_context, pace) = (
+            context.clone(),
             if probes.is_some() || options.is_one_of_many {
-                &accounts::BESIDE_OTHER_WORK
+                &memory_poller::BESIDE_OTHER_WORK
             } else {
-                &accounts::ALONE
+                &memory_poller::ALONE
             },
         );
-        let keep_accounts = move || accounts.run(chart, pace, &accounts_link);
+        let keep_memory_poller =
+            move || memory_poller.run(heap_walker, pace, &memory_poller_context);
         let Some((mut probes, ring)) = probes else {
-            survey::first(&mut state, &link);
-            link.report_probes_off();
-            link.notices.is_drained.post(true);
-            let mut trace = Trace { loans: None, link: link.handle(), events, threads: Vec::new() };
-            trace.spawn("survey", move || survey::run(state, Watch::without_probes(), &link))?;
-            return trace.spawn("accounts", keep_accounts).map(|()| trace);
+            survey::first(&mut state, &context);
+            context.report_probes_off();
+            context.notices.is_drained.post(true);
+            let mut trace = Trace {
+                forwarded_identities: None,
+                context: context.handle(),
+                events,
+                threads: Vec::new(),
+            };
+            trace.spawn("survey", move || {
+                survey::run(state, StatePoller::without_probes(), &context)
+            })?;
+            return trace.spawn("accounts", keep_memory_poller).map(|()| trace);
         };
         let presence = Presence::of(&target);
         let blindness = target.blindness(&presence)?;
@@ -195,44 +207,50 @@ impl Ready {
         if let Some(builtins) = &builtins {
             probes.use_hardware_for_random(builtins);
         }
-        let loans = options.subprocesses.then(Arc::<Loans>::default);
+        let forwarded_identities = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
         let settings = Settings {
-            origin_unix_ms: unix_ms().saturating_sub(link.now() / 1_000_000),
+            origin_unix_ms: unix_ms().saturating_sub(context.now() / 1_000_000),
             user_from: options.user_from,
             session_names: options.session_names,
             keep_values: options.keep_values,
             has_children: options.subprocesses,
         };
-        let detector = Detector::new(settings, kin.fingerprinter);
-        let detection = Detection::new(detector, link.clone(), loans.clone(), kin.parents_loans);
+        let detector = Detector::new(settings, shared_context.fingerprinter);
+        let detection = Detection::new(
+            detector,
+            context.clone(),
+            forwarded_identities.clone(),
+            shared_context.parents_forwarded_identities,
+        );
         let (heap, reader, contents) = (
             target.heap().for_glances(),
-            FrameReader::new(target.heap().for_glances(), state.atlas().clone()),
+            FrameReader::new(target.heap().for_glances(), state.script_cache().clone()),
             Contents::new(target.environ()),
         );
         let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
         let stacks = Stacks::new(symbolizer, reader, !probes.plan.missing.contains(&Group::Gc));
-        let capture = Capture::new(link.origin_ns(), target.process, heap, stacks);
+        let resolver = Resolver::new(context.origin_ns(), target.process, heap, stacks);
 
-        survey::first(&mut state, &link);
-        link.notices.is_too_early.post(options.budget.is_some() && load > BUSY);
+        survey::first(&mut state, &context);
+        context.notices.is_too_early.post(options.budget.is_some() && load > BUSY);
         let control = Control::start(
             probes,
             presence,
             blindness,
             &Terms { budget: options.budget, load },
-            link.clone(),
+            context.clone(),
         )?;
-        let mut trace = Trace { loans, link: link.handle(), events, threads: Vec::new() };
+        let mut trace =
+            Trace { forwarded_identities, context: context.handle(), events, threads: Vec::new() };
         trace.spawn("control", move || control.run())?;
         // Only now, so that whatever state gains later was seen on the wire.
-        let (watch, changes) = Watch::start(contents, &state, &link);
+        let (poller, changes) = StatePoller::start(contents, &state, &context);
         trace.spawn("drain", move || {
-            drain::run(ring, capture, detection, &changes, options.is_one_of_many)
+            drain::run(ring, resolver, detection, &changes, options.is_one_of_many)
         })?;
-        trace.spawn("survey", move || survey::run(state, watch, &link))?;
-        trace.spawn("accounts", keep_accounts)?;
-        if trace.link.notices.is_too_early.take() {
+        trace.spawn("survey", move || survey::run(state, poller, &context))?;
+        trace.spawn("accounts", keep_memory_poller)?;
+        if trace.context.notices.is_too_early.take() {
             thread::sleep(2 * control::CHECK_INTERVAL);
         }
         Ok(trace)
@@ -242,13 +260,13 @@ impl Ready {
 impl Trace {
     /// The probes come off, and the last events follow.
     fn stop(&self) {
-        self.link.stop();
+        self.context.stop();
     }
 
     /// Returns once every probe is off, or may come back. What the target does meanwhile is a gap.
     fn set_paused(&self, is_paused: bool) {
-        self.link.notices.pause.post(is_paused);
-        while self.link.notices.is_paused.read() != is_paused && !self.link.probes_are_off() {
+        self.context.notices.pause.post(is_paused);
+        while self.context.notices.is_paused.read() != is_paused && !self.context.probes_are_off() {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -271,7 +289,7 @@ impl Trace {
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let stop_with_it = link::StopOnDrop(self.link.clone());
+        let stop_with_it = context::StopOnDrop(self.context.clone());
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let _stop_with_it = stop_with_it;
             work();
@@ -284,6 +302,6 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         self.stop();
-        while !self.link.probes_are_off() && self.events.recv().is_ok() {}
+        while !self.context.probes_are_off() && self.events.recv().is_ok() {}
     }
 }

@@ -1,7 +1,7 @@
 //! One look at a process, with no probes.
 
-use super::accounts;
-use crate::target::{Target, ledger::Accountant, statistics::Gauge};
+use super::memory_poller;
+use crate::target::{Target, breakdown::MemoryReader, statistics::Gauge};
 use anyhow::{Result, anyhow, ensure};
 use skillspy_event::Event;
 use skillspy_heap::state::{
@@ -13,7 +13,7 @@ use std::thread;
 const MAX_RETRIES: usize = 3;
 
 fn open(target: &Target, internals: bool) -> Result<StateReader> {
-    StateReader::open(target.heap(), target.atlas(), internals)
+    StateReader::open(target.heap(), target.script_cache(), internals)
         .map_err(|error| target.unreadable(&error))
 }
 
@@ -37,27 +37,31 @@ pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Even
             all_found = state.poll(Depth::All, at_ns, &mut |event| events.push(event));
         }
     }
-    let mut accountant = Accountant::new(target);
-    let (mut chart, process) =
-        (state.chart(accountant.gauge.map(|gauge| gauge.heap_offset)), &target.process);
-    events
-        .extend(accountant.read(chart.isolates(), at_ns).into_iter().flat_map(accounts::events_of));
-    let census = thread::scope(|scope| {
-        let census = scope.spawn(move || chart.census(&|| process.cpu_ns(), &mut || true));
-        state.weigh(Depth::All, at_ns, &|| true, &mut |event| events.push(event));
-        census.join().map_err(|_| anyhow!("the census failed. Please report the lines above"))
+    let mut memory_reader = MemoryReader::new(target);
+    let (mut heap_walker, process) =
+        (state.heap_walker(memory_reader.gauge.map(|gauge| gauge.heap_offset)), &target.process);
+    events.extend(
+        memory_reader
+            .read(heap_walker.isolates(), at_ns)
+            .into_iter()
+            .flat_map(memory_poller::events_of),
+    );
+    let histogram = thread::scope(|scope| {
+        let histogram =
+            scope.spawn(move || heap_walker.histogram(&|| process.cpu_ns(), &mut || true));
+        state.measure_bytes(Depth::All, at_ns, &|| true, &mut |event| events.push(event));
+        histogram.join().map_err(|_| anyhow!("the census failed. Please report the lines above"))
     })?;
-    events
-        .extend(census.map(|census| {
-            Event::Census(skillspy_event::memory::Census { at_ns, ..census }.into())
-        }));
+    events.extend(histogram.map(|histogram| {
+        Event::HeapHistogram(skillspy_event::memory::HeapHistogram { at_ns, ..histogram }.into())
+    }));
     events.extend(state.blind_spots());
     check_alive(target).map(|()| events)
 }
 
 pub fn find(target: &Target, needle: &Needle) -> Result<Found> {
-    let mut chart =
-        open(target, false)?.chart(Gauge::of(&target.binary).map(|gauge| gauge.heap_offset));
-    let found = chart.find(needle, target.environ(), &|| target.process.cpu_ns());
+    let mut heap_walker =
+        open(target, false)?.heap_walker(Gauge::of(&target.binary).map(|gauge| gauge.heap_offset));
+    let found = heap_walker.find(needle, target.environ(), &|| target.process.cpu_ns());
     check_alive(target).map(|()| found)
 }

@@ -1,6 +1,6 @@
 //! Decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
 
-use super::{link::Link, quotes::Quotes, watch::Watch};
+use super::{context::TraceContext, poller::StatePoller, source_lines::SourceLineQueue};
 use crate::allocator;
 use skillspy_event::{Event, Nanos, gaps::GapCode};
 use skillspy_heap::{
@@ -41,14 +41,14 @@ impl Task {
     }
 
     /// Nothing can have changed unless the target has run since the last time.
-    fn is_due(&self, watch: &Watch) -> bool {
+    fn is_due(&self, poller: &StatePoller) -> bool {
         self.ended.elapsed() >= self.interval
             && self.has_rested(self.rest_factor)
-            && watch.active_ns() >= self.started_ns
+            && poller.active_ns() >= self.started_ns
     }
 
-    fn run<T>(&mut self, link: &Link, work: impl FnOnce() -> T) -> T {
-        self.started_ns = link.now();
+    fn run<T>(&mut self, context: &TraceContext, work: impl FnOnce() -> T) -> T {
+        self.started_ns = context.now();
         let cpu_before_ns = thread_cpu_ns();
         let result = work();
         self.ended = Instant::now();
@@ -62,96 +62,103 @@ fn measure(state: &mut StateReader, depth: Depth, at_ns: Nanos, events: &mut Vec
     state.poll(depth, at_ns, &mut |event| events.push(event))
 }
 
-pub fn first(state: &mut StateReader, link: &Link) {
+pub fn first(state: &mut StateReader, context: &TraceContext) {
     let mut events = Vec::new();
-    measure(state, Depth::All, link.now(), &mut events);
-    events.extend(state.atlas().blind_spots());
-    link.notices.has_workers.post(state.has_workers());
-    link.send(events);
+    measure(state, Depth::All, context.now(), &mut events);
+    events.extend(state.script_cache().blind_spots());
+    context.notices.has_workers.post(state.has_workers());
+    context.send(events);
 }
 
-pub fn run(mut state: StateReader, mut watch: Watch, link: &Link) {
+pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceContext) {
     let mut likely = Task::every(Duration::from_millis(500), URGENT_REST_FACTOR);
     let mut all = Task::every(Duration::from_secs(2), 3 * REST_FACTOR);
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
-    let mut weigh = Task::every(Duration::ZERO, REST_FACTOR);
-    let (mut quote, mut quotes) = (Task::every(Duration::ZERO, REST_FACTOR), Quotes::default());
+    let mut measure_bytes = Task::every(Duration::ZERO, REST_FACTOR);
+    let (mut quote, mut source_lines) =
+        (Task::every(Duration::ZERO, REST_FACTOR), SourceLineQueue::default());
     let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
-    while !link.is_stopping() && !link.stop_if_replaced() {
+    while !context.is_stopping() && !context.stop_if_replaced() {
         let mut events = Vec::new();
-        quotes.want(link.notices.wanted_lines.take());
-        let is_wanted = (watch.wants_survey || !state.has_held_still())
+        source_lines.want(context.notices.wanted_lines.take());
+        let is_wanted = (poller.wants_survey || !state.has_held_still())
             && survey.has_rested(URGENT_REST_FACTOR);
-        if survey.is_due(&watch) || is_wanted || (!all_found && survey.has_rested(2)) {
-            let is_routine = all_found && !is_wanted && link.now() < scanned_ns + SCAN_INTERVAL_NS;
-            scanned_ns = if is_routine { scanned_ns } else { link.now() };
+        if survey.is_due(&poller) || is_wanted || (!all_found && survey.has_rested(2)) {
+            let is_routine =
+                all_found && !is_wanted && context.now() < scanned_ns + SCAN_INTERVAL_NS;
+            scanned_ns = if is_routine { scanned_ns } else { context.now() };
             let found_more = survey
-                .run(link, || state.survey(if is_routine { Depth::Likely } else { Depth::All }));
+                .run(context, || state.survey(if is_routine { Depth::Likely } else { Depth::All }));
             survey.interval = if found_more {
                 SURVEY_INTERVALS[0]
             } else {
                 (3 * survey.interval).min(SURVEY_INTERVALS[1])
             };
-            watch.adopt(&state, link);
-            quotes.on_survey();
+            poller.adopt(&state, context);
+            source_lines.on_survey();
             if state.has_workers() {
-                link.notices.has_workers.post(true);
+                context.notices.has_workers.post(true);
             }
-            (all_found, watch.wants_survey) = (true, false);
-        } else if all.is_due(&watch) {
-            all_found = all.run(link, || measure(&mut state, Depth::All, link.now(), &mut events));
-        } else if likely.is_due(&watch) {
-            all_found &=
-                likely.run(link, || measure(&mut state, Depth::Likely, link.now(), &mut events));
-        } else if quotes.is_waiting() && quote.has_rested(REST_FACTOR) {
-            quote.run(link, || quotes.read_next(&state, &mut events));
-        } else if weigh.is_due(&watch) {
+            (all_found, poller.wants_survey) = (true, false);
+        } else if all.is_due(&poller) {
+            all_found =
+                all.run(context, || measure(&mut state, Depth::All, context.now(), &mut events));
+        } else if likely.is_due(&poller) {
+            all_found &= likely
+                .run(context, || measure(&mut state, Depth::Likely, context.now(), &mut events));
+        } else if source_lines.is_waiting() && quote.has_rested(REST_FACTOR) {
+            quote.run(context, || source_lines.read_next(&state, &mut events));
+        } else if measure_bytes.is_due(&poller) {
             let deadline = Instant::now() + WEIGHING_LIMIT;
-            let go_on = || Instant::now() < deadline && !link.is_stopping();
-            weigh.run(link, || {
-                state.weigh(weighing, link.now(), &go_on, &mut |event| events.push(event))
+            let go_on = || Instant::now() < deadline && !context.is_stopping();
+            measure_bytes.run(context, || {
+                state
+                    .measure_bytes(weighing, context.now(), &go_on, &mut |event| events.push(event))
             });
-            (weigh.interval, weigh.rest_factor, weighing) = (
+            (measure_bytes.interval, measure_bytes.rest_factor, weighing) = (
                 Duration::from_secs(2),
-                if watch.has_reader() { URGENT_REST_FACTOR } else { REST_FACTOR / 2 },
+                if poller.has_reader() { URGENT_REST_FACTOR } else { REST_FACTOR / 2 },
                 Depth::Likely,
             );
         }
         if !all_found || !state.has_held_still() {
-            watch.report_move(link);
+            poller.report_move(context);
         }
-        watch.step(&state, link);
+        poller.step(&state, context);
         allocator::tidy_this_thread();
 
-        send_if_alive(events, link);
+        send_if_alive(events, context);
     }
 
     let mut events = Vec::new();
-    if link.stop_if_replaced() {
-        return link.send(vec![Event::blind_spot(GapCode::Exec, REPLACED)]);
+    if context.stop_if_replaced() {
+        return context.send(vec![Event::blind_spot(GapCode::Exec, REPLACED)]);
     }
-    if !link.target_has_exited() {
+    if !context.target_has_exited() {
         if survey.took < CLOSING_LIMIT {
             state.survey(Depth::All);
         }
-        measure(&mut state, Depth::All, link.now(), &mut events);
+        measure(&mut state, Depth::All, context.now(), &mut events);
         let deadline = Instant::now() + 2 * CLOSING_LIMIT;
-        state.weigh(Depth::All, link.now(), &|| Instant::now() < deadline, &mut |event| {
-            events.push(event)
-        });
-        let notices = &link.notices;
+        state.measure_bytes(
+            Depth::All,
+            context.now(),
+            &|| Instant::now() < deadline,
+            &mut |event| events.push(event),
+        );
+        let notices = &context.notices;
         wait_until(|| notices.is_drained.read() || notices.wants_last_poll.read());
         if notices.wants_last_poll.read() {
-            watch.close(&state, link, CLOSING_LIMIT);
+            poller.close(&state, context, CLOSING_LIMIT);
             wait_until(|| notices.is_drained.read());
         }
         let deadline = Instant::now() + CLOSING_LIMIT;
-        quotes.on_survey();
-        quotes.want(link.notices.wanted_lines.take());
-        while Instant::now() < deadline && quotes.read_next(&state, &mut events).is_some() {}
+        source_lines.on_survey();
+        source_lines.want(context.notices.wanted_lines.take());
+        while Instant::now() < deadline && source_lines.read_next(&state, &mut events).is_some() {}
     }
-    send_if_alive(events, link);
-    link.send(state.blind_spots().collect());
+    send_if_alive(events, context);
+    context.send(state.blind_spots().collect());
 }
 
 /// For `CLOSING_LIMIT` at most.
@@ -163,9 +170,9 @@ fn wait_until(is_done: impl Fn() -> bool) {
 }
 
 /// A heap that is being torn down reads as if all its state had shrunk.
-fn send_if_alive(mut events: Vec<Event>, link: &Link) {
-    if !events.is_empty() && (link.process.rss_bytes().is_none() || link.stop_if_replaced()) {
+fn send_if_alive(mut events: Vec<Event>, context: &TraceContext) {
+    if !events.is_empty() && (context.process.rss_bytes().is_none() || context.stop_if_replaced()) {
         events.clear();
     }
-    link.send(events);
+    context.send(events);
 }

@@ -6,7 +6,7 @@ use skillspy_analysis::{
     rules::{Finding, Handover, Severity},
     words::{self, plain},
 };
-use skillspy_event::{Frame, Location, facts::Party};
+use skillspy_event::{Frame, Location, facts::RequestRef};
 
 const MAX_FRAMES: usize = 2;
 const MAX_PROCESSES: usize = 8;
@@ -29,7 +29,10 @@ pub fn location(finding: &Finding) -> Option<Location> {
 }
 
 /// Innermost first, without Node's own. Empty where no probe saw it happen.
-pub fn frames<'a>(model: &'a Model, party: &Party) -> impl Iterator<Item = &'a Frame> + use<'a> {
+pub fn frames<'a>(
+    model: &'a Model,
+    party: &RequestRef,
+) -> impl Iterator<Item = &'a Frame> + use<'a> {
     let frames = party.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
     frames.filter(|frame| !frame.file.starts_with("node:"))
 }
@@ -67,7 +70,7 @@ pub fn headline(finding: &Finding) -> String {
     format!("{} at {}: {}", finding.rule.id, place(finding), finding.summary)
 }
 
-pub fn who(party: &Party) -> String {
+pub fn who(party: &RequestRef) -> String {
     format!("{} in {} #{}", party.user, party.tool, party.request)
 }
 

@@ -4,7 +4,7 @@ use skillspy_analysis::{
     model::{Measure, Model, NO_STACK, Root, StateRow},
     words,
 };
-use skillspy_event::{Frame, Kind, Nanos, Origin, facts::Spot};
+use skillspy_event::{Frame, Kind, Nanos, Origin, facts::PlaceRef};
 
 /// What is counted, and whose. The time is the model's `focus`.
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ pub struct Stack<'a> {
     /// Outermost first.
     pub frames: Vec<&'a Frame>,
     /// The collection that grew.
-    pub state: Option<Spot>,
+    pub state: Option<PlaceRef>,
     pub count: u64,
 }
 
@@ -30,7 +30,7 @@ pub enum Label<'a> {
     User(&'a str),
     Tool(&'a str),
     Frame(&'a Frame),
-    State(&'a Spot),
+    State(&'a PlaceRef),
     /// Stands for frames that are folded away, or are not known.
     Note(&'a str),
 }
@@ -78,7 +78,7 @@ impl Scope {
 
     /// In an order that is the same on every run.
     pub fn stacks<'a>(&self, model: &'a Model) -> Vec<Stack<'a>> {
-        let mut counts: Vec<((Root, u32), Option<Spot>, u64)> = match self.measure {
+        let mut counts: Vec<((Root, u32), Option<PlaceRef>, u64)> = match self.measure {
             Measure::Growth => {
                 let rows = model.state.rows().into_iter();
                 rows.flat_map(|row| {

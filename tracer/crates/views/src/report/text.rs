@@ -93,8 +93,8 @@ fn write_without_probes(analysis: &Analysis, out: &mut dyn Write) -> Result<()> 
 }
 
 fn write_memory(model: &Model, kinds: usize, out: &mut dyn Write) -> Result<()> {
-    let Some((answer, ledger)) =
-        Answer::of(&model.memory).zip(memory::tables::ledger(&model.memory))
+    let Some((answer, breakdown)) =
+        Answer::of(&model.memory).zip(memory::tables::breakdown(&model.memory))
     else {
         return Ok(());
     };
@@ -105,8 +105,8 @@ fn write_memory(model: &Model, kinds: usize, out: &mut dyn Write) -> Result<()> 
         .chain(&memory::of_others(model))
         .try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
     writeln!(out)?;
-    ledger.print(out)?;
-    memory::tables::census(&model.memory, kinds)
+    breakdown.print(out)?;
+    memory::tables::histogram(&model.memory, kinds)
         .iter()
         .try_for_each(|(title, table)| write_table(title, table, MAX_ROWS, out))
 }

@@ -8,7 +8,7 @@ pub use outlook::{Deadline, Limit, Outlook, Part};
 use skillspy_event::{
     Event, Nanos,
     history::{MAX_LEDGERS, thin, trough},
-    memory::{Census, Holder, Kind, Ledger},
+    memory::{HeapHistogram, Holder, Kind, MemoryBreakdown},
 };
 use std::sync::Arc;
 
@@ -26,10 +26,10 @@ struct Total {
 
 #[derive(Clone, Default)]
 pub struct Memory {
-    pub ledgers: Vec<Ledger>,
+    pub ledgers: Vec<MemoryBreakdown>,
     /// `None` until there is a second.
-    pub first_census: Option<Arc<Census>>,
-    pub census: Option<Arc<Census>>,
+    pub first_histogram: Option<Arc<HeapHistogram>>,
+    pub histogram: Option<Arc<HeapHistogram>>,
     totals: Vec<Total>,
     /// Once it has exited: whether its cgroup counted an OOM kill, if that is known.
     pub death: Option<Option<bool>>,
@@ -46,42 +46,43 @@ fn change(now: (u64, u64), then: Option<(u64, u64)>) -> Change {
 impl Memory {
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Ledger(ledger)
-                if self.ledger().is_none_or(|last| last.at_ns <= ledger.at_ns) =>
+            Event::MemoryBreakdown(breakdown)
+                if self.breakdown().is_none_or(|last| last.at_ns <= breakdown.at_ns) =>
             {
-                self.ledgers.pop_if(|last| last.at_ns == ledger.at_ns);
-                self.ledgers.push(*ledger);
-                thin(&mut self.ledgers, MAX_LEDGERS, |ledger| ledger.at_ns, trough);
+                self.ledgers.pop_if(|last| last.at_ns == breakdown.at_ns);
+                self.ledgers.push(*breakdown);
+                thin(&mut self.ledgers, MAX_LEDGERS, |breakdown| breakdown.at_ns, trough);
             }
             // One that saw only a part would make the rest seem to come and go.
-            Event::Census(mut census)
-                if !census.is_partial
-                    || self.census.as_ref().is_none_or(|last| last.is_partial) =>
+            Event::HeapHistogram(mut histogram)
+                if !histogram.is_partial
+                    || self.histogram.as_ref().is_none_or(|last| last.is_partial) =>
             {
-                let Census { at_ns, heap_bytes, external_bytes, is_partial, .. } = *census;
+                let HeapHistogram { at_ns, heap_bytes, external_bytes, is_partial, .. } =
+                    *histogram;
                 if !is_partial && self.totals.last().is_none_or(|last| last.at_ns < at_ns) {
                     self.totals.push(Total { at_ns, heap_bytes, external_bytes });
                     thin(&mut self.totals, MAX_TOTALS, |total| total.at_ns, |_| 0);
                 }
-                census.kinds.truncate(MAX_ROWS);
-                census.holders.truncate(MAX_ROWS);
-                let last = self.census.replace(census.into());
-                self.first_census =
-                    self.first_census.take().or(last.filter(|last| !last.is_partial));
+                histogram.kinds.truncate(MAX_ROWS);
+                histogram.holders.truncate(MAX_ROWS);
+                let last = self.histogram.replace(histogram.into());
+                self.first_histogram =
+                    self.first_histogram.take().or(last.filter(|last| !last.is_partial));
             }
             Event::Death { oom_kill, .. } => self.death = Some(oom_kill),
             _ => {}
         }
     }
 
-    pub fn ledger(&self) -> Option<&Ledger> {
+    pub fn breakdown(&self) -> Option<&MemoryBreakdown> {
         self.ledgers.last()
     }
 
     /// Since the first census. What was too small to be listed there counts as new.
     pub fn change_of_kind(&self, kind: &Kind) -> Option<Change> {
         let then = self
-            .first_census
+            .first_histogram
             .as_ref()?
             .kinds
             .iter()
@@ -90,14 +91,14 @@ impl Memory {
     }
 
     pub fn holder_then(&self, holder: &Holder) -> Option<&Holder> {
-        let mut holders = self.first_census.as_ref()?.holders.iter();
+        let mut holders = self.first_histogram.as_ref()?.holders.iter();
         holders.find(|then| {
             (&then.path, &then.file, then.worker) == (&holder.path, &holder.file, holder.worker)
         })
     }
 
     pub fn change_of_holder(&self, holder: &Holder) -> Option<Change> {
-        self.first_census.as_ref()?;
+        self.first_histogram.as_ref()?;
         Some(change(
             (holder.count, holder.bytes()),
             self.holder_then(holder).map(|then| (then.count, then.bytes())),
@@ -106,12 +107,12 @@ impl Memory {
 
     /// Of what V8 had allocated when the census was taken.
     pub fn named_share(&self) -> Option<f64> {
-        let census = self.census.as_ref()?;
+        let histogram = self.histogram.as_ref()?;
         let in_use = self
             .ledgers
             .iter()
-            .min_by_key(|ledger| ledger.at_ns.abs_diff(census.at_ns))?
+            .min_by_key(|breakdown| breakdown.at_ns.abs_diff(histogram.at_ns))?
             .in_use_bytes()?;
-        Some((census.named_bytes as f64 / in_use.max(1) as f64).min(1.0))
+        Some((histogram.named_bytes as f64 / in_use.max(1) as f64).min(1.0))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Memory, Total, slope::Slope};
 use serde::Serialize;
-use skillspy_event::memory::Ledger;
+use skillspy_event::memory::MemoryBreakdown;
 
 const MEGABYTE: f64 = 1e6;
 /// A leak may have begun late, so the last quarter and the last sixteenth are looked at too.
@@ -59,13 +59,13 @@ impl Part {
     pub const ALL: [Self; 5] =
         [Self::Heap, Self::External, Self::Workers, Self::Native, Self::Children];
 
-    pub fn bytes(self, ledger: &Ledger) -> Option<u64> {
+    pub fn bytes(self, breakdown: &MemoryBreakdown) -> Option<u64> {
         match self {
-            Self::Heap => ledger.heap_bytes,
-            Self::External => ledger.external_bytes,
-            Self::Workers => Some(ledger.worker_bytes),
-            Self::Native => ledger.in_use_bytes().map(|_| ledger.native_bytes()),
-            Self::Children => Some(ledger.children.bytes),
+            Self::Heap => breakdown.heap_bytes,
+            Self::External => breakdown.external_bytes,
+            Self::Workers => Some(breakdown.worker_bytes),
+            Self::Native => breakdown.in_use_bytes().map(|_| breakdown.native_bytes()),
+            Self::Children => Some(breakdown.children.bytes),
         }
     }
 
@@ -81,7 +81,9 @@ impl Part {
 impl Memory {
     pub fn outlook(&self) -> Outlook {
         let mut outlook = Outlook::default();
-        let Some((first, last)) = self.ledgers.first().zip(self.ledger()) else { return outlook };
+        let Some((first, last)) = self.ledgers.first().zip(self.breakdown()) else {
+            return outlook;
+        };
         for part in Part::ALL {
             // The allocator and the young generation take a while to find their size.
             let least = match part {
@@ -133,7 +135,7 @@ impl Memory {
     pub fn seconds(&self) -> f64 {
         self.ledgers
             .first()
-            .zip(self.ledger())
+            .zip(self.breakdown())
             .map_or(0.0, |(first, last)| (last.at_ns - first.at_ns) as f64 / 1e9)
     }
 
@@ -154,7 +156,9 @@ impl Memory {
         let points: Vec<(f64, f64)> = self
             .ledgers
             .iter()
-            .filter_map(|ledger| Some((ledger.at_ns as f64 / 1e9, part.bytes(ledger)? as f64)))
+            .filter_map(|breakdown| {
+                Some((breakdown.at_ns as f64 / 1e9, part.bytes(breakdown)? as f64))
+            })
             .collect();
         if let ([(start, then), (end, now)], 2) = (*points.first_chunk()?, self.ledgers.len()) {
             // Two dumps. Their censuses are free of the garbage that their ledgers have.
@@ -174,18 +178,19 @@ impl Memory {
     }
 }
 
-fn deadline(ledger: &Ledger, growing: &[(Part, Slope)]) -> Option<Deadline> {
-    let heap_room = ledger.old_limit_bytes.or(ledger.heap_limit_bytes).zip(ledger.heap_bytes);
+fn deadline(breakdown: &MemoryBreakdown, growing: &[(Part, Slope)]) -> Option<Deadline> {
+    let heap_room =
+        breakdown.old_limit_bytes.or(breakdown.heap_limit_bytes).zip(breakdown.heap_bytes);
     let rooms = [
         (Limit::Heap, heap_room.map(|(limit, used)| limit.saturating_sub(used))),
         (
             Limit::Cgroup,
-            ledger
+            breakdown
                 .limit_bytes
-                .zip(ledger.cgroup_bytes)
+                .zip(breakdown.cgroup_bytes)
                 .map(|(limit, used)| limit.saturating_sub(used)),
         ),
-        (Limit::Machine, ledger.available_bytes),
+        (Limit::Machine, breakdown.available_bytes),
     ];
     let deadlines = rooms.into_iter().filter_map(|(limit, room)| {
         let slopes = growing.iter().filter(|(part, _)| limit != Limit::Heap || *part == Part::Heap);
@@ -206,17 +211,19 @@ fn deadline(ledger: &Ledger, growing: &[(Part, Slope)]) -> Option<Deadline> {
 
 #[test]
 fn censuses_show_a_leak_that_one_tooth_hides() {
-    use skillspy_event::{Event, memory::Census};
-    let outlook = |census_interval: usize| {
+    use skillspy_event::{Event, memory::HeapHistogram};
+    let outlook = |histogram_interval: usize| {
         let mut memory = Memory::default();
         for second in 0..=24 {
             let (at_ns, heap_bytes) = (second * 1_000_000_000, (20 + second) * 1_000_000);
             let with_garbage = Some(heap_bytes + second % 14 * 5_000_000);
-            let ledger = Ledger { at_ns, heap_bytes: with_garbage, ..Ledger::default() };
-            memory.apply(Event::Ledger(ledger.into()));
-            if (second as usize).is_multiple_of(census_interval) {
-                memory
-                    .apply(Event::Census(Census { at_ns, heap_bytes, ..Census::default() }.into()));
+            let breakdown =
+                MemoryBreakdown { at_ns, heap_bytes: with_garbage, ..MemoryBreakdown::default() };
+            memory.apply(Event::MemoryBreakdown(breakdown.into()));
+            if (second as usize).is_multiple_of(histogram_interval) {
+                memory.apply(Event::HeapHistogram(
+                    HeapHistogram { at_ns, heap_bytes, ..HeapHistogram::default() }.into(),
+                ));
             }
         }
         let Outlook { growing, unsteady_gain, .. } = memory.outlook();
@@ -233,7 +240,9 @@ fn a_small_rise_with_no_second_census_may_be_garbage() {
         let mut memory = Memory::default();
         for second in 0..=12 {
             let (at_ns, heap_bytes) = (second * 1_000_000_000, Some(second * bytes_per_second));
-            memory.apply(Event::Ledger(Ledger { at_ns, heap_bytes, ..Ledger::default() }.into()));
+            memory.apply(Event::MemoryBreakdown(
+                MemoryBreakdown { at_ns, heap_bytes, ..MemoryBreakdown::default() }.into(),
+            ));
         }
         let Outlook { growing, unchecked_gain, .. } = memory.outlook();
         (growing.len(), (unchecked_gain / MEGABYTE).round())

@@ -8,9 +8,9 @@ use crate::taint::draws::{Draws, best_match};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use skillspy_event::{
     Nanos,
-    facts::{Carrier, Drawn, Fact, Issuer, Party, Spot},
+    facts::{Carrier, Drawn, Fact, Issuer, PlaceRef, RequestRef},
 };
-use skillspy_observation::Site;
+use skillspy_observation::PolledPlace;
 use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
 
 const MAX_ISSUERS: usize = 4096;
@@ -52,7 +52,7 @@ impl Issuers {
     /// A field's name may itself be data, so it only tells issuers apart.
     pub fn find(
         &mut self,
-        party: &Party,
+        party: &RequestRef,
         carrier: Carrier,
         adopts: bool,
         field: &str,
@@ -101,7 +101,7 @@ impl Issuers {
         self.kinds.get(id as usize).is_some_and(Kind::is_confirmed)
     }
 
-    pub fn store_of(&self, id: u32) -> Option<&Arc<Spot>> {
+    pub fn store_of(&self, id: u32) -> Option<&Arc<PlaceRef>> {
         self.kinds.get(id as usize)?.issuer.store.as_ref()
     }
 
@@ -150,13 +150,13 @@ impl Kind {
     }
 
     /// The first to gain the handles as keys is their store, unless it only hangs on another's entries.
-    pub fn offer_store(&mut self, site: &Site) {
+    pub fn offer_store(&mut self, site: &PolledPlace) {
         if self.issuer.store.is_none() || (self.has_weak_store && !site.is_weak) {
             (self.issuer.store, self.has_weak_store) = (Some(site.spot.clone()), site.is_weak);
         }
     }
 
-    pub fn on_accepted(&mut self, party: &Party) {
+    pub fn on_accepted(&mut self, party: &RequestRef) {
         self.issuer.accepted.get_or_insert_with(|| party.clone());
         if !self.issuer.accepted_by.contains(&party.tool)
             && self.issuer.accepted_by.len() < MAX_TOOLS
@@ -173,7 +173,7 @@ impl Kind {
     }
 
     /// Looks for the numbers that were drawn from `from_ns` until `party` was given `text`.
-    pub fn test_draws(&mut self, text: &str, party: &Party, from_ns: Nanos, draws: &Draws) {
+    pub fn test_draws(&mut self, text: &str, party: &RequestRef, from_ns: Nanos, draws: &Draws) {
         if self.issuer.drawn.is_some() || party.at_ns < self.next_test_ns {
             return;
         }

@@ -9,7 +9,7 @@ mod stages;
 mod stores;
 
 use super::{
-    Flow,
+    TaintTracker,
     calls::Call,
     leaves::{Leaf, words},
 };
@@ -18,7 +18,7 @@ use hashlink::LinkedHashMap;
 pub use issuers::Issuers;
 use skillspy_event::{
     ANONYMOUS, Nanos, Seq,
-    facts::{Carrier, Class, Fact, HandleUse, Party, Spot},
+    facts::{Carrier, Class, Fact, HandleUse, PlaceRef, RequestRef},
     names::Name,
 };
 use std::{collections::VecDeque, sync::Arc};
@@ -35,7 +35,7 @@ const REPEAT_INTERVAL_NS: Nanos = 1_000_000_000;
 struct Handle {
     id: u64,
     /// Its issuer, and the reply that issued it. `None` for a session id that a client came with.
-    origin: Option<(u32, Party)>,
+    origin: Option<(u32, RequestRef)>,
     /// When the issuing request began.
     made_from_ns: Nanos,
     /// For a client's id: no state had it when it first came.
@@ -43,7 +43,7 @@ struct Handle {
     session: Option<Arc<str>>,
     given: Vec<Arc<str>>,
     recent_calls: VecDeque<Seq>,
-    told_uses: VecDeque<(Party, bool)>,
+    told_uses: VecDeque<(RequestRef, bool)>,
     is_told: bool,
     untold: Vec<Fact>,
     is_logged: bool,
@@ -88,8 +88,8 @@ impl Handle {
         self.recent_calls.push_back(request);
     }
 
-    fn is_news(&mut self, party: &Party, accepted: bool) -> bool {
-        let is_same = |(told, was): &(Party, bool)| {
+    fn is_news(&mut self, party: &RequestRef, accepted: bool) -> bool {
+        let is_same = |(told, was): &(RequestRef, bool)| {
             told.tool == party.tool && told.user == party.user && *was == accepted
         };
         let is_repeat = self
@@ -114,7 +114,7 @@ impl Handle {
 
 impl Handles {
     /// The handle that a collection's key is, or has in it. A small number is one only in its store.
-    pub fn in_key(&self, key: &str, spot: &Arc<Spot>) -> Option<Arc<str>> {
+    pub fn in_key(&self, key: &str, spot: &Arc<PlaceRef>) -> Option<Arc<str>> {
         self.any_in(key).find(|text| {
             match self.table.get(text).and_then(|handle| handle.origin.as_ref()) {
                 Some((issuer, _)) if text.len() < MIN_UNNAMED_BYTES => {
@@ -155,14 +155,19 @@ impl Handles {
     }
 }
 
-impl Flow {
+impl TaintTracker {
     fn is_session_name(&self, name: &str) -> bool {
         Name::of(name).is_session()
             || self.session_names.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
     /// Returns the handle, if `text` is one.
-    pub(super) fn present(&mut self, name: &str, text: &str, party: &Party) -> Option<Arc<str>> {
+    pub(super) fn present(
+        &mut self,
+        name: &str,
+        text: &str,
+        party: &RequestRef,
+    ) -> Option<Arc<str>> {
         if !self.handles.table.contains_key(text) {
             if text.len() > MAX_HANDLE_BYTES || !self.is_session_name(name) {
                 return None;
@@ -172,7 +177,7 @@ impl Flow {
             self.handles.add(
                 text,
                 Handle {
-                    is_stranger: !was_issued && !self.mirror.has_had(text),
+                    is_stranger: !was_issued && !self.shadow_state.has_had(text),
                     given: vec![party.user.clone()],
                     ..Handle::default()
                 },
@@ -200,7 +205,7 @@ impl Flow {
     /// `party` is the call at its reply.
     pub(super) fn follow_handles(
         &mut self,
-        party: &Party,
+        party: &RequestRef,
         headers: &[(String, String)],
         reply: &[Leaf],
     ) -> Option<()> {
@@ -244,7 +249,7 @@ impl Flow {
     }
 
     /// `None` unless the candidate is new, and the server's own.
-    fn issue(&mut self, candidate: &Candidate, party: &Party) -> Option<()> {
+    fn issue(&mut self, candidate: &Candidate, party: &RequestRef) -> Option<()> {
         let (call, text) = (self.calls.get(party.request)?, candidate.text);
         let is_echo = call.presented.iter().any(|presented| **presented == *text);
         if let Some(handle) = self.handles.table.to_back(text) {
@@ -263,7 +268,7 @@ impl Flow {
             .get(text)
             .is_some_and(|value| value.class.is_own() || value.fetched.is_some());
         let was_sent = call.arguments.iter().any(|argument| argument == text);
-        let is_old = text.len() >= MIN_UNNAMED_BYTES && self.mirror.had_at_attach(text);
+        let is_old = text.len() >= MIN_UNNAMED_BYTES && self.shadow_state.had_at_attach(text);
         if is_borrowed
             || was_sent
             || is_old
@@ -292,7 +297,7 @@ impl Flow {
     }
 
     /// Returns the issuer that stands for such adoptions.
-    fn adopt(&mut self, text: &str, party: &Party, carrier: Carrier) -> Option<u32> {
+    fn adopt(&mut self, text: &str, party: &RequestRef, carrier: Carrier) -> Option<u32> {
         let handle = self
             .handles
             .table

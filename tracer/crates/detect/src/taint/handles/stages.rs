@@ -13,7 +13,7 @@ const CONVINCING_SIGHTINGS: u32 = 6;
 struct Stage {
     /// The stage before, and the step from there.
     after: Option<(u64, Arc<str>)>,
-    sightings: u32,
+    new_entries: u32,
     in_all: u128,
     in_any: u128,
 }
@@ -31,22 +31,22 @@ impl Stages {
                 .map(|(last, before)| (FxBuildHasher.hash_one(before), Arc::clone(last)));
             let stage = self.0.entry(key).or_insert(Stage {
                 after,
-                sightings: 0,
+                new_entries: 0,
                 in_all: traits,
                 in_any: 0,
             });
-            stage.sightings = stage.sightings.saturating_add(1);
+            stage.new_entries = stage.new_entries.saturating_add(1);
             (stage.in_all, stage.in_any) = (stage.in_all & traits, stage.in_any | traits);
         }
     }
 
     pub fn changing_steps(&self) -> impl Iterator<Item = &Arc<str>> {
-        let known = || self.0.iter().filter(|(_, stage)| stage.sightings >= CONVINCING_SIGHTINGS);
+        let known = || self.0.iter().filter(|(_, stage)| stage.new_entries >= CONVINCING_SIGHTINGS);
         known().filter_map(move |(&(site, _), stage)| {
             let (earlier, step) = stage.after.as_ref()?;
             let differs = match self.0.get(&(site, *earlier)) {
                 Some(before) => {
-                    before.sightings >= CONVINCING_SIGHTINGS
+                    before.new_entries >= CONVINCING_SIGHTINGS
                         && (stage.in_all & !before.in_any) | (before.in_all & !stage.in_any) != 0
                 }
                 // Polls saw flows at that stage, and never in this collection.
@@ -64,11 +64,11 @@ mod tests {
     #[test]
     fn a_step_changes_state_only_if_a_trait_goes_with_it() {
         let (view, pay, mut stages) = ("view".into(), "pay".into(), Stages::default());
-        for flow in 0..8 {
-            let of_the_flow = 1 << (8 + flow % 3);
-            stages.add(1, &[], of_the_flow | 1);
-            stages.add(1, &[&view], of_the_flow | 1);
-            stages.add(1, &[&view, &pay], of_the_flow | 2);
+        for taint in 0..8 {
+            let of_the_taint = 1 << (8 + taint % 3);
+            stages.add(1, &[], of_the_taint | 1);
+            stages.add(1, &[&view], of_the_taint | 1);
+            stages.add(1, &[&view, &pay], of_the_taint | 2);
         }
         assert_eq!(stages.changing_steps().collect::<Vec<_>>(), [&pay]);
     }

@@ -1,10 +1,10 @@
 //! Ties handles to the state behind them, by the entries that come and change.
 
 use super::candidates::MIN_UNNAMED_BYTES;
-use crate::taint::Flow;
+use crate::taint::TaintTracker;
 use skillspy_event::{
     Nanos,
-    facts::{Carrier, Class, Party},
+    facts::{Carrier, Class, RequestRef},
 };
 use skillspy_observation::Form;
 use std::sync::Arc;
@@ -17,20 +17,20 @@ const UNMISTAKABLE_BYTES: usize = 10;
 const READING_NS: Nanos = 500_000;
 const MAX_HANDLES_PER_ENTRY: usize = 16;
 
-impl Flow {
+impl TaintTracker {
     /// Takes the number of an entry in the mirror.
     pub(in crate::taint) fn tie_handles(&mut self, number: u64) -> Option<()> {
-        let sighting = &self.mirror.get(number)?.sighting;
-        let in_key: Option<Arc<str>> = self.handles.any_in(&sighting.key).next();
+        let state_entry = &self.shadow_state.get(number)?.state_entry;
+        let in_key: Option<Arc<str>> = self.handles.any_in(&state_entry.key).next();
         let in_text =
-            self.handles.any_in(&sighting.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
+            self.handles.any_in(&state_entry.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
         for text in in_text.take(MAX_HANDLES_PER_ENTRY).collect::<Vec<_>>() {
             let handle = self.handles.table.get(&text)?;
-            let is_born_with_it = |(_, issued): &&(u32, Party)| {
-                let since_ns = sighting.since_ns.filter(|&since_ns| since_ns <= issued.at_ns);
-                (sighting.form == Form::Keyed
-                    || (sighting.form == Form::List && sighting.site.is_own))
-                    && sighting.at_ns >= handle.made_from_ns
+            let is_born_with_it = |(_, issued): &&(u32, RequestRef)| {
+                let since_ns = state_entry.since_ns.filter(|&since_ns| since_ns <= issued.at_ns);
+                (state_entry.form == Form::Keyed
+                    || (state_entry.form == Form::List && state_entry.site.is_own))
+                    && state_entry.at_ns >= handle.made_from_ns
                     && since_ns.is_some()
             };
             if let Some((issuer, _)) = handle.origin.as_ref().filter(is_born_with_it) {
@@ -39,10 +39,11 @@ impl Flow {
         }
 
         // An id out of a catalogue may pass for issued until the catalogue has been read.
-        let text = in_key
-            .filter(|text| text.len() < MIN_UNNAMED_BYTES || !self.mirror.had_at_attach(text))?;
+        let text = in_key.filter(|text| {
+            text.len() < MIN_UNNAMED_BYTES || !self.shadow_state.had_at_attach(text)
+        })?;
         // Under its user's name, an id means nothing to anyone else.
-        let names = self.values.find(&sighting.key).into_iter();
+        let names = self.values.find(&state_entry.key).into_iter();
         if names
             .filter(|value| value.class == Class::Identity && !value.is_public)
             .any(|name| !text.contains(&*name.text))
@@ -53,16 +54,16 @@ impl Flow {
         let issuer = self.handles.table.get(&text)?.origin.as_ref().map(|(issuer, _)| *issuer);
         let store = issuer.and_then(|issuer| self.handles.issuers.store_of(issuer));
         if text.len() < MIN_UNNAMED_BYTES
-            && store.is_some_and(|store| *store != sighting.site.spot)
-            && sighting.form == Form::Keyed
+            && store.is_some_and(|store| *store != state_entry.site.spot)
+            && state_entry.form == Form::Keyed
         {
             return None;
         }
         let (since_ns, at_ns, is_new_key) =
-            (sighting.since_ns?, sighting.at_ns, sighting.is_new_key);
+            (state_entry.since_ns?, state_entry.at_ns, state_entry.is_new_key);
         let (site, is_clock) = (
-            sighting.site.clone(),
-            sighting.text.len() == 13 && sighting.text.parse::<u64>().is_ok(),
+            state_entry.site.clone(),
+            state_entry.text.len() == 13 && state_entry.text.parse::<u64>().is_ok(),
         );
         let handle = self.handles.table.get(&text)?;
         let calls: Vec<_> =
@@ -92,7 +93,7 @@ impl Flow {
         steps.dedup();
         let kind = self.handles.issuers.get(issuer)?;
         if is_at_rest && site.is_own && !is_clock && kind.issuer.carrier == Carrier::Reply {
-            kind.stages.add(site.id, &steps, sighting.traits);
+            kind.stages.add(site.id, &steps, state_entry.traits);
         }
         if is_birth && changer.is_none() && (site.is_own || text.len() >= UNMISTAKABLE_BYTES) {
             kind.offer_store(&site);

@@ -5,7 +5,7 @@ mod requests;
 
 use super::{
     Answer, Seen,
-    relay::Borrower,
+    relay::ForwardedByParent,
     routes::Vocabulary,
     rpc::Id,
     streams::{Traffic, Unit},
@@ -73,8 +73,8 @@ pub struct Calls {
     users: Users,
     pub vocabulary: Vocabulary,
     /// Requests may be passed on to children.
-    pub lends: bool,
-    pub parent: Borrower,
+    pub reports_forwarding: bool,
+    pub parent: ForwardedByParent,
     last_seq: Seq,
     pending: LinkedHashMap<Channel, VecDeque<Pending>>,
     exchanges: LinkedHashMap<Unit, Exchange>,
@@ -106,8 +106,8 @@ impl Calls {
         Self {
             users,
             vocabulary,
-            lends: false,
-            parent: Borrower::default(),
+            reports_forwarding: false,
+            parent: ForwardedByParent::default(),
             last_seq: 0,
             pending,
             exchanges,

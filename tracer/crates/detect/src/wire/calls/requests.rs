@@ -114,7 +114,7 @@ impl Calls {
                         envelope: &envelope,
                         claims: &identity.claims,
                     });
-                    let digest = self.lends.then(|| relay::digest(&method, params));
+                    let digest = self.reports_forwarding.then(|| relay::digest(&method, params));
                     let pending = Pending {
                         seq: request.seq,
                         id: Some(id),

@@ -4,7 +4,7 @@ use crate::wire::http::Head;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
 use skillspy_observation::{
-    identity::{Field, PLACES, Place},
+    identity::{FIELD_KINDS, Field, FieldKind},
     json::{Json, Members, member},
 };
 use std::{borrow::Cow, fmt, str::FromStr};
@@ -23,11 +23,17 @@ impl FromStr for Source {
             let (place, name) =
                 part.split_once(':').map(|(place, name)| (place.trim(), name.trim()))?;
             let (place, _) =
-                PLACES.into_iter().find(|known| known.1.eq_ignore_ascii_case(place))?;
-            let is_valid =
-                if place == Place::Path { name.parse::<usize>().is_ok() } else { !name.is_empty() };
-            let name =
-                if place == Place::Header { name.to_ascii_lowercase() } else { name.to_owned() };
+                FIELD_KINDS.into_iter().find(|known| known.1.eq_ignore_ascii_case(place))?;
+            let is_valid = if place == FieldKind::Path {
+                name.parse::<usize>().is_ok()
+            } else {
+                !name.is_empty()
+            };
+            let name = if place == FieldKind::Header {
+                name.to_ascii_lowercase()
+            } else {
+                name.to_owned()
+            };
             is_valid.then_some(Field { place, name })
         };
         text.split('+').map(field).collect::<Option<_>>().map(Self).ok_or_else(|| {
@@ -60,19 +66,19 @@ impl<'a> Envelope<'a> {
         if let Some(head) = head {
             let headers = head.headers.iter().filter(|header| header.0 != "cookie");
             fields.extend(
-                headers.map(|(name, value)| (Field::new(Place::Header, name), value.into())),
+                headers.map(|(name, value)| (Field::new(FieldKind::Header, name), value.into())),
             );
             let cookies = head.cookies().take(MAX_FIELDS);
             fields.extend(
-                cookies.map(|(name, value)| (Field::new(Place::Cookie, name), value.into())),
+                cookies.map(|(name, value)| (Field::new(FieldKind::Cookie, name), value.into())),
             );
             fields.extend(
                 head.query()
                     .take(MAX_FIELDS)
-                    .map(|(name, value)| (Field::new(Place::Query, &name), value)),
+                    .map(|(name, value)| (Field::new(FieldKind::Query, &name), value)),
             );
         }
-        for (place, key) in [(Place::Meta, "_meta"), (Place::Arg, "arguments")] {
+        for (place, key) in [(FieldKind::Meta, "_meta"), (FieldKind::Arg, "arguments")] {
             let members = member(&params, key).map(Json::members).unwrap_or_default().into_iter();
             let scalars = members
                 .filter_map(|(name, value)| Some((Field::new(place, &name), value.scalar()?)));
@@ -91,9 +97,9 @@ impl<'a> Envelope<'a> {
         let direct =
             self.fields.iter().find(|known| known.0 == *field).map(|known| known.1.clone());
         let value = direct.or_else(|| match field.place {
-            Place::Arg => nested("arguments"),
-            Place::Meta => nested("_meta"),
-            Place::Path => {
+            FieldKind::Arg => nested("arguments"),
+            FieldKind::Meta => nested("_meta"),
+            FieldKind::Path => {
                 let mut segments =
                     self.head?.path().split('/').filter(|segment| !segment.is_empty());
                 Some(

@@ -1,6 +1,6 @@
 //! Names the user of a request. `docs/users.md` gives the order of the sources, and the reasons.
 
-pub mod census;
+pub mod field_counts;
 mod fields;
 mod issuers;
 mod variety;
@@ -18,7 +18,7 @@ use skillspy_event::{
     redact::looks_generated,
     text::shorten,
 };
-use skillspy_observation::identity::{Claims, Field, Identity, Place};
+use skillspy_observation::identity::{Claims, Field, FieldKind, Identity};
 use std::sync::Arc;
 use variety::Variety;
 
@@ -43,7 +43,7 @@ pub struct Users {
 }
 
 fn is_user_header(field: &Field) -> bool {
-    field.place == Place::Header && USER_HEADERS.contains(&field.name.as_str())
+    field.place == FieldKind::Header && USER_HEADERS.contains(&field.name.as_str())
 }
 
 /// One user has many sessions, and many tokens with the same subject.
@@ -53,7 +53,7 @@ fn is_accounted_for(field: &Field, value: &str) -> bool {
 }
 
 fn claim_of(claims: &Claims, claim: &str) -> Option<String> {
-    jwt_claim(claims.get(&Field::new(Place::Header, "authorization"))?, claim)
+    jwt_claim(claims.get(&Field::new(FieldKind::Header, "authorization"))?, claim)
 }
 
 /// A user's name, unless it is also a credential. Two long names never become one.
@@ -96,16 +96,17 @@ impl Users {
                 earlier.claims.get(field).is_some_and(|known| known != value)
             });
             for (field, value) in earlier.claims.iter().filter(|(field, _)| {
-                field.place != Place::Jwt && !(differs && is_user_header(field))
+                field.place != FieldKind::Jwt && !(differs && is_user_header(field))
             }) {
                 claims.entry(field.clone()).or_insert_with(|| value.clone());
             }
         }
 
-        let argument =
-            || USER_ARGUMENTS.iter().find_map(|name| envelope.value(&Field::new(Place::Arg, name)));
+        let argument = || {
+            USER_ARGUMENTS.iter().find_map(|name| envelope.value(&Field::new(FieldKind::Arg, name)))
+        };
         let header =
-            USER_HEADERS.iter().find_map(|name| claims.get(&Field::new(Place::Header, name)));
+            USER_HEADERS.iter().find_map(|name| claims.get(&Field::new(FieldKind::Header, name)));
         let fingerprinter = self.fingerprinter.clone();
         let named =
             |user: &str, source: &str| (name_of(user, &claims, &fingerprinter), source.into());
@@ -127,7 +128,7 @@ impl Users {
             let qualified = self.issuers.qualify(&user, &issuer, &fingerprinter);
             if qualified != *user {
                 // The server knows this user by the plain name, so that is the value to follow.
-                claims.insert(Field::new(Place::Jwt, "sub"), user.to_string());
+                claims.insert(Field::new(FieldKind::Jwt, "sub"), user.to_string());
                 user = qualified.into();
             }
         }
@@ -162,7 +163,7 @@ impl Users {
         let cookies =
             headers.filter_map(|header| header.1.split(';').next()?.trim().split_once('='));
         let mut set = cookies
-            .map(|(name, value)| (Field::new(Place::Cookie, name), value.to_owned()))
+            .map(|(name, value)| (Field::new(FieldKind::Cookie, name), value.to_owned()))
             .filter(|(field, value)| field.is_credential() && !value.is_empty())
             .peekable();
         set.peek()?;
@@ -224,7 +225,7 @@ impl Users {
             .chosen
             .iter()
             .flat_map(|source| &source.0)
-            .filter(|field| field.place != Place::Arg);
+            .filter(|field| field.place != FieldKind::Arg);
         let chosen = chosen.filter_map(|field| Some((field.clone(), envelope.value(field)?)));
         usual
             .chain(chosen)
@@ -236,8 +237,8 @@ impl Users {
         self.chosen.iter().find_map(|source| {
             let parts = source.0.iter().filter_map(|field| {
                 let value = match field.place {
-                    Place::Jwt => claim_of(claims, &field.name)?,
-                    Place::Arg => envelope.value(field)?.into_owned(),
+                    FieldKind::Jwt => claim_of(claims, &field.name)?,
+                    FieldKind::Arg => envelope.value(field)?.into_owned(),
                     _ => claims.get(field)?.clone(),
                 };
                 Some(self.presentable(field, &value, claims))

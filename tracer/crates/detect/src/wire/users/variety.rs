@@ -3,7 +3,7 @@
 use hashlink::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use skillspy_event::names::Name;
-use skillspy_observation::identity::{Field, Place};
+use skillspy_observation::identity::{Field, FieldKind};
 use std::hash::BuildHasher;
 
 const MAX_FIELDS: usize = 256;
@@ -43,9 +43,9 @@ pub fn may_name_callers(field: &Field) -> bool {
         && field.name.bytes().filter(u8::is_ascii_digit).count() < 4;
     is_name
         && match field.place {
-            Place::Header => !PLAIN_HEADERS.iter().any(|plain| field.name.starts_with(plain)),
-            Place::Arg => Name::of(&field.name).is_identity(),
-            Place::Query => field.name != "sessionId",
+            FieldKind::Header => !PLAIN_HEADERS.iter().any(|plain| field.name.starts_with(plain)),
+            FieldKind::Arg => Name::of(&field.name).is_identity(),
+            FieldKind::Query => field.name != "sessionId",
             _ => true,
         }
 }

@@ -9,8 +9,8 @@ use crate::{
     v8::{Class, Key, Object},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use skillspy_event::{Origin, facts::Spot};
-use skillspy_observation::{Form, Site, Summary};
+use skillspy_event::{Origin, facts::PlaceRef};
+use skillspy_observation::{Form, PolledPlace, Summary};
 use std::{
     collections::VecDeque,
     hash::{BuildHasher, Hash},
@@ -33,7 +33,7 @@ pub(super) enum Extent {
 }
 
 pub(super) struct Entry {
-    pub site: Arc<Site>,
+    pub site: Arc<PolledPlace>,
     /// Tells a record's fields apart where they share a site.
     pub field: u64,
     pub key: String,
@@ -74,13 +74,13 @@ pub(super) fn spot_id(parts: &impl Hash) -> u64 {
 pub(super) struct Reader<'a> {
     pub state: &'a StateReader,
     pub index: usize,
-    pub sites: &'a mut FxHashMap<u64, (Arc<Site>, Address)>,
+    pub sites: &'a mut FxHashMap<u64, (Arc<PolledPlace>, Address)>,
 }
 
 impl Reader<'_> {
-    pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<Site>> {
+    pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<PolledPlace>> {
         let place = &self.state.places.get(self.index)?.place;
-        let spot = || Spot::new(path, place.location());
+        let spot = || PlaceRef::new(path, place.location());
         self.site_at(
             spot_id(&(path, &place.file, place.worker)),
             place.origin == Origin::App,
@@ -94,12 +94,12 @@ impl Reader<'_> {
         id: u64,
         is_own: bool,
         word: Word,
-        spot: impl FnOnce() -> Spot,
-    ) -> Option<Arc<Site>> {
+        spot: impl FnOnce() -> PlaceRef,
+    ) -> Option<Arc<PolledPlace>> {
         if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
             let is_weak =
                 self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
-            let site = Arc::new(Site { id, spot: Arc::new(spot()), is_own, is_weak });
+            let site = Arc::new(PolledPlace { id, spot: Arc::new(spot()), is_own, is_weak });
             self.sites.insert(id, (site, Address { place: self.index, word }));
         }
         self.sites.get(&id).map(|known| known.0.clone())

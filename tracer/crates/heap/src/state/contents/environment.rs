@@ -5,7 +5,7 @@ use super::{
     entries::{Entry, Reader, Reading, spot_id},
 };
 use crate::v8::{Heap, Key};
-use skillspy_event::{Location, facts::Spot};
+use skillspy_event::{Location, facts::PlaceRef};
 use skillspy_observation::Summary;
 
 const MAX_VARIABLES: u64 = 1024;
@@ -44,9 +44,9 @@ impl Reader<'_> {
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
             let site = self.site_at(spot_id(&path), true, Word::OfCollection, || {
                 let assigned = sources.own().find_map(|(source, outline)| {
-                    Some(source.geography.locate(outline.assignment(&path)?))
+                    Some(source.script_info.locate(outline.assignment(&path)?))
                 });
-                Spot::new(&path, assigned.unwrap_or(Location::of_file("process.env".into())))
+                PlaceRef::new(&path, assigned.unwrap_or(Location::of_file("process.env".into())))
             })?;
             let content =
                 Summary { text: value.into(), hash: spot_id(&value), ..Summary::default() };

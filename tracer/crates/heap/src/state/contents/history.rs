@@ -3,7 +3,7 @@
 use super::entries::{Entry, NEWEST_ENTRIES, Reading, spot_id};
 use rustc_hash::FxHashMap;
 use skillspy_event::Nanos;
-use skillspy_observation::{Change, Form, Sighting};
+use skillspy_observation::{Change, Form, StateEntry};
 
 struct Known {
     /// Stands for the key and the content together.
@@ -119,7 +119,7 @@ impl History {
                     changes.push(Change::Unread);
                 }
                 if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
-                    changes.push(Change::Came(Sighting {
+                    changes.push(Change::Came(StateEntry {
                         site,
                         form,
                         id,

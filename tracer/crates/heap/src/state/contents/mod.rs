@@ -18,9 +18,9 @@ use crate::{
 use entries::{Extent, MAX_SITES, Reader, spot_id};
 use history::History;
 use rustc_hash::{FxHashMap, FxHashSet};
-use skillspy_abi::Aim;
-use skillspy_event::{Kind, Location, Nanos, Origin, facts::Spot};
-use skillspy_observation::{Change, Form, Hurry, Sighting, Site};
+use skillspy_abi::WatchTarget;
+use skillspy_event::{Kind, Location, Nanos, Origin, facts::PlaceRef};
+use skillspy_observation::{Change, Form, PollRequest, PolledPlace, StateEntry};
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
@@ -79,7 +79,7 @@ pub struct Contents {
     polled: FxHashMap<usize, Polled>,
     /// By `Lane`.
     due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
-    sites: FxHashMap<u64, (Arc<Site>, Address)>,
+    sites: FxHashMap<u64, (Arc<PolledPlace>, Address)>,
     by_path: FxHashMap<Name, usize>,
     /// The places of the sites that are suspects.
     suspects: FxHashSet<usize>,
@@ -123,16 +123,16 @@ impl Contents {
         for (source, outline) in
             state.sources.own().filter(|(source, _)| self.sources_known.insert(source.key))
         {
-            let file = &source.geography.file;
-            let spot = Arc::new(Spot::new("", Location::of_file(file.clone())));
-            let site = Arc::new(Site {
+            let file = &source.script_info.file;
+            let spot = Arc::new(PlaceRef::new("", Location::of_file(file.clone())));
+            let site = Arc::new(PolledPlace {
                 id: spot_id(&(file, source.key)),
                 spot,
                 is_own: true,
                 is_weak: false,
             });
             let (id, key, text) = (site.id, String::new(), outline.literals.clone());
-            changes.push(Change::Came(Sighting {
+            changes.push(Change::Came(StateEntry {
                 site,
                 form: Form::Source,
                 id,
@@ -180,15 +180,18 @@ impl Contents {
     }
 
     /// Makes places due as soon as they have rested.
-    pub fn hurry(&mut self, state: &StateReader, hurry: Hurry) {
+    pub fn poll_request(&mut self, state: &StateReader, poll_request: PollRequest) {
         let is_map = |index: usize| {
             state.places.get(index).is_some_and(|tracked| tracked.route.kind == Kind::Map)
         };
-        for lane in self.due.iter_mut().take(if hurry == Hurry::Maps { 1 } else { 2 }) {
+        for lane in self.due.iter_mut().take(if poll_request == PollRequest::Maps { 1 } else { 2 })
+        {
             let mut due = std::mem::take(lane).into_vec();
             for Reverse((due_ns, index)) in &mut due {
-                let polled =
-                    self.polled.get(index).filter(|_| hurry == Hurry::Everything || is_map(*index));
+                let polled = self
+                    .polled
+                    .get(index)
+                    .filter(|_| poll_request == PollRequest::Everything || is_map(*index));
                 *due_ns = polled.map_or(*due_ns, |polled| polled.rested_ns.min(*due_ns));
             }
             *lane = due.into();
@@ -214,7 +217,7 @@ impl Contents {
     }
 
     /// Where a site is now, if a watchpoint or the Map probes can see it.
-    pub fn aim(&self, state: &StateReader, site: u64) -> Option<Aim> {
+    pub fn watch_target(&self, state: &StateReader, site: u64) -> Option<WatchTarget> {
         let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
         // Only the main thread is watched.
         let route = &state
@@ -236,7 +239,13 @@ impl Contents {
                 }
                 (Word::OfCollection, _) => return None,
             };
-        Some(Aim { word, holder: holder.address, holder_map: holder.map, spot: site, hits: 0 })
+        Some(WatchTarget {
+            word,
+            holder: holder.address,
+            holder_map: holder.map,
+            spot: site,
+            hits: 0,
+        })
     }
 
     fn add_place(&mut self, state: &StateReader, index: usize, changes: &mut Vec<Change>) {

@@ -150,7 +150,7 @@ impl<'a> Neighbours<'a> {
 
     fn author(&mut self, function: Object) -> Option<Origin> {
         let (heap, source) = (self.heap, self.source_of(function)?);
-        if source.geography.mapped.is_none() {
+        if source.script_info.mapped.is_none() {
             return Some(source.origin());
         }
         // A function that has never run does not say where it is.
@@ -158,7 +158,7 @@ impl<'a> Neighbours<'a> {
             .function_range(heap.shared_of(function)?)
             .or_else(|| self.range_of(heap.context_of(function)?));
         Some(range.map_or(source.origin(), |range| {
-            source.geography.origin_at(range.start.midpoint(range.end))
+            source.script_info.origin_at(range.start.midpoint(range.end))
         }))
     }
 
@@ -206,7 +206,7 @@ impl<'a> Neighbours<'a> {
                 break;
             }
             let minified = source
-                .geography
+                .script_info
                 .mapped
                 .as_ref()
                 .and_then(|mapped| Some((&mapped.outline, self.range_of(context)?)));

@@ -92,7 +92,8 @@ fn add_scope(
         .map(|(name, index)| (name, Variable::Local(index)));
     let is_esm = heap.scope_kind(scope.context) == Some(ScopeKind::Module);
     let exports = is_esm.then(|| heap.exports(&scope.scope)).flatten().into_iter().flatten();
-    let (geography, outline) = (&scope.source.geography, scope.source.outline(heap, scope.script)?);
+    let (script_info, outline) =
+        (&scope.source.script_info, scope.source.outline(heap, scope.script)?);
     for (name, variable) in
         locals.chain(exports.map(|(name, index)| (name, Variable::Export(index))))
     {
@@ -102,7 +103,7 @@ fn add_scope(
         // What a bundler hands to a module is not in its map.
         let middle = scope.range.start.midpoint(scope.range.end);
         let position = declaration.filter(|_| !is_undeclared).map(|found| found.position);
-        let origin = geography.origin_at(position.unwrap_or(middle));
+        let origin = script_info.origin_at(position.unwrap_or(middle));
         if is_undeclared && WRAPPER_PARAMETERS.contains(&name) {
             continue;
         }
@@ -118,8 +119,8 @@ fn add_scope(
         };
         let path = format!("{}{name}", scope.prefix.as_deref().unwrap_or_default());
         let location = position.map_or_else(
-            || Location::of_file(geography.locate(middle).file),
-            |at| geography.locate(at),
+            || Location::of_file(script_info.locate(middle).file),
+            |at| script_info.locate(at),
         );
         let usage = declaration.map(|found| found.usage).unwrap_or_default();
         let Some(mut root) = root(
@@ -164,14 +165,14 @@ fn add_globals(
             Some((&scope.source, scope.source.outline(heap, scope.script)?.assignment(&path)?))
         });
         let unassigned = if matches!(key, Key::Symbol(_)) { Origin::Library } else { Origin::App };
-        let origin = assigned.map_or(unassigned, |(source, at)| source.geography.origin_at(at));
+        let origin = assigned.map_or(unassigned, |(source, at)| source.script_info.origin_at(at));
         let location = assigned.map_or(Location::of_file("globalThis".into()), |(source, at)| {
-            source.geography.locate(at)
+            source.script_info.locate(at)
         });
         let place = place(path, location, origin, roots.workers.get(&context.address).copied());
         let tier = if origin == Origin::App { Tier::App } else { Tier::Library };
         let usage = Usage {
-            part: assigned.map_or(0, |(source, at)| source.geography.part_at(at)),
+            part: assigned.map_or(0, |(source, at)| source.script_info.part_at(at)),
             ..Usage::default()
         };
         let root = root(

@@ -36,9 +36,9 @@ pub struct Kinds {
 
 fn describe(heap: &Heap, sources: &mut Sources, shared: Object) -> Option<(Frame, Origin)> {
     let source = sources.get(heap, heap.script_of(shared)?)?;
-    let (geography, range, name) =
-        (&source.geography, heap.function_extent(shared), heap.function_name(shared));
-    let original = geography.mapped.as_ref().zip(range.as_ref()).and_then(|(mapped, range)| {
+    let (script_info, range, name) =
+        (&source.script_info, heap.function_extent(shared), heap.function_name(shared));
+    let original = script_info.mapped.as_ref().zip(range.as_ref()).and_then(|(mapped, range)| {
         let declared =
             || mapped.outline.declared_before(name.as_deref()?, range.start)?.original.as_deref();
         mapped.outline.function_name(range.end).or_else(declared)
@@ -46,10 +46,10 @@ fn describe(heap: &Heap, sources: &mut Sources, shared: Object) -> Option<(Frame
     let function = original.or(name.as_deref()).unwrap_or(Frame::ANONYMOUS).into();
     let start = range.map(|range| range.start);
     let Location { file, line, column } =
-        start.map_or(Location::of_file(geography.file.clone()), |at| geography.locate(at));
+        start.map_or(Location::of_file(script_info.file.clone()), |at| script_info.locate(at));
     Some((
         Frame { function, file, line, column, native: false },
-        start.map_or(source.origin(), |at| geography.origin_at(at)),
+        start.map_or(source.origin(), |at| script_info.origin_at(at)),
     ))
 }
 

@@ -3,7 +3,7 @@
 //! `links` says what each object holds, and under which names. `walk` gives each object the first
 //! path that reaches it, and `paths` keeps a tally for each path and not for each object.
 
-mod census;
+mod histogram;
 mod kinds;
 mod labels;
 mod links;
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::v8::{Heap, scan};
 
-pub struct Chart {
+pub struct HeapWalker {
     heap: Heap,
     sources: Sources,
     roots: Roots,
@@ -32,16 +32,16 @@ pub struct Chart {
     isolates: Vec<u64>,
 }
 
-impl Chart {
+impl HeapWalker {
     pub(super) fn new(
         heap: Heap,
         sources: Sources,
         roots: Roots,
         heap_offset: Option<u64>,
     ) -> Self {
-        let mut chart = Self { heap, sources, roots, heap_offset, isolates: Vec::new() };
-        chart.find_isolates();
-        chart
+        let mut heap_walker = Self { heap, sources, roots, heap_offset, isolates: Vec::new() };
+        heap_walker.find_isolates();
+        heap_walker
     }
 
     pub fn isolates(&self) -> &[u64] {

@@ -1,7 +1,7 @@
 //! Finds the state that holds a value.
 
 use super::{
-    Chart, Needle,
+    HeapWalker, Needle,
     kinds::{INTERNAL, Kind},
     labels::{GAP, INNER, Label, NEXT_TIMER, PART},
     links::Edge,
@@ -11,7 +11,7 @@ use super::{
     walk::Witness,
 };
 use crate::{
-    state::{contents::environment, marks::Marks},
+    state::{contents::environment, visited::VisitedSet},
     v8::{Class, Heap, Key},
 };
 use hashlink::LinkedHashSet;
@@ -64,7 +64,7 @@ type Matches = BTreeMap<(bool, Match), u64>;
 
 struct Searcher<'a> {
     needle: &'a Needle,
-    read: Marks,
+    read: VisitedSet,
     hits: FxHashMap<u64, Hit>,
     pieces: Vec<Range<u64>>,
     budget: u64,
@@ -175,7 +175,7 @@ fn other_ways(
     found.into_values().collect()
 }
 
-impl Chart {
+impl HeapWalker {
     /// `cpu_ns` is the target's clock. While that moves, a holder counts once two walks have met it.
     pub fn find(
         &mut self,
@@ -279,7 +279,7 @@ impl Chart {
                 .and_then(|source| searcher.hit(heap, source.address))
                 .is_some()
         });
-        let files = scripts.map(|scope| Location::of_file(scope.source.geography.file.clone()));
+        let files = scripts.map(|scope| Location::of_file(scope.source.script_info.file.clone()));
         files
             .map(|file| {
                 (

@@ -1,6 +1,6 @@
 //! Where paths start: variables, timers, and what Node and V8 hold.
 
-use super::{Chart, labels::Label};
+use super::{HeapWalker, labels::Label};
 use crate::{
     state::explore::{Tier, variables},
     v8::Heap,
@@ -34,7 +34,7 @@ fn of_node(path: String, file: &str, worker: Option<u32>, slot: Option<u64>) -> 
     Start { path, location: Location::of_file(file.into()), origin: Origin::Node, worker, slot }
 }
 
-impl Chart {
+impl HeapWalker {
     pub(super) fn starts(&self, heap: &Heap) -> (Vec<Start>, Vec<Seed>) {
         let mut starts: Vec<Start> =
             NAMELESS.map(|name| of_node(name.into(), "", None, None)).into();
@@ -74,7 +74,7 @@ impl Chart {
                     scope.context.address,
                     of_node(
                         name,
-                        &scope.source.geography.file,
+                        &scope.source.script_info.file,
                         worker,
                         heap.variable_slot(scope.context, index),
                     ),

@@ -4,7 +4,7 @@
 //! and those before Node's. A long table reserves its entries, and is then walked slice by slice.
 
 use super::{
-    Chart,
+    HeapWalker,
     kinds::{INTERNAL, Kind},
     labels::{EACH, INNER, Label, NEXT_TIMER, PART, WEAK_KEY, WEAK_VALUE},
     links::{Edge, Edges, Graph, Wide},
@@ -13,7 +13,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    state::{explore::Tier, marks::Marks},
+    state::{explore::Tier, visited::VisitedSet},
     v8::{Class, Heap, Object, is_pointer},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -41,7 +41,7 @@ struct Walk<'a, 'b, W> {
     survey: Survey<'a>,
     witness: &'b mut W,
     /// An object's first word says that it has a path, and its second that a table has reserved it.
-    marks: Marks,
+    visited: VisitedSet,
     maps: FxHashSet<u64>,
     tier: usize,
     queues: [VecDeque<(Object, Path)>; LAST_TIER + 1],
@@ -53,7 +53,7 @@ struct Walk<'a, 'b, W> {
     edges: Edges,
 }
 
-impl Chart {
+impl HeapWalker {
     /// `go_on` is asked about once a millisecond.
     pub(super) fn walk<'a>(
         &'a mut self,
@@ -62,7 +62,7 @@ impl Chart {
         go_on: &mut dyn FnMut() -> bool,
     ) -> Option<Survey<'a>> {
         let (starts, seeds) = self.starts(heap);
-        let mut marks = Marks::default();
+        let mut visited = VisitedSet::default();
         let modules = self
             .roots
             .scopes
@@ -71,7 +71,7 @@ impl Chart {
             .map(|scope| scope.context);
         modules
             .chain(self.roots.native_contexts.iter().copied())
-            .for_each(|context| _ = marks.insert(context.address));
+            .for_each(|context| _ = visited.insert(context.address));
         let graph = Graph::new(heap, &mut self.sources);
         let survey = Survey {
             graph,
@@ -85,7 +85,7 @@ impl Chart {
         let mut walk = Walk {
             survey,
             witness,
-            marks,
+            visited,
             maps,
             tier: 0,
             queues,
@@ -117,7 +117,7 @@ impl<W: Witness> Walk<'_, '_, W> {
             // A startup scope that a closure has led into has its names already.
             let is_due = |seed: &&Seed| {
                 tier_of(seed) == tier
-                    && (seed.tier != Some(Tier::Startup) || !self.marks.contains(seed.context))
+                    && (seed.tier != Some(Tier::Startup) || !self.visited.contains(seed.context))
             };
             for seed in others.iter().filter(is_due).collect::<Vec<_>>() {
                 self.start(seed);
@@ -126,7 +126,7 @@ impl<W: Witness> Walk<'_, '_, W> {
                 self.drain(go_on)?;
                 let (due, waiting) = std::mem::take(&mut self.weak)
                     .into_iter()
-                    .partition(|(key, ..)| self.marks.contains(*key));
+                    .partition(|(key, ..)| self.visited.contains(*key));
                 self.weak = waiting;
                 if Vec::is_empty(&due) {
                     break;
@@ -144,7 +144,7 @@ impl<W: Witness> Walk<'_, '_, W> {
             return;
         };
         let is_import = matches!(seed.tier, Some(Tier::AppImport | Tier::LibraryImport));
-        let is_taken = self.marks.contains(seed.value);
+        let is_taken = self.visited.contains(seed.value);
         if heap.scope_kind(object).is_some() && seed.context == 0 {
             let path = self.survey.paths.child(NONE, seed.start, INTERNAL);
             self.survey.examples.entry(path).or_default().push(seed.value);
@@ -154,7 +154,7 @@ impl<W: Witness> Walk<'_, '_, W> {
             self.follow(NONE, (seed.start, seed.value), true);
         }
         if seed.tier == Some(Tier::Startup) {
-            self.marks.insert(seed.context);
+            self.visited.insert(seed.context);
         }
     }
 
@@ -218,7 +218,7 @@ impl<W: Witness> Walk<'_, '_, W> {
         let mut edges = Vec::new();
         while wide.next_slice(self.survey.graph.heap, &mut edges) == Some(true) {
             let strong = edges.drain(..).filter(|edge| !matches!(edge.0, WEAK_KEY | WEAK_VALUE));
-            strong.for_each(|(_, value)| _ = self.marks.insert(value + 8));
+            strong.for_each(|(_, value)| _ = self.visited.insert(value + 8));
         }
     }
 
@@ -227,7 +227,7 @@ impl<W: Witness> Walk<'_, '_, W> {
         for &(label, value) in edges {
             match label {
                 WEAK_KEY => key = value,
-                WEAK_VALUE if self.marks.contains(key) => self.follow(from, (EACH, value), false),
+                WEAK_VALUE if self.visited.contains(key) => self.follow(from, (EACH, value), false),
                 WEAK_VALUE if self.weak.len() >= MAX_QUEUED[1] => self.survey.is_partial = true,
                 WEAK_VALUE => self.weak.extend((key != value).then_some((key, value, from))),
                 _ => self.follow(from, (label, value), has_right),
@@ -239,7 +239,8 @@ impl<W: Witness> Walk<'_, '_, W> {
     #[inline]
     fn follow(&mut self, from: Path, (label, value): Edge, has_right: bool) {
         let heap = self.survey.graph.heap;
-        let is_taken = self.marks.contains(value) || (!has_right && self.marks.contains(value + 8));
+        let is_taken =
+            self.visited.contains(value) || (!has_right && self.visited.contains(value + 8));
         self.witness.meet(
             heap,
             from,
@@ -251,9 +252,9 @@ impl<W: Witness> Walk<'_, '_, W> {
             return;
         }
         let Some(object) = heap.object(value) else { return };
-        self.marks.insert(value);
+        self.visited.insert(value);
         // A collection has just moved it.
-        if object.address != value && !self.marks.insert(object.address) {
+        if object.address != value && !self.visited.insert(object.address) {
             return;
         }
         let (kind, author) = self.survey.graph.kind_of(object);

@@ -17,11 +17,11 @@ use skillspy_event::{Group, Nanos};
 const MEMORY_NS: f64 = 5e8;
 /// A group that would cost this many times what is left slows the server while it is on. Unless
 /// there is a suspect to catch, its windows are then short, and use only a part of what is left.
-const DEAR: f64 = 3.0;
-const THRIFT: f64 = 0.15;
+const EXPENSIVE_RATIO: f64 = 3.0;
+const SAMPLING_SHARE: f64 = 0.15;
 const MAX_REST_NS: f64 = 5e9;
 /// What the Math.random probe may cost in one such window.
-const GLIMPSE_NS: f64 = 2e6;
+const RANDOM_WINDOW_COST_NS: f64 = 2e6;
 /// A group comes back for good once it would cost no more than this much of what is left.
 const FITS: f64 = 0.8;
 /// Else it comes back with this much of its capacity saved.
@@ -144,7 +144,7 @@ impl Governor {
     }
 
     fn is_dear(&self, group: Group) -> bool {
-        self.demand(group) > DEAR * self.budget.left()
+        self.demand(group) > EXPENSIVE_RATIO * self.budget.left()
     }
 
     /// `joins` says that a window of the owner probes opens now.
@@ -169,12 +169,13 @@ impl Governor {
 
         let in_window = usage.spent_ns.saturating_sub(habit.spent_at_opening_ns) as f64;
         let is_glimpse = is_thrifty && group == Group::Random;
-        let allowance = if is_glimpse { allowance.min(GLIMPSE_NS - in_window) } else { allowance };
+        let allowance =
+            if is_glimpse { allowance.min(RANDOM_WINDOW_COST_NS - in_window) } else { allowance };
         let has_sample = is_thrifty && group == Group::Owners && now.sampled_ns > habit.opened_ns;
         let is_spent = usage.cut_at_ns.is_some() || allowance <= 0.0 || habit.surge >= FLOOD_NS;
         if is_spent || has_sample || !now.is_wanted[index] {
             habit.rests_until_ns =
-                now.at_ns + (in_window / (THRIFT * left)).min(MAX_REST_NS) as Nanos;
+                now.at_ns + (in_window / (SAMPLING_SHARE * left)).min(MAX_REST_NS) as Nanos;
             return None;
         }
         Some(usage.spent_ns + allowance.min(MAX_GRANT_NS) as Nanos)

@@ -10,7 +10,7 @@ use skillspy_analysis::{
     model::{Model, RequestRow},
     words::plain,
 };
-use skillspy_event::{Nanos, Seq, facts::Party};
+use skillspy_event::{Nanos, Seq, facts::RequestRef};
 use std::{
     borrow::Cow,
     collections::BTreeSet,
@@ -188,7 +188,7 @@ impl<'a> Trace<'a> {
     }
 
     /// An event at a party's moment, in its request's lane.
-    fn at(&self, party: &Party, mut event: Value) -> Option<Value> {
+    fn at(&self, party: &RequestRef, mut event: Value) -> Option<Value> {
         let (pid, tid) = (*self.tracks.get(&party.request)?)?;
         let span = self.model.requests.get(party.request)?.span(self.model.now_ns);
         let at_ns = party.at_ns.min(span.end.saturating_sub(4)).max(span.start.saturating_add(4));

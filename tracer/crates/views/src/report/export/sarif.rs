@@ -10,7 +10,7 @@ use skillspy_analysis::{
     rules::{Evidence, Finding, RULES, Rule, Severity},
     words::{self, plain},
 };
-use skillspy_event::{Frame, Location, facts::Party};
+use skillspy_event::{Frame, Location, facts::RequestRef};
 use std::{
     collections::BTreeSet,
     io::{Result, Write},
@@ -127,7 +127,7 @@ impl Log<'_> {
         json!({ "physicalLocation": { "artifactLocation": { "uri": self.uri(file) }, "region": region } })
     }
 
-    fn frame_of(&self, party: &Party) -> Option<Location> {
+    fn frame_of(&self, party: &RequestRef) -> Option<Location> {
         findings::frames(self.model, party).map(Frame::location).find(is_in_a_file)
     }
 

@@ -87,7 +87,7 @@ pub fn memory(model: &Model) -> Markup {
             .memory
             .ledgers
             .iter()
-            .filter_map(|ledger| Some((ledger.at_ns, part.bytes(ledger)?)));
+            .filter_map(|breakdown| Some((breakdown.at_ns, part.bytes(breakdown)?)));
         (part, points.collect::<Vec<_>>())
     });
     html! { div.charts {

@@ -9,7 +9,7 @@ use skillspy_analysis::{
     rules::{Evidence, Finding},
     words::{self, count, plain},
 };
-use skillspy_event::facts::Party;
+use skillspy_event::facts::RequestRef;
 
 pub const ANCHOR: &str = "finding-";
 const MAX_FINDINGS: usize = 200;
@@ -72,7 +72,7 @@ fn example(model: &Model, steps: &[Evidence]) -> Markup {
     }
 }
 
-fn stack(model: &Model, party: &Party) -> Markup {
+fn stack(model: &Model, party: &RequestRef) -> Markup {
     html! {
         @for (depth, frame) in findings::frames(model, party).take(MAX_FRAMES).enumerate() {
             div.frame {

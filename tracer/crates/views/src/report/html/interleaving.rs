@@ -6,7 +6,7 @@ use skillspy_analysis::{
     rules::Evidence,
     words::{self, clip, plain},
 };
-use skillspy_event::{Nanos, facts::Party};
+use skillspy_event::{Nanos, facts::RequestRef};
 
 const WIDTH: f64 = 900.0;
 const LEFT: f64 = 190.0;
@@ -66,11 +66,11 @@ fn arrow((x1, y1): (f64, f64), (x2, y2): (f64, f64)) -> Option<String> {
 }
 
 pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
-    let parties: Vec<(usize, &Party)> = (1..)
+    let parties: Vec<(usize, &RequestRef)> = (1..)
         .zip(steps)
         .filter_map(|(number, step)| Some((number, step.party.as_ref()?)))
         .collect();
-    let mut lanes: Vec<(&Party, Option<&RequestRow>)> = Vec::new();
+    let mut lanes: Vec<(&RequestRef, Option<&RequestRow>)> = Vec::new();
     for (_, party) in &parties {
         if lanes.iter().all(|lane| lane.0.request != party.request) {
             lanes.push((party, model.requests.get(party.request)));

@@ -169,8 +169,8 @@ fn state(model: &Model) -> Markup {
 }
 
 fn memory(model: &Model) -> Markup {
-    let Some((answer, ledger)) =
-        Answer::of(&model.memory).zip(memory::tables::ledger(&model.memory))
+    let Some((answer, breakdown)) =
+        Answer::of(&model.memory).zip(memory::tables::breakdown(&model.memory))
     else {
         return html! { p.quiet { (memory::NOT_MEASURED) "." } };
     };
@@ -178,8 +178,8 @@ fn memory(model: &Model) -> Markup {
         p { b { (answer.sentences[0]) } " " (answer.sentences[1..].join(" ")) }
         @for sentence in memory::of_others(model) { p { (sentence) } }
         (charts::memory(model))
-        (table(&ledger, ""))
-        @for (title, rows) in memory::tables::census(&model.memory, KINDS) { h3 { (title) } (table(&rows, "Nothing.")) }
+        (table(&breakdown, ""))
+        @for (title, rows) in memory::tables::histogram(&model.memory, KINDS) { h3 { (title) } (table(&rows, "Nothing.")) }
     }
 }
 

@@ -20,36 +20,36 @@ pub fn of(
     limit_bytes: Option<u64>,
     started_unix_ms: u64,
 ) -> Value {
-    let Some((ledger, answer)) = memory.ledger().zip(Answer::of(memory)) else {
+    let Some((breakdown, answer)) = memory.breakdown().zip(Answer::of(memory)) else {
         return json!({ "rss_bytes": rss_bytes, "heap_bytes": null, "external_bytes": null, "limit_bytes": limit_bytes });
     };
     let growth = answer.outlook.growing.iter().map(|(part, slope)| {
         json!({ "part": part, "bytes_per_second": slope.rate, "low": slope.low, "high": slope.high, "over_seconds": slope.seconds })
     });
-    let census = memory.census.as_ref().map(|census| {
-        let kinds = tables::ranked_kinds(memory, census)
+    let histogram = memory.histogram.as_ref().map(|histogram| {
+        let kinds = tables::ranked_kinds(memory, histogram)
             .into_iter()
             .map(|kind| with_change(kind, memory.change_of_kind(kind)));
-        let holders = tables::ranked_holders(memory, census)
+        let holders = tables::ranked_holders(memory, histogram)
             .into_iter()
             .map(|holder| with_change(holder, memory.change_of_holder(holder)));
-        let mut document = json!(census);
+        let mut document = json!(histogram);
         (document["kinds"], document["holders"]) = (kinds.collect(), holders.collect());
         document
     });
-    let history = memory.ledgers.iter().map(|ledger| {
+    let history = memory.ledgers.iter().map(|breakdown| {
         json!([
-            ledger.at_ns,
-            ledger.rss_bytes,
-            ledger.heap_bytes,
-            ledger.external_bytes,
-            ledger.children.bytes
+            breakdown.at_ns,
+            breakdown.rss_bytes,
+            breakdown.heap_bytes,
+            breakdown.external_bytes,
+            breakdown.children.bytes
         ])
     });
-    let mut document = json!(ledger);
+    let mut document = json!(breakdown);
     for (key, value) in [
-        ("at_unix_ms", json!(started_unix_ms.saturating_add(ledger.at_ns / 1_000_000))),
-        ("native_bytes", json!(Part::Native.bytes(ledger))),
+        ("at_unix_ms", json!(started_unix_ms.saturating_add(breakdown.at_ns / 1_000_000))),
+        ("native_bytes", json!(Part::Native.bytes(breakdown))),
         ("named_share", json!(memory.named_share())),
         (
             "answer",
@@ -59,7 +59,7 @@ pub fn of(
         ("time_to_limit", json!(answer.outlook.deadline)),
         ("has_exited", json!(memory.death.is_some())),
         ("oom_kill", json!(memory.death.flatten())),
-        ("census", json!(census)),
+        ("census", json!(histogram)),
         ("history", history.collect()),
     ] {
         document[key] = value;

@@ -10,7 +10,7 @@ use skillspy_analysis::{
     },
     words::{self, bytes, count, plain},
 };
-use skillspy_event::memory::{Anchor, Holder, Ledger};
+use skillspy_event::memory::{Anchor, Holder, MemoryBreakdown};
 use std::cmp::Reverse;
 
 /// A holder is the whole answer if it has this share of the part, or of its growth.
@@ -60,8 +60,8 @@ pub fn describe(holder: &Holder) -> String {
     }
 }
 
-fn children(ledger: &Ledger) -> String {
-    let children = &ledger.children;
+fn children(breakdown: &MemoryBreakdown) -> String {
+    let children = &breakdown.children;
     let program =
         children.commonest.as_ref().map(|name| format!(", mostly {name}")).unwrap_or_default();
     let orphans = if children.orphans > 0 {
@@ -97,7 +97,7 @@ fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, 
     };
     let before = |holder| memory.holder_then(holder).filter(|_| is_growing).map_or(0, share);
     let all = memory
-        .census
+        .histogram
         .as_ref()?
         .holders
         .iter()
@@ -107,19 +107,19 @@ fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, 
 
 impl<'a> Answer<'a> {
     pub fn of(memory: &'a Memory) -> Option<Self> {
-        let (ledger, outlook) = (memory.ledger()?, memory.outlook());
+        let (breakdown, outlook) = (memory.breakdown()?, memory.outlook());
         let growing = outlook.growing.first().copied();
         // Garbage and what the runtime starts with are no answer.
-        let weight = |part: &Part| match (part, &memory.census) {
-            (Part::Heap, Some(census)) if ledger.worker_bytes == 0 => {
-                part.bytes(ledger).map(|used| used.min(census.heap_bytes.saturating_mul(2)))
+        let weight = |part: &Part| match (part, &memory.histogram) {
+            (Part::Heap, Some(histogram)) if breakdown.worker_bytes == 0 => {
+                part.bytes(breakdown).map(|used| used.min(histogram.heap_bytes.saturating_mul(2)))
             }
-            (Part::Native, _) => part.bytes(ledger).map(|bytes| bytes / 2),
-            _ => part.bytes(ledger),
+            (Part::Native, _) => part.bytes(breakdown).map(|bytes| bytes / 2),
+            _ => part.bytes(breakdown),
         };
         let part =
             growing.map(|(part, _)| part).or(Part::ALL.into_iter().rev().max_by_key(weight))?;
-        let size = part.bytes(ledger).unwrap_or(0);
+        let size = part.bytes(breakdown).unwrap_or(0);
         let side = if matches!(part, Part::Heap | Part::Workers) {
             "in"
         } else {
@@ -132,16 +132,16 @@ impl<'a> Answer<'a> {
                 bytes((60.0 * slope.rate) as u64),
                 bytes(size)
             ),
-            None if ledger.in_use_bytes().is_none() => format!(
+            None if breakdown.in_use_bytes().is_none() => format!(
                 "{} are resident, and this build's V8 does not say how they are split.",
-                bytes(ledger.rss_bytes)
+                bytes(breakdown.rss_bytes)
             ),
             None => format!("The largest part is {side} {}: {}.", name(part), bytes(size)),
         };
         let seen = memory
-            .first_census
+            .first_histogram
             .as_ref()
-            .zip(memory.census.as_ref())
+            .zip(memory.histogram.as_ref())
             .map(|(first, last)| last.at_ns.saturating_sub(first.at_ns) as f64 / 1e9);
         let whole = growing
             .zip(seen)
@@ -158,25 +158,25 @@ impl<'a> Answer<'a> {
                 bytes(holder.bytes()),
                 describe(holder)
             ),
-            (None, Part::Children) if ledger.children.count > 0 => {
-                format!(" It has {}.", children(ledger))
+            (None, Part::Children) if breakdown.children.count > 0 => {
+                format!(" It has {}.", children(breakdown))
             }
             (None, Part::Native) => {
                 " V8 does not count it: look at addons, zlib and TLS streams, and the allocator."
                     .into()
             }
-            (None, Part::Heap | Part::External) if memory.census.is_some() => {
+            (None, Part::Heap | Part::External) if memory.histogram.is_some() => {
                 " No one piece of state holds much of it.".into()
             }
             _ => String::new(),
         };
         let mut answer = Self { part, holder, outlook, sentences: vec![first] };
-        answer.add_details(memory, ledger);
+        answer.add_details(memory, breakdown);
         answer.sentences.iter_mut().for_each(|sentence| *sentence = plain(sentence).into_owned());
         Some(answer)
     }
 
-    fn add_details(&mut self, memory: &Memory, ledger: &Ledger) {
+    fn add_details(&mut self, memory: &Memory, breakdown: &MemoryBreakdown) {
         let Self { outlook, sentences, .. } = self;
         sentences.extend(memory.death.map(|oom_kill| {
             let cause = match oom_kill {
@@ -211,14 +211,14 @@ impl<'a> Answer<'a> {
             });
         }
         sentences.extend(
-            (self.part != Part::Children && ledger.children.count >= MANY_CHILDREN)
-                .then(|| format!("It has {}.", children(ledger))),
+            (self.part != Part::Children && breakdown.children.count >= MANY_CHILDREN)
+                .then(|| format!("It has {}.", children(breakdown))),
         );
-        if let Some((census, share)) = memory.census.as_ref().zip(memory.named_share()) {
+        if let Some((histogram, share)) = memory.histogram.as_ref().zip(memory.named_share()) {
             let of_rss = words::percent(
-                (census.named_bytes as f64 / ledger.rss_bytes.max(1) as f64).min(1.0),
+                (histogram.named_bytes as f64 / breakdown.rss_bytes.max(1) as f64).min(1.0),
             );
-            sentences.push(format!("Named state explains {}: {} of the heap and external memory, and {of_rss} of what is resident.", bytes(census.named_bytes), words::percent(share)));
+            sentences.push(format!("Named state explains {}: {} of the heap and external memory, and {of_rss} of what is resident.", bytes(histogram.named_bytes), words::percent(share)));
         }
     }
 }

@@ -8,7 +8,7 @@ use skillspy_analysis::{
     model::memory::{Memory, Part},
     words,
 };
-use skillspy_event::memory::{Anchor, Census, Holder, Kind, Ledger};
+use skillspy_event::memory::{Anchor, HeapHistogram, Holder, Kind, MemoryBreakdown};
 use std::cmp::Reverse;
 
 /// A smaller gain is noise, and does not move a row up.
@@ -60,23 +60,23 @@ fn against(used: Option<u64>, limit: Option<u64>, whose: &str) -> Option<String>
     ))
 }
 
-pub fn ledger(memory: &Memory) -> Option<Table> {
-    type Figure = fn(&Ledger) -> Option<u64>;
-    let (first, last) = (memory.ledgers.first()?, memory.ledger()?);
+pub fn breakdown(memory: &Memory) -> Option<Table> {
+    type Figure = fn(&MemoryBreakdown) -> Option<u64>;
+    let (first, last) = (memory.ledgers.first()?, memory.breakdown()?);
     let heap_limit =
         against(last.heap_bytes, last.old_limit_bytes.or(last.heap_limit_bytes), "its limit of");
     let cgroup_limit = against(last.cgroup_bytes, last.limit_bytes, "the cgroup's")
         .or(Some("no cgroup limit".into()));
     let children = (last.children.count > 0).then(|| format!("{} of them", last.children.count));
     let parts: [(&str, Figure, Option<String>); 8] = [
-        ("JavaScript heap", |ledger| ledger.heap_bytes, heap_limit),
-        ("Free heap", |ledger| ledger.heap_bytes.and(Some(ledger.spare_heap_bytes)), None),
-        ("Buffers, external", |ledger| ledger.external_bytes, None),
-        ("Worker threads", |ledger| Some(ledger.worker_bytes), None),
-        ("Code", |ledger| Some(ledger.code_bytes), None),
-        ("Native rest", |ledger| Part::Native.bytes(ledger), None),
-        ("Resident", |ledger| Some(ledger.rss_bytes), cgroup_limit),
-        ("Child processes", |ledger| Some(ledger.children.bytes), children),
+        ("JavaScript heap", |breakdown| breakdown.heap_bytes, heap_limit),
+        ("Free heap", |breakdown| breakdown.heap_bytes.and(Some(breakdown.spare_heap_bytes)), None),
+        ("Buffers, external", |breakdown| breakdown.external_bytes, None),
+        ("Worker threads", |breakdown| Some(breakdown.worker_bytes), None),
+        ("Code", |breakdown| Some(breakdown.code_bytes), None),
+        ("Native rest", |breakdown| Part::Native.bytes(breakdown), None),
+        ("Resident", |breakdown| Some(breakdown.rss_bytes), cgroup_limit),
+        ("Child processes", |breakdown| Some(breakdown.children.bytes), children),
     ];
     let rows = parts
         .into_iter()
@@ -115,16 +115,16 @@ fn rank(bytes: u64, gain: Option<i128>) -> Reverse<(i128, u64)> {
 }
 
 /// What has grown comes first.
-pub fn ranked_holders<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Holder> {
-    let mut holders = Vec::from_iter(&census.holders);
+pub fn ranked_holders<'a>(memory: &Memory, histogram: &'a HeapHistogram) -> Vec<&'a Holder> {
+    let mut holders = Vec::from_iter(&histogram.holders);
     holders.sort_by_cached_key(|holder| {
         rank(holder.bytes(), memory.change_of_holder(holder).map(|change| change.1))
     });
     holders
 }
 
-pub fn ranked_kinds<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Kind> {
-    let mut kinds = Vec::from_iter(&census.kinds);
+pub fn ranked_kinds<'a>(memory: &Memory, histogram: &'a HeapHistogram) -> Vec<&'a Kind> {
+    let mut kinds = Vec::from_iter(&histogram.kinds);
     kinds.sort_by_cached_key(|kind| {
         rank(kind.bytes, memory.change_of_kind(kind).map(|change| change.1))
     });
@@ -132,28 +132,29 @@ pub fn ranked_kinds<'a>(memory: &Memory, census: &'a Census) -> Vec<&'a Kind> {
 }
 
 /// Each with its title.
-pub fn census(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
-    let Some(census) = &memory.census else { return Vec::new() };
+pub fn histogram(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
+    let Some(histogram) = &memory.histogram else { return Vec::new() };
     let is_notable =
         |holder: &&Holder| holder.from != Anchor::Runtime || holder.bytes() >= NOTABLE_IN_NODE;
-    let holders =
-        ranked_holders(memory, census).into_iter().filter(is_notable).take(rows.div_ceil(2)).map(
-            |holder| {
-                let change = memory.change_of_holder(holder).map(|change| change.1);
-                [
-                    Cell::of(path(holder)),
-                    Cell::number(holder.count),
-                    size(holder.bytes()),
-                    gain(change),
-                    Cell::of(place(holder)),
-                ]
-            },
-        );
+    let holders = ranked_holders(memory, histogram)
+        .into_iter()
+        .filter(is_notable)
+        .take(rows.div_ceil(2))
+        .map(|holder| {
+            let change = memory.change_of_holder(holder).map(|change| change.1);
+            [
+                Cell::of(path(holder)),
+                Cell::number(holder.count),
+                size(holder.bytes()),
+                gain(change),
+                Cell::of(place(holder)),
+            ]
+        });
     let holders = Table::new(
         [("PATH", Left), ("OBJECTS", Right), ("BYTES", Right), ("CHANGE", Right), ("WHERE", Left)],
         holders,
     );
-    let kinds = ranked_kinds(memory, census).into_iter().take(rows).map(|kind| {
+    let kinds = ranked_kinds(memory, histogram).into_iter().take(rows).map(|kind| {
         let (objects, bytes) = memory.change_of_kind(kind).unzip();
         let name = kind.function.as_ref().map_or(kind.name.to_string(), words::frame);
         [
@@ -176,7 +177,7 @@ pub fn census(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
         ],
         kinds,
     );
-    let caveat = match (census.is_partial, census.is_approximate) {
+    let caveat = match (histogram.is_partial, histogram.is_approximate) {
         (true, _) => ", and not all of them: the heap was too large or kept moving",
         (_, true) => ", approximate since the target ran meanwhile",
         _ => "",
@@ -184,7 +185,7 @@ pub fn census(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
     vec![
         ("What holds the most".into(), without_empty(holders, &["CHANGE"])),
         (
-            format!("Census: {}{caveat}", words::count(census.objects, "live object")),
+            format!("Census: {}{caveat}", words::count(histogram.objects, "live object")),
             without_empty(kinds, &["MORE", "CHANGE"]),
         ),
     ]

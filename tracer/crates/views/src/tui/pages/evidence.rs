@@ -17,7 +17,7 @@ use skillspy_analysis::{
     rules::{self, Finding},
     words::{self, count},
 };
-use skillspy_event::facts::Party;
+use skillspy_event::facts::RequestRef;
 
 /// So that both sides fit on a small screen.
 const FIRST_FRAMES: usize = 2;
@@ -58,7 +58,7 @@ pub fn add_steps(prose: &mut Prose, model: &Model, steps: &[rules::Evidence], ma
 fn add_lanes(prose: &mut Prose, model: &Model, steps: &[rules::Evidence]) -> Option<()> {
     let parties =
         || ('1'..='9').zip(steps).filter_map(|(sign, step)| Some((sign, step.party.as_ref()?)));
-    let mut lanes: Vec<&Party> = Vec::new();
+    let mut lanes: Vec<&RequestRef> = Vec::new();
     for (_, party) in parties() {
         lanes.extend(lanes.iter().all(|known| known.request != party.request).then_some(party));
     }

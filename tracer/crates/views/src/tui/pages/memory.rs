@@ -24,7 +24,8 @@ pub struct Memory(Scroll);
 impl Page for Memory {
     fn draw(&mut self, frame: &mut Frame, area: Rect, scene: &Scene) {
         let (model, mut prose) = (scene.analysis.model, Prose::new(area));
-        let Some((answer, ledger)) = Answer::of(&model.memory).zip(tables::ledger(&model.memory))
+        let Some((answer, breakdown)) =
+            Answer::of(&model.memory).zip(tables::breakdown(&model.memory))
         else {
             return draw_empty(frame, area, memory::NOT_MEASURED);
         };
@@ -34,11 +35,11 @@ impl Page for Memory {
         );
         prose.say(&answer.sentences[1..].join(" "), PLAIN);
         prose.gap();
-        prose.table(&ledger);
+        prose.table(&breakdown);
         let ledgers = &model.memory.ledgers;
         let history: Vec<_> = ledgers
             .iter()
-            .filter_map(|ledger| Some((ledger.at_ns, Part::bytes(answer.part, ledger)?)))
+            .filter_map(|breakdown| Some((breakdown.at_ns, Part::bytes(answer.part, breakdown)?)))
             .collect();
         let trend = sparkline(&history, model.now_ns, prose.width.saturating_sub(TREND_MARGIN));
         if !trend.is_empty() {
@@ -52,7 +53,7 @@ impl Page for Memory {
             );
         }
         memory::of_others(model).iter().for_each(|sentence| prose.say(sentence, PLAIN));
-        for (title, mut table) in tables::census(&model.memory, KINDS) {
+        for (title, mut table) in tables::histogram(&model.memory, KINDS) {
             table.rows.retain(|row| scene.admits(row.iter().map(|cell| &cell.text)));
             prose.heading(&title);
             prose.table(&Table::clipped(table, prose.width / 3));

@@ -20,7 +20,7 @@ use skillspy_analysis::{
     rules::{Finding, Handover},
     words,
 };
-use skillspy_event::{Nanos, facts::Party};
+use skillspy_event::{Nanos, facts::RequestRef};
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use unicode_width::UnicodeWidthStr;
 
@@ -35,7 +35,7 @@ pub struct Timeline {
     end_ns: Option<Nanos>,
     span_ns: Nanos,
     /// The read of the chosen leak.
-    leak: Option<Party>,
+    leak: Option<RequestRef>,
     user: Option<Arc<str>>,
     /// As last drawn.
     users: Vec<Arc<str>>,

@@ -6,7 +6,7 @@ use super::{
     offspring::Offspring,
     statistics::{Gauge, Statistics},
 };
-use skillspy_event::{Nanos, memory::Ledger};
+use skillspy_event::{Nanos, memory::MemoryBreakdown};
 use skillspy_heap::v8::Heap;
 use std::{collections::VecDeque, sync::Arc};
 
@@ -15,7 +15,7 @@ const ATTEMPTS: usize = 4;
 /// A kill is counted before the process is gone, so its end is compared with this many readings ago.
 const KILL_READINGS: usize = 3;
 
-pub struct Accountant {
+pub struct MemoryReader {
     process: Arc<Process>,
     heap: Heap,
     pub gauge: Option<Gauge>,
@@ -23,10 +23,10 @@ pub struct Accountant {
     offspring: Offspring,
     kills: VecDeque<Vec<Option<u64>>>,
     /// V8's figures, and the target's clock when they were read.
-    known: (Option<u64>, Ledger),
+    known: (Option<u64>, MemoryBreakdown),
 }
 
-impl Accountant {
+impl MemoryReader {
     pub fn new(target: &Target) -> Self {
         let (offspring, kills, known) = Default::default();
         let (process, heap) = (target.process.clone(), target.heap().for_glances());
@@ -42,7 +42,7 @@ impl Accountant {
     }
 
     /// The main thread's isolate comes first. `None` once the process has begun to exit.
-    pub fn read(&mut self, isolates: &[u64], at_ns: Nanos) -> Option<Ledger> {
+    pub fn read(&mut self, isolates: &[u64], at_ns: Nanos) -> Option<MemoryBreakdown> {
         let (cpu_ns, kills) = (self.process.cpu_ns(), self.cgroup.oom_kills());
         if cpu_ns.is_none() || cpu_ns != self.known.0 || self.known.1.heap_bytes.is_none() {
             self.known = (cpu_ns, self.inside_v8(isolates).unwrap_or_else(|| self.known.1.clone()));
@@ -52,7 +52,7 @@ impl Accountant {
         let (rss_bytes, mapped_bytes) = self.process.resident()?;
         self.kills.push_back(kills);
         self.kills.drain(..self.kills.len().saturating_sub(KILL_READINGS));
-        Some(Ledger {
+        Some(MemoryBreakdown {
             at_ns,
             rss_bytes,
             code_bytes: mapped_bytes + self.known.1.code_bytes,
@@ -74,11 +74,11 @@ impl Accountant {
         (0..ATTEMPTS).find_map(|_| self.gauge?.read(&self.heap, isolate))
     }
 
-    fn inside_v8(&self, isolates: &[u64]) -> Option<Ledger> {
+    fn inside_v8(&self, isolates: &[u64]) -> Option<MemoryBreakdown> {
         let (&main, workers) = isolates.split_first()?;
         let (main, workers) =
             (self.statistics(main)?, workers.iter().filter_map(|&worker| self.statistics(worker)));
-        Some(Ledger {
+        Some(MemoryBreakdown {
             heap_bytes: Some(main.used),
             external_bytes: main.external,
             spare_heap_bytes: main.resident.saturating_sub(main.used + main.executable),
@@ -86,7 +86,7 @@ impl Accountant {
             worker_bytes: workers.map(|worker| worker.used + worker.external.unwrap_or(0)).sum(),
             heap_limit_bytes: main.limit,
             old_limit_bytes: main.old_limit,
-            ..Ledger::default()
+            ..MemoryBreakdown::default()
         })
     }
 }

@@ -7,7 +7,7 @@ const CHUNK_BYTES: u64 = 32 << 10;
 const RECENT: usize = 16;
 
 #[derive(Default)]
-pub struct Marks {
+pub struct VisitedSet {
     bits: Vec<[u64; CHUNK_BYTES as usize / 8 / 64]>,
     /// Where each chunk's bits are.
     indexes: FxHashMap<u64, usize>,
@@ -20,7 +20,7 @@ fn position(address: u64) -> (usize, u64) {
     (word as usize / 64, 1 << (word % 64))
 }
 
-impl Marks {
+impl VisitedSet {
     #[inline(always)]
     fn index_of(&self, chunk: u64) -> Option<usize> {
         let recent = &self.recent[chunk as usize % RECENT];

@@ -7,7 +7,7 @@ use super::{
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use skillspy_event::{names::Name, redact::looks_generated};
 use skillspy_observation::{
-    identity::{Field, Place},
+    identity::{Field, FieldKind},
     json::Json,
 };
 use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher};
@@ -31,20 +31,20 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub struct Census(BTreeMap<Field, Tally>);
+pub struct FieldCounts(BTreeMap<Field, Tally>);
 
-impl Census {
+impl FieldCounts {
     pub fn add(&mut self, envelope: &Envelope) {
         envelope.fields.iter().for_each(|(field, value)| self.count(field.clone(), value));
         let objects = envelope.param("arguments").map(Json::members).unwrap_or_default();
         objects.iter().for_each(|(name, object)| {
-            self.count_members(Place::Arg, &format!("{name}."), *object)
+            self.count_members(FieldKind::Arg, &format!("{name}."), *object)
         });
         let Some(head) = envelope.head else { return };
         let payload = head.header("authorization").and_then(jwt_payload).unwrap_or_default();
         Json::parse(&payload)
             .into_iter()
-            .for_each(|claims| self.count_members(Place::Jwt, "", claims));
+            .for_each(|claims| self.count_members(FieldKind::Jwt, "", claims));
         for (index, segment) in head
             .path()
             .split('/')
@@ -52,7 +52,7 @@ impl Census {
             .take(MAX_SEGMENTS)
             .enumerate()
         {
-            self.count(Field::new(Place::Path, &index.to_string()), segment);
+            self.count(Field::new(FieldKind::Path, &index.to_string()), segment);
         }
     }
 
@@ -61,14 +61,14 @@ impl Census {
         let mut fields: Vec<_> = self
             .0
             .iter()
-            .filter(|(field, tally)| field.place != Place::Path || tally.values() > 1)
+            .filter(|(field, tally)| field.place != FieldKind::Path || tally.values() > 1)
             .collect();
         fields
             .sort_by_key(|(_, tally)| (tally.values() == tally.requests, Reverse(tally.values())));
         fields
     }
 
-    fn count_members(&mut self, place: Place, prefix: &str, object: Json) {
+    fn count_members(&mut self, place: FieldKind, prefix: &str, object: Json) {
         for (name, value) in
             object.members().into_iter().filter(|(name, _)| !CLAIMS_OF_THE_TOKEN.contains(&&**name))
         {

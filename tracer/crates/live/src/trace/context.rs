@@ -2,9 +2,9 @@
 
 use super::Interrupts;
 use crate::{clock::monotonic_ns, target::Process};
-use skillspy_abi::Aim;
+use skillspy_abi::WatchTarget;
 use skillspy_event::{Event, Location, Nanos};
-use skillspy_observation::{Hurry, Suspicion};
+use skillspy_observation::{PollRequest, Suspicion};
 use std::{
     ops::Deref,
     sync::{
@@ -42,9 +42,9 @@ pub struct Notices {
     /// And those to watch between windows.
     pub personal_slots: Notice<Vec<u64>>,
     /// From `survey`: where the first of those are now.
-    pub aims: Notice<Vec<Aim>>,
-    pub slot_aims: Notice<Vec<Aim>>,
-    pub hurry: Notice<Option<Hurry>>,
+    pub watch_targets: Notice<Vec<WatchTarget>>,
+    pub slot_watch_targets: Notice<Vec<WatchTarget>>,
+    pub poll_request: Notice<Option<PollRequest>>,
     /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
     pub wanted_lines: Notice<Vec<Location>>,
     pub is_drained: Notice<bool>,
@@ -81,7 +81,7 @@ pub struct Shared {
 pub type Handle = Arc<Shared>;
 
 #[derive(Clone)]
-pub struct Link {
+pub struct TraceContext {
     shared: Handle,
     events: SyncSender<Vec<Event>>,
 }
@@ -147,7 +147,7 @@ impl Shared {
     }
 }
 
-impl Link {
+impl TraceContext {
     /// Times count from `origin_ns` of the monotonic clock.
     pub fn new(
         process: Arc<Process>,
@@ -189,7 +189,7 @@ impl Link {
     }
 }
 
-impl Deref for Link {
+impl Deref for TraceContext {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {

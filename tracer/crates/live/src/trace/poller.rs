@@ -1,7 +1,7 @@
 //! The survey thread's quick work: polls what the state holds, and finds the suspects' addresses.
 
-use super::link::Link;
-use skillspy_abi::{Aim, MAX_HITS_PER_AIM, WATCHED_MAPS, WATCHPOINTS};
+use super::context::TraceContext;
+use skillspy_abi::{MAX_HITS_PER_TARGET, WATCHED_MAPS, WATCHPOINTS, WatchTarget};
 use skillspy_event::Nanos;
 use skillspy_heap::{
     clock::thread_cpu_ns,
@@ -10,7 +10,7 @@ use skillspy_heap::{
         contents::{Contents, Lane},
     },
 };
-use skillspy_observation::{Change, Hurry, Suspicion};
+use skillspy_observation::{Change, PollRequest, Suspicion};
 use std::{
     sync::mpsc::{Receiver, SyncSender, sync_channel},
     thread,
@@ -37,7 +37,7 @@ const MAX_QUEUED_BATCHES: usize = 64;
 /// What one step saw, and when it ended.
 pub type Batch = (Nanos, Vec<Change>);
 
-pub struct Watch {
+pub struct StatePoller {
     contents: Contents,
     /// `None` with no probes, when what state holds is of no use.
     changes: Option<SyncSender<Batch>>,
@@ -52,13 +52,17 @@ pub struct Watch {
     pub wants_survey: bool,
 }
 
-impl Watch {
+impl StatePoller {
     /// Reads what the state holds at the start.
-    pub fn start(contents: Contents, state: &StateReader, link: &Link) -> (Self, Receiver<Batch>) {
+    pub fn start(
+        contents: Contents,
+        state: &StateReader,
+        context: &TraceContext,
+    ) -> (Self, Receiver<Batch>) {
         let (changes, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let mut watch = Self { contents, changes: Some(changes), ..Self::without_probes() };
-        watch.adopt(state, link);
-        (watch, receiver)
+        let mut poller = Self { contents, changes: Some(changes), ..Self::without_probes() };
+        poller.adopt(state, context);
+        (poller, receiver)
     }
 
     /// It only notices whether the target runs.
@@ -79,78 +83,84 @@ impl Watch {
         self.changes.is_some()
     }
 
-    pub fn adopt(&mut self, state: &StateReader, link: &Link) {
+    pub fn adopt(&mut self, state: &StateReader, context: &TraceContext) {
         if self.has_reader() {
             let mut changes = Vec::new();
-            self.contents.adopt(state, &|| link.now(), &mut changes);
-            self.send(changes, link);
+            self.contents.adopt(state, &|| context.now(), &mut changes);
+            self.send(changes, context);
         }
     }
 
     /// Reads everything once more, and lets `drain` know that nothing follows.
-    pub fn close(mut self, state: &StateReader, link: &Link, limit: Duration) {
-        let (mut changes, until_ns) = (Vec::new(), link.now() + limit.as_nanos() as Nanos);
-        self.contents.poll_all(state, &|| link.now(), until_ns, &mut changes);
-        self.send(changes, link);
-        self.adopt(state, link);
+    pub fn close(mut self, state: &StateReader, context: &TraceContext, limit: Duration) {
+        let (mut changes, until_ns) = (Vec::new(), context.now() + limit.as_nanos() as Nanos);
+        self.contents.poll_all(state, &|| context.now(), until_ns, &mut changes);
+        self.send(changes, context);
+        self.adopt(state, context);
     }
 
-    pub fn report_move(&self, link: &Link) {
-        self.send(vec![Change::Moved], link);
+    pub fn report_move(&self, context: &TraceContext) {
+        self.send(vec![Change::Moved], context);
     }
 
     /// Does what is due, and pauses.
-    pub fn step(&mut self, state: &StateReader, link: &Link) {
+    pub fn step(&mut self, state: &StateReader, context: &TraceContext) {
         if !self.has_reader() {
-            self.is_idle(link);
+            self.is_idle(context);
             return thread::sleep(Duration::from_nanos(IDLE_NS / 2));
         }
-        let (started_ns, cpu_before_ns) = (link.now(), thread_cpu_ns());
+        let (started_ns, cpu_before_ns) = (context.now(), thread_cpu_ns());
         if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS
-            && let Some(hurry) = link.notices.hurry.take()
+            && let Some(poll_request) = context.notices.poll_request.take()
         {
             self.hurried_ns = started_ns;
-            let sweeps = hurry == Hurry::Everything && started_ns >= self.next_sweep_ns;
+            let sweeps =
+                poll_request == PollRequest::Everything && started_ns >= self.next_sweep_ns;
             if sweeps {
                 self.next_sweep_ns =
                     started_ns + SLOW_INTERVAL_NS.max(started_ns / 8).min(10 * SLOW_INTERVAL_NS);
                 self.wants_survey = true;
             }
-            self.contents.hurry(state, if sweeps { Hurry::Everything } else { Hurry::Maps });
+            self.contents.poll_request(
+                state,
+                if sweeps { PollRequest::Everything } else { PollRequest::Maps },
+            );
         }
-        if self.is_idle(link) && self.contents.next_due_ns() > Some(self.activity.1 + IDLE_NS) {
+        if self.is_idle(context) && self.contents.next_due_ns() > Some(self.activity.1 + IDLE_NS) {
             let pause_ns =
-                if link.notices.is_dormant.read() { 3 * MAX_PAUSE_NS } else { MAX_PAUSE_NS / 2 };
+                if context.notices.is_dormant.read() { 3 * MAX_PAUSE_NS } else { MAX_PAUSE_NS / 2 };
             return thread::sleep(Duration::from_nanos(pause_ns));
         }
         let mut changes = Vec::new();
         self.contents.poll_due(
             state,
             Lane::Likely,
-            &|| link.now(),
+            &|| context.now(),
             started_ns + MAX_STEP_NS,
             &mut changes,
         );
         self.contents.poll_due(
             state,
             Lane::Unlikely,
-            &|| link.now(),
-            link.now() + UNLIKELY_STEP_NS,
+            &|| context.now(),
+            context.now() + UNLIKELY_STEP_NS,
             &mut changes,
         );
-        self.send(changes, link);
+        self.send(changes, context);
 
-        if let Some(suspects) = link.notices.suspects.take() {
+        if let Some(suspects) = context.notices.suspects.take() {
             self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
             let (watchable, is_watching) =
-                (suspects.into_iter().take(MAX_CONSIDERED), link.notices.is_watching.read());
+                (suspects.into_iter().take(MAX_CONSIDERED), context.notices.is_watching.read());
             if is_watching
-                || link.notices.has_suspect.read()
+                || context.notices.has_suspect.read()
                 || started_ns >= self.aimed_ns + SLOW_INTERVAL_NS
             {
-                let aims = watchable
-                    .filter_map(|suspect| Some((suspect, self.aim(state, suspect, link)?)));
-                let (maps, words): (Vec<_>, Vec<_>) = aims.partition(|(_, aim)| aim.word == 0);
+                let watch_targets = watchable.filter_map(|suspect| {
+                    Some((suspect, self.watch_target(state, suspect, context)?))
+                });
+                let (maps, words): (Vec<_>, Vec<_>) =
+                    watch_targets.partition(|(_, watch_target)| watch_target.word == 0);
                 let seated = words
                     .iter()
                     .take(WATCHPOINTS as usize)
@@ -160,44 +170,50 @@ impl Watch {
         }
         // A collection may have moved them.
         let interval_ns =
-            if link.notices.is_watching.read() { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
+            if context.notices.is_watching.read() { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
         if self.aimed_ns == 0 || started_ns >= self.aimed_ns + interval_ns {
             self.aimed_ns = started_ns;
-            let aim = |&suspect| self.aim(state, suspect, link);
-            link.notices.aims.post(self.watched.iter().filter_map(aim).collect());
-            let slots = link.notices.personal_slots.read().into_iter();
-            link.notices
-                .slot_aims
-                .post(slots.filter_map(|site| self.contents.aim(state, site)).collect());
+            let watch_target = |&suspect| self.watch_target(state, suspect, context);
+            context
+                .notices
+                .watch_targets
+                .post(self.watched.iter().filter_map(watch_target).collect());
+            let slots = context.notices.personal_slots.read().into_iter();
+            context
+                .notices
+                .slot_watch_targets
+                .post(slots.filter_map(|site| self.contents.watch_target(state, site)).collect());
         }
         let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
             .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
         let until_due_ns =
-            self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(link.now());
+            self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(context.now());
         thread::sleep(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))));
     }
 
     /// What merely changes is often busy, and so is a library's state: a few accesses show whether
     /// there is more to it. The Map probes cost as much for one Map as for all, so until something is
     /// amiss they are only for the application's own that gain keys.
-    fn aim(
+    fn watch_target(
         &self,
         state: &StateReader,
         (site, suspicion): (u64, Suspicion),
-        link: &Link,
-    ) -> Option<Aim> {
-        let (aim, is_own) = (self.contents.aim(state, site)?, self.contents.is_own(site));
-        let is_amiss = suspicion >= Suspicion::IsSharedSlot || link.notices.has_suspect.read();
+        context: &TraceContext,
+    ) -> Option<WatchTarget> {
+        let (watch_target, is_own) =
+            (self.contents.watch_target(state, site)?, self.contents.is_own(site));
+        let is_amiss = suspicion >= Suspicion::IsSharedSlot || context.notices.has_suspect.read();
         let gets_few = suspicion == Suspicion::Changes || !(is_own || is_amiss);
-        let hits = if gets_few { MAX_HITS_PER_AIM - FEW_HITS } else { 0 };
-        let is_worth_it =
-            aim.word != 0 || is_amiss || (is_own && self.contents.gains_keys(site, link.now()));
-        is_worth_it.then_some(Aim { hits, ..aim })
+        let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
+        let is_worth_it = watch_target.word != 0
+            || is_amiss
+            || (is_own && self.contents.gains_keys(site, context.now()));
+        is_worth_it.then_some(WatchTarget { hits, ..watch_target })
     }
 
     /// Whether the target has not run for a while.
-    fn is_idle(&mut self, link: &Link) -> bool {
-        let (cpu_ns, now_ns) = (link.process.cpu_ns(), link.now());
+    fn is_idle(&mut self, context: &TraceContext) -> bool {
+        let (cpu_ns, now_ns) = (context.process.cpu_ns(), context.now());
         if cpu_ns.is_none() || cpu_ns != self.activity.0 {
             self.activity = (cpu_ns, now_ns);
         }
@@ -209,15 +225,15 @@ impl Watch {
         self.activity.1
     }
 
-    fn send(&self, changes: Vec<Change>, link: &Link) {
+    fn send(&self, changes: Vec<Change>, context: &TraceContext) {
         // With no one left to read them, the trace is ending.
         if !changes.is_empty()
             && self
                 .changes
                 .as_ref()
-                .is_some_and(|sender| sender.send((link.now(), changes)).is_err())
+                .is_some_and(|sender| sender.send((context.now(), changes)).is_err())
         {
-            link.stop();
+            context.stop();
         }
     }
 }

@@ -4,7 +4,7 @@
 //! a later one that is read twice mean that the first writer read the second one's value.
 
 use rustc_hash::FxHashMap;
-use skillspy_event::{Nanos, Seq, facts::Party};
+use skillspy_event::{Nanos, Seq, facts::RequestRef};
 use std::collections::VecDeque;
 
 const MAX_TURNS: usize = 16;
@@ -21,7 +21,7 @@ pub struct Read {
 
 /// A write, and the reads that saw its value.
 struct Turn {
-    write: Party,
+    write: RequestRef,
     hash: u64,
     reads: Vec<Read>,
     /// No earlier writer was still in flight.
@@ -39,8 +39,8 @@ struct Habit {
 }
 
 #[derive(Default)]
-pub struct Turns {
-    turns: VecDeque<Turn>,
+pub struct ReaderInference {
+    reader_inference: VecDeque<Turn>,
     /// By the stacks of the write and of the read.
     habits: FxHashMap<(Option<u32>, u32), Habit>,
 }
@@ -49,26 +49,26 @@ pub struct Turns {
 pub trait IsOpen: Fn(Seq, Nanos) -> bool {}
 impl<T: Fn(Seq, Nanos) -> bool> IsOpen for T {}
 
-impl Turns {
+impl ReaderInference {
     pub fn forget(&mut self) {
-        self.turns.clear();
+        self.reader_inference.clear();
     }
 
-    pub fn on_write(&mut self, write: Option<&Party>, hash: u64, is_open: &impl IsOpen) {
+    pub fn on_write(&mut self, write: Option<&RequestRef>, hash: u64, is_open: &impl IsOpen) {
         let Some(write) = write else { return self.forget() };
         self.learn(write.at_ns, is_open);
-        self.turns.retain(|turn| is_open(turn.write.request, write.at_ns));
-        let began_alone = self.turns.is_empty();
-        if self.turns.len() == MAX_TURNS {
-            self.turns.pop_front();
+        self.reader_inference.retain(|turn| is_open(turn.write.request, write.at_ns));
+        let began_alone = self.reader_inference.is_empty();
+        if self.reader_inference.len() == MAX_TURNS {
+            self.reader_inference.pop_front();
         }
         let (write, reads, read_elsewhere) = (write.clone(), Vec::new(), Vec::new());
-        self.turns.push_back(Turn { write, hash, reads, began_alone, read_elsewhere });
+        self.reader_inference.push_back(Turn { write, hash, reads, began_alone, read_elsewhere });
     }
 
     /// Returns an earlier writer, at the time and place at which it must have read this value.
-    pub fn on_read(&mut self, read: Read, hash: u64, is_open: &impl IsOpen) -> Option<Party> {
-        let (last, earlier) = self.turns.make_contiguous().split_last_mut()?;
+    pub fn on_read(&mut self, read: Read, hash: u64, is_open: &impl IsOpen) -> Option<RequestRef> {
+        let (last, earlier) = self.reader_inference.make_contiguous().split_last_mut()?;
         if last.hash != hash || last.reads.len() == MAX_READS {
             self.forget();
             return None;
@@ -101,7 +101,7 @@ impl Turns {
     /// From the last turn, if its request was alone from its write to its reply.
     fn learn(&mut self, now_ns: Nanos, is_open: &impl IsOpen) {
         let was_alone = |turn: &&Turn| turn.began_alone && !is_open(turn.write.request, now_ns);
-        let Some(turn) = self.turns.back().filter(was_alone) else { return };
+        let Some(turn) = self.reader_inference.back().filter(was_alone) else { return };
         for read in &turn.reads {
             let key = (turn.write.stack, read.stack);
             if self.habits.len() < MAX_HABITS || self.habits.contains_key(&key) {
@@ -125,31 +125,36 @@ mod tests {
         (request..request + 100).contains(&at_ns)
     }
 
-    fn write(turns: &mut Turns, request: Seq) {
-        let write = Party { request, at_ns: request, stack: Some(1), ..party("someone") };
-        turns.on_write(Some(&write), request, &is_open);
+    fn write(reader_inference: &mut ReaderInference, request: Seq) {
+        let write = RequestRef { request, at_ns: request, stack: Some(1), ..party("someone") };
+        reader_inference.on_write(Some(&write), request, &is_open);
     }
 
-    fn read(turns: &mut Turns, value: Seq, at_ns: Nanos) -> Option<(Seq, Nanos)> {
-        let reader = turns.on_read(Read { stack: 2, at_ns, reader: None }, value, &is_open);
+    fn read(
+        reader_inference: &mut ReaderInference,
+        value: Seq,
+        at_ns: Nanos,
+    ) -> Option<(Seq, Nanos)> {
+        let reader =
+            reader_inference.on_read(Read { stack: 2, at_ns, reader: None }, value, &is_open);
         reader.map(|party| (party.request, party.at_ns))
     }
 
-    fn used_to(delays: &[Nanos]) -> Turns {
-        let mut turns = Turns::default();
+    fn used_to(delays: &[Nanos]) -> ReaderInference {
+        let mut reader_inference = ReaderInference::default();
         for request in (1000..6000).step_by(1000) {
-            write(&mut turns, request);
-            delays
-                .iter()
-                .for_each(|delay| assert_eq!(read(&mut turns, request, request + delay), None));
+            write(&mut reader_inference, request);
+            delays.iter().for_each(|delay| {
+                assert_eq!(read(&mut reader_inference, request, request + delay), None)
+            });
         }
-        turns
+        reader_inference
     }
 
-    fn overlap(mut turns: Turns) -> [Option<(Seq, Nanos)>; 3] {
-        write(&mut turns, 9000);
-        write(&mut turns, 9020);
-        [9060, 9080, 9090].map(|at_ns| read(&mut turns, 9020, at_ns))
+    fn overlap(mut reader_inference: ReaderInference) -> [Option<(Seq, Nanos)>; 3] {
+        write(&mut reader_inference, 9000);
+        write(&mut reader_inference, 9020);
+        [9060, 9080, 9090].map(|at_ns| read(&mut reader_inference, 9020, at_ns))
     }
 
     #[test]
@@ -166,10 +171,10 @@ mod tests {
 
     #[test]
     fn a_writer_that_had_its_own_value_is_not_accused() {
-        let mut turns = used_to(&[1]);
-        write(&mut turns, 9000);
-        read(&mut turns, 9000, 9001);
-        write(&mut turns, 9020);
-        assert_eq!([9021, 9022].map(|at_ns| read(&mut turns, 9020, at_ns)), [None; 2]);
+        let mut reader_inference = used_to(&[1]);
+        write(&mut reader_inference, 9000);
+        read(&mut reader_inference, 9000, 9001);
+        write(&mut reader_inference, 9020);
+        assert_eq!([9021, 9022].map(|at_ns| read(&mut reader_inference, 9020, at_ns)), [None; 2]);
     }
 }

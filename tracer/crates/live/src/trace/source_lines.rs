@@ -8,14 +8,14 @@ use std::{collections::BTreeMap, sync::Arc};
 const MAX_LINES: usize = 4096;
 
 #[derive(Default)]
-pub struct Quotes {
+pub struct SourceLineQueue {
     known: FxHashSet<Location>,
     waiting: BTreeMap<Arc<str>, Vec<Wanted>>,
     /// Of scripts that were not found. The next survey may find them.
     postponed: BTreeMap<Arc<str>, Vec<Wanted>>,
 }
 
-impl Quotes {
+impl SourceLineQueue {
     pub fn want(&mut self, wanted: Vec<Location>) {
         for location in wanted {
             if let Some(line) = location.line

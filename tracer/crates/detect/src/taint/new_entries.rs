@@ -1,12 +1,12 @@
 //! Takes in what the polls saw, and reads each new entry once the wire has caught up with it.
 
-use super::Flow;
+use super::TaintTracker;
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Nanos,
     facts::{Class, Fact},
 };
-use skillspy_observation::{Change, Form, Sighting, Suspicion};
+use skillspy_observation::{Change, Form, StateEntry, Suspicion};
 use std::{collections::VecDeque, sync::Arc};
 
 /// A handle is stored before the reply that issues it.
@@ -16,19 +16,19 @@ const MAX_SITES: usize = 4096;
 const MAX_USERS: usize = 16;
 
 #[derive(Default)]
-pub struct Sightings {
+pub struct NewEntries {
     /// When each came, and its number in the mirror.
     waiting: VecDeque<(Nanos, u64)>,
     /// The users whose own data each collection has gathered.
     gathered: FxHashMap<u64, Vec<Arc<str>>>,
 }
 
-impl Flow {
+impl TaintTracker {
     pub fn on_change(&mut self, change: Change) {
         match change {
-            Change::Came(sighting) => self.add_sighting(sighting, None),
-            Change::Went { id, at_ns } => self.mirror.remove(id, at_ns),
-            Change::Unread => self.mirror.is_incomplete = true,
+            Change::Came(state_entry) => self.add_state_entry(state_entry, None),
+            Change::Went { id, at_ns } => self.shadow_state.remove(id, at_ns),
+            Change::Unread => self.shadow_state.is_incomplete = true,
             Change::Moved => self.handles.forget_strangers(),
             Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes, Nanos::MAX),
         }
@@ -36,23 +36,23 @@ impl Flow {
 
     /// Traffic that was not seen may have caused it, so it only helps to place what crossed.
     pub fn on_last_change(&mut self, change: Change) {
-        let waiting = self.sightings.waiting.len();
+        let waiting = self.new_entries.waiting.len();
         self.on_change(change);
-        self.sightings.waiting.truncate(waiting);
+        self.new_entries.waiting.truncate(waiting);
     }
 
-    pub(super) fn add_sighting(&mut self, mut sighting: Sighting, gone_ns: Option<Nanos>) {
-        sighting.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
-        let (at_ns, is_initial) = (sighting.at_ns, sighting.since_ns.is_none());
-        let number = self.mirror.add(sighting, gone_ns);
-        if !is_initial && self.sightings.waiting.len() < MAX_WAITING {
-            self.sightings.waiting.push_back((at_ns, number));
+    pub(super) fn add_state_entry(&mut self, mut state_entry: StateEntry, gone_ns: Option<Nanos>) {
+        state_entry.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
+        let (at_ns, is_initial) = (state_entry.at_ns, state_entry.since_ns.is_none());
+        let number = self.shadow_state.add(state_entry, gone_ns);
+        if !is_initial && self.new_entries.waiting.len() < MAX_WAITING {
+            self.new_entries.waiting.push_back((at_ns, number));
         }
     }
 
-    pub(super) fn read_sightings(&mut self, now_ns: Nanos) {
+    pub(super) fn read_new_entries(&mut self, now_ns: Nanos) {
         while let Some((_, number)) =
-            self.sightings.waiting.pop_front_if(|(at_ns, _)| *at_ns + WAIT_NS <= now_ns)
+            self.new_entries.waiting.pop_front_if(|(at_ns, _)| *at_ns + WAIT_NS <= now_ns)
         {
             self.tie_handles(number);
             self.weigh_suspicion(number);
@@ -62,15 +62,15 @@ impl Flow {
     }
 
     fn hold_values(&mut self, number: u64) -> Option<()> {
-        let Sighting { key, text, .. } = &self.mirror.get(number)?.sighting;
+        let StateEntry { key, text, .. } = &self.shadow_state.get(number)?.state_entry;
         let held = [key, text].map(|text| self.values.find_texts(text));
         held.iter().flatten().for_each(|text| self.values.hold(text));
         Some(())
     }
 
     fn weigh_suspicion(&mut self, number: u64) -> Option<()> {
-        let Sighting { site, form, key, text, at_ns, is_new_key, .. } =
-            &self.mirror.get(number)?.sighting;
+        let StateEntry { site, form, key, text, at_ns, is_new_key, .. } =
+            &self.shadow_state.get(number)?.state_entry;
         let (in_key, in_text) = (self.values.find(key), self.values.find(text));
         if in_key
             .iter()
@@ -93,7 +93,7 @@ impl Flow {
         let is_pooled =
             *form != Form::Slot && !is_per_user && self.handles.in_key(key, &site.spot).is_none();
         let own = in_key.iter().chain(&in_text).find(|value| is_pooled && value.is_own_data())?;
-        let gathered = &mut self.sightings.gathered;
+        let gathered = &mut self.new_entries.gathered;
         let users = (gathered.len() < MAX_SITES).then(|| gathered.entry(site.id).or_default())?;
         if users.len() < MAX_USERS && !users.contains(own.owner()) {
             users.push(own.owner().clone());

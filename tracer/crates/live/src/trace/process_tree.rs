@@ -1,8 +1,8 @@
 //! The traces of a process and of those below it, as one stream of events.
 
 use super::{
-    Kin, Ready, Trace,
-    scout::{News, Scout},
+    Ready, SharedContext, Trace,
+    child_watcher::{ChildWatcher, News},
 };
 use crate::{clock::monotonic_ns, target::Process};
 use anyhow::Result;
@@ -13,10 +13,10 @@ use std::{sync::Arc, thread, time::Duration};
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
 const MAX_BATCHES_AT_ONCE: usize = 16;
 
-pub struct Family {
+pub struct ProcessTree {
     /// With their numbers.
     members: Vec<(u32, Trace)>,
-    scout: Scout,
+    child_watcher: ChildWatcher,
     /// `None` for a single process, whose numbers can stay.
     merger: Option<Merger>,
     /// The trace lasts as long as any of these does.
@@ -26,23 +26,23 @@ pub struct Family {
     has_ended: bool,
 }
 
-impl Family {
+impl ProcessTree {
     /// `siblings` are traced beside the first. Returns once all that there are now are traced.
     pub fn start(first: Ready, siblings: Vec<Process>) -> Result<Self> {
-        let kin = Kin {
+        let shared_context = SharedContext {
             origin_ns: monotonic_ns(),
             fingerprinter: Fingerprinter::new()?,
-            parents_loans: None,
+            parents_forwarded_identities: None,
         };
-        let (options, origin_ns) = (first.options.clone(), kin.origin_ns);
-        let trace = first.start(kin.clone())?;
-        let heads: Vec<Arc<Process>> = [trace.link.process.clone()]
+        let (options, origin_ns) = (first.options.clone(), shared_context.origin_ns);
+        let trace = first.start(shared_context.clone())?;
+        let heads: Vec<Arc<Process>> = [trace.context.process.clone()]
             .into_iter()
             .chain(siblings.into_iter().map(Arc::new))
             .collect();
         Ok(Self {
             merger: options.subprocesses.then(Merger::default),
-            scout: Scout::start(&trace, &heads[1..], options, kin)?,
+            child_watcher: ChildWatcher::start(&trace, &heads[1..], options, shared_context)?,
             members: vec![(0, trace)],
             heads,
             origin_ns,
@@ -54,14 +54,14 @@ impl Family {
     /// The probes come off, and the last events follow.
     pub fn stop(&mut self) {
         self.is_stopping = true;
-        self.scout.stop();
+        self.child_watcher.stop();
         self.members.iter().for_each(|(_, trace)| trace.stop());
     }
 
     /// Runs `work` with every probe off.
     pub fn paused(&mut self, work: impl FnOnce()) {
-        let _no_new_traces = self.scout.hold();
-        let news = self.scout.peek();
+        let _no_new_traces = self.child_watcher.hold();
+        let news = self.child_watcher.peek();
         let newcomers = news
             .iter()
             .filter_map(|news| if let News::Traced(_, trace) = news { Some(trace) } else { None });
@@ -73,9 +73,9 @@ impl Family {
 
     /// The next events, or none if `patience` runs out. `None` after the `End` event.
     pub fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
-        let (is_scouting, mut events) = (self.scout.is_at_work(), Vec::new());
+        let (is_scouting, mut events) = (self.child_watcher.is_at_work(), Vec::new());
         let have_exited = self.heads.iter().all(|head| head.has_exited());
-        for news in self.scout.take() {
+        for news in self.child_watcher.take() {
             match (news, &mut self.merger) {
                 (News::Traced(target, trace), Some(merger)) => {
                     self.members.push((merger.introduce(target, &mut events), trace))

@@ -3,7 +3,7 @@
 use super::leaves::words;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::Nanos;
-use skillspy_observation::{Form, Sighting};
+use skillspy_observation::{Form, StateEntry};
 use std::{collections::BTreeMap, hash::BuildHasher};
 
 /// For what was there at attach, and again for what came later.
@@ -13,36 +13,36 @@ const MAX_WORDS: usize = 1 << 19;
 const KEEP_GONE_NS: Nanos = 8_000_000_000;
 
 pub struct Entry {
-    pub sighting: Sighting,
+    pub state_entry: StateEntry,
     pub gone_ns: Option<Nanos>,
 }
 
 impl Entry {
     pub fn is_initial(&self) -> bool {
-        self.sighting.since_ns.is_none()
+        self.state_entry.since_ns.is_none()
     }
 
     /// Whether it may have been there at some time between the two.
     pub fn overlaps(&self, from_ns: Nanos, to_ns: Nanos) -> bool {
-        self.sighting.since_ns.is_none_or(|since_ns| since_ns <= to_ns)
+        self.state_entry.since_ns.is_none_or(|since_ns| since_ns <= to_ns)
             && self.gone_ns.is_none_or(|gone_ns| gone_ns >= from_ns)
     }
 
     fn bytes(&self) -> usize {
-        ENTRY_OVERHEAD_BYTES + self.sighting.key.len() + self.sighting.text.len()
+        ENTRY_OVERHEAD_BYTES + self.state_entry.key.len() + self.state_entry.text.len()
     }
 }
 
 #[derive(Default)]
-struct Shelf {
+struct Generation {
     entries: BTreeMap<u64, Entry>,
     bytes: usize,
 }
 
 #[derive(Default)]
-pub struct Mirror {
-    initial: Shelf,
-    later: Shelf,
+pub struct ShadowState {
+    initial: Generation,
+    later: Generation,
     /// From a sighting's id to its number on a shelf.
     live: FxHashMap<u64, u64>,
     last_number: u64,
@@ -60,16 +60,16 @@ fn hashes(text: &str) -> impl Iterator<Item = u64> {
     text.lines().chain(words(text)).map(|part| FxBuildHasher.hash_one(part))
 }
 
-impl Mirror {
+impl ShadowState {
     /// Returns the entry's number.
-    pub fn add(&mut self, sighting: Sighting, gone_ns: Option<Nanos>) -> u64 {
+    pub fn add(&mut self, state_entry: StateEntry, gone_ns: Option<Nanos>) -> u64 {
         self.last_number += 1;
-        let entry = Entry { sighting, gone_ns };
-        let sighting = &entry.sighting;
+        let entry = Entry { state_entry, gone_ns };
+        let state_entry = &entry.state_entry;
         if entry.is_initial() {
             let room = MAX_WORDS.saturating_sub(self.initial_words.len());
             self.initial_words
-                .extend(hashes(&sighting.key).chain(hashes(&sighting.text)).take(room));
+                .extend(hashes(&state_entry.key).chain(hashes(&state_entry.text)).take(room));
             if self.initial.bytes + entry.bytes() > MAX_BYTES {
                 self.dropped += 1;
                 return self.last_number;
@@ -78,16 +78,16 @@ impl Mirror {
             if self.later_keys.len() > MAX_WORDS {
                 self.later_keys.clear();
             }
-            self.later_keys.extend(hashes(&sighting.key));
-            self.changed_sites.insert(sighting.site.id);
+            self.later_keys.extend(hashes(&state_entry.key));
+            self.changed_sites.insert(state_entry.site.id);
         }
         if gone_ns.is_none() {
-            self.forms.insert(sighting.site.id, sighting.form);
-            self.live.insert(sighting.id, self.last_number);
+            self.forms.insert(state_entry.site.id, state_entry.form);
+            self.live.insert(state_entry.id, self.last_number);
         }
-        let shelf = if entry.is_initial() { &mut self.initial } else { &mut self.later };
-        shelf.bytes += entry.bytes();
-        shelf.entries.insert(self.last_number, entry);
+        let generation = if entry.is_initial() { &mut self.initial } else { &mut self.later };
+        generation.bytes += entry.bytes();
+        generation.entries.insert(self.last_number, entry);
         self.last_number
     }
 
@@ -103,14 +103,14 @@ impl Mirror {
     /// Takes all that the state holds to have been there at attach.
     pub fn take_as_initial(&mut self) {
         let later = std::mem::take(&mut self.later).entries.into_values();
-        for Entry { sighting, .. } in later.filter(|entry| entry.gone_ns.is_none()) {
-            self.live.remove(&sighting.id);
-            self.add(Sighting { since_ns: None, ..sighting }, None);
+        for Entry { state_entry, .. } in later.filter(|entry| entry.gone_ns.is_none()) {
+            self.live.remove(&state_entry.id);
+            self.add(StateEntry { since_ns: None, ..state_entry }, None);
         }
     }
 
     pub fn forget_old(&mut self, now_ns: Nanos) {
-        let Shelf { entries, bytes } = &mut self.later;
+        let Generation { entries, bytes } = &mut self.later;
         entries.retain(|_, entry| {
             let is_old = entry.gone_ns.is_some_and(|gone_ns| gone_ns + KEEP_GONE_NS < now_ns);
             let keep = !is_old && *bytes <= MAX_BYTES;
@@ -118,7 +118,7 @@ impl Mirror {
                 *bytes -= entry.bytes();
             }
             if !keep && entry.gone_ns.is_none() {
-                self.live.remove(&entry.sighting.id);
+                self.live.remove(&entry.state_entry.id);
                 self.dropped += 1;
                 self.is_incomplete = true;
             }

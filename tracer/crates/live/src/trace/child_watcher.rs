@@ -1,6 +1,6 @@
 //! Looks for Node processes below those that are traced, and traces them or says that they are not.
 
-use super::{Kin, Options, Ready, Trace, forwarding::Loans};
+use super::{Options, Ready, SharedContext, Trace, forwarding::ForwardedIdentities};
 use crate::target::{Process, finding};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -31,7 +31,7 @@ pub enum News {
 }
 
 /// A process below a traced one.
-struct Sighting {
+struct Child {
     /// It is looked at anew if it runs another program.
     executable: Option<PathBuf>,
     runs_javascript: bool,
@@ -41,19 +41,19 @@ struct Sighting {
 
 struct Search {
     options: Options,
-    kin: Kin,
-    traced: Vec<(Arc<Process>, Option<Arc<Loans>>)>,
-    sightings: FxHashMap<u32, Sighting>,
+    shared_context: SharedContext,
+    traced: Vec<(Arc<Process>, Option<Arc<ForwardedIdentities>>)>,
+    children: FxHashMap<u32, Child>,
     said: Vec<&'static str>,
     news: Arc<Mutex<Vec<News>>>,
 }
 
-pub struct Scout {
+pub struct ChildWatcher {
     news: Arc<Mutex<Vec<News>>>,
     /// Held while it looks.
     turn: Arc<Mutex<()>>,
     /// It stops once this is gone.
-    leash: Option<Sender<()>>,
+    stop_tx: Option<Sender<()>>,
     thread: JoinHandle<()>,
 }
 
@@ -61,33 +61,33 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Scout {
+impl ChildWatcher {
     pub fn start(
         first: &Trace,
         siblings: &[Arc<Process>],
         options: Options,
-        kin: Kin,
+        shared_context: SharedContext,
     ) -> Result<Self> {
         let (interval, traced) = (
             INTERVALS[usize::from(!options.subprocesses)],
-            vec![(first.link.process.clone(), first.loans.clone())],
+            vec![(first.context.process.clone(), first.forwarded_identities.clone())],
         );
-        let (sightings, said, news) = Default::default();
+        let (children, said, news) = Default::default();
         let mut search = Search {
             options: Options { is_one_of_many: true, ..options },
-            kin,
+            shared_context,
             traced,
-            sightings,
+            children,
             said,
             news,
         };
         siblings.iter().for_each(|sibling| _ = search.trace(sibling, None, true));
         while search.look(true) {}
-        let (news, turn, (leash, tug)) =
+        let (news, turn, (stop_tx, stop_rx)) =
             (search.news.clone(), Arc::<Mutex<()>>::default(), channel());
         let own_turn = turn.clone();
         let thread = thread::Builder::new().name("scout".into()).spawn(move || {
-            while tug.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+            while stop_rx.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 let _turn = lock(&own_turn);
                 search.look(false);
             }
@@ -95,7 +95,7 @@ impl Scout {
         Ok(Self {
             news,
             turn,
-            leash: Some(leash),
+            stop_tx: Some(stop_tx),
             thread: thread.context("cannot start a thread")?,
         })
     }
@@ -113,7 +113,7 @@ impl Scout {
     }
 
     pub fn stop(&mut self) {
-        self.leash = None;
+        self.stop_tx = None;
     }
 
     pub fn is_at_work(&self) -> bool {
@@ -128,8 +128,8 @@ impl Search {
         if self.options.interrupts.should_stop() {
             return false;
         }
-        let (mut earlier, mut due) = (std::mem::take(&mut self.sightings), Vec::new());
-        for (parent, loans) in &self.traced {
+        let (mut earlier, mut due) = (std::mem::take(&mut self.children), Vec::new());
+        for (parent, forwarded_identities) in &self.traced {
             finding::walk_below(parent.pid().get(), |process| {
                 if self.traced.iter().any(|(traced, _)| traced.pid() == process.pid()) {
                     return false;
@@ -141,26 +141,25 @@ impl Search {
                     known.since.elapsed() >= SETTLING
                         || (known.runs_javascript && finding::serves(&process))
                 });
-                let sighting = known.unwrap_or_else(|| Sighting {
+                let child = known.unwrap_or_else(|| Child {
                     executable,
                     runs_javascript: finding::runs_javascript(&process),
                     since: Instant::now(),
                     attempts: 0,
                 });
-                let is_of_interest =
-                    sighting.runs_javascript && !finding::is_known_launcher(&process);
-                if is_of_interest && (is_start || is_settled) && sighting.attempts < MAX_ATTEMPTS {
-                    due.push((process, loans.clone()));
+                let is_of_interest = child.runs_javascript && !finding::is_known_launcher(&process);
+                if is_of_interest && (is_start || is_settled) && child.attempts < MAX_ATTEMPTS {
+                    due.push((process, forwarded_identities.clone()));
                 }
-                self.sightings.insert(pid, sighting);
+                self.children.insert(pid, child);
                 !is_of_interest
             });
         }
         let mut has_more = false;
-        for (process, loans) in due {
-            let Some(sighting) = self.sightings.get_mut(&process.pid().get()) else { continue };
-            sighting.attempts += 1;
-            let is_last_attempt = sighting.attempts == MAX_ATTEMPTS;
+        for (process, forwarded_identities) in due {
+            let Some(child) = self.children.get_mut(&process.pid().get()) else { continue };
+            child.attempts += 1;
+            let is_last_attempt = child.attempts == MAX_ATTEMPTS;
             if !self.options.subprocesses {
                 if self
                     .options
@@ -170,7 +169,7 @@ impl Search {
                 {
                     self.say(GapCode::UntracedProcesses, UNTRACED);
                 }
-            } else if self.trace(&process, loans, is_last_attempt) {
+            } else if self.trace(&process, forwarded_identities, is_last_attempt) {
                 has_more = true;
                 if !is_start {
                     self.say(GapCode::LateAttach, LATE);
@@ -183,7 +182,7 @@ impl Search {
     fn trace(
         &mut self,
         process: &Process,
-        parents_loans: Option<Arc<Loans>>,
+        parents_forwarded_identities: Option<Arc<ForwardedIdentities>>,
         is_last_attempt: bool,
     ) -> bool {
         let start = || {
@@ -194,12 +193,16 @@ impl Search {
             let ready = Ready::new(process.pid().get(), self.options.clone())?;
             Ok((
                 ready.header.target.clone(),
-                ready.start(Kin { parents_loans, ..self.kin.clone() })?,
+                ready.start(SharedContext {
+                    parents_forwarded_identities,
+                    ..self.shared_context.clone()
+                })?,
             ))
         };
         match start() {
             Ok((target, trace)) => {
-                self.traced.push((trace.link.process.clone(), trace.loans.clone()));
+                self.traced
+                    .push((trace.context.process.clone(), trace.forwarded_identities.clone()));
                 lock(&self.news).push(News::Traced(target, trace));
                 return true;
             }

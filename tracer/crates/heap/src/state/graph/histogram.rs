@@ -1,7 +1,7 @@
 //! Counts live objects by kind, and finds the paths that hold the most.
 
 use super::{
-    Chart,
+    HeapWalker,
     kinds::{INTERNAL, Kind},
     labels::{EACH, GAP, KEY, Label},
     paths::{NONE, Path},
@@ -11,7 +11,7 @@ use crate::v8::links::Weight;
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Origin,
-    memory::{self, Anchor, Census, Holder},
+    memory::{self, Anchor, HeapHistogram, Holder},
 };
 use std::cmp::Reverse;
 
@@ -34,13 +34,13 @@ struct Count<'a> {
     is_torn: bool,
 }
 
-impl Chart {
+impl HeapWalker {
     /// `cpu_ns` is the target's clock. `None` if `go_on` ended it.
-    pub fn census(
+    pub fn histogram(
         &mut self,
         cpu_ns: &dyn Fn() -> Option<u64>,
         go_on: &mut dyn FnMut() -> bool,
-    ) -> Option<Census> {
+    ) -> Option<HeapHistogram> {
         for attempt in 1.. {
             if !self.is_current() {
                 self.rescan();
@@ -48,12 +48,12 @@ impl Chart {
             let (heap, before_ns) = (self.heap.fork(), cpu_ns());
             let survey = self.walk(&heap, &mut (), go_on)?;
             let mut count = Count::new(survey, cpu_ns() != before_ns);
-            let (mut census, is_torn) = (count.census(), count.is_torn);
+            let (mut histogram, is_torn) = (count.histogram(), count.is_torn);
             // A compaction moves old objects too, and a walk that spans one misses much.
             let is_whole = !is_torn && self.is_current();
             if is_whole || attempt == MAX_ATTEMPTS {
-                census.is_partial |= !is_whole;
-                return Some(census);
+                histogram.is_partial |= !is_whole;
+                return Some(histogram);
             }
         }
         None
@@ -75,7 +75,7 @@ impl<'a> Count<'a> {
         Self { totals: paths.totals(), survey, callbacks, has_run, is_torn: false }
     }
 
-    fn census(&mut self) -> Census {
+    fn histogram(&mut self) -> HeapHistogram {
         let (mut all, mut named_bytes) = (Weight::default(), 0u64);
         let nodes = self.survey.paths.nodes.iter().zip(&self.totals);
         for (node, &total) in nodes.filter(|(node, _)| node.parent == NONE) {
@@ -87,7 +87,7 @@ impl<'a> Count<'a> {
         let holders = self.holders(all.total());
         let is_beyond_variables =
             |(holder, is_in_node): &&(Holder, bool)| *is_in_node && holder.from != Anchor::Runtime;
-        Census {
+        HeapHistogram {
             at_ns: 0,
             is_approximate: self.has_run,
             is_partial: self.survey.is_partial,

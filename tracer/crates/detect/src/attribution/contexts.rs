@@ -15,7 +15,7 @@ const MAX_UNPARSED: usize = 1 << 12;
 const MAX_OPEN: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
+pub enum Context {
     Nobody,
     Unsure,
     Request(Seq),
@@ -60,55 +60,57 @@ enum Hold {
     Route,
 }
 
-pub struct Owners {
+pub struct Contexts {
     /// `Arriving` here only names the unit. `units` says what became of it.
-    tokens: Recent<Owner>,
-    units: Recent<Owner>,
+    tokens: Recent<Context>,
+    units: Recent<Context>,
     unparsed: VecDeque<Unparsed>,
     /// Requests without a reply whose work can be told from all other work.
     open: LinkedHashMap<Seq, Hold>,
 }
 
-impl Default for Owners {
+impl Default for Contexts {
     fn default() -> Self {
         let (tokens, units) = (Recent(Vec::new()), Recent(Vec::new()));
         Self { tokens, units, unparsed: VecDeque::new(), open: LinkedHashMap::new() }
     }
 }
 
-impl Owners {
-    pub fn of(&self, token: u64) -> Owner {
+impl Contexts {
+    pub fn of(&self, token: u64) -> Context {
         self.by_now(self.subject(token))
     }
 
     /// What has become of an owner that was still arriving.
-    pub fn by_now(&self, owner: Owner) -> Owner {
+    pub fn by_now(&self, owner: Context) -> Context {
         match owner {
-            Owner::Arriving(unit) => self.units.get(unit, UNITS).unwrap_or(Owner::Nobody),
+            Context::Arriving(unit) => self.units.get(unit, UNITS).unwrap_or(Context::Nobody),
             other => other,
         }
     }
 
     pub fn on_bytes(&mut self, token: u64, unit: Unit) {
         if self.units.get(unit, UNITS).is_none() {
-            let evicted = self.units.set(unit, Owner::Arriving(unit), UNITS);
+            let evicted = self.units.set(unit, Context::Arriving(unit), UNITS);
             self.disown(evicted);
         }
-        let shares_read =
-            self.tokens.get(token / 2, TOKENS).is_some_and(|known| known != Owner::Arriving(unit));
-        self.bind(token, if shares_read { Owner::Unsure } else { Owner::Arriving(unit) });
+        let shares_read = self
+            .tokens
+            .get(token / 2, TOKENS)
+            .is_some_and(|known| known != Context::Arriving(unit));
+        self.bind(token, if shares_read { Context::Unsure } else { Context::Arriving(unit) });
     }
 
     /// Comes after `on_arrived`.
     pub fn on_route(&mut self, token: u64, request: Seq) {
-        if self.of(token) == Owner::Request(request) && self.open.len() < MAX_OPEN {
+        if self.of(token) == Context::Request(request) && self.open.len() < MAX_OPEN {
             self.open.insert(request, Hold::Route);
         }
     }
 
     /// `request` is `None` unless the unit holds exactly one: a batch's members share one parse.
     pub fn on_arrived(&mut self, token: u64, unit: Unit, text: &str, request: Option<Seq>) {
-        self.units.set(unit, request.map_or(Owner::Nobody, Owner::Request), UNITS);
+        self.units.set(unit, request.map_or(Context::Nobody, Context::Request), UNITS);
         if token < owner::FIRST_TOKEN || text.is_empty() {
             return;
         }
@@ -137,20 +139,20 @@ impl Owners {
         let mut candidates = self.unparsed.iter().enumerate().filter(fits);
         let own = candidates
             .clone()
-            .find(|(_, message)| message.is_http && parent == Owner::Arriving(message.unit));
+            .find(|(_, message)| message.is_http && parent == Context::Arriving(message.unit));
         // A request that parses its own body again must not take a twin's.
-        let has_parsed = matches!(self.of(parent_token), Owner::Request(seq) if self.open.get(&seq) == Some(&Hold::Parsed));
+        let has_parsed = matches!(self.of(parent_token), Context::Request(seq) if self.open.get(&seq) == Some(&Hold::Parsed));
         let index = match (own, candidates.next(), candidates.next()) {
             (Some((index, _)), ..) => index,
             // Lines are parsed in the order in which they came.
             (_, Some((index, message)), _) if !message.is_http => index,
             (_, Some((index, _)), None) if !has_parsed && !start.is_empty() => index,
-            (_, Some(_), _) if !has_parsed => return self.bind(token, Owner::Unsure),
+            (_, Some(_), _) if !has_parsed => return self.bind(token, Context::Unsure),
             _ => return self.bind(token, parent),
         };
         let Some(Unparsed { unit, .. }) = self.unparsed.remove(index) else { return };
-        self.bind(token, Owner::Arriving(unit));
-        if let Some(Owner::Request(seq)) = self.units.get(unit, UNITS)
+        self.bind(token, Context::Arriving(unit));
+        if let Some(Context::Request(seq)) = self.units.get(unit, UNITS)
             && let Some(hold) = self.open.get_mut(&seq)
         {
             *hold = Hold::Parsed;
@@ -162,15 +164,16 @@ impl Owners {
         let hold = self.open.remove(&request);
         if matches!(hold, Some(Hold::Read | Hold::Route)) {
             let units = &self.units;
-            self.unparsed
-                .retain(|message| units.get(message.unit, UNITS) != Some(Owner::Request(request)));
+            self.unparsed.retain(|message| {
+                units.get(message.unit, UNITS) != Some(Context::Request(request))
+            });
         }
         matches!(hold, Some(Hold::Parsed | Hold::Route)) || (refused && hold.is_some())
     }
 
     /// Some of this owner's work may go unseen.
-    fn disown(&mut self, owner: Option<Owner>) {
-        if let Some(Owner::Request(seq)) = owner {
+    fn disown(&mut self, owner: Option<Context>) {
+        if let Some(Context::Request(seq)) = owner {
             self.open.remove(&seq);
         }
     }
@@ -180,17 +183,17 @@ impl Owners {
         self.unparsed.clear();
     }
 
-    fn subject(&self, token: u64) -> Owner {
+    fn subject(&self, token: u64) -> Context {
         match token {
-            owner::UNSURE => Owner::Unsure,
-            _ if token < owner::FIRST_TOKEN => Owner::Nobody,
-            _ => self.tokens.get(token / 2, TOKENS).unwrap_or(Owner::Nobody),
+            owner::UNSURE => Context::Unsure,
+            _ if token < owner::FIRST_TOKEN => Context::Nobody,
+            _ => self.tokens.get(token / 2, TOKENS).unwrap_or(Context::Nobody),
         }
     }
 
-    fn bind(&mut self, token: u64, subject: Owner) {
+    fn bind(&mut self, token: u64, subject: Context) {
         if token >= owner::FIRST_TOKEN
-            && let Some(Owner::Arriving(unit)) = self.tokens.set(token / 2, subject, TOKENS)
+            && let Some(Context::Arriving(unit)) = self.tokens.set(token / 2, subject, TOKENS)
         {
             self.disown(self.units.get(unit, UNITS));
         }

@@ -1,6 +1,6 @@
 //! Adds up the bytes that a piece of state keeps alive.
 
-use super::marks::Marks;
+use super::visited::VisitedSet;
 use crate::v8::{Heap, Object};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -15,7 +15,7 @@ pub struct Scale<'a> {
     heap: &'a Heap,
     /// Objects that are counted only where a walk starts at them.
     fences: FxHashSet<u64>,
-    marks: Marks,
+    visited: VisitedSet,
     words_read: u64,
     word_budget: u64,
 }
@@ -25,16 +25,16 @@ impl<'a> Scale<'a> {
         Self {
             heap,
             fences,
-            marks: Marks::default(),
+            visited: VisitedSet::default(),
             words_read: 0,
             word_budget: MAX_PASSES * heap_bytes / 8,
         }
     }
 
     /// `None` if `go_on` ended it.
-    pub fn weigh(&mut self, values: &[u64], go_on: &impl Fn() -> bool) -> Option<u64> {
+    pub fn measure_bytes(&mut self, values: &[u64], go_on: &impl Fn() -> bool) -> Option<u64> {
         if self.words_read < self.word_budget {
-            self.marks = Marks::default();
+            self.visited = VisitedSet::default();
         }
         let mut total = 0u64;
         // Ranges of words still to read, so that a wide array takes one entry.
@@ -63,7 +63,7 @@ impl<'a> Scale<'a> {
 
     fn enter(&mut self, object: Object, pending: &mut Vec<Range<u64>>) -> u64 {
         let Some(footprint) =
-            self.heap.footprint(object).filter(|_| self.marks.insert(object.address))
+            self.heap.footprint(object).filter(|_| self.visited.insert(object.address))
         else {
             return 0;
         };

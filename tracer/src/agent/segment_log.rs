@@ -22,7 +22,7 @@ pub struct Segment {
 }
 
 #[derive(Default)]
-pub struct Reel {
+pub struct SegmentLog {
     /// The oldest first.
     pub segments: VecDeque<Segment>,
     pending: Vec<u8>,
@@ -56,7 +56,7 @@ impl Segment {
     }
 }
 
-impl Reel {
+impl SegmentLog {
     pub fn bytes(&self) -> u64 {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }

@@ -1,0 +1,155 @@
+//! Reads the ledger and takes censuses, on a thread of its own, so that no poll of state waits for one.
+
+use super::context::TraceContext;
+use crate::{allocator, target::breakdown::MemoryReader};
+use skillspy_event::{Event, Nanos, memory::MemoryBreakdown};
+use skillspy_heap::{clock::thread_cpu_ns, state::graph::HeapWalker};
+use std::{
+    sync::{Mutex, TryLockError},
+    thread,
+    time::{Duration, Instant},
+};
+
+const SECOND: Nanos = 1_000_000_000;
+/// As a rule, and while the trace is dormant.
+const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+const LEAST_WORK_NS: Nanos = SECOND / 50;
+/// In the first minute, and from then on.
+const LEDGER_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
+const LEDGER_REST_FACTOR: u64 = 200;
+/// Censuses are half the trace's age apart, within these.
+const CENSUS_INTERVALS_NS: [Nanos; 2] = [5 * SECOND, 300 * SECOND];
+
+/// A census takes some megabytes, so all traces of one tracer take turns.
+static CENSUS_TURN: Mutex<()> = Mutex::new(());
+
+pub struct Pace {
+    /// A census rests this many times as long as it ran.
+    rest_factor: u64,
+    /// The last one delays the exit, and is left out if it would take longer.
+    closing: Duration,
+}
+
+pub const BESIDE_OTHER_WORK: Pace = Pace { rest_factor: 200, closing: Duration::from_millis(500) };
+pub const ALONE: Pace = Pace { rest_factor: 20, closing: Duration::from_secs(3) };
+
+pub struct MemoryPoller {
+    memory_reader: MemoryReader,
+    isolates: Vec<u64>,
+    last: Option<MemoryBreakdown>,
+    due_ns: Nanos,
+}
+
+/// An idle Node still runs a timer now and then.
+fn has_worked(then_ns: Option<u64>, now_ns: Option<u64>) -> bool {
+    then_ns.zip(now_ns).is_none_or(|(then_ns, now_ns)| now_ns >= then_ns + LEAST_WORK_NS)
+}
+
+pub fn events_of(breakdown: MemoryBreakdown) -> Vec<Event> {
+    let MemoryBreakdown { at_ns, rss_bytes, limit_bytes, .. } = breakdown;
+    vec![Event::Memory { at_ns, rss_bytes, limit_bytes }, Event::MemoryBreakdown(breakdown.into())]
+}
+
+impl MemoryPoller {
+    /// Reads the first ledger.
+    pub fn open(
+        memory_reader: MemoryReader,
+        heap_walker: &HeapWalker,
+        context: &TraceContext,
+    ) -> Self {
+        let mut memory_poller =
+            Self { memory_reader, isolates: heap_walker.isolates().into(), last: None, due_ns: 0 };
+        memory_poller.read_if_due(context);
+        memory_poller
+    }
+
+    fn read_if_due(&mut self, context: &TraceContext) {
+        let (now_ns, cpu_before_ns) = (context.now(), thread_cpu_ns());
+        if now_ns >= self.due_ns && !context.stop_if_replaced() {
+            let breakdown = self.memory_reader.read(&self.isolates, now_ns);
+            let rest_ns = (thread_cpu_ns() - cpu_before_ns) * LEDGER_REST_FACTOR;
+            self.due_ns = now_ns
+                + LEDGER_INTERVALS_NS[usize::from(now_ns > 60 * SECOND)]
+                    .max(rest_ns.min(10 * SECOND));
+            context.send(breakdown.clone().map(events_of).unwrap_or_default());
+            self.last = breakdown.or(self.last.take());
+        }
+    }
+
+    fn count(
+        &mut self,
+        heap_walker: &mut HeapWalker,
+        context: &TraceContext,
+        go_on: &dyn Fn() -> bool,
+    ) {
+        let at_ns = context.now();
+        let histogram = heap_walker.histogram(&|| context.process.cpu_ns(), &mut || {
+            self.read_if_due(context);
+            go_on()
+        });
+        self.isolates = heap_walker.isolates().into();
+        // A heap that is being torn down reads as empty.
+        if let Some(mut histogram) = histogram
+            .filter(|_| context.process.rss_bytes().is_some() && !context.stop_if_replaced())
+        {
+            histogram.at_ns = at_ns;
+            context.send(vec![Event::HeapHistogram(histogram.into())]);
+        }
+    }
+
+    pub fn run(mut self, mut heap_walker: HeapWalker, pace: &Pace, context: &TraceContext) {
+        let started_ns = context.now();
+        // When the next census is due, what the last one took, and the target's clock at it.
+        let (mut due_ns, mut took_ns, mut counted_at) = (started_ns, 0, None);
+        while !context.is_stopping() {
+            self.read_if_due(context);
+            let cpu_ns = context.process.cpu_ns();
+            let turn = (context.now() >= due_ns && has_worked(counted_at, cpu_ns))
+                .then(|| CENSUS_TURN.try_lock());
+            if turn.as_ref().is_some_and(|turn| !matches!(turn, Err(TryLockError::WouldBlock))) {
+                let cpu_before_ns = thread_cpu_ns();
+                if counted_at.is_some() {
+                    heap_walker.rescan();
+                }
+                self.count(&mut heap_walker, context, &|| !context.is_stopping());
+                (took_ns, counted_at) = (thread_cpu_ns() - cpu_before_ns, cpu_ns);
+                let interval_ns = ((context.now() - started_ns) / 2)
+                    .clamp(CENSUS_INTERVALS_NS[0], CENSUS_INTERVALS_NS[1]);
+                due_ns = context.now() + interval_ns.max(took_ns * pace.rest_factor);
+            }
+            drop(turn);
+            allocator::tidy_this_thread();
+
+            thread::sleep(PAUSES[usize::from(context.notices.is_dormant.read())]);
+        }
+        if context.stop_if_replaced() {
+            return;
+        }
+        let deadline = Instant::now() + pace.closing;
+        let is_stale =
+            context.process.cpu_ns() != counted_at && Duration::from_nanos(took_ns) < pace.closing;
+        if is_stale
+            && !context.target_has_exited()
+            && !matches!(CENSUS_TURN.try_lock(), Err(TryLockError::WouldBlock))
+        {
+            self.count(&mut heap_walker, context, &|| {
+                Instant::now() < deadline && !context.target_has_exited()
+            });
+        }
+        self.due_ns = 0;
+        self.read_if_due(context);
+        if context.target_has_exited() {
+            let death = Event::Death {
+                at_ns: context.now(),
+                oom_kill: self.memory_reader.has_seen_oom_kill(),
+            };
+            context.send(
+                self.last
+                    .map(|breakdown| Event::MemoryBreakdown(breakdown.into()))
+                    .into_iter()
+                    .chain([death])
+                    .collect(),
+            );
+        }
+    }
+}
