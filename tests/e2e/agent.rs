@@ -225,7 +225,7 @@ fn cgroups_and_units_select_and_what_cannot_be_traced_is_said() {
         [["--unit", &*unit, "--no-probes"], ["--cgroup", &format!("/{unit}*"), "--command=notes"]]
             .map(|flags| host.agent(&flags));
     for agent in &agents {
-        agent.await_lines("20, 22, 24 or 26", 1);
+        agent.await_lines(&skillspy_tests::majors_in_words(), 1);
         wait_for("one of each", || {
             Some(agent.metrics()).filter(|text| {
                 ["skillspy_processes", "skillspy_untraced_processes"]

@@ -38,7 +38,10 @@ fn ps_lists_node_processes_with_what_can_be_traced_and_no_secrets() {
             .all(|word| lines[4].contains(word)),
         "{output}"
     );
-    assert!(lines[5].contains(" no ") && lines[7].contains("20, 22, 24 or 26"), "{output}");
+    assert!(
+        lines[5].contains(" no ") && lines[7].contains(&skillspy_tests::majors_in_words()),
+        "{output}"
+    );
 }
 
 #[test]

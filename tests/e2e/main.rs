@@ -4,10 +4,16 @@
 /// only Node 24's is in the quick suite.
 macro_rules! on_each_node {
     ($check:ident) => {
-        on_each_node!($check: node_20 "20", node_22 "22", node_24 "24", node_26 "26", musl "musl");
+        xtask::with_official_nodes!(on_each_node!(@quick $check));
     };
     ($check:ident, long) => {
-        on_each_node!($check: node_24 "24", node_20 "20" LONG, node_22 "22" LONG, node_26 "26" LONG, musl "musl" LONG);
+        xtask::with_official_nodes!(on_each_node!(@long $check));
+    };
+    (@quick $check:ident $($test:ident $node:literal $version:literal $($long:ident)?),*) => {
+        on_each_node!($check: $($test $node,)* musl "musl");
+    };
+    (@long $check:ident $($test:ident $node:literal $version:literal $($long:ident)?),*) => {
+        on_each_node!($check: $($test $node $($long)?,)* musl "musl" LONG);
     };
     ($check:ident: $($test:ident $node:literal $($long:ident)?),*) => {
         mod $check {

@@ -218,7 +218,7 @@ fn on_debians_stripped_libnode() {
 
 #[test]
 fn beside_a_worker_that_is_sampled_and_listed() {
-    for name in ["20", "26"] {
+    for name in [skillspy_tests::OLDEST_NODE, skillspy_tests::NEWEST_NODE] {
         let recording = check(Server::start(name, "deployed/threads.mjs", &[]));
         let (report, folded) = (recording.json(), recording.report("folded"));
         let rows = items(&report, "state").iter().filter(|row| row["path"] == "results");

@@ -47,7 +47,7 @@ fn an_unknown_major() {
     let mut old = Server::run(
         Command::new(node("18")).args(["-e", "console.error('0'); process.stdin.resume()"]),
     );
-    refused_by_all(old.pid(), &["Node 18.", "20, 22, 24 or 26"]);
+    refused_by_all(old.pid(), &["Node 18.", &skillspy_tests::majors_in_words()]);
     assert!(old.is_alive() && old.breakpoints().is_empty());
 }
 

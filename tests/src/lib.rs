@@ -16,7 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const NODES: [&str; 5] = ["20", "22", "24", "26", "musl"];
+pub use xtask::{NEWEST_NODE, NODES, OLDEST_NODE, majors_in_words};
+
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 

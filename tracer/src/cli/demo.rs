@@ -14,6 +14,7 @@ use crate::config::Config;
 use anyhow::{Context, Result, anyhow, ensure};
 use skillspy_analysis::{Analysis, model::Model};
 use skillspy_event::{Nanos, recording::Writer};
+use skillspy_heap::v8::supported_majors;
 use skillspy_live::target::privileges;
 use skillspy_views::{
     report::{self, Format, Options},
@@ -69,9 +70,10 @@ impl Script {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         command.spawn().map(Self).map_err(|error| {
             anyhow!(
-                "cannot start {}: {error}. Install Node 20, 22, 24 or 26. If sudo hides yours, add \
+                "cannot start {}: {error}. Install Node {}. If sudo hides yours, add \
                  --node \"$(command -v node)\"",
-                node.display()
+                node.display(),
+                supported_majors()
             )
         })
     }
@@ -101,7 +103,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     BufReader::new(skill.0.stdout.take().context("no stdout")?).read_line(&mut port)?;
     ensure!(
         port.trim().parse::<u16>().is_ok(),
-        "the demo skill did not start. Give --node a Node 20, 22, 24 or 26"
+        "the demo skill did not start. Give --node a Node {}",
+        supported_majors()
     );
     let mut session = Session::start(
         (skill.0.id(), Vec::new()),

@@ -19,7 +19,7 @@ pub fn pieces<'a>(bytes: &'a [u8], cuts: &[usize]) -> Vec<&'a [u8]> {
     ends.windows(2).map(|pair| &bytes[pair[0]..pair[1]]).collect()
 }
 
-pub const NODES: [&str; 5] = ["20", "22", "24", "26", "musl"];
+pub use xtask::{NODES, OFFICIAL_NODES, majors_in_words};
 
 /// JavaScript running on one of the Node builds that `cargo xtask test` installs.
 pub struct Script {

@@ -1,52 +1,154 @@
 //! Where things are in each supported V8. Offsets are in bytes from an object's untagged address.
 //!
-//! The binary's `v8dbg_*` constants give what they can. `MAJORS` has the rest, and what is the same
-//! on all four majors stands as a constant beside the code that uses it.
+//! A figure comes from one of three places. The binary's `v8dbg_*` constants give what they can.
+//! `MAJORS` has all else that differs between Node majors. What is the same in all of them is a
+//! constant beside the code that uses it. `docs/v8.md` says how to add a major.
+//!
+//! Paths in the comments of this module and its siblings are in V8's tree, which is `deps/v8/` in
+//! Node's.
 
 use super::random::Doubles;
 use anyhow::{Context, Result, bail, ensure};
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+/// The `v8dbg_*` symbols of a binary and their values (`tools/gen-postmortem-metadata.py`).
 pub type Constants = BTreeMap<String, i32>;
 
+/// What differs between Node majors and is not in their metadata. The fields that have no comment
+/// are described in `Layout`.
 struct Major {
     node: u32,
+    /// V8's major and minor version, by which a binary is matched to its row.
     v8: (i32, i32),
+    /// The metadata's name for `Layout::shared_script`.
+    script_field: &'static str,
+    /// Whether holes have an instance type of their own, and are not oddballs (`src/objects/hole.tq`).
+    has_hole_type: bool,
+    view_buffer: u64,
     module_exports: u64,
     random_index: u64,
     doubles: Doubles,
+    free_space_in_words: bool,
+    split_page_header: bool,
+    scavenge_epilogue: &'static str,
+    scope_flags: u64,
+    scope_range_first: bool,
+    module_scope_type: u32,
+    module_scope_has_count: bool,
+    bytecode_positions: u64,
+    /// `None` if the metadata has it.
+    code_flags: Option<u64>,
+    code_deoptimization: u64,
+    code_positions: u64,
+    position_flag_bits: bool,
 }
 
-const MAJORS: [Major; 4] = [
+/// `Heap::GarbageCollectionEpilogueInSafepoint` (`src/heap/heap.cc`).
+const HEAP_EPILOGUE: &str = "_ZN2v88internal4Heap36GarbageCollectionEpilogueInSafepointE";
+/// `SemiSpaceNewSpace::GarbageCollectionEpilogue` (`src/heap/new-spaces.cc`). It is for V8s that sweep
+/// pages with pinned objects before the heap's own epilogue, which erases forwarding addresses.
+const NEW_SPACE_EPILOGUE: &str = "_ZN2v88internal17SemiSpaceNewSpace25GarbageCollectionEpilogueE";
+
+/// Oldest first. Each row is written out in full, so that a new one inherits nothing unchecked.
+const MAJORS: &[Major] = &[
     Major {
         node: 20,
         v8: (11, 3),
+        script_field: "SharedFunctionInfo__script_or_debug_info",
+        has_hole_type: false,
+        view_buffer: 24,
         module_exports: 64,
         random_index: 1256,
         doubles: Doubles::Top52,
+        free_space_in_words: false,
+        split_page_header: false,
+        scavenge_epilogue: HEAP_EPILOGUE,
+        scope_flags: 12,
+        scope_range_first: false,
+        module_scope_type: 3,
+        module_scope_has_count: false,
+        bytecode_positions: 32,
+        code_flags: Some(48),
+        code_deoptimization: 16,
+        code_positions: 24,
+        position_flag_bits: false,
     },
     Major {
         node: 22,
         v8: (12, 4),
+        script_field: "SharedFunctionInfo__script",
+        has_hole_type: true,
+        view_buffer: 24,
         module_exports: 64,
         random_index: 1280,
         doubles: Doubles::Top52,
+        free_space_in_words: false,
+        split_page_header: true,
+        scavenge_epilogue: HEAP_EPILOGUE,
+        scope_flags: 12,
+        scope_range_first: false,
+        module_scope_type: 3,
+        module_scope_has_count: true,
+        bytecode_positions: 24,
+        code_flags: None,
+        code_deoptimization: 8,
+        code_positions: 16,
+        position_flag_bits: false,
     },
     Major {
         node: 24,
         v8: (13, 6),
+        script_field: "SharedFunctionInfo__script",
+        has_hole_type: true,
+        view_buffer: 32,
         module_exports: 64,
         random_index: 1360,
         doubles: Doubles::Top53,
+        free_space_in_words: false,
+        split_page_header: true,
+        scavenge_epilogue: NEW_SPACE_EPILOGUE,
+        scope_flags: 8,
+        scope_range_first: true,
+        module_scope_type: 5,
+        module_scope_has_count: true,
+        bytecode_positions: 24,
+        code_flags: None,
+        code_deoptimization: 8,
+        code_positions: 16,
+        position_flag_bits: false,
     },
     Major {
         node: 26,
         v8: (14, 6),
+        script_field: "SharedFunctionInfo__script",
+        has_hole_type: true,
+        view_buffer: 32,
         module_exports: 72,
         random_index: 1384,
         doubles: Doubles::Sum53,
+        free_space_in_words: true,
+        split_page_header: true,
+        scavenge_epilogue: NEW_SPACE_EPILOGUE,
+        scope_flags: 8,
+        scope_range_first: true,
+        module_scope_type: 5,
+        module_scope_has_count: true,
+        bytecode_positions: 24,
+        code_flags: None,
+        code_deoptimization: 8,
+        code_positions: 16,
+        position_flag_bits: true,
     },
 ];
+
+/// The supported Node majors as a message names them: "1, 2 or 3".
+pub fn supported_majors() -> String {
+    let names: Vec<String> = MAJORS.iter().map(|major| major.node.to_string()).collect();
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} or {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
@@ -70,7 +172,11 @@ pub struct Layout {
     pub free_space_in_words: bool,
     /// Whether a page starts with its flags and a pointer to the rest of its header.
     pub split_page_header: bool,
+    /// The start of the mangled name of the function to probe when a scavenge has moved its objects.
+    pub scavenge_epilogue: &'static str,
 
+    /// `ScopeInfo::flags`, as 32 bits. Where they are a small integer, that is a word's upper half.
+    pub scope_flags: u64,
     pub scope_first_variable: u64,
     /// Whether a `ScopeInfo` has its source range before its variables, and not after them.
     pub scope_range_first: bool,
@@ -176,9 +282,10 @@ impl Layout {
         let Some(major) = MAJORS.iter().find(|major| major.v8 == v8) else {
             bail!(
                 "its V8 is {}.{}, and a guessed heap layout would give wrong answers. Use Node \
-                 20, 22, 24 or 26, or a newer skillspy",
+                 {}, or a newer skillspy",
                 v8.0,
-                v8.1
+                v8.1,
+                supported_majors()
             );
         };
         let metadata = Metadata(constants);
@@ -186,39 +293,39 @@ impl Layout {
             metadata.exact("TaggedSize")? == 8,
             "it is built with pointer compression. Use an official or Alpine build of Node"
         );
-        let since = |node: u32| major.node >= node;
-        let script = if since(22) { "script" } else { "script_or_debug_info" };
         Ok(Self {
             node_major: major.node,
-            types: read_types(&metadata, since(22))?,
+            types: read_types(&metadata, major.has_hole_type)?,
             function_shared: metadata.field("JSFunction__shared")?,
             function_context: metadata.field("JSFunction__context")?,
             shared_name: metadata.field("SharedFunctionInfo__name_or_scope_info")?,
-            shared_script: metadata.field(&format!("SharedFunctionInfo__{script}"))?,
+            shared_script: metadata.field(major.script_field)?,
             descriptors_header: metadata.field("DescriptorArray__header_size")?,
             buffer_byte_length: metadata.field("JSArrayBuffer__byte_length")?,
-            view_buffer: if since(24) { 32 } else { 24 },
+            view_buffer: major.view_buffer,
             view_byte_length: metadata.field("JSArrayBufferView__byte_length")?,
             view_data: metadata.field("JSTypedArray__external_pointer").ok(),
             module_exports: major.module_exports,
             random_index: major.random_index,
             doubles: major.doubles,
-            free_space_in_words: since(26),
-            split_page_header: since(22),
+            free_space_in_words: major.free_space_in_words,
+            split_page_header: major.split_page_header,
+            scavenge_epilogue: major.scavenge_epilogue,
+            scope_flags: major.scope_flags,
             scope_first_variable: 8 + 8 * metadata.exact("scopeinfo_idx_first_vars")?,
-            scope_range_first: since(24),
-            module_scope_type: if since(24) { 5 } else { 3 },
-            module_scope_has_count: since(22),
+            scope_range_first: major.scope_range_first,
+            module_scope_type: major.module_scope_type,
+            module_scope_has_count: major.module_scope_has_count,
             bytecode_data: metadata.field("BytecodeArray__data")?,
-            bytecode_positions: if since(22) { 24 } else { 32 },
+            bytecode_positions: major.bytecode_positions,
             bytecode_sizes,
-            code_flags: if since(22) { metadata.field("Code__flags")? } else { 48 },
-            code_deoptimization: if since(22) { 8 } else { 16 },
-            code_positions: if since(22) { 16 } else { 24 },
+            code_flags: major.code_flags.map_or_else(|| metadata.field("Code__flags"), Ok)?,
+            code_deoptimization: major.code_deoptimization,
+            code_positions: major.code_positions,
             baseline_kind: metadata.exact("CodeKindBaseline")? as u32,
             inlining_index: metadata.exact("DeoptimizationDataInliningPositionsIndex")?,
             literals_index: metadata.exact("DeoptimizationDataLiteralArrayIndex")?,
-            position_flag_bits: since(26),
+            position_flag_bits: major.position_flag_bits,
         })
     }
 }
@@ -268,4 +375,36 @@ fn read_types(metadata: &Metadata, has_hole_type: bool) -> Result<Types> {
         bound_function: of("JS_BOUND_FUNCTION")?,
         first_function: of("JS_FUNCTION")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_major_has_a_build_that_the_tests_run() {
+        let in_table: Vec<String> = MAJORS.iter().map(|major| major.node.to_string()).collect();
+        assert_eq!(in_table, skillspy_testing::OFFICIAL_NODES.map(|(major, _)| major));
+    }
+
+    #[test]
+    fn an_unknown_v8_is_refused_with_the_majors_that_work() {
+        let error = Layout::new((10, 2), &Constants::new(), Vec::new()).unwrap_err().to_string();
+        let advice = format!("Use Node {}, or a newer", skillspy_testing::majors_in_words());
+        assert!(error.contains("its V8 is 10.2") && error.contains(&advice), "{error}");
+    }
+
+    #[test]
+    fn pointer_compression_is_refused() {
+        let constants = Constants::from([("v8dbg_TaggedSize".to_owned(), 4)]);
+        let error = Layout::new(MAJORS[0].v8, &constants, Vec::new()).unwrap_err().to_string();
+        assert!(error.contains("pointer compression"), "{error}");
+    }
+
+    #[test]
+    fn missing_metadata_is_named_and_never_guessed() {
+        let constants = Constants::from([("v8dbg_TaggedSize".to_owned(), 8)]);
+        let error = Layout::new(MAJORS[0].v8, &constants, Vec::new()).unwrap_err().to_string();
+        assert!(error.contains("lacks FEEDBACK_VECTOR"), "{error}");
+    }
 }

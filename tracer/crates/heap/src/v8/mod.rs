@@ -26,7 +26,7 @@ mod summary;
 pub use collections::LENGTH_OR_TABLE;
 pub use heap::{Class, Heap, Object, is_pointer};
 pub use invariants::check_invariants;
-pub use layout::{Constants, Layout};
+pub use layout::{Constants, Layout, supported_majors};
 pub use memory::Memory;
 pub use objects::Key;
 pub use scopes::{Scope, ScopeKind};

@@ -9,7 +9,6 @@ const CONTEXT_PREVIOUS: u64 = 24;
 const CONTEXT_EXTENSION: u64 = 32;
 const CELL_VALUE: u64 = 8;
 
-const SCOPE_FLAGS: u64 = 8;
 const SCOPE_VARIABLE_COUNT: u64 = 24;
 const SCOPE_RANGE: u64 = 32;
 const HAS_CLASS_VARIABLE: u32 = 1 << 10;
@@ -96,8 +95,7 @@ impl Heap {
         if info.instance_type != layout.types.scope_info {
             return None;
         }
-        let flags =
-            self.u32_field(info, SCOPE_FLAGS + if layout.scope_range_first { 0 } else { 4 })?;
+        let flags = self.u32_field(info, layout.scope_flags)?;
         let count =
             self.count(info, SCOPE_VARIABLE_COUNT).filter(|&count| count <= MAX_VARIABLES)?;
         let has_count = layout.module_scope_has_count && flags & 15 == layout.module_scope_type;

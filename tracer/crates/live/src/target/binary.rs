@@ -98,7 +98,8 @@ impl Binary {
         let (mapping, file) = main_file(process)?.with_context(not_node)?;
         match runtime_in(&file, mapping.file_name()) {
             Some(Runtime::Other(name)) => bail!(
-                "process {pid} runs {name}, and skillspy traces only Node.js. Run the server on Node 20, 22, 24 or 26"
+                "process {pid} runs {name}, and skillspy traces only Node.js. Run the server on Node {}",
+                skillspy_heap::v8::supported_majors()
             ),
             Some(Runtime::Foreign(processor)) => bail!(
                 "process {pid} runs a Node that is built for {processor}, and skillspy traces only x86-64. Run the server's x86-64 build or image"

@@ -248,12 +248,7 @@ impl<'a> Planner<'a> {
     }
 
     fn collections(&mut self, layout: &Layout) -> Result<()> {
-        // From Node 24, pages with pinned objects are swept before the heap's own epilogue.
-        let scavenge = if layout.node_major >= 24 {
-            "_ZN2v88internal17SemiSpaceNewSpace25GarbageCollectionEpilogueE"
-        } else {
-            "_ZN2v88internal4Heap36GarbageCollectionEpilogueInSafepointE"
-        };
+        let scavenge = layout.scavenge_epilogue;
         let full = "_ZN2v88internal20MarkCompactCollector29UpdatePointersAfterEvacuationE";
         for (prefix, cookie) in [(scavenge, point::SCAVENGE), (full, point::FULL_GC)] {
             self.add_entry(Group::Gc, self.function(prefix)?.1, cookie, Needs::Nothing)?;

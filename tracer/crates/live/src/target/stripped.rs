@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn builtins_are_found_where_the_symbols_have_them() {
-        for node in ["20", "22", "24", "26", "musl"] {
+        for node in skillspy_testing::NODES {
             let mut script = Script::start(node, "console.log(); process.stdin.resume()");
             script.line();
             let process = Process::open(script.pid()).unwrap();
