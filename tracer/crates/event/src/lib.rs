@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::wildcard_enum_match_arm)]
 
+pub mod bounded;
 pub mod facts;
 pub mod fingerprint;
 pub mod fleet;
@@ -19,6 +20,9 @@ pub mod recording;
 pub mod redact;
 mod rewriting;
 pub mod text;
+mod user;
+
+pub use user::{ANONYMOUS, CREDENTIAL_PREFIX, Caller, UserSource, is_named_by_credential};
 
 use gaps::GapCode;
 use serde::{Deserialize, Serialize};
@@ -288,28 +292,6 @@ pub struct Delivery {
     pub dropped: u64,
     /// Why the last drop or failure came about.
     pub problem: Option<String>,
-}
-
-/// The user of a plain HTTP request that says nothing of whose it is.
-pub const ANONYMOUS: &str = "(anonymous)";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Caller {
-    pub user: Arc<str>,
-    pub user_source: Arc<str>,
-    /// A fingerprint.
-    pub session: Option<Arc<str>>,
-}
-
-impl Caller {
-    pub fn is_channel(&self) -> bool {
-        is_channel(&self.user_source)
-    }
-}
-
-/// Whether a user is only a session or a connection, of which one person may have many.
-pub fn is_channel(user_source: &str) -> bool {
-    matches!(user_source, "session" | "connection" | "none")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

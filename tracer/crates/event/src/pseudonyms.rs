@@ -3,9 +3,10 @@
 //! The matches have no catch-all, so that each new kind of event or fact is decided on here.
 
 use crate::{
-    ANONYMOUS, Caller, Event, Header,
+    ANONYMOUS, CREDENTIAL_PREFIX, Caller, Event, Header,
     facts::{Credential, Fact, Issuer, PlaceRef},
     fingerprint::Fingerprinter,
+    is_named_by_credential,
 };
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -48,7 +49,7 @@ impl Pseudonyms {
             return name.into();
         }
         // The rules treat users who are known only by a token differently.
-        let kind = if name.starts_with("cred-") { "cred" } else { "user" };
+        let kind = if is_named_by_credential(name) { CREDENTIAL_PREFIX } else { "user" };
         number(&mut self.users, name, kind).unwrap_or_else(|| self.fingerprinter.label(kind, name))
     }
 

@@ -2,7 +2,7 @@
 
 use super::Measure;
 use rustc_hash::FxHashMap;
-use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, is_channel};
+use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, UserSource};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 const MAX_RETIRED_USERS: usize = 1 << 14;
@@ -45,7 +45,7 @@ pub struct RequestRow {
 #[derive(Clone, Default)]
 pub struct UserRow {
     pub user: Arc<str>,
-    pub source: Arc<str>,
+    pub source: UserSource,
     /// Else they have only asked for plain routes, as a health check does.
     pub calls_mcp: bool,
     pub requests: u64,
@@ -60,7 +60,7 @@ pub struct UserRow {
 
 impl UserRow {
     pub fn is_channel(&self) -> bool {
-        is_channel(&self.source)
+        self.source.is_channel()
     }
 }
 

@@ -86,7 +86,7 @@ impl<'a> RuleContext<'a> {
     /// The most that a finding can weigh if it rests on two users being different people, and why.
     fn doubt(&self, one: &str, other: &str) -> Option<(Severity, &'static str)> {
         let (one, other) = (self.users.get(one)?, self.users.get(other)?);
-        let is_token = |user: &UserRow| user.user.starts_with("cred-");
+        let is_token = |user: &UserRow| skillspy_event::is_named_by_credential(&user.user);
         let took_turns = one.last_ns < other.first_ns || other.last_ns < one.first_ns;
         if one.is_channel() || other.is_channel() {
             return Some((

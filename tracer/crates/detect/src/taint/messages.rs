@@ -12,8 +12,9 @@ use crate::wire::{Answer, http::Head, users::Envelope};
 use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
 use skillspy_event::{
-    ANONYMOUS, Caller, Nanos, Outcome, Request, Seq,
+    ANONYMOUS, Caller, Nanos, Outcome, Request, Seq, UserSource,
     facts::{Class, Fact, RequestRef, Sink},
+    is_named_by_credential,
     names::Name,
 };
 use skillspy_observation::{
@@ -149,8 +150,8 @@ impl TaintTracker {
     fn is_named(&mut self, request: &Request) -> bool {
         let Caller { user, user_source, .. } = &request.caller;
         if request.caller.is_channel()
-            || &**user_source == "credential"
-            || user.starts_with("cred-")
+            || *user_source == UserSource::Credential
+            || is_named_by_credential(user)
         {
             if request.is_route {
                 return self.callers.0.contains_key(user);
@@ -163,8 +164,10 @@ impl TaintTracker {
     fn note_claims(&mut self, request: &Request, claims: &Claims, party: &RequestRef) {
         // A name that had to be made unique is not on the wire. The claims then have the one that is.
         let is_as_sent = !claims.keys().any(|field| field.place == FieldKind::Jwt);
-        let source = &*request.caller.user_source;
-        if is_as_sent && (matches!(source, "jwt" | "argument") || source.contains(':')) {
+        let source = &request.caller.user_source;
+        if is_as_sent
+            && matches!(source, UserSource::Jwt | UserSource::Argument | UserSource::Chosen(_))
+        {
             party.user.split('+').for_each(|name| self.values.claim(name, Class::Identity, party));
         }
         for (field, value) in claims {

@@ -34,7 +34,8 @@ impl Heard {
             Seen::Called { request, envelope, .. } if !request.is_route => {
                 self.requests += 1;
                 self.fields.add(envelope);
-                let users = self.users.entry(request.caller.user_source.clone()).or_default();
+                let users =
+                    self.users.entry(request.caller.user_source.as_str().into()).or_default();
                 users.extend((users.len() < MAX_USERS).then(|| request.caller.user.clone()));
             }
             Seen::Skipped(reason) => *self.skipped.entry(reason).or_default() += 1,

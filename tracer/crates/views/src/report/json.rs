@@ -341,7 +341,7 @@ fn gap(gap: &gaps::Gap) -> Gap<'_> {
 fn user(row: &UserRow) -> User<'_> {
     User {
         user: &row.user,
-        user_source: &row.source,
+        user_source: row.source.as_str(),
         requests: row.requests,
         errors: row.errors,
         cpu_ns: row.cpu_ns,
@@ -356,7 +356,7 @@ fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>
         method: &request.method,
         tool: request.tool.as_deref(),
         user: &request.caller.user,
-        user_source: &request.caller.user_source,
+        user_source: request.caller.user_source.as_str(),
         session: request.caller.session.as_deref(),
         transport: request.transport,
         is_route: request.is_route,

@@ -37,7 +37,7 @@ pub fn users(users: &[UserRow]) -> Table {
             [user.requests, user.in_flight, user.errors, user.draws].map(Cell::number);
         [
             Cell::of(&user.user),
-            Cell::of(&user.source),
+            Cell::of(user.source.as_str()),
             requests,
             open,
             errors,

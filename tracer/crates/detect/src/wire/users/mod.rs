@@ -12,7 +12,7 @@ use fields::jwt_claim;
 use hashlink::LruCache;
 use issuers::Issuers;
 use skillspy_event::{
-    ANONYMOUS, Caller,
+    ANONYMOUS, CREDENTIAL_PREFIX, Caller, UserSource,
     fingerprint::Fingerprinter,
     names::{Name, is_opaque},
     redact::looks_generated,
@@ -62,7 +62,7 @@ fn name_of(value: &str, claims: &Claims, fingerprinter: &Fingerprinter) -> Arc<s
         Name::of(&field.name).is_secret() && secret.split_whitespace().next_back() == Some(value)
     });
     match shorten(value, MAX_USER_CHARACTERS) {
-        _ if is_credential && is_opaque(value) => fingerprinter.label("cred", value),
+        _ if is_credential && is_opaque(value) => fingerprinter.label(CREDENTIAL_PREFIX, value),
         start if start.len() < value.len() => {
             fingerprinter.label(shorten(start, MAX_USER_CHARACTERS / 2), value)
         }
@@ -108,22 +108,21 @@ impl Users {
         let header =
             USER_HEADERS.iter().find_map(|name| claims.get(&Field::new(FieldKind::Header, name)));
         let fingerprinter = self.fingerprinter.clone();
-        let named =
-            |user: &str, source: &str| (name_of(user, &claims, &fingerprinter), source.into());
+        let named = |user: &str, source| (name_of(user, &claims, &fingerprinter), source);
         let (mut user, user_source) = (self.chosen_user(envelope, &claims))
-            .or_else(|| header.map(|user| named(user, "header")))
-            .or_else(|| claim_of(&claims, "sub").map(|user| named(&user, "jwt")))
+            .or_else(|| header.map(|user| named(user, UserSource::Header)))
+            .or_else(|| claim_of(&claims, "sub").map(|user| named(&user, UserSource::Jwt)))
             .or_else(|| {
                 self.credential_user(&claims, earlier.as_ref())
-                    .map(|user| (user, "credential".into()))
+                    .map(|user| (user, UserSource::Credential))
             })
-            .or_else(|| argument().map(|user| named(&user, "argument")))
-            .or_else(|| session.as_deref().map(|session| named(session, "session")))
+            .or_else(|| argument().map(|user| named(&user, UserSource::Argument)))
+            .or_else(|| session.as_deref().map(|session| named(session, UserSource::Session)))
             .unwrap_or_else(|| match envelope.head {
-                Some(_) => named(&format!("conn-{}", envelope.connection), "connection"),
-                None => named("stdio", "connection"),
+                Some(_) => named(&format!("conn-{}", envelope.connection), UserSource::Connection),
+                None => named("stdio", UserSource::Connection),
             });
-        if user_source.split('+').any(|part| part.starts_with("jwt")) {
+        if user_source.uses_jwt() {
             let issuer = claim_of(&claims, "iss").unwrap_or_default();
             let qualified = self.issuers.qualify(&user, &issuer, &fingerprinter);
             if qualified != *user {
@@ -149,8 +148,9 @@ impl Users {
     /// For a plain route. Health checks and browsers open many connections, which name no one.
     pub fn identify_visitor(&mut self, envelope: &Envelope) -> Identity {
         let mut identity = self.identify(envelope);
-        if matches!(&*identity.caller.user_source, "connection" | "argument") {
-            (identity.caller.user, identity.caller.user_source) = (ANONYMOUS.into(), "none".into());
+        if matches!(identity.caller.user_source, UserSource::Connection | UserSource::Argument) {
+            (identity.caller.user, identity.caller.user_source) =
+                (ANONYMOUS.into(), UserSource::None);
         }
         identity
     }
@@ -169,12 +169,12 @@ impl Users {
         set.peek()?;
         let fingerprint =
             self.fingerprint(&(*visitor.claims).clone().into_iter().chain(set).collect())?;
-        if &*visitor.caller.user_source == "credential" {
+        if visitor.caller.user_source == UserSource::Credential {
             self.known.insert(fingerprint.clone(), visitor.caller.user.clone());
         }
-        (&*visitor.caller.user == ANONYMOUS).then(|| Caller {
+        (&*visitor.caller.user == ANONYMOUS).then_some(Caller {
             user: fingerprint,
-            user_source: "credential".into(),
+            user_source: UserSource::Credential,
             session: None,
         })
     }
@@ -183,8 +183,8 @@ impl Users {
     pub fn start_session(&mut self, id: &str, founder: &Identity) -> Caller {
         let session = self.fingerprinter.label("s", id);
         let mut caller = Caller { session: Some(session.clone()), ..founder.caller.clone() };
-        if matches!(&*caller.user_source, "connection" | "none") {
-            (caller.user, caller.user_source) = (session.clone(), "session".into());
+        if matches!(caller.user_source, UserSource::Connection | UserSource::None) {
+            (caller.user, caller.user_source) = (session.clone(), UserSource::Session);
         }
         self.sessions
             .insert(session, Identity { caller: caller.clone(), claims: founder.claims.clone() });
@@ -233,7 +233,7 @@ impl Users {
             .collect()
     }
 
-    fn chosen_user(&self, envelope: &Envelope, claims: &Claims) -> Option<(Arc<str>, Arc<str>)> {
+    fn chosen_user(&self, envelope: &Envelope, claims: &Claims) -> Option<(Arc<str>, UserSource)> {
         self.chosen.iter().find_map(|source| {
             let parts = source.0.iter().filter_map(|field| {
                 let value = match field.place {
@@ -244,7 +244,7 @@ impl Users {
                 Some(self.presentable(field, &value, claims))
             });
             let user = parts.collect::<Vec<_>>().join("+");
-            (!user.is_empty()).then(|| (user.into(), source.to_string().into()))
+            (!user.is_empty()).then(|| (user.into(), UserSource::Chosen(source.to_string().into())))
         })
     }
 
@@ -257,7 +257,7 @@ impl Users {
         });
         let is_secret = name.is_secret() || name.is_session() || field.name == "cookie";
         if is_secret || is_credential || (is_opaque(value) && !name.is_identity()) {
-            return self.fingerprinter.label("cred", value);
+            return self.fingerprinter.label(CREDENTIAL_PREFIX, value);
         }
         name_of(value, claims, &self.fingerprinter)
     }
@@ -268,7 +268,7 @@ impl Users {
             .filter(|(field, _)| field.is_credential() && !self.variety.is_nonce(field));
         let joined: String =
             credentials.map(|(field, value)| format!("{field}\0{value}\0")).collect();
-        (!joined.is_empty()).then(|| self.fingerprinter.label("cred", &joined))
+        (!joined.is_empty()).then(|| self.fingerprinter.label(CREDENTIAL_PREFIX, &joined))
     }
 
     fn credential_user(&mut self, claims: &Claims, earlier: Option<&Identity>) -> Option<Arc<str>> {
@@ -282,7 +282,7 @@ impl Users {
         }
         let is_same_tenant = |earlier: &&Identity| {
             let mut tenants = claims.iter().filter(|(field, _)| Name::of(&field.name).is_tenant());
-            &*earlier.caller.user_source == "credential"
+            earlier.caller.user_source == UserSource::Credential
                 && tenants.all(|(field, value)| earlier.claims.get(field) == Some(value))
         };
         let mut user = fingerprint.clone();
