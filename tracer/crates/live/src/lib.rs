@@ -4,6 +4,8 @@
 compile_error!("skillspy traces on x86-64 Linux only. arm64 is not supported yet");
 
 pub mod allocator;
+#[cfg(feature = "capture")]
+mod capture;
 pub mod clock;
 #[cfg(test)]
 mod heap_tests;

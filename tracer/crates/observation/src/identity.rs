@@ -4,6 +4,7 @@ use skillspy_event::{Caller, names::Name};
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum FieldKind {
     Header,
     Jwt,
@@ -25,6 +26,7 @@ pub const FIELD_KINDS: [(FieldKind, &str); 7] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Field {
     pub place: FieldKind,
     pub name: String,
@@ -59,6 +61,7 @@ impl fmt::Display for Field {
 pub type Claims = BTreeMap<Field, String>;
 
 #[derive(Clone)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Identity {
     pub caller: Caller,
     pub claims: Arc<Claims>,

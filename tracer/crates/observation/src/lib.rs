@@ -5,6 +5,8 @@
 //! on this crate.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "capture")]
+pub mod capture;
 mod feedback;
 pub mod identity;
 pub mod json;
@@ -19,29 +21,35 @@ use skillspy_event::{Event, Nanos};
 /// Stands for the asynchronous context that the thread was in. `skillspy_abi::owner` has the special values.
 pub type Token = u64;
 
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Observation<'a> {
     pub thread: Thread,
     pub at_ns: Nanos,
+    #[cfg_attr(feature = "capture", serde(borrow))]
     pub what: Observed<'a>,
 }
 
 /// The target's thread that an observation is about. Of Workers there are only samples so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Thread {
     Main,
     Worker,
 }
 
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Observed<'a> {
     /// Bytes or the end of a socket or a pipe. `log` is set if the stream is stdout or stderr, and is kept.
     Stream {
         token: Token,
+        #[cfg_attr(feature = "capture", serde(borrow))]
         activity: Activity<'a>,
         log: Option<Log>,
     },
     /// A write to a file that is a log.
     LogWrite {
         log: Log,
+        #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
     /// The parent process has passed a request on, perhaps to this process.
@@ -109,19 +117,23 @@ impl<'a> Observation<'a> {
 
 /// What a probe saw of a stream.
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Activity<'a> {
     HttpRead {
         stream: u64,
+        #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
     Read {
         stream: u64,
         fd: i64,
+        #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
     Write {
         stream: u64,
         fd: i64,
+        #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
     Closed {
@@ -133,6 +145,7 @@ pub enum Activity<'a> {
 
 /// A log has no path here, since a path may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Log {
     Stdout,
     Stderr,
@@ -150,6 +163,7 @@ impl Log {
 }
 
 /// A read or a write that a watchpoint or a Map probe has seen.
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Access {
     pub token: Token,
     /// The id of the place.
@@ -162,6 +176,7 @@ pub struct Access {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Via {
     /// The word that holds a variable's or a field's value. For an array, its length.
     Word,
@@ -170,6 +185,7 @@ pub enum Via {
 
 /// A request that a server has written to a child process, with the user that it is for.
 #[derive(Clone)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Forwarded {
     /// The child finds its request by this hash of the line.
     pub line_hash: u64,

@@ -4,6 +4,7 @@ use skillspy_event::{Nanos, facts::PlaceRef};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Form {
     Slot,
     List,
@@ -13,6 +14,7 @@ pub enum Form {
 }
 
 /// A variable, a field, or a whole collection.
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct PolledPlace {
     pub id: u64,
     pub spot: Arc<PlaceRef>,
@@ -21,6 +23,7 @@ pub struct PolledPlace {
     pub is_weak: bool,
 }
 
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct StateEntry {
     pub site: Arc<PolledPlace>,
     pub form: Form,
@@ -35,6 +38,7 @@ pub struct StateEntry {
     pub is_new_key: bool,
 }
 
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Change {
     Came(StateEntry),
     Went {
@@ -50,6 +54,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Summary {
     /// Its strings, a line each. For a number, that number.
     pub text: String,

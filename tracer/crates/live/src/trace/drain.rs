@@ -53,6 +53,8 @@ impl Detection {
         if let Observed::Stream { activity: Activity::Read { fd: 0, .. }, .. } = observation.what {
             self.await_parent(observation.at_ns);
         }
+        #[cfg(feature = "capture")]
+        crate::capture::save(&observation);
         let Output { events, feedback } = self.detector.apply(observation);
         feedback.into_iter().for_each(|feedback| self.follow(feedback));
         self.context.send(events);

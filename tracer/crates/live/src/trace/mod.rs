@@ -215,6 +215,8 @@ impl Ready {
             keep_values: options.keep_values,
             has_children: options.subprocesses,
         };
+        #[cfg(feature = "capture")]
+        crate::capture::start(&settings)?;
         let detector = Detector::new(settings, shared_context.fingerprinter);
         let detection = Detection::new(
             detector,
