@@ -7,5 +7,9 @@ mod agent;
 pub mod cli;
 mod config;
 mod destination;
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
+mod pipeline;
+mod runtime;
 mod telemetry;
+mod verbose;

@@ -1,5 +1,5 @@
-//! In a cgroup namespace, as in a pod, /proc shows each cgroup by its way from the agent's own, such as
-//! `/../../pod7/app`. That leaves out the names which they share, such as `kubepods`. This finds them.
+//! In a cgroup namespace, as in a pod, /proc shows each cgroup by its path from the agent's own, such as
+//! `/../../pod7/app`. That leaves out the names that both share, such as `kubepods`. This finds those.
 
 use procfs::process::{MountInfo, Process};
 use skillspy_heap::source::files::normalized;
@@ -12,13 +12,14 @@ use std::{
 
 /// The kernel gives the first cgroup namespace this number.
 const HOST_NAMESPACE: u64 = 0xEFFF_FFFB;
+/// Bounds the search at each depth. A host has far fewer cgroups.
 const MAX_FOLDERS: usize = 1 << 14;
 
 /// For each hierarchy, by its controllers, the path of this namespace's root.
 #[derive(Default)]
 pub struct CgroupNamespace(Vec<(String, PathBuf)>);
 
-fn is_of(mount: &MountInfo, controllers: &str) -> bool {
+fn is_hierarchy(mount: &MountInfo, controllers: &str) -> bool {
     let has =
         |option: &str| mount.super_options.contains_key(option.split('=').next().unwrap_or(option));
     match controllers {
@@ -27,7 +28,8 @@ fn is_of(mount: &MountInfo, controllers: &str) -> bool {
     }
 }
 
-/// A mount of a cgroup above the namespace's root says how far above it is, and nothing else.
+/// A mount of a cgroup above the namespace's root says only how far above it is. So this
+/// searches that depth for the cgroup that holds this process.
 fn root_below(mount: &Path, depth: usize, own: &str) -> Option<PathBuf> {
     let children = |folder: &PathBuf| {
         let entries = fs::read_dir(mount.join(folder)).into_iter().flatten().flatten();
@@ -49,10 +51,13 @@ fn root_below(mount: &Path, depth: usize, own: &str) -> Option<PathBuf> {
 fn root_of(own: &str, controllers: &str) -> Option<PathBuf> {
     [std::process::id(), 1].into_iter().find_map(|pid| {
         let mounts = Process::new(pid as i32).ok()?.mountinfo().ok()?;
-        mounts.iter().filter(|mount| is_of(mount, controllers)).find_map(|mount| {
+        mounts.iter().filter(|mount| is_hierarchy(mount, controllers)).find_map(|mount| {
             let steps = || Path::new(&mount.root).components().skip(1);
-            (steps().next().is_some() && steps().all(|step| step == Component::ParentDir))
-                .then_some(())?;
+            let is_above =
+                steps().next().is_some() && steps().all(|step| step == Component::ParentDir);
+            if !is_above {
+                return None;
+            }
             let folder = Path::new(&format!("/proc/{pid}/root"))
                 .join(mount.mount_point.strip_prefix("/").ok()?);
             root_below(&folder, steps().count(), own)
@@ -61,7 +66,7 @@ fn root_of(own: &str, controllers: &str) -> Option<PathBuf> {
 }
 
 impl CgroupNamespace {
-    /// `None` in a namespace whose place cannot be found.
+    /// Returns `None` in a namespace whose root cannot be found.
     pub fn own() -> Option<Self> {
         if !fs::metadata("/proc/self/ns/cgroup").is_ok_and(|file| file.ino() != HOST_NAMESPACE) {
             return Some(Self::default());

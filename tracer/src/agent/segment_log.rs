@@ -1,6 +1,6 @@
-//! Events on disk, in segments that have no names, so that they go with the agent however it ends.
+//! Events on disk, in files that have no names, so that the kernel removes them however the agent ends.
 //!
-//! zstd frames can be joined, so a recording is made of these by copying them.
+//! zstd frames can be joined, so a recording is made by copying the segments.
 
 use super::Archive;
 use skillspy_event::{Event, Nanos, recording::COMPRESSION_LEVEL};
@@ -11,8 +11,10 @@ use std::{
     os::unix::fs::FileExt,
 };
 
+/// Events are compressed in frames of this size, which compress well and take little memory.
 const FRAME_BYTES: usize = 64 << 10;
 
+/// One file of whole zstd frames.
 pub struct Segment {
     file: File,
     bytes: u64,
@@ -21,13 +23,16 @@ pub struct Segment {
     pub until_ns: Nanos,
 }
 
+/// A log that grows at its end, and whose oldest segments can be dropped.
 #[derive(Default)]
 pub struct SegmentLog {
-    /// The oldest first.
+    /// The oldest comes first.
     pub segments: VecDeque<Segment>,
+    /// Lines of JSON that are not compressed yet.
     pending: Vec<u8>,
 }
 
+/// A new segment begins when the last one reaches either of these.
 pub struct Limits {
     pub segment_bytes: u64,
     pub segment_ns: Nanos,
@@ -44,8 +49,8 @@ impl Segment {
         is_wanted: impl Fn(&[u8]) -> bool,
         mut take: impl FnMut(Event),
     ) -> io::Result<()> {
-        let (mut lines, mut line) =
-            (BufReader::new(zstd::Decoder::new(self.contents()?)?), Vec::new());
+        let mut lines = BufReader::new(zstd::Decoder::new(self.contents()?)?);
+        let mut line = Vec::new();
         while lines.read_until(b'\n', &mut line)? > 0 {
             if is_wanted(&line) {
                 take(serde_json::from_slice(&line)?);
@@ -81,7 +86,9 @@ impl SegmentLog {
                 until_ns: now_ns,
             });
         }
-        self.segments.back_mut().into_iter().for_each(|last| last.until_ns = now_ns);
+        if let Some(last) = self.segments.back_mut() {
+            last.until_ns = now_ns;
+        }
         serde_json::to_writer(&mut self.pending, event)?;
         self.pending.push(b'\n');
         if self.pending.len() >= FRAME_BYTES { self.flush() } else { Ok(()) }
@@ -89,10 +96,11 @@ impl SegmentLog {
 
     /// What cannot be written is lost, and the segment stays whole.
     pub fn flush(&mut self) -> io::Result<()> {
-        let pending = std::mem::take(&mut self.pending);
-        let Some(last) = self.segments.back_mut().filter(|_| !pending.is_empty()) else {
+        if self.pending.is_empty() {
             return Ok(());
-        };
+        }
+        let pending = std::mem::take(&mut self.pending);
+        let Some(last) = self.segments.back_mut() else { return Ok(()) };
         let frame = zstd::bulk::compress(&pending, COMPRESSION_LEVEL)?;
         last.file.write_all_at(&frame, last.bytes)?;
         last.bytes += frame.len() as u64;

@@ -7,7 +7,7 @@ use std::fs;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
-/// A process must fit each kind that is given, in one of its values.
+/// A process is selected if, for each kind of pattern that is given, it matches one of them.
 pub struct Selector {
     cgroups: Vec<Regex>,
     units: Vec<Regex>,
@@ -19,7 +19,7 @@ fn with_wildcards(text: &str) -> String {
     text.split('*').map(regex_lite::escape).collect::<Vec<_>>().join("[^/]*")
 }
 
-/// A path from the root, or a name at any depth. What is below it counts too.
+/// Takes a path from the root, or a name at any depth. The cgroups below it match too.
 fn cgroup_pattern(text: &str) -> String {
     let path = text
         .strip_prefix(MOUNT)
@@ -57,7 +57,7 @@ impl Selector {
         })
     }
 
-    /// Why it may miss processes.
+    /// Says why the selector may miss processes, if it may.
     pub fn warning(&self) -> Option<&'static str> {
         (self.namespace.is_none() && self.cgroups.len() + self.units.len() > 0).then_some(
             "the agent is in a cgroup namespace whose place it cannot find, so the names of cgroups above \
@@ -65,7 +65,7 @@ impl Selector {
         )
     }
 
-    pub fn takes(&self, pid: u32) -> bool {
+    pub fn matches(&self, pid: u32) -> bool {
         let groups =
             || self.namespace.as_ref().unwrap_or(&CgroupNamespace::default()).paths_of(pid);
         let command = || {
@@ -77,17 +77,19 @@ impl Selector {
                 .replace('\0', " "),
             ]
         };
-        let fits = |patterns: &[Regex], texts: &dyn Fn() -> Vec<String>| {
+        let matches_any = |patterns: &[Regex], texts: &dyn Fn() -> Vec<String>| {
             patterns.is_empty()
                 || texts().iter().any(|text| patterns.iter().any(|pattern| pattern.is_match(text)))
         };
-        fits(&self.cgroups, &groups) && fits(&self.units, &groups) && fits(&self.commands, &command)
+        matches_any(&self.cgroups, &groups)
+            && matches_any(&self.units, &groups)
+            && matches_any(&self.commands, &command)
     }
 }
 
 #[test]
 fn cgroups_and_units_are_matched_by_whole_names() {
-    let fits = |pattern: String| {
+    let matches_any = |pattern: String| {
         Regex::new(&pattern)
             .unwrap()
             .is_match("/../system.slice/system-skill.slice/skill@7.service/main")
@@ -98,16 +100,16 @@ fn cgroups_and_units_are_matched_by_whole_names() {
         "system-skill.slice",
         "/system.slice/*/skill@*",
     ] {
-        assert!(fits(cgroup_pattern(cgroup)), "{cgroup}");
+        assert!(matches_any(cgroup_pattern(cgroup)), "{cgroup}");
     }
     assert!(
         ["/system", "/system-skill.slice", "skill"]
             .iter()
-            .all(|cgroup| !fits(cgroup_pattern(cgroup)))
+            .all(|cgroup| !matches_any(cgroup_pattern(cgroup)))
     );
     assert_eq!(
         ["skill@7", "skill@*.service", "system.slice", "skill", "kill@7"]
-            .map(|unit| fits(unit_pattern(unit))),
+            .map(|unit| matches_any(unit_pattern(unit))),
         [true, true, true, false, false]
     );
 }

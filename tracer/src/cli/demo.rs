@@ -3,12 +3,12 @@
 use super::{
     output,
     progress::Progress,
-    record,
     replay::{KEPT_REQUESTS, Replay},
     say,
-    session::{Session, Setup, Tracing},
+    selection::Servers,
+    session::{Session, Setup, TraceFlags},
     signals::Signals,
-    top, watch,
+    top, tui_loop, units,
 };
 use crate::config::Config;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -36,7 +36,7 @@ const FILES: [(&str, &str); 3] = [
 ];
 
 /// Made by `skillspy demo --duration 30s -o FILE`.
-const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
+pub const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +47,7 @@ pub struct Arguments {
     #[arg(long, default_value = "node", value_name = "PATH")]
     node: PathBuf,
     /// How long to trace when there is no terminal
-    #[arg(short, long, default_value = "15s", value_parser = record::duration)]
+    #[arg(short, long, default_value = "15s", value_parser = units::duration)]
     duration: Duration,
     /// Also write a recording
     #[arg(short, long, value_name = "FILE")]
@@ -56,10 +56,10 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    tracing: Tracing,
+    tracing: TraceFlags,
 }
 
-/// Ends with this process. Should that be killed, the scripts exit as their stdin closes.
+/// A Node process that is killed when this is dropped. If skillspy is killed, it exits as its stdin closes.
 struct Script(Child);
 
 impl Script {
@@ -107,26 +107,28 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         supported_majors()
     );
     let mut session = Session::start(
-        (skill.0.id(), Vec::new()),
+        Servers::only(skill.0.id()),
         Setup::of(&arguments.tracing)?
-            .for_at_most((!watch::has_terminal()).then_some(arguments.duration)),
+            .for_at_most((!tui_loop::has_terminal()).then_some(arguments.duration)),
         arguments.output.as_deref(),
         arguments.force,
         Signals::catch()?,
     )?;
     let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
-    if watch::has_terminal() {
+    if tui_loop::has_terminal() {
         return top::show(session);
     }
     say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
-    session.telemetry.announcements.iter().for_each(|line| say(line));
+    session.announce();
     let progress = Progress::spinner("tracing");
-    let mut model = Model::new(session.header.clone(), KEPT_REQUESTS);
+    let mut model = Model::new(session.header().clone(), KEPT_REQUESTS);
     while let Some(events) = session.next_headless()? {
-        events.into_iter().for_each(|event| model.apply(event));
+        for event in events {
+            model.apply(event);
+        }
     }
     drop(progress);
-    print(&model, &session.config)
+    print(&model, &session.config())
 }
 
 fn replay(arguments: &Arguments) -> Result<ExitCode> {
@@ -143,11 +145,11 @@ fn replay(arguments: &Arguments) -> Result<ExitCode> {
         })?;
     }
     let mut replay = open()?;
-    if !watch::has_terminal() {
+    if !tui_loop::has_terminal() {
         return print(&replay.fold(0..=Nanos::MAX)?, &config);
     }
     let model = Model::new(replay.header.clone(), KEPT_REQUESTS);
-    watch::watch(model, &config.policy, Source::Replay, &mut replay.paced(), &Signals::catch()?)?;
+    tui_loop::run(model, &config.policy, Source::Replay, &mut replay.paced(), &Signals::catch()?)?;
     Ok(ExitCode::SUCCESS)
 }
 

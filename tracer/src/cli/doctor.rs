@@ -1,6 +1,6 @@
 //! `skillspy doctor`: tries what a trace needs, on the tracer itself, and then looks at the target.
 
-use super::{ERROR, output, progress::Progress, record, selection::Selection};
+use super::{ERROR, output, progress::Progress, selection::Selection, units};
 use anyhow::Result;
 use skillspy_analysis::{
     gaps,
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
     /// For how long to listen to its requests, for the fields that could name a user. 0 sets no probe
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = record::duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = units::duration)]
     listen: Duration,
 }
 
@@ -38,7 +38,38 @@ enum Grade {
 }
 use Grade::{Fails, Limited, Works};
 
-type Check = (Grade, &'static str, String);
+impl Grade {
+    fn label(self) -> &'static str {
+        match self {
+            Works => "ok",
+            Limited => "limited",
+            Fails => "FAILS",
+        }
+    }
+
+    /// The last line of the output, when this is the worst grade.
+    fn conclusion(self) -> &'static str {
+        match self {
+            Works => "Tracing works here.",
+            Limited => "Tracing works here, within those limits.",
+            Fails => {
+                "Tracing does not work yet. `report`, `view` and `demo --replay` need none of this."
+            }
+        }
+    }
+}
+
+/// One line of the output.
+#[derive(Clone)]
+struct Check {
+    grade: Grade,
+    subject: &'static str,
+    text: String,
+}
+
+fn check(grade: Grade, subject: &'static str, text: impl Into<String>) -> Check {
+    Check { grade, subject, text: text.into() }
+}
 
 fn memory_access() -> Check {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
@@ -53,7 +84,7 @@ fn memory_access() -> Check {
         }
         _ => (Fails, "no other process's can be read. Use sudo, or grant CAP_SYS_PTRACE"),
     };
-    (grade, "Memory", text.into())
+    check(grade, "Memory", text)
 }
 
 fn host() -> Vec<Check> {
@@ -63,24 +94,24 @@ fn host() -> Vec<Check> {
         system.release().to_string_lossy(),
         system.machine().to_string_lossy()
     );
-    let mut checks = vec![(Works, "Kernel", kernel), memory_access()];
+    let mut checks = vec![check(Works, "Kernel", kernel), memory_access()];
     let Rehearsal { has_multi, uprobe, sampler, watchpoint } = match rehearse() {
         Ok(rehearsal) => rehearsal,
-        Err(error) => return [checks, vec![(Fails, "eBPF", format!("{error:#}"))]].concat(),
+        Err(error) => return [checks, vec![check(Fails, "eBPF", format!("{error:#}"))]].concat(),
     };
-    checks.push((Works, "eBPF", "the kernel accepts every program".into()));
+    checks.push(check(Works, "eBPF", "the kernel accepts every program"));
     checks.push(match uprobe {
-        Ok(cost_ns) if has_multi => (Works, "Uprobes", format!("a hit costs about {:.1} µs", cost_ns as f64 / 1e3)),
-        Ok(_) => (Limited, "Uprobes", "without uprobe_multi they take seconds to come off, so a flood can exceed the budget. Linux 6.6 has it".into()),
-        Err(error) => (Fails, "Uprobes", format!("{error:#}")),
+        Ok(cost_ns) if has_multi => check(Works, "Uprobes", format!("a hit costs about {:.1} µs", cost_ns as f64 / 1e3)),
+        Ok(_) => check(Limited, "Uprobes", "without uprobe_multi they take seconds to come off, so a flood can exceed the budget. Linux 6.6 has it"),
+        Err(error) => check(Fails, "Uprobes", format!("{error:#}")),
     });
     checks.push(match sampler {
-        Ok(()) => (Works, "CPU samples", "the CPU clock can interrupt".into()),
-        Err(error) => (Fails, "CPU samples", format!("{error:#}")),
+        Ok(()) => check(Works, "CPU samples", "the CPU clock can interrupt"),
+        Err(error) => check(Fails, "CPU samples", format!("{error:#}")),
     });
     checks.push(match watchpoint {
-        Ok(()) => (Works, "Watchpoints", "the debug registers can be set".into()),
-        Err(error) => (Limited, "Watchpoints", format!("{error}. Variables are only polled, so evidence has fewer stacks. Use a host that offers debug registers")),
+        Ok(()) => check(Works, "Watchpoints", "the debug registers can be set"),
+        Err(error) => check(Limited, "Watchpoints", format!("{error}. Variables are only polled, so evidence has fewer stacks. Use a host that offers debug registers")),
     });
     checks
 }
@@ -89,7 +120,7 @@ fn host() -> Vec<Check> {
 fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard>> {
     let pid = arguments.selection.server()?;
     let target = Target::open(pid)?;
-    checks.push((
+    checks.push(check(
         Works,
         "Target",
         format!("process {pid}, Node {}: {}", target.node_version, target.info().command),
@@ -98,32 +129,31 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
     let blindness =
         target.blindness(&Presence::of(&target))?.map(|blindness| blindness.explanation().into());
     checks.push(match plan.blind_spot().map(|(_, text)| text).or(blindness) {
-        Some(text) => (Limited, "Probe points", text),
-        None => (Works, "Probe points", format!("all {} are found", plan.points.len())),
+        Some(text) => check(Limited, "Probe points", text),
+        None => check(Works, "Probe points", format!("all {} are found", plan.points.len())),
     });
     if target.binary.elf.is_stripped {
-        checks.push((
+        checks.push(check(
             Limited,
             "Symbols",
-            "its binary is stripped, so native frames are named only where they are exported"
-                .into(),
+            "its binary is stripped, so native frames are named only where they are exported",
         ));
     }
     let events = trace::snapshot(&target, false, 0)?;
     let is_own =
         |event: &&Event| matches!(event, Event::Place(place) if place.origin == Origin::App);
     let own = count(events.iter().filter(is_own).count() as u64, "piece");
-    checks.push((
+    checks.push(check(
         Works,
         "Heap",
         format!("it can be read, and has {own} of the application's state"),
     ));
     checks.extend(events.into_iter().filter_map(|event| match event {
-        Event::BlindSpot { text, .. } => Some((Limited, "Heap", text)),
+        Event::BlindSpot { text, .. } => Some(check(Limited, "Heap", text)),
         _ => None,
     }));
     let can_listen =
-        !plan.missing.contains(&Group::Wire) && checks.iter().all(|check| check.0 != Fails);
+        !plan.missing.contains(&Group::Wire) && checks.iter().all(|check| check.grade != Fails);
     let heard = (can_listen && !arguments.listen.is_zero())
         .then(|| listening::listen(&target, arguments.listen))
         .transpose()?;
@@ -136,7 +166,7 @@ fn traffic(heard: &Heard, time: Duration) -> Vec<Check> {
     let unread =
         heard.skipped.iter().filter(|(reason, _)| !matches!(reason, Skip::NotMcp | Skip::Partial));
     let mut checks: Vec<Check> = unread
-        .map(|(&reason, &number)| (Limited, "Traffic", gaps::skipped(reason, number)))
+        .map(|(&reason, &number)| check(Limited, "Traffic", gaps::skipped(reason, number)))
         .collect();
     let users: Vec<String> = heard
         .users
@@ -144,8 +174,8 @@ fn traffic(heard: &Heard, time: Duration) -> Vec<Check> {
         .map(|(source, users)| format!("{} by {source}", count(users.len() as u64, "user")))
         .collect();
     checks.push(match heard.requests {
-        0 => (if checks.is_empty() { Works } else { Limited }, "Traffic", format!("no MCP request could be read in {time}. To see what could name its users, try again while it has some, or with --listen 30s")),
-        requests => (Works, "Traffic", format!("{} in {time}, from {}", count(requests, "MCP request"), users.join(" and "))),
+        0 => check(if checks.is_empty() { Works } else { Limited }, "Traffic", format!("no MCP request could be read in {time}. To see what could name its users, try again while it has some, or with --listen 30s")),
+        requests => check(Works, "Traffic", format!("{} in {time}, from {}", count(requests, "MCP request"), users.join(" and "))),
     });
     checks
 }
@@ -174,32 +204,25 @@ fn print_fields(heard: &Heard, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (progress, mut checks) = (Progress::spinner("checking"), host());
-    let examined =
-        arguments.selection.is_given().then(|| target(arguments, &mut checks)).transpose();
-    let heard = examined
-        .map_err(|error| checks.push((Fails, "Target", format!("{error:#}"))))
-        .ok()
-        .flatten()
-        .flatten();
-    drop(progress);
-    let worst = checks.iter().map(|check| check.0).max().unwrap_or(Works);
-    output::write(None, false, |out| {
-        for (grade, subject, text) in &checks {
-            writeln!(
-                out,
-                "{:8} {subject:13} {}",
-                ["ok", "limited", "FAILS"][*grade as usize],
-                plain(text)
-            )?;
+    let progress = Progress::spinner("checking");
+    let mut checks = host();
+    let mut heard = None;
+    if arguments.selection.is_given() {
+        match target(arguments, &mut checks) {
+            Ok(traffic) => heard = traffic,
+            Err(error) => checks.push(check(Fails, "Target", format!("{error:#}"))),
         }
-        heard.iter().try_for_each(|heard| print_fields(heard, out))?;
-        let conclusions = [
-            "Tracing works here.",
-            "Tracing works here, within those limits.",
-            "Tracing does not work yet. `report`, `view` and `demo --replay` need none of this.",
-        ];
-        Ok(writeln!(out, "\n{}", conclusions[worst as usize])?)
+    }
+    drop(progress);
+    let worst = checks.iter().map(|check| check.grade).max().unwrap_or(Works);
+    output::write(None, false, |out| {
+        for Check { grade, subject, text } in &checks {
+            writeln!(out, "{:8} {subject:13} {}", grade.label(), plain(text))?;
+        }
+        if let Some(heard) = &heard {
+            print_fields(heard, out)?;
+        }
+        Ok(writeln!(out, "\n{}", worst.conclusion())?)
     })?;
     Ok(if worst == Fails { ERROR.into() } else { ExitCode::SUCCESS })
 }

@@ -1,6 +1,6 @@
 //! `skillspy dump`
 
-use super::{earlier::Earlier, output, progress::Progress, selection::Selection};
+use super::{earlier_dump::EarlierDump, output, progress::Progress, selection::Selection};
 use anyhow::Result;
 use skillspy_analysis::model::Model;
 use skillspy_live::{target::Target, trace};
@@ -22,18 +22,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let earlier = arguments.since.as_deref().map(Earlier::read).transpose()?;
+    let earlier = arguments.since.as_deref().map(EarlierDump::read).transpose()?;
     let target = Target::open(arguments.selection.server()?)?;
     let mut header = trace::header_for(&target);
-    let at_ns = earlier.as_ref().map_or(Ok(0), |earlier| earlier.go_back(&mut header))?;
-    let (mut model, progress) = (Model::new(header, 0), Progress::spinner("reading the heap"));
-    let events = trace::snapshot(&target, arguments.internals, at_ns)?;
-    match earlier {
-        Some(earlier) => earlier.before(events),
-        None => events,
+    let at_ns = earlier.as_ref().map_or(Ok(0), |earlier| earlier.backdate(&mut header))?;
+    let mut model = Model::new(header, 0);
+    let progress = Progress::spinner("reading the heap");
+    let mut events = trace::snapshot(&target, arguments.internals, at_ns)?;
+    if let Some(earlier) = earlier {
+        events = earlier.merge_into(events);
     }
-    .into_iter()
-    .for_each(|event| model.apply(event));
+    for event in events {
+        model.apply(event);
+    }
     drop(progress);
     output::write(None, false, |out| report::write_dump(&model, arguments.format, out))?;
     Ok(ExitCode::SUCCESS)

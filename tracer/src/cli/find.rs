@@ -20,7 +20,9 @@ use std::{
     process::ExitCode,
 };
 
+/// A shorter value would be found everywhere.
 const MIN_CHARACTERS: usize = 4;
+/// Longer input is most likely a file that was piped in by mistake.
 const MAX_BYTES: u64 = 64 << 10;
 const FROM_STDIN: &str = "Type it at the prompt, or pipe it in";
 
@@ -35,8 +37,9 @@ pub struct Arguments {
     stray: Vec<OsString>,
 }
 
-/// One line, which the terminal does not show. Ctrl-C ends the line, so that echo always comes back.
-fn ask() -> Option<io::Result<Vec<u8>>> {
+/// Reads one line without echo, or returns `None` if stdin is no terminal. Ctrl-C only ends the line,
+/// so that echo is always turned on again.
+fn prompt() -> Option<io::Result<Vec<u8>>> {
     let usual = tcgetattr(io::stdin()).ok()?;
     let mut quiet = usual.clone();
     quiet.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
@@ -59,7 +62,7 @@ fn read_value() -> Result<String> {
         let mut bytes = Vec::new();
         io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes)
     };
-    let bytes = ask()
+    let bytes = prompt()
         .unwrap_or_else(piped)
         .map_err(|error| anyhow!("cannot read stdin: {error}. {FROM_STDIN}"))?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "the value is longer than 64 KiB. Give a part of it");

@@ -18,7 +18,7 @@ const STATUSES: [(&str, &str); 4] = [
 ];
 
 pub fn completions(shell: Shell) -> Result<ExitCode> {
-    // It panics on a write that fails.
+    // `generate` panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "skillspy", &mut script);
     output::write(None, false, |out| Ok(out.write_all(&script)?))?;
@@ -39,7 +39,8 @@ fn write_page(out: &mut dyn Write) -> Result<()> {
     manual.render_name_section(out)?;
     manual.render_synopsis_section(out)?;
     for command in program.get_subcommands() {
-        let (manual, mut parts) = (Man::new(command.clone()), Vec::new());
+        let manual = Man::new(command.clone());
+        let mut parts = Vec::new();
         manual.render_synopsis_section(&mut parts)?;
         manual.render_description_section(&mut parts)?;
         manual.render_options_section(&mut parts)?;
@@ -54,6 +55,8 @@ fn write_page(out: &mut dyn Write) -> Result<()> {
         end.control("TP", []).text([roman(status)]).text([roman(meaning)]);
     }
     end.control("SH", ["EXAMPLES"]).control("nf", []);
-    EXAMPLES.lines().skip(1).for_each(|line| _ = end.text([roman(line.trim())]));
+    for line in EXAMPLES.lines().skip(1) {
+        end.text([roman(line.trim())]);
+    }
     Ok(end.control("fi", []).to_writer(out)?)
 }

@@ -4,7 +4,7 @@ mod agent;
 mod demo;
 mod doctor;
 mod dump;
-mod earlier;
+mod earlier_dump;
 mod find;
 mod launch;
 mod manual;
@@ -17,11 +17,16 @@ mod replay;
 mod report;
 mod selection;
 mod session;
-mod signals;
+pub(crate) mod signals;
 mod top;
+mod tui_loop;
+mod units;
 mod view;
-mod watch;
 
+#[cfg(test)]
+pub(crate) use demo::RECORDING as DEMO_RECORDING;
+
+use crate::verbose;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use skillspy_analysis::words::plain;
@@ -30,6 +35,7 @@ use std::{
     process::ExitCode,
 };
 
+/// The exit status for an error.
 const ERROR: u8 = 2;
 const EXAMPLES: &str = "Examples:
   skillspy demo --replay                            See it at work, with no root
@@ -44,6 +50,9 @@ const EXAMPLES: &str = "Examples:
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// Log on stderr why a candidate was not reported, and more. The log holds ids and never values
+    #[arg(long, global = true, display_order = 1000)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -100,7 +109,11 @@ fn use_only_built_in_name_services() {
 pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_only_built_in_name_services();
-    let result: Result<ExitCode> = match Arguments::parse().command {
+    let arguments = Arguments::parse();
+    if arguments.verbose {
+        verbose::start();
+    }
+    let result: Result<ExitCode> = match arguments.command {
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
@@ -114,6 +127,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),
     };
+    verbose::finish();
     result.unwrap_or_else(|error| {
         say(&format!("skillspy: {error:#}"));
         ExitCode::from(ERROR)
@@ -121,6 +135,6 @@ pub fn main() -> ExitCode {
 }
 
 /// Prints a line on stderr, which may be closed.
-fn say(line: &str) {
+pub(crate) fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{}", plain(line));
 }

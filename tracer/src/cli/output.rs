@@ -74,8 +74,9 @@ fn write_file(
 ) -> Result<()> {
     let destination = locate(path, force)?;
     let existing = destination.existing();
-    let draft =
-        destination.draft().ok().filter(|_| existing.as_ref().is_none_or(Metadata::is_file));
+    let is_plain_file = existing.as_ref().is_none_or(Metadata::is_file);
+    let draft = if is_plain_file { destination.draft().ok() } else { None };
+    // A device, a pipe, or a file in a folder that is not writable, is written in place.
     let Some(mut draft) = draft else { return write_to(&mut open_empty(&destination)?, render) };
     write_to(draft.as_file_mut(), render)?;
     hand_over(draft.as_file(), existing.as_ref());

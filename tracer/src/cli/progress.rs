@@ -1,4 +1,4 @@
-//! Shows on stderr that long work goes on, if that is a terminal. Each sign goes when it is dropped.
+//! Shows on stderr that long work goes on, if stderr is a terminal.
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use std::{thread, time::Duration};
@@ -7,6 +7,7 @@ use std::{thread, time::Duration};
 const DELAY: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(100);
 
+/// A spinner or a bar, which is erased when it is dropped.
 pub struct Progress(pub ProgressBar);
 
 impl Progress {
@@ -30,7 +31,8 @@ impl Progress {
             .with_style(style.progress_chars("=> "))
             .with_message(doing)
             .with_finish(ProgressFinish::AndClear);
-        let (shown, target) = (bar.clone(), ProgressDrawTarget::stderr());
+        let shown = bar.clone();
+        let target = ProgressDrawTarget::stderr();
         if !target.is_hidden() {
             let _ = thread::Builder::new().name("progress".into()).spawn(move || {
                 thread::sleep(DELAY);

@@ -6,8 +6,9 @@ use super::{
     progress::Progress,
     say,
     selection::Selection,
-    session::{Session, Setup, Tracing},
+    session::{Session, Setup, TraceFlags},
     signals::Signals,
+    units,
 };
 use anyhow::Result;
 use skillspy_analysis::{gaps, words::count};
@@ -28,20 +29,13 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     /// How long to record, such as 30s or 5m. Without it, until Ctrl-C or the target's exit
-    #[arg(short, long, value_parser = duration)]
+    #[arg(short, long, value_parser = units::duration)]
     duration: Option<Duration>,
     #[command(flatten)]
-    tracing: Tracing,
+    tracing: TraceFlags,
     /// Start this and trace it. Its input, output, signals and exit status are passed through
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "selection")]
     command: Vec<OsString>,
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "use a time such as 30s or 5m".to_owned())
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -76,46 +70,60 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     traced?.finish()
 }
 
+/// What has been recorded so far.
+#[derive(Default)]
+struct Totals {
+    requests: u64,
+    lost_events: u64,
+    memory_breakdowns: u64,
+}
+
+impl Totals {
+    fn describe(&self, no_probes: bool) -> String {
+        if no_probes {
+            return count(self.memory_breakdowns, "ledger");
+        }
+        format!(
+            "{}, with {} lost",
+            count(self.requests, "request"),
+            count(self.lost_events, "event")
+        )
+    }
+}
+
 fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
-    let (file, target, is_in_charge) =
-        (arguments.output.display(), &session.header.target, session.signals.is_in_charge);
-    let advice = if is_in_charge { ". Ctrl-C ends it" } else { "" };
+    let file = arguments.output.display();
+    let no_probes = arguments.tracing.no_probes;
+    let owns_terminal = session.signals.owns_terminal;
+    let target = &session.header().target;
+    let advice = if owns_terminal { ". Ctrl-C ends it" } else { "" };
     say(&format!("recording process {} (Node {}) to {file}{advice}", target.pid, target.node));
-    session.telemetry.announcements.iter().for_each(|line| say(line));
-    let (mut requests, mut lost, progress) =
-        (0, 0, if is_in_charge { Progress::spinner("") } else { Progress::hidden() });
-    let mut ledgers = 0;
-    let tally = |requests, lost, ledgers| match arguments.tracing.no_probes {
-        true => count(ledgers, "ledger"),
-        false => format!("{}, with {} lost", count(requests, "request"), count(lost, "event")),
-    };
-    let say_between = |line: &str| progress.0.suspend(|| say(line));
+    session.announce();
+    let progress = if owns_terminal { Progress::spinner("") } else { Progress::hidden() };
+    let say_above_spinner = |line: &str| progress.0.suspend(|| say(line));
+    let mut totals = Totals::default();
     while let Some(events) = session.next_headless()? {
         for event in events {
             match event {
-                Event::Request(_) => requests += 1,
+                Event::Request(_) => totals.requests += 1,
                 Event::Death { oom_kill: Some(true), .. } => {
-                    say_between("its cgroup counted an OOM kill")
+                    say_above_spinner("its cgroup counted an OOM kill")
                 }
-                Event::MemoryBreakdown(_) => ledgers += 1,
-                Event::Gap { wire, other, .. } => lost += wire + other,
-                Event::BlindSpot { text, .. } => say_between(&format!("warning: {text}")),
+                Event::MemoryBreakdown(_) => totals.memory_breakdowns += 1,
+                Event::Gap { wire, other, .. } => totals.lost_events += wire + other,
+                Event::BlindSpot { text, .. } => say_above_spinner(&format!("warning: {text}")),
                 Event::End { reason: EndReason::TargetExited, .. } => {
-                    say_between("the target has exited")
+                    say_above_spinner("the target has exited")
                 }
                 _ => {}
             }
         }
-        progress.0.set_message(tally(requests, lost, ledgers));
+        progress.0.set_message(totals.describe(no_probes));
     }
     drop(progress);
-    session
-        .telemetry
-        .delivery()
-        .as_ref()
-        .and_then(gaps::export)
-        .iter()
-        .for_each(|text| say(&format!("warning: {text}")));
-    say(&format!("saved {}. Read it with: skillspy report {file}", tally(requests, lost, ledgers)));
+    if let Some(text) = session.telemetry().delivery().as_ref().and_then(gaps::export) {
+        say(&format!("warning: {text}"));
+    }
+    say(&format!("saved {}. Read it with: skillspy report {file}", totals.describe(no_probes)));
     Ok(())
 }

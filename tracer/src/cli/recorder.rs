@@ -1,7 +1,10 @@
 //! Writes a session's events to its file.
 
 use super::output::{self, cannot_write};
-use crate::destination::{Destination, hand_over};
+use crate::{
+    destination::{Destination, hand_over},
+    pipeline::Sink,
+};
 use anyhow::Result;
 use skillspy_event::{Event, Header, history::Digest, recording::Writer};
 use std::{
@@ -11,10 +14,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// A tracer that is killed loses no more than this much of its recording.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 /// With no probes, a file is thinned once it has grown by this much, or has doubled if that is more.
 const THINNING_BYTES: u64 = 2 << 20;
 
+/// The last stage of the pipeline of `record`, `top -o` and `demo -o`.
 pub struct Recorder {
     path: PathBuf,
     destination: Destination,
@@ -23,7 +28,7 @@ pub struct Recorder {
     /// The same file, for its size and its owner.
     file: File,
     flushed: Instant,
-    /// For a plain file of a trace with no probes, which may go on for days.
+    /// A trace with no probes may go on for days, so its file is rewritten from this summary.
     digest: Option<Digest>,
     thinned_bytes: u64,
 }
@@ -33,14 +38,14 @@ impl Recorder {
         let (file, destination) = output::create(path, force)?;
         let start = || {
             let digest = (header.no_probes && file.metadata()?.is_file()).then(Digest::default);
-            let (writer, flushed) = (Writer::new(file.try_clone()?, header)?, Instant::now());
+            let writer = Writer::new(file.try_clone()?, header)?;
             io::Result::Ok(Self {
                 path: path.into(),
                 destination,
                 header: header.clone(),
                 writer,
                 file,
-                flushed,
+                flushed: Instant::now(),
                 digest,
                 thinned_bytes: 0,
             })
@@ -48,17 +53,17 @@ impl Recorder {
         start().map_err(|error| cannot_write(path, &error))
     }
 
-    pub fn write(&mut self, events: &[Event]) -> Result<()> {
-        self.append(events).map_err(|error| cannot_write(&self.path, &error))
-    }
-
     pub fn finish(self) -> Result<()> {
         self.writer.finish().map(drop).map_err(|error| cannot_write(&self.path, &error))
     }
 
     fn append(&mut self, events: &[Event]) -> io::Result<()> {
-        events.iter().try_for_each(|event| self.writer.write(event))?;
-        self.digest.iter_mut().for_each(|digest| events.iter().for_each(|event| digest.add(event)));
+        for event in events {
+            self.writer.write(event)?;
+            if let Some(digest) = &mut self.digest {
+                digest.add(event);
+            }
+        }
         if self.flushed.elapsed() < FLUSH_INTERVAL {
             return Ok(());
         }
@@ -66,7 +71,7 @@ impl Recorder {
         self.writer.flush()?;
         let has_ended = matches!(events.last(), Some(Event::End { .. }));
         let length = self.file.metadata()?.len();
-        // Where that fails, as in a folder that is not ours, the file as it is goes on.
+        // If thinning fails, as in a folder that is not writable, the file goes on growing.
         if !has_ended
             && length > self.thinned_bytes + THINNING_BYTES.max(self.thinned_bytes)
             && self.thin().is_err()
@@ -84,9 +89,16 @@ impl Recorder {
         digest.write(|event| writer.write(event))?;
         writer.flush()?;
         hand_over(draft.as_file(), Some(&self.file.metadata()?));
-        (self.file, self.writer) = (self.destination.replace_with(draft)?, writer);
+        self.file = self.destination.replace_with(draft)?;
+        self.writer = writer;
         self.thinned_bytes = self.file.metadata()?.len();
         Ok(())
+    }
+}
+
+impl Sink for Recorder {
+    fn write(&mut self, events: &[Event]) -> Result<()> {
+        self.append(events).map_err(|error| cannot_write(&self.path, &error))
     }
 }
 
@@ -99,7 +111,7 @@ fn a_week_without_probes_stays_small_and_keeps_its_slope() {
         Recorder::create(&path, false, &Header { no_probes: true, ..Header::default() }).unwrap();
     let (week, mut largest) = (7 * 86_400u64, 0);
     for hour in (0..week).step_by(3600) {
-        let ledgers = (hour..hour + 3600).step_by(2).map(|second| {
+        let breakdowns = (hour..hour + 3600).step_by(2).map(|second| {
             let noise = second.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
             let (heap_bytes, at_ns) = (Some(1000 * second + noise), second * 1_000_000_000);
             Event::MemoryBreakdown(
@@ -115,7 +127,7 @@ fn a_week_without_probes_stays_small_and_keeps_its_slope() {
             )
         });
         recorder.flushed -= FLUSH_INTERVAL;
-        recorder.write(&ledgers.collect::<Vec<_>>()).unwrap();
+        recorder.write(&breakdowns.collect::<Vec<_>>()).unwrap();
         largest = largest.max(path.metadata().unwrap().len());
     }
     assert!(recorder.thinned_bytes > 0 && largest < 2 * THINNING_BYTES, "{largest}");

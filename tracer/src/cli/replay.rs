@@ -1,6 +1,6 @@
 //! Reads a recording into a model, at once or at the pace at which it was made.
 
-use super::{progress::Progress, watch::Feed};
+use super::{progress::Progress, tui_loop::Feed};
 use anyhow::{Context, Result, anyhow, ensure};
 use skillspy_analysis::model::Model;
 use skillspy_event::{
@@ -20,11 +20,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// This bounds the memory that a huge recording takes.
 pub const KEPT_REQUESTS: usize = 2_000_000;
+/// A merge holds every file open, and the usual limit is 1024 descriptors.
 const MAX_RECORDINGS: usize = 512;
 const READING: &str = "reading the recording";
+/// A paced replay waits this long when its next event is not due yet.
 const STEP: Duration = Duration::from_millis(20);
 
+/// The events of one recording, or of several that are merged.
 pub struct Replay<'a> {
     pub header: Header,
     pub pseudonyms: Option<Pseudonyms>,
@@ -61,7 +65,7 @@ fn read_all<'a>(paths: &[&PathBuf], progress: &Progress) -> Result<(Header, Even
     Ok((header, Box::new(move || fleet.next_event())))
 }
 
-/// Merges several. Also gives the pseudonyms, if there are to be any.
+/// Merges the recordings into one model. With `pseudonymize`, it also returns the pseudonyms.
 pub fn load(
     paths: &[PathBuf],
     pseudonymize: bool,
@@ -72,7 +76,7 @@ pub fn load(
         "{} recordings are more than can be merged. Give at most {MAX_RECORDINGS}",
         paths.len()
     );
-    // Patterns that overlap name a file twice.
+    // Shell patterns that overlap can name a file twice.
     let mut seen = std::collections::BTreeSet::new();
     let paths: Vec<&PathBuf> = paths
         .iter()
@@ -81,14 +85,14 @@ pub fn load(
         })
         .collect();
     let files = || paths.iter().filter_map(|path| path.metadata().ok());
-    // State is named before any user is, and may be named after one.
+    // A place's path may hold the name of a user who appears only later, so a first pass learns the users.
     let is_read_twice = pseudonymize && files().all(|file| file.is_file());
     let progress = match files().map(|file| file.len()).sum::<u64>() << u8::from(is_read_twice) {
         0 => Progress::spinner(READING),
         length => Progress::bar(READING, length),
     };
     let mut replay = Replay::of(read_all(&paths, &progress)?, pseudonymize)?;
-    if let Some(pseudonyms) = replay.pseudonyms.as_mut().filter(|_| is_read_twice) {
+    if is_read_twice && let Some(pseudonyms) = &mut replay.pseudonyms {
         let (_, mut events) = read_all(&paths, &progress)?;
         while let Some(mut event) = events()? {
             pseudonyms.apply(&mut event);
@@ -119,6 +123,7 @@ impl<'a> Replay<'a> {
         Ok(None)
     }
 
+    /// Applies every event to a new model, whose profile covers only `focus`.
     pub fn fold(&mut self, focus: RangeInclusive<Nanos>) -> Result<Model> {
         let mut model = Model::new(self.header.clone(), KEPT_REQUESTS);
         model.focus = focus;
@@ -131,6 +136,7 @@ impl<'a> Replay<'a> {
         Ok(model)
     }
 
+    /// Gives the events at the pace at which they were recorded.
     pub fn paced(self) -> impl Feed + 'a {
         Paced { replay: self, started: Instant::now(), early: None }
     }
@@ -139,12 +145,14 @@ impl<'a> Replay<'a> {
 struct Paced<'a> {
     replay: Replay<'a>,
     started: Instant,
+    /// An event that has been read and is not due yet.
     early: Option<Event>,
 }
 
 impl Feed for Paced<'_> {
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let (now_ns, mut events) = (self.started.elapsed().as_nanos() as Nanos, Vec::new());
+        let now_ns = self.started.elapsed().as_nanos() as Nanos;
+        let mut events = Vec::new();
         while let Some(event) =
             self.early.take().map_or_else(|| self.replay.next_event(), |event| Ok(Some(event)))?
         {

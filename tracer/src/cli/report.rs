@@ -1,6 +1,6 @@
 //! `skillspy report`
 
-use super::{output, progress::Progress, record::duration, replay, say};
+use super::{output, progress::Progress, replay, say, units::duration};
 use crate::config::Config;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
@@ -21,9 +21,10 @@ use std::{
     time::Duration,
 };
 
+/// The exit statuses of `--fail-on`.
 const FOUND: u8 = 1;
 const TOO_LITTLE_SEEN: u8 = 3;
-const NARROWING: &str = "Flamegraphs and profiles";
+const PROFILE_FLAGS: &str = "Flamegraphs and profiles";
 const EXTENSIONS: [(&str, Format); 7] = [
     (".html", Format::Html),
     (".svg", Format::Flamegraph),
@@ -61,22 +62,22 @@ pub struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     source_root: Option<String>,
     /// What to count [default: cpu]
-    #[arg(long, value_name = "MEASURE", ignore_case = true, help_heading = NARROWING)]
+    #[arg(long, value_name = "MEASURE", ignore_case = true, help_heading = PROFILE_FLAGS)]
     of: Option<Measure>,
     /// Only this user's requests. Repeat it for several
-    #[arg(long, value_name = "NAME", help_heading = NARROWING)]
+    #[arg(long, value_name = "NAME", help_heading = PROFILE_FLAGS)]
     user: Vec<String>,
     /// Only calls of this tool or method. Repeat it for several
-    #[arg(long, value_name = "NAME", help_heading = NARROWING)]
+    #[arg(long, value_name = "NAME", help_heading = PROFILE_FLAGS)]
     tool: Vec<String>,
     /// Only from this time into the recording, such as 10s
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = NARROWING)]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = PROFILE_FLAGS)]
     from: Option<Duration>,
     /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = NARROWING)]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = PROFILE_FLAGS)]
     to: Option<Duration>,
     /// An earlier recording, for a differential flamegraph against it
-    #[arg(long, value_name = "FILE", help_heading = NARROWING)]
+    #[arg(long, value_name = "FILE", help_heading = PROFILE_FLAGS)]
     base: Option<PathBuf>,
 }
 
@@ -138,7 +139,7 @@ impl Arguments {
         output::check_free(output, self.force)
     }
 
-    /// Also gives the users of `--user` as this recording's report names them.
+    /// Also returns the names of `--user`, as their pseudonyms if there are any.
     fn load(&self, paths: &[PathBuf]) -> Result<(Model, Vec<String>)> {
         let (model, mut pseudonyms) = replay::load(paths, self.pseudonymize, self.focus())?;
         if model.end.is_none() {

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use skillspy_live::target::{Process, container, finding};
 
+/// An error message names no more processes than this, to stay readable.
 const MAX_LISTED: usize = 8;
 
 #[derive(clap::Args)]
@@ -16,13 +17,25 @@ pub struct Selection {
     container: Option<String>,
 }
 
+/// The Node processes that a command is to trace.
+pub struct Servers {
+    pub first: u32,
+    pub others: Vec<Process>,
+}
+
+impl Servers {
+    pub fn only(pid: u32) -> Self {
+        Self { first: pid, others: Vec::new() }
+    }
+}
+
 impl Selection {
     pub fn is_given(&self) -> bool {
         self.pid.is_some() || self.container.is_some()
     }
 
-    /// The first server, and the others, which are an error unless `takes_all`.
-    pub fn servers(&self, takes_all: bool) -> Result<(u32, Vec<Process>)> {
+    /// More than one server is an error unless `takes_all`.
+    pub fn servers(&self, takes_all: bool) -> Result<Servers> {
         let (mut found, place) = match (self.pid, &self.container) {
             (Some(pid), _) => (finding::resolve(pid)?, format!("process {pid}")),
             (None, Some(id)) => (container::servers(id)?, format!("container `{id}`")),
@@ -40,10 +53,10 @@ impl Selection {
                 listed.join(", ")
             );
         }
-        Ok((found.remove(0).pid().get(), found))
+        Ok(Servers { first: found.remove(0).pid().get(), others: found })
     }
 
     pub fn server(&self) -> Result<u32> {
-        Ok(self.servers(false)?.0)
+        Ok(self.servers(false)?.first)
     }
 }

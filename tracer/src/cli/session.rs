@@ -1,31 +1,32 @@
 //! What `record`, `top` and `demo` share: a trace that ends on a signal, and may go to a file.
 
-use super::{progress::Progress, recorder::Recorder, say, signals::Signals, watch::Feed};
+use super::{
+    progress::Progress, recorder::Recorder, say, selection::Servers, signals::Signals,
+    tui_loop::Feed, units,
+};
 use crate::{
     config::Config,
-    telemetry::{Monitor, OtlpMode, Telemetry},
+    pipeline::{self, Mode, Pipeline},
+    telemetry::{OtlpMode, Telemetry},
 };
 use anyhow::Result;
 use skillspy_detect::wire::users::Source;
-use skillspy_event::{Event, Header, pseudonyms::Pseudonyms};
-use skillspy_live::{
-    target::Process,
-    trace::{Options, ProcessTree, Ready},
-};
+use skillspy_event::{Event, Header};
+use skillspy_live::trace::{Interrupts, Options, ProcessTree, Ready};
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-const TIMEOUT: Duration = Duration::from_millis(20);
-const EXPORT_INTERVAL: Duration = Duration::from_secs(2);
+/// The longest wait for events. It is short, since `top` reads keys between two waits.
+const EVENT_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
-pub struct Tracing {
+pub struct TraceFlags {
     /// The share of one core that the probes may cost the target, averaged over 10 s. 100 keeps
     /// every probe on, whatever it costs
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = units::percent)]
     budget: f64,
     /// Only read the heap: state, the memory's ledger and censuses. It needs only the right to read the
     /// process, and can run for days
@@ -59,7 +60,7 @@ pub struct Tracing {
     metrics: Option<String>,
 }
 
-impl Tracing {
+impl TraceFlags {
     pub fn options(&self, config: &Config) -> Options {
         Options {
             user_from: self.user_from.iter().chain(&config.user_from).cloned().collect(),
@@ -73,31 +74,28 @@ impl Tracing {
         }
     }
 
-    /// `unasked` holds where there is no `--otlp`.
-    pub fn telemetry(&self, unasked: OtlpMode) -> Result<Arc<Telemetry>> {
-        let wish = self.otlp.as_ref().map_or(unasked, |url| OtlpMode::To(url.as_deref()));
-        let telemetry = Telemetry::start(wish, self.metrics.as_deref())?;
-        telemetry.warnings.iter().for_each(|text| say(&format!("warning: {text}")));
-        Ok(telemetry)
+    /// Loads the config and starts telemetry. `default_otlp` applies where there is no `--otlp`.
+    pub fn pipeline(&self, default_otlp: OtlpMode) -> Result<pipeline::Settings> {
+        let config = Config::load(self.config.as_deref())?.into();
+        let otlp = self.otlp.as_ref().map_or(default_otlp, |url| OtlpMode::To(url.as_deref()));
+        let telemetry = Telemetry::start(otlp, self.metrics.as_deref())?;
+        for text in &telemetry.warnings {
+            say(&format!("warning: {text}"));
+        }
+        Ok(pipeline::Settings { pseudonymize: self.pseudonymize, config, telemetry })
     }
 }
 
-/// What a trace needs apart from its target, so that a mistake in it shows before anything is started.
+/// What a trace needs apart from its target. It is made first, so that a mistake in it shows early.
 pub struct Setup<'a> {
-    tracing: &'a Tracing,
-    config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
+    tracing: &'a TraceFlags,
+    pipeline: pipeline::Settings,
     duration: Option<Duration>,
 }
 
 impl<'a> Setup<'a> {
-    pub fn of(tracing: &'a Tracing) -> Result<Self> {
-        Ok(Self {
-            tracing,
-            config: Config::load(tracing.config.as_deref())?.into(),
-            telemetry: tracing.telemetry(OtlpMode::None)?,
-            duration: None,
-        })
+    pub fn of(tracing: &'a TraceFlags) -> Result<Self> {
+        Ok(Self { tracing, pipeline: tracing.pipeline(OtlpMode::None)?, duration: None })
     }
 
     pub fn for_at_most(self, duration: Option<Duration>) -> Self {
@@ -105,81 +103,73 @@ impl<'a> Setup<'a> {
     }
 }
 
-fn percent(text: &str) -> Result<f64, String> {
-    let number =
-        text.trim_end_matches('%').parse().ok().filter(|number| *number > 0.0 && *number <= 100.0);
-    number.ok_or_else(|| "use a number above 0 and up to 100".to_owned())
-}
-
+/// A running trace, and the pipeline that its events go through.
 pub struct Session {
-    pub header: Header,
     pub signals: Signals,
-    pub config: Arc<Config>,
-    pub telemetry: Arc<Telemetry>,
-    monitor: Option<Monitor>,
-    /// When the recording last heard how the export fares.
-    accounted: Instant,
-    trace: ProcessTree,
-    pseudonyms: Option<Pseudonyms>,
-    recorder: Option<Recorder>,
+    settings: pipeline::Settings,
+    tree: ProcessTree,
+    pipeline: Pipeline<Option<Recorder>>,
 }
 
 impl Session {
-    /// The file is created once the target is known to be traceable, and before it is touched.
+    /// The file is created once the target is known to be traceable, and before any probe is set.
     pub fn start(
-        (pid, siblings): (u32, Vec<Process>),
-        Setup { tracing, config, telemetry, duration }: Setup,
+        servers: Servers,
+        Setup { tracing, pipeline: settings, duration }: Setup,
         file: Option<&Path>,
         force: bool,
         signals: Signals,
     ) -> Result<Self> {
-        let _progress = signals.is_in_charge.then(|| {
+        let _progress = signals.owns_terminal.then(|| {
             Progress::spinner(if tracing.no_probes {
                 "reading the heap"
             } else {
                 "reading the heap and loading the probes"
             })
         });
-        let interrupts = signals.interrupts.clone();
-        let ready = Ready::new(pid, Options { interrupts, ..tracing.options(&config) })?;
-        let mut header = ready.header.clone();
-        let pseudonyms = tracing.pseudonymize.then(|| Pseudonyms::new(&mut header)).transpose()?;
-        let recorder = file.map(|path| Recorder::create(path, force, &header)).transpose()?;
-        let monitor = telemetry.is_on().then(|| Monitor::new(&telemetry, &header)).transpose()?;
-        let (trace, accounted) = (ProcessTree::start(ready, siblings)?, Instant::now());
+        let interrupts = Interrupts {
+            stop: signals.stop.clone(),
+            suspend: signals.suspend.clone(),
+            ..Interrupts::default()
+        };
+        let options =
+            Options { interrupts: interrupts.clone(), ..tracing.options(&settings.config) };
+        let ready = Ready::new(servers.first, options)?;
+        let pipeline =
+            Pipeline::new(settings.clone(), Mode::Command, ready.header.clone(), |header| {
+                file.map(|path| Recorder::create(path, force, header)).transpose()
+            })?;
+        let tree = ProcessTree::start(ready, servers.others)?;
+        tracing::debug!(pid = servers.first, "the trace has started");
         if let Some(deadline) = duration.and_then(|duration| Instant::now().checked_add(duration)) {
-            signals.interrupts.deadline.get_or_init(|| deadline);
+            interrupts.deadline.get_or_init(|| deadline);
         }
-        Ok(Self {
-            header,
-            signals,
-            config,
-            telemetry,
-            monitor,
-            accounted,
-            trace,
-            pseudonyms,
-            recorder,
-        })
+        Ok(Self { signals, settings, tree, pipeline })
     }
 
-    /// Adds how the export fares, now and then, and for good before the end.
-    fn report(&mut self, events: &mut Vec<Event>) {
-        let Some(monitor) = &mut self.monitor else { return };
-        monitor.observe(events, &self.config.policy);
-        if monitor.model.end.is_some() {
-            let end = events.pop();
-            events.extend(self.telemetry.finish().map(Event::Export).into_iter().chain(end));
-        } else if self.accounted.elapsed() >= EXPORT_INTERVAL {
-            self.accounted = Instant::now();
-            events.extend(self.telemetry.delivery().map(Event::Export));
+    pub fn header(&self) -> &Header {
+        self.pipeline.header()
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.config.clone()
+    }
+
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.settings.telemetry
+    }
+
+    /// Says where telemetry goes.
+    pub fn announce(&self) {
+        for line in &self.telemetry().announcements {
+            say(line);
         }
     }
 
-    /// As `next`, for a command that has no screen to put away at Ctrl-Z.
+    /// Like `next`, but it also answers Ctrl-Z, for a command that has no screen.
     pub fn next_headless(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.signals.interrupts.should_suspend() {
-            self.trace.paused(|| self.signals.stop_this_process());
+        if self.signals.should_suspend() {
+            self.tree.paused(|| self.signals.suspend_this_process());
         }
         self.next()
     }
@@ -187,30 +177,27 @@ impl Session {
     /// Takes the probes off, and completes the file.
     pub fn finish(mut self) -> Result<()> {
         let _progress = Progress::spinner("taking the probes off");
-        self.trace.stop();
+        self.tree.stop();
         while self.next()?.is_some() {}
         Ok(())
     }
 }
 
 impl Feed for Session {
-    /// Takes the probes off first, since a stopped tracer could not.
-    fn set_aside_for(&mut self, work: &mut dyn FnMut()) {
-        self.trace.paused(work);
+    /// Takes the probes off first, since a suspended tracer could not.
+    fn while_paused(&mut self, work: &mut dyn FnMut()) {
+        self.tree.paused(work);
     }
 
-    /// Its file is complete by the time that it gives `None`.
+    /// The file is complete by the time that this returns `None`.
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let Some(mut events) = self.trace.next(TIMEOUT)? else {
-            return self.recorder.take().map_or(Ok(()), Recorder::finish).map(|()| None);
+        let Some(mut events) = self.tree.next(EVENT_TIMEOUT)? else {
+            if let Some(recorder) = self.pipeline.sink().take() {
+                recorder.finish()?;
+            }
+            return Ok(None);
         };
-        if let Some(pseudonyms) = &mut self.pseudonyms {
-            events.retain_mut(|event| pseudonyms.apply(event));
-        }
-        self.report(&mut events);
-        if let Some(recorder) = &mut self.recorder {
-            recorder.write(&events)?;
-        }
+        self.pipeline.process(&mut events)?;
         Ok(Some(events))
     }
 }

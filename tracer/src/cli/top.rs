@@ -2,15 +2,16 @@
 
 use super::{
     selection::Selection,
-    session::{Session, Setup, Tracing},
+    session::{Session, Setup, TraceFlags},
     signals::Signals,
-    watch::{self, has_terminal},
+    tui_loop::{self, has_terminal},
 };
 use anyhow::{Result, ensure};
 use skillspy_analysis::model::Model;
 use skillspy_views::tui::Source;
 use std::{io, path::PathBuf, process::ExitCode};
 
+/// The screen analyzes the model several times a second, so it keeps fewer requests than a report.
 const KEPT_REQUESTS: usize = 50_000;
 
 #[derive(clap::Args)]
@@ -24,21 +25,21 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    tracing: Tracing,
+    tracing: TraceFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let servers = arguments.selection.servers(arguments.tracing.subprocesses)?;
     if !has_terminal() {
-        // A wrong PID is the more useful thing to hear of.
-        skillspy_live::target::Target::open(servers.0)?;
+        // If the PID is wrong too, that is the more useful error.
+        skillspy_live::target::Target::open(servers.first)?;
     }
     ensure!(
         has_terminal(),
         "top needs a terminal. Without one, use `skillspy record --pid {} -o FILE`",
-        servers.0
+        servers.first
     );
-    // In the background, this stops the process now, and not once its probes are on.
+    // If `top` runs in the background, this suspends it now, and not once its probes are on.
     let _ = rustix::termios::tcdrain(io::stdin());
     let setup = Setup::of(&arguments.tracing)?;
     show(Session::start(
@@ -51,9 +52,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 pub fn show(mut session: Session) -> Result<ExitCode> {
-    let (model, signals) =
-        (Model::new(session.header.clone(), KEPT_REQUESTS), session.signals.clone());
-    watch::watch(model, &session.config.clone().policy, Source::Live, &mut session, &signals)?;
+    let model = Model::new(session.header().clone(), KEPT_REQUESTS);
+    let signals = session.signals.clone();
+    tui_loop::run(model, &session.config().policy, Source::Live, &mut session, &signals)?;
     session.finish()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! `skillspy view`
 
-use super::{replay, signals::Signals, watch};
+use super::{replay, signals::Signals, tui_loop};
 use crate::config::Config;
 use anyhow::{Result, ensure};
 use skillspy_event::Nanos;
@@ -24,10 +24,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let config = Config::load(arguments.config.as_deref())?;
     let (model, _) = replay::load(&arguments.files, arguments.pseudonymize, 0..=Nanos::MAX)?;
     ensure!(
-        watch::has_terminal(),
+        tui_loop::has_terminal(),
         "view needs a terminal. Without one, use `skillspy report {}`",
         arguments.files[0].display()
     );
-    watch::watch(model, &config.policy, Source::Recording, &mut (), &Signals::catch()?)?;
+    tui_loop::run(model, &config.policy, Source::Recording, &mut (), &Signals::catch()?)?;
     Ok(ExitCode::SUCCESS)
 }

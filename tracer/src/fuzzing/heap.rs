@@ -70,12 +70,13 @@ impl Memory for Damaged {
     }
 }
 
+/// Runs the heap readers on a Node process that it has started, through damaged reads.
 pub struct HeapFuzzer {
     node: Child,
     target: Target,
     memory: Arc<Damaged>,
     state: StateReader,
-    /// Of the words in the pages that the application's state is in.
+    /// The addresses of the words in the pages that the application's state is in.
     addresses: Vec<u64>,
     runs: u64,
 }
@@ -134,7 +135,7 @@ impl HeapFuzzer {
                 )
             };
             let found = open().map_or(0, |mut state| read_all(&mut state) + walk_all(&state));
-            // What damage has made the lasting reader believe must not pile up.
+            // The long-lived reader is replaced, so that what it has read from damaged memory does not pile up.
             self.memory.damage().words.clear();
             self.state = open().expect("the undamaged heap can be read");
             return found;

@@ -22,9 +22,20 @@ mod tests {
     }
 
     #[test]
-    fn the_seeds_get_deep_into_their_readers() {
-        assert!(seeds("wire").iter().all(|seed| wire(seed) > 0));
-        assert!(seeds("recording").iter().all(|seed| recording(seed) > 0));
+    fn each_wire_seed_gets_as_far_as_a_reply() {
+        let replies = Vec::from_iter(seeds("wire").iter().map(|seed| wire(seed)));
+        assert!(!replies.is_empty() && !replies.contains(&0), "{replies:?}");
+    }
+
+    #[test]
+    fn each_recording_seed_has_events() {
+        let events = Vec::from_iter(seeds("recording").iter().map(|seed| recording(seed)));
+        assert!(!events.is_empty() && !events.contains(&0), "{events:?}");
+    }
+
+    #[test]
+    #[ignore = "needs Node or root: run `cargo xtask test`"]
+    fn the_undamaged_heap_has_state() {
         let node = format!("{}/../target/nodes/24", env!("CARGO_MANIFEST_DIR"));
         let mut heap = HeapFuzzer::start(node.as_ref());
         assert!(heap.run(&[]) > 10);

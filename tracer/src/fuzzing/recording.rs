@@ -9,10 +9,10 @@ use skillspy_analysis::{
 use skillspy_event::recording::Reader;
 use skillspy_views::report::{self, Format, Options, stacks::Scope};
 
-/// Few, so that requests are retired too.
+/// The limit is low, so that the code that drops old requests runs too.
 const KEPT_REQUESTS: usize = 8;
 
-/// Takes it compressed or not. Returns how many events were read.
+/// The input may be compressed or not. Returns how many events were read.
 pub fn recording(input: &[u8]) -> usize {
     let Ok((header, mut reader)) = Reader::new(input) else { return 0 };
     let (mut model, mut events) = (Model::new(header, KEPT_REQUESTS), 0);

@@ -15,12 +15,12 @@ use otlp::{Otlp, Variables};
 use skillspy_event::Delivery;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Where all traces of one tracer report to.
+/// The exporter and the metrics, which all traces of one tracer share.
 #[derive(Default)]
 pub struct Telemetry {
     otlp: Option<Arc<Otlp>>,
     pub metrics: Option<Arc<Metrics>>,
-    /// Where things go, for the user.
+    /// Lines that tell the user where telemetry goes.
     pub announcements: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -31,7 +31,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Telemetry {
     pub fn start(mode: OtlpMode, metrics_address: Option<&str>) -> Result<Arc<Self>> {
-        let (mut announcements, mut variables) = (Vec::new(), Variables::default());
+        let mut announcements = Vec::new();
+        let mut variables = Variables::from_environment();
         let otlp = Otlp::start(mode, &mut variables, &mut announcements)?.map(Arc::new);
         let metrics = metrics_address
             .map(|address| Metrics::serve(address, otlp.clone(), &mut announcements))

@@ -1,4 +1,4 @@
-//! Judges one trace as it goes on, and reports its requests and its findings.
+//! Runs the rules on one trace as it goes on, and reports its requests and findings to telemetry.
 
 use super::{Telemetry, metrics::Meter, otlp::Spans};
 use anyhow::Result;
@@ -13,32 +13,40 @@ use skillspy_analysis::{
 use skillspy_event::{Event, Header, Nanos, Request, Seq};
 use std::time::{Duration, Instant};
 
+/// An agent holds one model for each process, for days, so each keeps only its latest requests.
 const KEPT_REQUESTS: usize = 2048;
-const MAX_OPEN: usize = 1 << 16;
-const MAX_SHELVED: usize = 1 << 12;
+/// A request that never gets a reply would otherwise be kept for ever.
+const MAX_OPEN_REQUESTS: usize = 1 << 16;
+/// Bounds `sample_stacks`. The oldest stack is dropped first.
+const MAX_SAMPLE_STACKS: usize = 1 << 12;
+/// Bounds `reported`. Further findings are not reported, since they could not be told from repeats.
 const MAX_REPORTED: usize = 1 << 12;
-const INTERVAL: Duration = Duration::from_secs(1);
-/// Judging takes at most one part in this many of the time.
-const REST_FACTOR: u32 = 50;
+/// The rules run no more often than this, which is well within a scrape's interval.
+const ANALYSIS_INTERVAL: Duration = Duration::from_secs(1);
+/// The next run waits this many times as long as the last one took, so the rules apply 2% of a core.
+const IDLE_FACTOR: u32 = 50;
 /// A finding that keeps happening is reported again this often.
 const REPEAT_NS: Nanos = 60_000_000_000;
 
+/// A finding as it was when it was last reported.
 struct Reported {
     severity: Severity,
     count: u64,
     at_ns: Nanos,
 }
 
+/// The pipeline's second stage.
 pub struct Monitor {
     pub model: Model,
     spans: Option<Spans>,
     meter: Option<Meter>,
-    open: LinkedHashMap<Seq, Request>,
-    /// Stacks that only samples have had, which over days would crowd out those of evidence.
-    shelved: LinkedHashMap<u32, Vec<u32>>,
+    open_requests: LinkedHashMap<Seq, Request>,
+    /// Stacks that only CPU samples have used. They enter the model only once evidence refers to
+    /// them, since over days they would fill it.
+    sample_stacks: LinkedHashMap<u32, Vec<u32>>,
     reported: FxHashMap<(&'static str, String), Reported>,
-    due: Instant,
-    has_news: bool,
+    next_analysis: Instant,
+    has_new_events: bool,
 }
 
 impl Monitor {
@@ -47,51 +55,54 @@ impl Monitor {
             model: Model::new(header.clone(), KEPT_REQUESTS),
             spans: telemetry.otlp.clone().map(Spans::new).transpose()?,
             meter: telemetry.metrics.clone().map(Meter::new),
-            open: LinkedHashMap::new(),
-            shelved: LinkedHashMap::new(),
+            open_requests: LinkedHashMap::new(),
+            sample_stacks: LinkedHashMap::new(),
             reported: FxHashMap::default(),
-            due: Instant::now(),
-            has_news: false,
+            next_analysis: Instant::now(),
+            has_new_events: false,
         })
     }
 
-    /// Returns the findings that are new, or graver than they were.
+    /// Returns the findings that are new, or more severe than they were.
     pub fn observe(&mut self, events: &[Event], policy: &Policy) -> Vec<Finding> {
         for (index, event) in events.iter().enumerate() {
             match (event, events.get(index + 1)) {
                 (Event::Slice { .. } | Event::Sample(_) | Event::WorkerSample(_), _) => {}
                 (Event::Stack { id, frames }, Some(Event::Sample(_) | Event::WorkerSample(_))) => {
-                    self.shelved.insert(*id, frames.clone());
-                    if self.shelved.len() > MAX_SHELVED {
-                        self.shelved.pop_front();
+                    self.sample_stacks.insert(*id, frames.clone());
+                    if self.sample_stacks.len() > MAX_SAMPLE_STACKS {
+                        self.sample_stacks.pop_front();
                     }
                 }
-                _ => self.take(event.clone()),
+                _ => self.apply(event.clone()),
             }
         }
-        self.has_news |= !events.is_empty();
-        let is_due = self.has_news && (Instant::now() >= self.due || self.model.end.is_some());
-        if is_due { self.judge(policy) } else { Vec::new() }
+        self.has_new_events |= !events.is_empty();
+        let is_due = self.has_new_events
+            && (Instant::now() >= self.next_analysis || self.model.end.is_some());
+        if is_due { self.analyze(policy) } else { Vec::new() }
     }
 
-    fn take(&mut self, mut event: Event) {
+    fn apply(&mut self, mut event: Event) {
         let mut stacks = Vec::new();
         match &mut event {
             Event::Request(request) => {
-                self.spans.iter_mut().for_each(|spans| spans.on_request(request));
-                self.open.insert(request.seq, request.clone());
-                if self.open.len() > MAX_OPEN {
-                    self.open.pop_front();
+                if let Some(spans) = &mut self.spans {
+                    spans.on_request(request);
+                }
+                self.open_requests.insert(request.seq, request.clone());
+                if self.open_requests.len() > MAX_OPEN_REQUESTS {
+                    self.open_requests.pop_front();
                 }
             }
             Event::Reply(reply) => {
-                if let Some(request) = self.open.remove(&reply.request) {
-                    self.spans
-                        .iter_mut()
-                        .for_each(|spans| spans.on_reply(&self.model, &request, reply));
-                    self.meter
-                        .iter()
-                        .for_each(|meter| meter.on_reply(&self.model, &request, reply));
+                if let Some(request) = self.open_requests.remove(&reply.request) {
+                    if let Some(spans) = &mut self.spans {
+                        spans.on_reply(&self.model, &request, reply);
+                    }
+                    if let Some(meter) = &self.meter {
+                        meter.on_reply(&self.model, &request, reply);
+                    }
                 }
             }
             Event::Random(moment) => stacks.push(moment.stack),
@@ -101,38 +112,51 @@ impl Monitor {
             }
             _ => {}
         }
-        self.meter.iter().for_each(|meter| meter.on_event(&self.model, &event));
-        for (id, frames) in stacks.into_iter().filter_map(|id| self.shelved.remove_entry(&id)) {
+        if let Some(meter) = &self.meter {
+            meter.on_event(&self.model, &event);
+        }
+        for (id, frames) in stacks.into_iter().filter_map(|id| self.sample_stacks.remove_entry(&id))
+        {
             self.model.apply(Event::Stack { id, frames });
         }
         self.model.apply(event);
     }
 
-    fn judge(&mut self, policy: &Policy) -> Vec<Finding> {
-        let (started, model) = (Instant::now(), &self.model);
-        let (analysis, mut news) = (Analysis::of(model, policy), Vec::new());
-        self.meter.iter().for_each(|meter| meter.publish(&analysis));
+    fn analyze(&mut self, policy: &Policy) -> Vec<Finding> {
+        let started = Instant::now();
+        let model = &self.model;
+        let analysis = Analysis::of(model, policy);
+        let mut new_findings = Vec::new();
+        if let Some(meter) = &self.meter {
+            meter.publish(&analysis);
+        }
         for finding in analysis.findings {
-            let (key, has_room) = (finding.key(), self.reported.len() < MAX_REPORTED);
+            let key = finding.key();
+            let has_room = self.reported.len() < MAX_REPORTED;
             let known = self.reported.get(&key);
             let is_new = known.map_or(has_room, |known| finding.severity > known.severity);
-            let is_again = known.is_some_and(|known| {
+            let is_repeat = known.is_some_and(|known| {
                 finding.count > known.count && model.now_ns >= known.at_ns + REPEAT_NS
             });
-            if is_new || is_again {
+            if is_new || is_repeat {
                 let severity =
                     known.map_or(finding.severity, |known| known.severity.max(finding.severity));
                 self.reported
                     .insert(key, Reported { severity, count: finding.count, at_ns: model.now_ns });
-                self.spans.iter_mut().for_each(|spans| spans.on_finding(model, &finding));
+                if let Some(spans) = &mut self.spans {
+                    spans.on_finding(model, &finding);
+                }
             }
             if is_new {
-                self.meter.iter().for_each(|meter| meter.on_finding(model, &finding));
-                news.push(finding);
+                if let Some(meter) = &self.meter {
+                    meter.on_finding(model, &finding);
+                }
+                new_findings.push(finding);
             }
         }
-        (self.due, self.has_news) =
-            (Instant::now() + INTERVAL.max(started.elapsed() * REST_FACTOR), false);
-        news
+        self.next_analysis =
+            Instant::now() + ANALYSIS_INTERVAL.max(started.elapsed() * IDLE_FACTOR);
+        self.has_new_events = false;
+        new_findings
     }
 }

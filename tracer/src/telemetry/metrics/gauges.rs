@@ -1,4 +1,4 @@
-//! What holds now. Each trace reads its own, and a scrape combines those of a skill's processes.
+//! The gauges. Each trace publishes its own readings, and a scrape combines those of a skill's processes.
 
 use super::Labels;
 use prometheus_client::{
@@ -16,12 +16,14 @@ use skillspy_analysis::{
 use skillspy_event::{Kind, Origin, gaps::GapCode};
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
+/// These two limits keep the number of series bounded, however much state a target has.
 const STATES_PER_TRACE: usize = 32;
 const MAX_SERIES_PER_GAUGE: usize = 1024;
 
 struct Definition {
     name: &'static str,
     help: &'static str,
+    /// Merges the readings of two processes that have the same labels.
     combine: fn(f64, f64) -> f64,
 }
 
@@ -63,25 +65,29 @@ static USERS: Definition = Definition {
     combine: f64::max,
 };
 
-pub struct Reading(&'static Definition, Labels, f64);
+/// One trace's value for one series.
+pub struct Reading {
+    definition: &'static Definition,
+    labels: Labels,
+    value: f64,
+}
 
 pub fn labels_of(finding: &Finding) -> Labels {
     vec![("rule", finding.rule.id.into()), ("severity", variant(finding.severity))]
 }
 
 pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> {
-    let (model, mut readings) = (analysis.model, Vec::new());
+    let model = analysis.model;
+    let mut readings = Vec::new();
     let mut add = |definition, process, labels: Labels, value: Option<f64>| {
-        readings.extend(
-            value.map(|value| Reading(definition, [skill(process), labels].concat(), value)),
-        );
+        if let Some(value) = value {
+            readings.push(Reading { definition, labels: [skill(process), labels].concat(), value });
+        }
     };
     let is_alive = |process: &u32| model.memory_of(*process).death.is_none();
     for process in model.processes().filter(is_alive) {
-        let (memory, cost) = (
-            model.memory_of(process),
-            model.other(process).map_or(&model.cost, |other| &other.cost),
-        );
+        let memory = model.memory_of(process);
+        let cost = model.other(process).map_or(&model.cost, |other| &other.cost);
         add(&PROCESSES, process, Vec::new(), Some(1.0));
         add(&OVERHEAD, process, Vec::new(), cost.recent_share());
         for (part, breakdown) in
@@ -104,14 +110,14 @@ pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> 
         }
     }
     let ended = model.requests.rows().filter(|row| row.reply.is_some());
-    let (all, followed) =
-        (ended.clone().count(), ended.filter(|row| model.is_followed(row)).count());
+    let all = ended.clone().count();
+    let followed = ended.filter(|row| model.is_followed(row)).count();
     add(&FOLLOWED, 0, Vec::new(), (all > 0).then(|| followed as f64 / all as f64));
     add(&BUDGET, 0, Vec::new(), model.header.budget);
     let is_lasting = |gap: &&Gap| model.coverage.notes.iter().any(|note| note.0 == gap.code);
     let lasting = analysis.gaps.iter().filter(is_lasting).filter_map(Gap::hazard);
     add(&BLIND_SPOTS, 0, Vec::new(), Some(lasting.count() as f64));
-    // A trace that judges as it goes keeps few requests, which is no gap in what it sees.
+    // A monitor keeps few requests on purpose, which is no gap in what it sees.
     for gap in analysis.gaps.iter().filter(|gap| gap.code != GapCode::DroppedHistory) {
         let labels = vec![
             ("code", gap.code.name().into()),
@@ -157,7 +163,7 @@ pub fn read(analysis: &Analysis, skill: &dyn Fn(u32) -> Labels) -> Vec<Reading> 
 
 pub fn register<'a>(registry: &mut Registry, readings: impl Iterator<Item = &'a Reading>) {
     let mut gauges: BTreeMap<(&str, &str), BTreeMap<&Labels, f64>> = BTreeMap::new();
-    for Reading(definition, labels, value) in readings {
+    for Reading { definition, labels, value } in readings {
         let series = gauges.entry((definition.name, definition.help)).or_default();
         series
             .entry(labels)
@@ -166,10 +172,9 @@ pub fn register<'a>(registry: &mut Registry, readings: impl Iterator<Item = &'a 
     }
     for ((name, help), series) in gauges {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        series
-            .into_iter()
-            .take(MAX_SERIES_PER_GAUGE)
-            .for_each(|(labels, value)| _ = family.get_or_create(labels).set(value));
+        for (labels, value) in series.into_iter().take(MAX_SERIES_PER_GAUGE) {
+            family.get_or_create(labels).set(value);
+        }
         registry.register(name, help, family);
     }
 }

@@ -11,17 +11,20 @@ use skillspy_analysis::{
 use skillspy_event::{Event, Outcome, Reply, Request, Skip, facts::Fact};
 use std::sync::{Arc, atomic::Ordering};
 
+/// Names beyond these limits are labelled `OTHER`, so that the number of series is bounded.
 const MAX_SKILLS: usize = 64;
 const MAX_OPERATIONS: usize = 256;
 const OTHER: &str = "(other)";
 const UNREAD: [Skip; 4] = [Skip::Malformed, Skip::TooLarge, Skip::Compressed, Skip::Http2];
 const TOOL_CALL: &str = "tools/call";
 
+/// Updates the shared metrics for one trace. Its gauges go when it is dropped.
 pub struct Meter {
     metrics: Arc<Metrics>,
     number: u64,
 }
 
+/// Whether `name` has the user as a whole word. A label must not name a user.
 fn names_user(name: &str, user: &str) -> bool {
     let is_boundary = |letter: Option<char>| letter.is_none_or(|letter| !letter.is_alphanumeric());
     name.match_indices(user).any(|(at, _)| {
@@ -36,10 +39,8 @@ impl Meter {
     }
 
     fn skill(&self, model: &Model, process: u32) -> Labels {
-        let (name, mut known) = (
-            plain(model.target_of(process).name.as_deref().unwrap_or("node")),
-            lock(&self.metrics.skills),
-        );
+        let name = plain(model.target_of(process).name.as_deref().unwrap_or("node"));
+        let mut known = lock(&self.metrics.skills);
         if known.len() < MAX_SKILLS && !known.contains(&*name) {
             known.insert(name.to_string());
         }
@@ -54,8 +55,8 @@ impl Meter {
                 .concat()
         };
         let tool = request.tool.as_deref().unwrap_or_default();
-        let (mut labels, mut known) =
-            (operation(&request.method, tool), lock(&self.metrics.operations));
+        let mut labels = operation(&request.method, tool);
+        let mut known = lock(&self.metrics.operations);
         if !known.contains(&labels) {
             let user = &reply.caller.as_ref().unwrap_or(&request.caller).user;
             if reply.outcome == Outcome::Ok
@@ -124,4 +125,10 @@ impl Drop for Meter {
     fn drop(&mut self) {
         lock(&self.metrics.readings).remove(&self.number);
     }
+}
+
+#[test]
+fn a_user_is_found_in_a_name_only_as_a_whole_word() {
+    assert!(names_user("notes_of_al", "al") && names_user("al.notes", "al"));
+    assert!(!names_user("recall", "al") && !names_user("alert", "al"));
 }

@@ -28,6 +28,7 @@ type Counters = Family<Labels, Counter>;
 const SECONDS: [f64; 14] =
     [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 
+/// The metrics of all traces of one tracer.
 pub struct Metrics {
     requests: Counters,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
@@ -36,12 +37,13 @@ pub struct Metrics {
     unread: Counters,
     dropped_evidence: Counters,
     oom_kills: Counters,
-    /// The agent's.
+    /// Only the agent sets these two.
     pub untraced: Gauge,
     pub saved: Counter,
+    /// The label values that are in use.
     skills: Mutex<FxHashSet<String>>,
     operations: Mutex<FxHashSet<Labels>>,
-    /// The gauges of each trace that goes on.
+    /// The gauges of each running trace, by its meter's number.
     readings: Mutex<BTreeMap<u64, Vec<Reading>>>,
     next_meter: AtomicU64,
     otlp: Option<Arc<Otlp>>,
@@ -83,7 +85,8 @@ impl Metrics {
             self.durations.clone(),
         );
         let own = registry.sub_registry_with_prefix("skillspy");
-        let (sent, dropped) = (Counters::default(), Counters::default());
+        let sent = Counters::default();
+        let dropped = Counters::default();
         for (signal, delivery) in self.otlp.iter().flat_map(|otlp| otlp.deliveries()) {
             let labels = vec![("signal", signal.to_owned())];
             sent.get_or_create(&labels).inc_by(delivery.sent);
@@ -113,7 +116,7 @@ impl Metrics {
         );
         gauges::register(own, lock(&self.readings).values().flatten());
         let mut text = String::new();
-        // A string takes every write.
+        // Writing to a string cannot fail.
         let _ = encode(&mut text, &registry);
         text
     }

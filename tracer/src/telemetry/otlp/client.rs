@@ -1,6 +1,6 @@
 //! One POST to a collector, and what OTLP says that its answer means.
 
-use super::settings::Settings;
+use super::settings::{Settings, TlsFiles};
 use anyhow::{Result, anyhow, ensure};
 use flate2::{Compression, write::GzEncoder};
 use std::{
@@ -14,18 +14,30 @@ use ureq::{
     tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem},
 };
 
+/// OTLP allows a retry after these statuses and no others.
 const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
+/// An answer holds only a count and a message.
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
+/// A system's whole bundle of authorities is well below this.
 const MAX_PEM_BYTES: u64 = 4 << 20;
 
+/// The outcome of one POST.
 pub enum Answer {
-    /// With its body, which may say that some were rejected.
-    Taken(Vec<u8>),
-    /// Why, and after how long if the collector says so.
-    Later(String, Option<Duration>),
+    /// Holds the response's body, which may say that some items were rejected.
+    Accepted(Vec<u8>),
+    /// The failure may pass. The collector may say when to try again.
+    Retry { cause: String, after: Option<Duration> },
+    /// A retry would fail for the same cause.
     Refused(String),
 }
 
+impl Answer {
+    fn retry(cause: impl Into<String>) -> Self {
+        Self::Retry { cause: cause.into(), after: None }
+    }
+}
+
+/// A blocking HTTP client for one signal's URL.
 pub struct Client {
     agent: Agent,
     pub settings: Settings,
@@ -55,7 +67,7 @@ fn certificates(path: &str) -> Result<Vec<Certificate<'static>>> {
     reason = "rustls prefers aws-lc, a large C library that every install would compile"
 )]
 fn tls(settings: &Settings) -> Result<TlsConfig> {
-    let [authorities, own, key] = &settings.certificates;
+    let TlsFiles { authorities, client_certificate, client_key } = &settings.tls;
     let roots = match authorities {
         Some(path) => certificates(path)?,
         None if settings.url.scheme_str() == Some("http") => Vec::new(),
@@ -65,7 +77,7 @@ fn tls(settings: &Settings) -> Result<TlsConfig> {
             .map(|found| Certificate::from_der(found).to_owned())
             .collect(),
     };
-    let identity = own.as_ref().zip(key.as_ref()).map(|(own, key)| {
+    let identity = client_certificate.as_ref().zip(client_key.as_ref()).map(|(own, key)| {
         let parsed = PrivateKey::from_pem(&read_pem(key)?)
             .map_err(|_| anyhow!("{key} has no private key. Give a PEM file"))?;
         anyhow::Ok(ClientCert::new_with_certs(&certificates(own)?, parsed))
@@ -110,7 +122,8 @@ impl Client {
         })
     }
 
-    pub fn encode(&self, message: Vec<u8>) -> Vec<u8> {
+    /// Compresses only if the settings ask for that.
+    pub fn compress(&self, message: Vec<u8>) -> Vec<u8> {
         if !self.settings.is_gzipped {
             return message;
         }
@@ -132,16 +145,16 @@ impl Client {
         let mut response = match request.send(body) {
             Ok(response) => response,
             Err(ureq::Error::Timeout(_)) => {
-                return Answer::Later("the collector is too slow to answer".into(), None);
+                return Answer::retry("the collector is too slow to answer");
             }
             Err(ureq::Error::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
                 return Answer::Refused("TLS with the collector fails. Check its certificate, or set OTEL_EXPORTER_OTLP_CERTIFICATE".into());
             }
             Err(ureq::Error::Io(error)) => {
-                return Answer::Later(
-                    format!("the collector cannot be reached ({})", error.kind()),
-                    None,
-                );
+                return Answer::retry(format!(
+                    "the collector cannot be reached ({})",
+                    error.kind()
+                ));
             }
             Err(ureq::Error::Protocol(_)) => {
                 return Answer::Refused(
@@ -149,22 +162,27 @@ impl Client {
                         .into(),
                 );
             }
-            Err(_) => return Answer::Later("the collector cannot be reached".into(), None),
+            Err(_) => return Answer::retry("the collector cannot be reached"),
         };
         let status = response.status().as_u16();
-        let (cause, mut answer) =
-            (format!("the collector answers with status {status}"), Vec::new());
+        let cause = format!("the collector answers with status {status}");
+        let mut answer = Vec::new();
         let _ = response.body_mut().as_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut answer);
         match status {
-            200..300 => Answer::Taken(answer),
-            _ if RETRYABLE.contains(&status) => Answer::Later(
-                cause,
-                response
-                    .headers()
-                    .get("retry-after")
-                    .and_then(|value| retry_after(value.to_str().ok()?)),
-            ),
+            200..300 => Answer::Accepted(answer),
+            _ if RETRYABLE.contains(&status) => {
+                let header = response.headers().get("retry-after");
+                let after = header.and_then(|value| retry_after(value.to_str().ok()?));
+                Answer::Retry { cause, after }
+            }
             _ => Answer::Refused(cause),
         }
     }
+}
+
+#[test]
+fn retry_after_is_in_seconds_or_a_date() {
+    assert_eq!(retry_after(" 2 "), Some(Duration::from_secs(2)));
+    assert_eq!(retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
+    assert_eq!(retry_after("soon"), None);
 }

@@ -21,7 +21,7 @@ use skillspy_analysis::{
 use skillspy_views::report::findings;
 
 impl Signal for LogRecord {
-    const SPELLING: SignalEnvNames =
+    const ENV_NAMES: SignalEnvNames =
         SignalEnvNames { name: "logs", batching: "BLRP", delay_ms: 1000 };
 
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8> {

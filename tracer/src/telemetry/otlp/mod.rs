@@ -12,6 +12,7 @@ pub use settings::OtlpMode;
 pub use spans::Spans;
 pub use variables::Variables;
 
+use crate::runtime;
 use anyhow::Result;
 use attributes::text;
 use client::Client;
@@ -19,51 +20,50 @@ use opentelemetry_proto::tonic::{logs::v1::LogRecord, resource::v1::Resource, tr
 use queue::{Queue, Signal};
 use settings::{Sampler, Settings};
 use skillspy_event::{Delivery, TargetInfo};
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::time::Instant;
 
-/// It delays the exit.
+/// The last batches get only this long, since the wait delays the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(1200);
 
+/// The exporter, which all traces of one tracer share.
 pub struct Otlp {
     spans: Option<Arc<Queue<Span>>>,
     logs: Option<Arc<Queue<LogRecord>>>,
     sampler: Sampler,
-    /// What the variables say of every resource.
+    /// The attributes that the `OTEL_*` variables give every resource.
     attributes: Vec<(String, String)>,
 }
 
-fn queue<T: Signal>(
+fn start_queue<T: Signal>(
     mode: OtlpMode,
     variables: &mut Variables,
     announcements: &mut Vec<String>,
 ) -> Result<Option<Arc<Queue<T>>>> {
-    let Some(settings) = Settings::of(mode, &T::SPELLING, variables)? else {
+    let Some(settings) = Settings::of(mode, &T::ENV_NAMES, variables)? else {
         announcements.extend(
             matches!(mode, OtlpMode::To(_))
-                .then(|| format!("an OTEL variable turns {} off", T::SPELLING.name)),
+                .then(|| format!("an OTEL variable turns {} off", T::ENV_NAMES.name)),
         );
         return Ok(None);
     };
     announcements.push(format!(
         "sending {} to {}",
-        T::SPELLING.name,
+        T::ENV_NAMES.name,
         settings::shown(&settings.url)
     ));
     Queue::start(Client::new(settings)?).map(Some)
 }
 
 impl Otlp {
+    /// Returns `None` if neither signal is to be sent.
     pub fn start(
         mode: OtlpMode,
         variables: &mut Variables,
         announcements: &mut Vec<String>,
     ) -> Result<Option<Self>> {
-        let (spans, logs) =
-            (queue(mode, variables, announcements)?, queue(mode, variables, announcements)?);
+        let spans = start_queue(mode, variables, announcements)?;
+        let logs = start_queue(mode, variables, announcements)?;
         if spans.is_none() && logs.is_none() {
             return Ok(None);
         }
@@ -90,12 +90,12 @@ impl Otlp {
         Arc::new(Resource { attributes: all.collect(), ..Resource::default() })
     }
 
-    /// With the name of each signal.
+    /// The counts of each signal, with its name.
     pub fn deliveries(&self) -> impl Iterator<Item = (&'static str, Delivery)> {
-        let spans = self.spans.as_ref().map(|queue| (Span::SPELLING.name, queue.delivery()));
+        let spans = self.spans.as_ref().map(|queue| (Span::ENV_NAMES.name, queue.delivery()));
         spans
             .into_iter()
-            .chain(self.logs.as_ref().map(|queue| (LogRecord::SPELLING.name, queue.delivery())))
+            .chain(self.logs.as_ref().map(|queue| (LogRecord::ENV_NAMES.name, queue.delivery())))
     }
 
     pub fn delivery(&self) -> Delivery {
@@ -106,11 +106,19 @@ impl Otlp {
         })
     }
 
+    /// Blocks until the queues are empty, or for `CLOSING_LIMIT`. What is left counts as dropped.
     pub fn finish(&self) {
         let deadline = Instant::now() + CLOSING_LIMIT;
-        self.spans.iter().for_each(|queue| queue.close());
-        self.logs.iter().for_each(|queue| queue.close());
-        self.spans.iter().for_each(|queue| queue.await_end(deadline));
-        self.logs.iter().for_each(|queue| queue.await_end(deadline));
+        // The runtime is running, since the queues are on it.
+        let Ok(runtime) = runtime::handle() else { return };
+        runtime.block_on(async {
+            tokio::join!(close(&self.spans, deadline), close(&self.logs, deadline));
+        });
+    }
+}
+
+async fn close<T: Signal>(queue: &Option<Arc<Queue<T>>>, deadline: Instant) {
+    if let Some(queue) = queue {
+        queue.close(deadline).await;
     }
 }

@@ -1,44 +1,58 @@
-//! A bounded queue for one signal, and the thread that sends it in batches.
+//! A bounded queue for one signal, and the task that sends it in batches.
 
 use super::{
     client::{Answer, Client},
     settings::SignalEnvNames,
 };
-use crate::telemetry::lock;
-use anyhow::{Context, Result};
+use crate::{runtime, telemetry::lock};
+use anyhow::Result;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use skillspy_event::Delivery;
-use skillspy_live::clock::monotonic_ns;
 use std::{
     collections::VecDeque,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread,
-    time::{Duration, Instant},
+    mem,
+    sync::{Arc, Mutex},
+    time::{Duration, UNIX_EPOCH},
+};
+use tokio::{
+    sync::Notify,
+    task::{self, JoinHandle},
+    time::{self, Instant},
 };
 
-/// A wait doubles from the first of these to the second.
-const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
-/// For one batch, and the longest that a collector can ask for.
+/// The wait before a retry doubles from the first of these to the second.
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// A collector that says `Retry-After: 0` must not cause a busy loop.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// A batch is given up after this long. It is also the longest pause that a collector can ask for.
 const RETRY_LIMIT: Duration = Duration::from_secs(300);
 
+/// A kind of telemetry, as OpenTelemetry calls it: spans or log records.
 pub trait Signal: Sized + Send + 'static {
-    const SPELLING: SignalEnvNames;
+    const ENV_NAMES: SignalEnvNames;
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8>;
-    /// How many a collector's answer says that it did not take.
+    /// How many items the collector's answer says that it did not take.
     fn rejected(answer: &[u8]) -> Option<i64>;
 }
 
+type Item<T> = (Arc<Resource>, T);
+
 struct State<T> {
-    waiting: VecDeque<(Arc<Resource>, T)>,
+    waiting: VecDeque<Item<T>>,
+    /// The size of the batch that is being sent.
     in_flight: u64,
     delivery: Delivery,
     is_closing: bool,
 }
 
+/// Every item that is offered ends up counted, as sent or as dropped.
 pub struct Queue<T> {
-    client: Client,
+    client: Arc<Client>,
     state: Mutex<State<T>>,
-    changed: Condvar,
+    /// Wakes the sender when a batch is full or the queue closes.
+    changed: Notify,
+    sender: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl<T: Signal> Queue<T> {
@@ -49,18 +63,20 @@ impl<T: Signal> Queue<T> {
             delivery: Delivery::default(),
             is_closing: false,
         };
-        let queue = Arc::new(Self { client, state: Mutex::new(state), changed: Condvar::new() });
-        let own = queue.clone();
-        thread::Builder::new()
-            .name("otlp".into())
-            .spawn(move || own.run())
-            .context("cannot start a thread")?;
+        let queue = Arc::new(Self {
+            client: Arc::new(client),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            sender: Mutex::default(),
+        });
+        *lock(&queue.sender) = Some(runtime::handle()?.spawn(queue.clone().send_batches()));
         Ok(queue)
     }
 
-    /// `make` is not called if there is no room.
+    /// Never waits for the collector. If there is no room, it counts a drop and does not call `make`.
     pub fn offer(&self, resource: &Arc<Resource>, make: impl FnOnce() -> T) {
-        let (mut state, settings) = (lock(&self.state), &self.client.settings);
+        let settings = &self.client.settings;
+        let mut state = lock(&self.state);
         if state.waiting.len() >= settings.max_queued {
             state.delivery.dropped += 1;
             state.delivery.problem.get_or_insert_with(|| "the collector does not keep up".into());
@@ -68,7 +84,7 @@ impl<T: Signal> Queue<T> {
         }
         state.waiting.push_back((resource.clone(), make()));
         if state.waiting.len() == settings.max_batch {
-            self.changed.notify_all();
+            self.changed.notify_one();
         }
     }
 
@@ -76,20 +92,19 @@ impl<T: Signal> Queue<T> {
         lock(&self.state).delivery.clone()
     }
 
-    pub fn close(&self) {
+    /// Sends what is queued. What has not gone out by the deadline counts as dropped.
+    pub async fn close(&self, deadline: Instant) {
         lock(&self.state).is_closing = true;
-        self.changed.notify_all();
-    }
-
-    /// What has not gone out by then counts as dropped.
-    pub fn await_end(&self, deadline: Instant) {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let mut state =
-            self.wait(patience, |state| state.waiting.is_empty() && state.in_flight == 0);
-        let left =
-            std::mem::take(&mut state.waiting).len() as u64 + std::mem::take(&mut state.in_flight);
-        state.delivery.dropped += left;
+        self.changed.notify_one();
+        let sender = lock(&self.sender).take();
+        if let Some(mut sender) = sender {
+            let _ = time::timeout_at(deadline, &mut sender).await;
+            sender.abort();
+        }
+        let mut state = lock(&self.state);
+        let left = mem::take(&mut state.waiting).len() as u64 + mem::take(&mut state.in_flight);
         if left > 0 {
+            state.delivery.dropped += left;
             state
                 .delivery
                 .problem
@@ -97,84 +112,110 @@ impl<T: Signal> Queue<T> {
         }
     }
 
-    fn wait(
-        &self,
-        patience: Duration,
-        is_over: impl Fn(&State<T>) -> bool,
-    ) -> MutexGuard<'_, State<T>> {
-        self.changed
-            .wait_timeout_while(lock(&self.state), patience, |state| !is_over(state))
-            .unwrap_or_else(PoisonError::into_inner)
-            .0
+    async fn wait_at_most(&self, limit: Duration, is_done: impl Fn(&State<T>) -> bool) {
+        let done = async {
+            while !is_done(&lock(&self.state)) {
+                self.changed.notified().await;
+            }
+        };
+        let _ = time::timeout(limit, done).await;
     }
 
-    fn run(&self) {
-        let settings = &self.client.settings;
-        loop {
-            let mut state = self.wait(settings.delay, |state| {
-                state.is_closing || state.waiting.len() >= settings.max_batch
-            });
-            let count = state.waiting.len().min(settings.max_batch);
-            match count {
-                0 if state.is_closing => return,
-                0 => continue,
-                _ => state.in_flight = count as u64,
-            }
-            let batch: Vec<_> = state.waiting.drain(..count).collect();
-            drop(state);
-            let mut groups: Vec<(Arc<Resource>, Vec<T>)> = Vec::new();
-            for (resource, item) in batch {
-                match groups.iter_mut().find(|group| Arc::ptr_eq(&group.0, &resource)) {
-                    Some(group) => group.1.push(item),
-                    None => groups.push((resource, vec![item])),
-                }
-            }
-            let groups =
-                groups.into_iter().map(|(resource, items)| (Arc::unwrap_or_clone(resource), items));
-            let rejected = self.deliver(&self.client.encode(T::encode(groups.collect())));
+    async fn send_batches(self: Arc<Self>) {
+        while let Some(batch) = self.next_batch().await {
+            let client = self.client.clone();
+            let body = task::spawn_blocking(move || client.compress(T::encode(by_resource(batch))));
+            let accepted = match body.await {
+                Ok(body) => self.send(body.into()).await,
+                Err(_) => None,
+            };
             let mut state = lock(&self.state);
-            let count = std::mem::take(&mut state.in_flight);
-            state.delivery.dropped += rejected.min(count);
-            state.delivery.sent += count.saturating_sub(rejected);
-            self.changed.notify_all();
+            let count = mem::take(&mut state.in_flight);
+            let dropped = accepted.map_or(count, |accepted| accepted.rejected.min(count));
+            state.delivery.dropped += dropped;
+            state.delivery.sent += count - dropped;
         }
     }
 
-    /// Returns how many were not taken.
-    fn deliver(&self, body: &[u8]) -> u64 {
-        let (started, mut backoff) = (Instant::now(), BACKOFF[0]);
+    /// Waits for a full batch or for the schedule's delay. Returns `None` once closed and empty.
+    async fn next_batch(&self) -> Option<Vec<Item<T>>> {
+        let settings = &self.client.settings;
+        let is_due =
+            |state: &State<T>| state.is_closing || state.waiting.len() >= settings.max_batch;
+        loop {
+            self.wait_at_most(settings.delay, is_due).await;
+            let mut state = lock(&self.state);
+            let count = state.waiting.len().min(settings.max_batch);
+            if count > 0 {
+                state.in_flight = count as u64;
+                return Some(state.waiting.drain(..count).collect());
+            }
+            if state.is_closing {
+                return None;
+            }
+        }
+    }
+
+    /// Retries where OTLP allows it. Returns `None` if the whole batch is lost.
+    async fn send(&self, body: Arc<[u8]>) -> Option<Accepted> {
+        let started = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
         let note = |problem: String| lock(&self.state).delivery.problem = Some(problem);
         loop {
-            let is_last_chance = lock(&self.state).is_closing;
-            let asked = match self.client.post(body) {
-                Answer::Taken(answer) => {
+            let is_last_attempt = lock(&self.state).is_closing;
+            let client = self.client.clone();
+            let body = body.clone();
+            match task::spawn_blocking(move || client.post(&body)).await.ok()? {
+                Answer::Accepted(answer) => {
                     let rejected = T::rejected(&answer).unwrap_or(0).max(0) as u64;
-                    (rejected > 0).then(|| note("the collector rejects some of them".into()));
-                    return rejected;
+                    if rejected > 0 {
+                        note("the collector rejects some of them".into());
+                    }
+                    return Some(Accepted { rejected });
                 }
                 Answer::Refused(cause) => {
                     note(cause);
-                    return u64::MAX;
+                    return None;
                 }
-                Answer::Later(cause, asked) => {
+                // A pause that the collector asks for is kept, even while the queue closes.
+                Answer::Retry { cause, after: Some(pause) } => {
                     note(cause);
-                    asked
+                    time::sleep(pause.clamp(MIN_PAUSE, RETRY_LIMIT)).await;
                 }
-            };
-            // Between half and all of it, so that a fleet does not come back at once.
-            let jittered = backoff.mul_f64(0.5 + (monotonic_ns() % 1000) as f64 / 2000.0);
-            let pause = asked.unwrap_or(jittered).clamp(BACKOFF[0] / 10, RETRY_LIMIT);
-            // The end of the trace cuts a pause short, unless the collector has asked for it.
-            drop(self.wait(pause, |state| {
-                state.is_closing && (asked.is_none() || state.in_flight == 0)
-            }));
-            if (is_last_chance && asked.is_none())
-                || started.elapsed() >= RETRY_LIMIT
-                || lock(&self.state).in_flight == 0
-            {
-                return u64::MAX;
+                Answer::Retry { cause, after: None } => {
+                    note(cause);
+                    if is_last_attempt {
+                        return None;
+                    }
+                    self.wait_at_most(with_jitter(backoff), |state| state.is_closing).await;
+                }
             }
-            backoff = (2 * backoff).min(BACKOFF[1]);
+            if started.elapsed() >= RETRY_LIMIT {
+                return None;
+            }
+            backoff = (2 * backoff).min(MAX_BACKOFF);
         }
     }
+}
+
+/// The collector took a batch, except for some of its items.
+struct Accepted {
+    rejected: u64,
+}
+
+/// Gives between half and all of `pause`, so that many tracers do not come back at once.
+fn with_jitter(pause: Duration) -> Duration {
+    let noise = UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros() % 1000;
+    pause.mul_f64(0.5 + f64::from(noise) / 2000.0)
+}
+
+fn by_resource<T>(batch: Vec<Item<T>>) -> Vec<(Resource, Vec<T>)> {
+    let mut groups: Vec<(Arc<Resource>, Vec<T>)> = Vec::new();
+    for (resource, item) in batch {
+        match groups.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &resource)) {
+            Some((_, items)) => items.push(item),
+            None => groups.push((resource, vec![item])),
+        }
+    }
+    groups.into_iter().map(|(resource, items)| (Arc::unwrap_or_clone(resource), items)).collect()
 }

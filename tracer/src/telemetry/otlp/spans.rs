@@ -23,14 +23,16 @@ use skillspy_analysis::{
 use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, Transport, fingerprint::Fingerprinter};
 use std::sync::Arc;
 
-/// A finding about an older request than these that came with a trace points to no span of that trace.
-const MAX_JOINED: usize = 1 << 14;
+/// How many requests' parents are kept. A finding about an older request does not link to its parent's trace.
+const MAX_PARENTS: usize = 1 << 14;
+/// The cache of resources is emptied at this size, since subprocesses come and go.
 const MAX_RESOURCES: usize = 64;
-/// In a span's flags: it is sampled, it is known whether its parent is remote, and it is.
+/// The bits of OTLP's `SpanFlags`.
 const SAMPLED: u32 = 1;
-const ROOT: u32 = 0x100;
-const REMOTE: u32 = 0x300;
+const PARENT_IS_LOCAL: u32 = 0x100;
+const PARENT_IS_REMOTE: u32 = 0x300;
 
+/// The client's span, from a `traceparent`.
 #[derive(Clone, Copy)]
 struct Parent {
     trace: u128,
@@ -38,6 +40,7 @@ struct Parent {
     is_sampled: bool,
 }
 
+/// The ids of a request's span.
 #[derive(Clone, Copy)]
 pub struct SpanContext {
     pub trace: u128,
@@ -55,7 +58,7 @@ pub struct Spans {
 }
 
 impl Signal for Span {
-    const SPELLING: SignalEnvNames =
+    const ENV_NAMES: SignalEnvNames =
         SignalEnvNames { name: "traces", batching: "BSP", delay_ms: 5000 };
 
     fn encode(groups: Vec<(Resource, Vec<Self>)>) -> Vec<u8> {
@@ -72,7 +75,7 @@ impl Signal for Span {
     }
 }
 
-fn parent_in(traceparent: &str) -> Option<Parent> {
+fn parse_traceparent(traceparent: &str) -> Option<Parent> {
     let mut parts = traceparent.split('-').skip(1).map(|part| u128::from_str_radix(part, 16).ok());
     Some(Parent {
         trace: parts.next()??,
@@ -99,8 +102,9 @@ fn error_type(request: &Request, reply: &Reply) -> Option<String> {
 
 fn attributes(request: &Request, reply: &Reply, error_type: Option<&str>) -> Vec<KeyValue> {
     let caller = reply.caller.as_ref().unwrap_or(&request.caller);
-    let (is_http, outcome) = (request.transport == Transport::Http, variant(reply.outcome));
-    let route = request.method.split_once(' ').filter(|_| request.is_route);
+    let is_http = request.transport == Transport::Http;
+    let outcome = variant(reply.outcome);
+    let route = if request.is_route { request.method.split_once(' ') } else { None };
     let mcp = (!request.is_route).then_some(request);
     let error_code = mcp.and(reply.error_code).map(|code| code.to_string());
     let texts = [
@@ -145,8 +149,8 @@ impl Spans {
     }
 
     pub(super) fn context(&self, seq: Seq) -> SpanContext {
-        let (id, parent) =
-            (|part: &str| self.ids.number(&format!("{part} {seq}")).max(1), self.parents.get(&seq));
+        let id = |part: &str| self.ids.number(&format!("{part} {seq}")).max(1);
+        let parent = self.parents.get(&seq);
         let trace = parent.map_or_else(
             || u128::from(id("high")) << 64 | u128::from(id("low")),
             |parent| parent.trace,
@@ -154,27 +158,32 @@ impl Spans {
         // W3C keeps the low 56 bits of an id random.
         let is_in_share = (trace as u64 & ((1 << 56) - 1))
             < (self.otlp.sampler.share * (1u64 << 56) as f64) as u64;
-        let is_sampled = parent
-            .filter(|_| self.otlp.sampler.follows_parent)
-            .map_or(is_in_share, |parent| parent.is_sampled);
+        let is_sampled = match parent {
+            Some(parent) if self.otlp.sampler.follows_parent => parent.is_sampled,
+            _ => is_in_share,
+        };
         SpanContext { trace, span: id("span"), is_sampled }
     }
 
     pub fn on_request(&mut self, request: &Request) {
-        self.parents.extend(
-            request.traceparent.as_deref().and_then(parent_in).map(|parent| (request.seq, parent)),
-        );
-        if self.parents.len() > MAX_JOINED {
+        if let Some(parent) = request.traceparent.as_deref().and_then(parse_traceparent) {
+            self.parents.insert(request.seq, parent);
+        }
+        if self.parents.len() > MAX_PARENTS {
             self.parents.pop_front();
         }
     }
 
     pub fn on_reply(&mut self, model: &Model, request: &Request, reply: &Reply) {
-        let (resource, context) =
-            (self.resource(model, model.current_process()), self.context(request.seq));
-        let Some(queue) = self.otlp.spans.as_ref().filter(|_| context.is_sampled) else { return };
+        let resource = self.resource(model, model.current_process());
+        let context = self.context(request.seq);
+        let Some(queue) = &self.otlp.spans else { return };
+        if !context.is_sampled {
+            return;
+        }
         queue.offer(&resource, || {
-            let (parent, error) = (self.parents.get(&request.seq), error_type(request, reply));
+            let parent = self.parents.get(&request.seq);
+            let error = error_type(request, reply);
             let target = request.tool.as_ref().or(request.prompt.as_ref());
             Span {
                 trace_id: context.trace.to_be_bytes().into(),
@@ -182,7 +191,7 @@ impl Spans {
                 parent_span_id: parent
                     .map(|parent| parent.span.to_be_bytes().into())
                     .unwrap_or_default(),
-                flags: SAMPLED | if parent.is_some() { REMOTE } else { ROOT },
+                flags: SAMPLED | if parent.is_some() { PARENT_IS_REMOTE } else { PARENT_IS_LOCAL },
                 trace_state: request.tracestate.as_deref().unwrap_or_default().into(),
                 name: plain(&target.map_or(request.method.to_string(), |target| {
                     format!("{} {target}", request.method)
@@ -197,5 +206,55 @@ impl Spans {
                 ..Span::default()
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{from_value, json};
+
+    fn error(
+        is_route: bool,
+        outcome: &str,
+        code: Option<i32>,
+        status: Option<u16>,
+    ) -> Option<String> {
+        let request = json!({
+            "seq": 1, "at_ns": 0, "rpc_id": "1", "method": "ping", "transport": "http",
+            "user": "a", "user_source": "session", "is_route": is_route,
+        });
+        let reply = json!({
+            "request": 1, "at_ns": 0, "owned": true,
+            "outcome": outcome, "error_code": code, "status": status,
+        });
+        error_type(&from_value(request).unwrap(), &from_value(reply).unwrap())
+    }
+
+    #[test]
+    fn an_mcp_error_is_named_by_its_code_or_else_its_status() {
+        assert_eq!(error(false, "tool_error", None, Some(200)).unwrap(), "tool_error");
+        assert_eq!(error(false, "error", Some(-32601), Some(400)).unwrap(), "-32601");
+        assert_eq!(error(false, "error", None, Some(401)).unwrap(), "401");
+        assert_eq!(error(false, "error", None, None).unwrap(), "_OTHER");
+    }
+
+    #[test]
+    fn a_plain_route_fails_only_with_a_5xx() {
+        assert_eq!(error(true, "error", None, Some(404)), None);
+        assert_eq!(error(true, "error", Some(7), Some(503)).unwrap(), "503");
+    }
+
+    #[test]
+    fn success_and_cancellation_are_no_errors() {
+        assert_eq!(error(false, "ok", None, Some(200)), None);
+        assert_eq!(error(false, "cancelled", None, None), None);
+    }
+
+    #[test]
+    fn a_traceparent_gives_its_ids_and_its_sampled_bit() {
+        let parent = parse_traceparent(&format!("00-{:032x}-{:016x}-03", 0xab, 0xcd)).unwrap();
+        assert_eq!((parent.trace, parent.span, parent.is_sampled), (0xab, 0xcd, true));
+        assert!(parse_traceparent("00-ab").is_none());
     }
 }

@@ -1,20 +1,19 @@
 //! Reads `OTEL_*` variables. As the specification says, one with a bad value is warned of and ignored.
 
 use percent_encoding::percent_decode_str;
-use std::{collections::BTreeSet, env};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+};
 
-#[derive(Default)]
+/// The `OTEL_*` variables, and the warnings that reading them has caused.
 pub struct Variables {
-    /// None repeats a value, since headers and URLs hold keys.
+    values: BTreeMap<String, String>,
+    /// No warning repeats a value, since headers and URLs hold keys.
     pub warnings: BTreeSet<String>,
 }
 
-/// An empty one counts as not set.
-pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// `key=value,key=value`, percent-encoded.
+/// Parses `key=value,key=value`, whose parts are percent-encoded.
 pub fn pairs(list: &str) -> Option<Vec<(String, String)>> {
     let decode = |part: &str| percent_decode_str(part.trim()).decode_utf8_lossy().into_owned();
     let pairs = list.split(',').filter(|pair| !pair.trim().is_empty());
@@ -24,7 +23,23 @@ pub fn pairs(list: &str) -> Option<Vec<(String, String)>> {
 }
 
 impl Variables {
-    /// The first of these variables that has a value which `parse` takes. `expected` describes such a value.
+    pub fn new(values: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { values: values.into_iter().collect(), warnings: BTreeSet::new() }
+    }
+
+    pub fn from_environment() -> Self {
+        let texts = env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self::new(texts.filter(|(name, _)| name.starts_with("OTEL_")))
+    }
+
+    /// An empty variable counts as not set.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Takes the first of these variables whose value `parse` accepts. `expected` describes such a
+    /// value, for the warning.
     pub fn read<T>(
         &mut self,
         names: &[String],
@@ -32,7 +47,7 @@ impl Variables {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
         names.iter().find_map(|name| {
-            let parsed = parse(&variable(name)?);
+            let parsed = parse(self.get(name)?);
             if parsed.is_none() {
                 self.warnings.insert(format!("{name} is ignored, since it is not {expected}"));
             }

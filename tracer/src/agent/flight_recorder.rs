@@ -1,9 +1,10 @@
-//! The flight recorder: a trace's last minutes, with what it takes from before to read them.
+//! The flight recorder: a trace's last minutes, and what is needed from earlier to read them.
 
 use super::{
-    archive::{Archive, Occasion},
+    archive::{Archive, Quota, Trigger},
     segment_log::{Limits, SegmentLog},
 };
+use crate::pipeline::Sink;
 use anyhow::Result;
 use skillspy_analysis::model::Model;
 use skillspy_event::{
@@ -18,86 +19,106 @@ use std::{
     time::Duration,
 };
 
+/// History is dropped a segment at a time, so a recording is at most an eighth too long.
 const SEGMENTS: u64 = 8;
-/// An old segment is read once more as it goes, which must not hold up the trace.
+/// An old segment is read once more when it is dropped, which must not hold up the trace.
 const MAX_SEGMENT_BYTES: u64 = 2 << 20;
-/// Most events are of these kinds, and none of them matters later.
-const FLEETING: [&str; 5] = ["request", "reply", "slice", "sample", "random"];
-const UNWRITTEN: Note = (GapCode::CutRecording, "the flight recorder could not write all of this");
-const FORGOTTEN: Note = (
+/// Stacks may take a quarter of the space, which leaves most of it to events.
+const STACK_SHARE_DIVISOR: u64 = 4;
+/// Most events are of these kinds, and the summary of dropped segments needs none of them.
+const SHORT_LIVED_KINDS: [&str; 5] = ["request", "reply", "slice", "sample", "random"];
+const WRITE_FAILED: Note =
+    (GapCode::CutRecording, "the flight recorder could not write all of this");
+const STACKS_DROPPED: Note = (
     GapCode::LostSamples,
     "the flight recorder had no room for its oldest stacks, and some samples have none",
 );
 
+/// A gap that the recorder itself has caused, which each saved recording then reports.
 type Note = (GapCode, &'static str);
 
-pub struct Flight<'a> {
+/// The last minutes of one trace, on disk.
+pub struct FlightRecorder<'a> {
     header: Header,
     archive: &'a Archive,
+    quota: Quota<'a>,
     keep_ns: Nanos,
     now_ns: Nanos,
     events: SegmentLog,
-    /// A stack is defined once, and may be used for days.
+    /// Stacks are kept apart, since one is defined once and may be used for days.
     stacks: SegmentLog,
-    /// Of the segments that have gone.
+    /// A summary of the segments that were dropped.
     earlier: Digest,
     notes: Vec<Note>,
+    /// The first failure to write, until `take_problem` has passed it on.
+    problem: Option<String>,
 }
 
+/// The kind is the first value in a line, so it is known without parsing the JSON.
 fn is_lasting(line: &[u8]) -> bool {
     let kind = line.split(|&byte| byte == b'"').nth(3).unwrap_or_default();
-    !FLEETING.iter().any(|fleeting| fleeting.as_bytes() == kind)
+    !SHORT_LIVED_KINDS.iter().any(|short_lived| short_lived.as_bytes() == kind)
 }
 
-impl<'a> Flight<'a> {
+impl<'a> FlightRecorder<'a> {
     pub fn new(header: Header, archive: &'a Archive, keep: Duration) -> Self {
-        let (events, stacks, notes) = Default::default();
-        let keep_ns = keep.as_nanos().try_into().unwrap_or(Nanos::MAX);
         Self {
             header,
             archive,
-            keep_ns,
+            quota: archive.quota(),
+            keep_ns: keep.as_nanos().try_into().unwrap_or(Nanos::MAX),
             now_ns: 0,
-            events,
-            stacks,
+            events: SegmentLog::default(),
+            stacks: SegmentLog::default(),
             earlier: Digest::brief(),
-            notes,
+            notes: Vec::new(),
+            problem: None,
         }
     }
 
-    /// Stays within `share` bytes of disk. Returns what went wrong, the first time.
-    pub fn add(&mut self, events: &[Event], share: u64) -> Option<String> {
+    /// Returns a warning once, after the first failure to write.
+    pub fn take_problem(&mut self) -> Option<String> {
+        self.problem.take()
+    }
+
+    /// Goes on after a failure, and returns the first one.
+    fn add(&mut self, events: &[Event]) -> io::Result<()> {
+        let share = self.quota.bytes();
         // A segment may go over its size by a frame before the next one begins.
         let limits = Limits {
             segment_bytes: (share / SEGMENTS / 2).min(MAX_SEGMENT_BYTES),
             segment_ns: self.keep_ns / SEGMENTS,
         };
-        let timeless = Limits { segment_ns: Nanos::MAX, ..limits };
+        let size_only = Limits { segment_ns: Nanos::MAX, ..limits };
         let mut result = Ok(());
         for event in events {
             self.now_ns = self.now_ns.max(event.at_ns().unwrap_or(0));
             result = result.and(match event {
                 // The monitor's model has these.
                 Event::Frame { .. } | Event::SourceLine { .. } | Event::End { .. } => Ok(()),
-                Event::Stack { .. } => self.stacks.add(event, self.now_ns, self.archive, &timeless),
+                Event::Stack { .. } => {
+                    self.stacks.add(event, self.now_ns, self.archive, &size_only)
+                }
                 _ => self.events.add(event, self.now_ns, self.archive, &limits),
             });
         }
-        let error = result.and(self.trim(share)).err()?;
-        self.note(UNWRITTEN).then(|| format!("the flight recorder cannot write in {}: {error}. Free some space, or lower --disk-cap", self.archive.folder.display()))
+        result.and(self.trim(share))
     }
 
-    /// Returns whether it is new.
+    /// Returns whether the note is new.
     fn note(&mut self, note: Note) -> bool {
         let is_new = !self.notes.contains(&note);
-        self.notes.extend(is_new.then_some(note));
+        if is_new {
+            self.notes.push(note);
+        }
         is_new
     }
 
+    /// Drops the oldest segments that are too old, or that take more than `share` bytes.
     fn trim(&mut self, share: u64) -> io::Result<()> {
-        while self.stacks.segments.len() > 1 && self.stacks.bytes() > share / 4 {
+        while self.stacks.segments.len() > 1 && self.stacks.bytes() > share / STACK_SHARE_DIVISOR {
             self.stacks.segments.pop_front();
-            self.note(FORGOTTEN);
+            self.note(STACKS_DROPPED);
         }
         while self.events.segments.len() > 1 {
             let is_over = self.events.bytes() + self.stacks.bytes() > share;
@@ -114,9 +135,10 @@ impl<'a> Flight<'a> {
         Ok(())
     }
 
-    pub fn save(&mut self, model: &Model, occasion: Occasion) -> Result<PathBuf> {
+    /// Writes what is kept to the archive, as a whole recording.
+    pub fn save(&mut self, model: &Model, trigger: Trigger) -> Result<PathBuf> {
         if self.events.flush().and(self.stacks.flush()).is_err() {
-            self.note(UNWRITTEN);
+            self.note(WRITE_FAILED);
         }
         let mut start = Writer::new(Vec::new(), &self.header)?;
         let notes = self.notes.iter().map(|&(code, text)| Event::blind_spot(code, text));
@@ -129,11 +151,26 @@ impl<'a> Flight<'a> {
         })? + "\n";
         let end = zstd::bulk::compress(end.as_bytes(), COMPRESSION_LEVEL)?;
         let bytes = (start.len() + end.len()) as u64 + self.stacks.bytes() + self.events.bytes();
-        self.archive.store(&self.header.target, occasion, bytes, |out| {
+        self.archive.store(&self.header.target, trigger, bytes, |out| {
             out.write_all(&start)?;
             self.stacks.copy_to(out)?;
             self.events.copy_to(out)?;
             out.write_all(&end)
         })
+    }
+}
+
+impl Sink for FlightRecorder<'_> {
+    /// A full disk must not end the trace, so a failure becomes a warning and a gap.
+    fn write(&mut self, events: &[Event]) -> Result<()> {
+        if let Err(error) = self.add(events)
+            && self.note(WRITE_FAILED)
+        {
+            self.problem = Some(format!(
+                "the flight recorder cannot write in {}: {error}. Free some space, or lower --disk-cap",
+                self.archive.folder.display()
+            ));
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The loop behind `top`, `view` and `demo`: events into the model, and the model onto the screen.
 
 use super::{output, say, signals::Signals};
+use crate::verbose;
 use anyhow::{Context, Result};
 use skillspy_analysis::{Analysis, model::Model, policy::Policy, words};
 use skillspy_event::Event;
@@ -15,24 +16,29 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// Four redraws a second look live, and leave the numbers readable.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
-/// The model is judged for at most one part in this many of the time.
-const REST_FACTOR: u32 = 10;
-const KEY_PATIENCE: Duration = Duration::from_millis(50);
+/// A refresh lasts this many times as long as its analysis, so the rules take a tenth of a core at most.
+const IDLE_FACTOR: u32 = 10;
+/// Once the feed has ended, the loop waits this long for a key before it checks for signals.
+const KEY_TIMEOUT: Duration = Duration::from_millis(50);
+/// A key that is held down must not keep the feed from being read.
 const MAX_KEYS_AT_ONCE: usize = 16;
-const MAX_NAMESAKES: u32 = 1000;
+/// Bounds the search for a free name for a saved report.
+const MAX_NAME_ATTEMPTS: u32 = 1000;
 
+/// Where the events on the screen come from.
 pub trait Feed {
-    /// The next events, perhaps none, after a short wait at most. `None` after the last.
+    /// Waits a moment at most, and returns the next events, if any. Returns `None` after the last.
     fn next(&mut self) -> Result<Option<Vec<Event>>>;
 
-    /// Runs `work`, which stops this process.
-    fn set_aside_for(&mut self, work: &mut dyn FnMut()) {
+    /// Runs `work`, which suspends this process.
+    fn while_paused(&mut self, work: &mut dyn FnMut()) {
         work();
     }
 }
 
-/// For a model that is complete.
+/// The empty feed, for a model that is already complete.
 impl Feed for () {
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
         Ok(None)
@@ -44,15 +50,15 @@ struct Viewer<'a> {
     feed: &'a mut dyn Feed,
     signals: &'a Signals,
     saved: &'a mut Vec<PathBuf>,
-    is_leaving: bool,
+    is_quitting: bool,
 }
 
 pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
-/// Returns when the user leaves, however long ago the feed has ended.
-pub fn watch(
+/// Returns when the user quits, which may be long after the feed has ended.
+pub fn run(
     mut model: Model,
     policy: &Policy,
     source: Source,
@@ -60,77 +66,87 @@ pub fn watch(
     signals: &Signals,
 ) -> Result<()> {
     let mut saved = Vec::new();
+    let paused_log = verbose::pause();
     let mut viewer = Viewer {
-        screen: Screen::open(source, signals.interrupts.stop.clone())?,
+        screen: Screen::open(source, signals.stop.clone())?,
         feed,
         signals,
         saved: &mut saved,
-        is_leaving: false,
+        is_quitting: false,
     };
     if model.header.no_probes {
         viewer.screen.app.show_memory();
     }
     let mut result = Ok(());
-    while result.is_ok() && !viewer.is_leaving {
-        result = viewer.round(&mut model, policy);
+    while result.is_ok() && !viewer.is_quitting {
+        result = viewer.refresh(&mut model, policy);
     }
     drop(viewer);
-    saved.iter().for_each(|path| say(&format!("saved {}", path.display())));
+    drop(paused_log);
+    for path in saved {
+        say(&format!("saved {}", path.display()));
+    }
     result
 }
 
 impl Viewer<'_> {
-    fn round(&mut self, model: &mut Model, policy: &Policy) -> Result<()> {
-        let (started, mut arrived) = (Instant::now(), Vec::new());
+    fn refresh(&mut self, model: &mut Model, policy: &Policy) -> Result<()> {
+        let started = Instant::now();
+        let mut arrived = Vec::new();
         let analysis = Analysis::of(model, policy);
-        let due = started + REFRESH_INTERVAL.max(started.elapsed() * REST_FACTOR);
+        let due = started + REFRESH_INTERVAL.max(started.elapsed() * IDLE_FACTOR);
         self.show(&analysis, Some(due), &mut |event| arrived.push(event))?;
+        // During a pause the screen shows a copy, while the model goes on taking events.
         let frozen = self.screen.app.is_paused.then(|| model.clone());
-        arrived.into_iter().for_each(|event| model.apply(event));
-        frozen.map_or(Ok(()), |frozen| {
-            self.show(&Analysis::of(&frozen, policy), None, &mut |event| model.apply(event))
-        })
+        for event in arrived {
+            model.apply(event);
+        }
+        if let Some(frozen) = frozen {
+            self.show(&Analysis::of(&frozen, policy), None, &mut |event| model.apply(event))?;
+        }
+        Ok(())
     }
 
-    /// Shows one analysis until it is `due` and there is news, or until a pause begins or ends.
+    /// Shows one analysis until it is `due` and new events have come, or until a pause begins or ends.
     fn show(
         &mut self,
         analysis: &Analysis,
         due: Option<Instant>,
         sink: &mut dyn FnMut(Event),
     ) -> Result<()> {
-        let (was_paused, mut has_news) = (self.screen.app.is_paused, false);
+        let was_paused = self.screen.app.is_paused;
+        let mut has_new_events = false;
         // A terminal that has hung up is no error: the recording must still be completed.
-        self.is_leaving |= self.screen.draw(analysis).is_err();
-        while !self.is_leaving && self.screen.app.is_paused == was_paused {
-            if has_news && due.is_some_and(|due| Instant::now() >= due) {
+        self.is_quitting |= self.screen.draw(analysis).is_err();
+        while !self.is_quitting && self.screen.app.is_paused == was_paused {
+            if has_new_events && due.is_some_and(|due| Instant::now() >= due) {
                 break;
             }
             let events = self.feed.next()?;
-            let patience = if events.is_some() { Duration::ZERO } else { KEY_PATIENCE };
-            has_news |= events.as_ref().is_some_and(|events| !events.is_empty());
+            let timeout = if events.is_some() { Duration::ZERO } else { KEY_TIMEOUT };
+            has_new_events |= events.as_ref().is_some_and(|events| !events.is_empty());
             events.into_iter().flatten().for_each(&mut *sink);
-            self.is_leaving = self.signals.is_interrupted()
-                || self.answer_keys(analysis, patience).unwrap_or(true);
+            self.is_quitting = self.signals.is_interrupted()
+                || self.handle_keys(analysis, timeout).unwrap_or(true);
         }
         Ok(())
     }
 
-    /// Returns whether the user leaves.
-    fn answer_keys(&mut self, analysis: &Analysis, mut patience: Duration) -> io::Result<bool> {
+    /// Returns whether the user quits.
+    fn handle_keys(&mut self, analysis: &Analysis, mut timeout: Duration) -> io::Result<bool> {
         for _ in 0..MAX_KEYS_AT_ONCE {
-            let wish = match self.signals.interrupts.should_suspend() {
+            let action = match self.signals.should_suspend() {
                 true => Some(Wish::Suspend),
-                false => self.screen.listen(analysis, std::mem::take(&mut patience))?,
+                false => self.screen.listen(analysis, std::mem::take(&mut timeout))?,
             };
-            match wish {
+            match action {
                 None => break,
                 Some(Wish::Leave) => return Ok(true),
                 Some(Wish::Stay) => continue,
                 Some(Wish::Save) => self.save(analysis),
                 Some(Wish::Suspend) => {
-                    let stop = || self.signals.stop_this_process();
-                    self.feed.set_aside_for(&mut || self.screen.put_away_for(&stop))
+                    let stop = || self.signals.suspend_this_process();
+                    self.feed.while_paused(&mut || self.screen.put_away_for(&stop))
                 }
             }
             self.screen.draw(analysis)?;
@@ -145,7 +161,9 @@ impl Viewer<'_> {
             Ok(path) => format!("Saved {}", path.display()),
             Err(error) => format!("Not saved: {error:#}"),
         });
-        self.saved.extend(saved.ok().map(|path| std::path::absolute(&path).unwrap_or(path)));
+        if let Ok(path) = saved {
+            self.saved.push(std::path::absolute(&path).unwrap_or(path));
+        }
     }
 }
 
@@ -156,7 +174,7 @@ fn save_in(folder: &Path, analysis: &Analysis) -> Result<PathBuf> {
         header.target.pid,
         words::date(header.started_unix_ms).replace(['-', ':'], "")
     );
-    let names = (1..MAX_NAMESAKES).map(|number| {
+    let names = (1..MAX_NAME_ATTEMPTS).map(|number| {
         if number == 1 { format!("{stem}.html") } else { format!("{stem}-{number}.html") }
     });
     let path = names.map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_err());

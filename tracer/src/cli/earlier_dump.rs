@@ -9,10 +9,12 @@ use skillspy_event::{
 };
 use std::{collections::VecDeque, fs::File, io::Read, path::Path, time::UNIX_EPOCH};
 
+/// A larger file is most likely the wrong file.
 const MAX_BYTES: u64 = 64 << 20;
 
+/// The parts of a JSON dump that a comparison needs.
 #[derive(Deserialize)]
-pub struct Earlier {
+pub struct EarlierDump {
     target: TargetInfo,
     state: Vec<State>,
     memory: Memory,
@@ -35,9 +37,10 @@ struct Memory {
     histogram: Option<HeapHistogram>,
 }
 
-impl Earlier {
+impl EarlierDump {
     pub fn read(path: &Path) -> Result<Self> {
-        let (shown, mut bytes) = (path.display(), Vec::new());
+        let shown = path.display();
+        let mut bytes = Vec::new();
         let file = File::open(path)
             .and_then(|file| (&file).take(MAX_BYTES + 1).read_to_end(&mut bytes).map(|_| file));
         let file = file.map_err(|error| {
@@ -50,14 +53,14 @@ impl Earlier {
         let mut earlier: Self = parsed.with_context(|| {
             format!("{shown} is not a dump in JSON. Make one with `skillspy dump --format json`")
         })?;
-        // A dump from before the ledger does not say when it was made.
+        // A dump in an older format does not say when it was made.
         let written = file.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
         earlier.memory.at_unix_ms.get_or_insert(written.as_millis() as u64);
         Ok(earlier)
     }
 
     /// Makes the header start when this was dumped, and returns how long ago that is.
-    pub fn go_back(&self, header: &mut Header) -> Result<Nanos> {
+    pub fn backdate(&self, header: &mut Header) -> Result<Nanos> {
         let (then, now) = (self.target.pid, header.target.pid);
         ensure!(
             then == now,
@@ -72,7 +75,8 @@ impl Earlier {
         Ok(elapsed_ms.max(1).saturating_mul(1_000_000))
     }
 
-    pub fn before(self, later: Vec<Event>) -> Vec<Event> {
+    /// Adds the earlier sizes, at time 0, to the events of a new dump.
+    pub fn merge_into(self, later: Vec<Event>) -> Vec<Event> {
         let mut sizes: FxHashMap<_, VecDeque<_>> = FxHashMap::default();
         for State { path, file, worker, kind, size_last } in self.state {
             sizes.entry((path, file, worker)).or_default().push_back((kind, size_last));
@@ -90,7 +94,7 @@ impl Earlier {
                 Event::Place(place) => {
                     let known =
                         sizes.get_mut(&(place.path.clone(), place.file.to_string(), place.worker));
-                    // Several of one name cannot be told apart.
+                    // Several places with one name cannot be told apart.
                     let sole = known.filter(|known| known.len() == 1).and_then(VecDeque::pop_front);
                     sole.map(|(kind, size)| Event::Size { place: place.id, at_ns: 0, kind, size })
                 }
