@@ -2,14 +2,14 @@
 //!
 //! It is a library only for its own binary and the fuzz targets.
 #![doc(hidden)]
+// Only `live` uses some of what the commands share.
+#![cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
 
-mod agent;
 pub mod cli;
 mod config;
-mod destination;
-#[cfg(any(test, feature = "fuzzing"))]
+#[cfg(all(target_os = "linux", target_arch = "x86_64", any(test, feature = "fuzzing")))]
 pub mod fuzzing;
-mod pipeline;
+#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "no_live.rs")]
+mod live;
 mod runtime;
-mod telemetry;
 mod verbose;

@@ -1,39 +1,21 @@
-//! `skillspy demo`: a faulty skill and its users, as real processes under a real trace.
+//! `skillspy demo`: its flags, and `--replay`, which works on any host.
 
 use super::{
     output,
-    progress::Progress,
     replay::{KEPT_REQUESTS, Replay},
-    say,
-    selection::Servers,
-    session::{Session, Setup, TraceFlags},
     signals::Signals,
-    top, tui_loop, units,
+    trace_flags::TraceFlags,
+    tui_loop, units,
 };
-use crate::config::Config;
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::{config::Config, live};
+use anyhow::Result;
 use skillspy_analysis::{Analysis, model::Model};
 use skillspy_event::{Nanos, recording::Writer};
-use skillspy_heap::v8::supported_majors;
-use skillspy_live::target::privileges;
 use skillspy_views::{
     report::{self, Format, Options},
     tui::Source,
 };
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitCode, Stdio},
-    time::Duration,
-};
-
-const FILES: [(&str, &str); 3] = [
-    ("skill.mjs", include_str!("../../demo/skill.mjs")),
-    ("mcp.mjs", include_str!("../../demo/mcp.mjs")),
-    ("users.mjs", include_str!("../../demo/users.mjs")),
-];
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 /// Made by `skillspy demo --duration 30s -o FILE`.
 pub const RECORDING: &[u8] = include_bytes!("../../demo/demo.spy");
@@ -45,90 +27,22 @@ pub struct Arguments {
     replay: bool,
     /// The Node to run it on
     #[arg(long, default_value = "node", value_name = "PATH")]
-    node: PathBuf,
+    pub node: PathBuf,
     /// How long to trace when there is no terminal
     #[arg(short, long, default_value = "15s", value_parser = units::duration)]
-    duration: Duration,
+    pub duration: Duration,
     /// Also write a recording
     #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
     /// Overwrite it if it exists
     #[arg(long)]
-    force: bool,
+    pub force: bool,
     #[command(flatten)]
-    tracing: TraceFlags,
-}
-
-/// A Node process that is killed when this is dropped. If skillspy is killed, it exits as its stdin closes.
-struct Script(Child);
-
-impl Script {
-    fn start(node: &Path, folder: &Path, arguments: &[&str]) -> Result<Self> {
-        let mut command = Command::new(node);
-        command.arg(folder.join(arguments[0])).args(&arguments[1..]);
-        // In a group of its own, it outlives a Ctrl-C for long enough to be read one last time.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        command.spawn().map(Self).map_err(|error| {
-            anyhow!(
-                "cannot start {}: {error}. Install Node {}. If sudo hides yours, add \
-                 --node \"$(command -v node)\"",
-                node.display(),
-                supported_majors()
-            )
-        })
-    }
-}
-
-impl Drop for Script {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+    pub tracing: TraceFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if arguments.replay {
-        return replay(arguments);
-    }
-    if !arguments.tracing.no_probes {
-        privileges::require_for_probes()
-            .map_err(|error| anyhow!("{error}. `skillspy demo --replay` needs none"))?;
-    }
-    let folder = tempfile::Builder::new().prefix("skillspy-demo").tempdir();
-    let folder = folder.context("cannot make a temporary folder. Set TMPDIR to a writable one")?;
-    FILES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
-
-    let mut skill = Script::start(&arguments.node, folder.path(), &["skill.mjs"])?;
-    let mut port = String::new();
-    BufReader::new(skill.0.stdout.take().context("no stdout")?).read_line(&mut port)?;
-    ensure!(
-        port.trim().parse::<u16>().is_ok(),
-        "the demo skill did not start. Give --node a Node {}",
-        supported_majors()
-    );
-    let mut session = Session::start(
-        Servers::only(skill.0.id()),
-        Setup::of(&arguments.tracing)?
-            .for_at_most((!tui_loop::has_terminal()).then_some(arguments.duration)),
-        arguments.output.as_deref(),
-        arguments.force,
-        Signals::catch()?,
-    )?;
-    let _users = Script::start(&arguments.node, folder.path(), &["users.mjs", port.trim()])?;
-    if tui_loop::has_terminal() {
-        return top::show(session);
-    }
-    say(&format!("tracing the demo skill for {}", humantime::format_duration(arguments.duration)));
-    session.announce();
-    let progress = Progress::spinner("tracing");
-    let mut model = Model::new(session.header().clone(), KEPT_REQUESTS);
-    while let Some(events) = session.next_headless()? {
-        for event in events {
-            model.apply(event);
-        }
-    }
-    drop(progress);
-    print(&model, &session.config())
+    if arguments.replay { replay(arguments) } else { live::commands::demo::run(arguments) }
 }
 
 fn replay(arguments: &Arguments) -> Result<ExitCode> {
@@ -153,7 +67,7 @@ fn replay(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn print(model: &Model, config: &Config) -> Result<ExitCode> {
+pub fn print(model: &Model, config: &Config) -> Result<ExitCode> {
     output::write(None, false, |out| {
         report::write(&Analysis::of(model, &config.policy), Format::Text, &Options::default(), out)
     })?;

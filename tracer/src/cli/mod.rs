@@ -1,32 +1,21 @@
-//! The command line.
+//! The command line, the commands that work on any host, and what all commands share.
 
-mod agent;
-mod demo;
-mod doctor;
-mod dump;
-mod earlier_dump;
-mod find;
-mod launch;
+pub(crate) mod demo;
 mod manual;
-mod output;
-mod progress;
-mod ps;
-mod record;
-mod recorder;
-mod replay;
+pub(crate) mod output;
+pub(crate) mod progress;
+pub(crate) mod replay;
 mod report;
-mod selection;
-mod session;
 pub(crate) mod signals;
-mod top;
-mod tui_loop;
-mod units;
+pub(crate) mod trace_flags;
+pub(crate) mod tui_loop;
+pub(crate) mod units;
 mod view;
 
-#[cfg(test)]
-pub(crate) use demo::RECORDING as DEMO_RECORDING;
-
-use crate::verbose;
+use crate::{
+    live::commands::{agent, doctor, dump, find, ps, record, top},
+    verbose,
+};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use skillspy_analysis::words::plain;
@@ -36,7 +25,7 @@ use std::{
 };
 
 /// The exit status for an error.
-const ERROR: u8 = 2;
+pub(crate) const ERROR: u8 = 2;
 const EXAMPLES: &str = "Examples:
   skillspy demo --replay                            See it at work, with no root
   sudo skillspy ps                                  Find the server's PID

@@ -1,6 +1,6 @@
 //! Where results go. Files are private to their owner, and nothing is overwritten unasked.
 
-use crate::destination::{Destination, hand_over};
+use crate::live::destination::{Destination, hand_over};
 use anyhow::{Result, anyhow, ensure};
 use std::{
     fs::{self, File, Metadata, Permissions},

@@ -4,7 +4,7 @@
 
 use crate::{
     config::Config,
-    telemetry::{Monitor, Telemetry},
+    live::telemetry::{Monitor, Telemetry},
 };
 use anyhow::Result;
 use skillspy_analysis::{model::Model, rules::Finding};
@@ -134,7 +134,7 @@ mod tests {
 
     /// Takes the demo's recording through a pipeline, in one batch.
     fn demo(mode: Mode, pseudonymize: bool) -> (Pipeline<Vec<Event>>, Vec<Finding>) {
-        let (header, mut reader) = Reader::new(crate::cli::DEMO_RECORDING).unwrap();
+        let (header, mut reader) = Reader::new(crate::cli::demo::RECORDING).unwrap();
         let mut events = std::iter::from_fn(|| reader.next_event().unwrap()).collect();
         let settings = Settings { pseudonymize, config: Arc::default(), telemetry: Arc::default() };
         let mut pipeline = Pipeline::new(settings, mode, header, |_| Ok(Vec::new())).unwrap();

@@ -3,7 +3,7 @@
 use super::{Agent, archive::Trigger, flight_recorder::FlightRecorder};
 use crate::{
     cli::say,
-    pipeline::{Mode, Pipeline},
+    live::pipeline::{Mode, Pipeline},
 };
 use anyhow::Result;
 use rustc_hash::FxHashSet;

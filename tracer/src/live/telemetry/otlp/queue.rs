@@ -4,7 +4,7 @@ use super::{
     client::{Answer, Client},
     settings::SignalEnvNames,
 };
-use crate::{runtime, telemetry::lock};
+use crate::{live::telemetry::lock, runtime};
 use anyhow::Result;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use skillspy_event::Delivery;

@@ -2,8 +2,11 @@
 
 use super::{
     selection::Selection,
-    session::{Session, Setup, TraceFlags},
+    session::{Session, Setup},
+};
+use crate::cli::{
     signals::Signals,
+    trace_flags::TraceFlags,
     tui_loop::{self, has_terminal},
 };
 use anyhow::{Result, ensure};

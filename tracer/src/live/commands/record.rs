@@ -2,13 +2,11 @@
 
 use super::{
     launch::Launch,
-    output,
-    progress::Progress,
-    say,
     selection::Selection,
-    session::{Session, Setup, TraceFlags},
-    signals::Signals,
-    units,
+    session::{Session, Setup},
+};
+use crate::cli::{
+    output, progress::Progress, say, signals::Signals, trace_flags::TraceFlags, units,
 };
 use anyhow::Result;
 use skillspy_analysis::{gaps, words::count};

@@ -1,6 +1,7 @@
 //! `skillspy doctor`: tries what a trace needs, on the tracer itself, and then looks at the target.
 
-use super::{ERROR, output, progress::Progress, selection::Selection, units};
+use super::selection::Selection;
+use crate::cli::{ERROR, output, progress::Progress, units};
 use anyhow::Result;
 use skillspy_analysis::{
     gaps,

@@ -1,7 +1,7 @@
 //! What one trace adds to the metrics.
 
 use super::{Labels, Metrics, gauges};
-use crate::telemetry::lock;
+use crate::live::telemetry::lock;
 use skillspy_analysis::{
     Analysis,
     model::Model,

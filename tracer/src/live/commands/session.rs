@@ -1,64 +1,25 @@
 //! What `record`, `top` and `demo` share: a trace that ends on a signal, and may go to a file.
 
-use super::{
-    progress::Progress, recorder::Recorder, say, selection::Servers, signals::Signals,
-    tui_loop::Feed, units,
-};
+use super::{recorder::Recorder, selection::Servers};
 use crate::{
+    cli::{progress::Progress, say, signals::Signals, trace_flags::TraceFlags, tui_loop::Feed},
     config::Config,
-    pipeline::{self, Mode, Pipeline},
-    telemetry::{OtlpMode, Telemetry},
+    live::{
+        pipeline::{self, Mode, Pipeline},
+        telemetry::{OtlpMode, Telemetry},
+    },
 };
 use anyhow::Result;
-use skillspy_detect::wire::users::Source;
 use skillspy_event::{Event, Header};
 use skillspy_live::trace::{Interrupts, Options, ProcessTree, Ready};
 use std::{
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 /// The longest wait for events. It is short, since `top` reads keys between two waits.
 const EVENT_TIMEOUT: Duration = Duration::from_millis(20);
-
-#[derive(clap::Args)]
-pub struct TraceFlags {
-    /// The share of one core that the probes may cost the target, averaged over 10 s. 100 keeps
-    /// every probe on, whatever it costs
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = units::percent)]
-    budget: f64,
-    /// Only read the heap: state, the memory's ledger and censuses. It needs only the right to read the
-    /// process, and can run for days
-    #[arg(long)]
-    pub no_probes: bool,
-    /// What names a user: header:NAME, jwt:CLAIM, cookie:NAME, query:NAME, path:INDEX, arg:PATH or
-    /// meta:KEY. Join several with +. Repeat the flag for fallbacks
-    #[arg(long, value_name = "SOURCE")]
-    user_from: Vec<Source>,
-    /// Also trace the Node processes below it, such as cluster workers and stdio children
-    #[arg(long)]
-    pub subprocesses: bool,
-    /// List the state of Node's own modules too
-    #[arg(long)]
-    internals: bool,
-    /// Workflows, private tools, user sources, silences and more, in TOML
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// Show the values and handles that findings are about. The output then holds secrets
-    #[arg(long)]
-    keep_values: bool,
-    /// Rename users, upstream hosts and folders, and keep no source, so that the output can leave the team
-    #[arg(long, conflicts_with = "keep_values")]
-    pub pseudonymize: bool,
-    /// Send requests as spans and findings as log records, by OTLP/HTTP. With no URL, to where the
-    /// OTEL_* variables say
-    #[arg(long, value_name = "URL")]
-    otlp: Option<Option<String>>,
-    /// Serve /metrics for Prometheus. A port alone is on loopback
-    #[arg(long, value_name = "ADDRESS")]
-    metrics: Option<String>,
-}
 
 impl TraceFlags {
     pub fn options(&self, config: &Config) -> Options {

@@ -14,7 +14,7 @@ mod supervisor;
 pub use archive::Archive;
 pub use selector::Selector;
 
-use crate::{cli::signals::Signals, pipeline};
+use crate::{cli::signals::Signals, live::pipeline};
 use skillspy_live::trace::Options;
 use std::{
     sync::{Arc, Mutex},

@@ -1,6 +1,7 @@
 //! `skillspy find`
 
-use super::{output, progress::Progress, selection::Selection};
+use super::selection::Selection;
+use crate::cli::{output, progress::Progress};
 use anyhow::{Result, anyhow, ensure};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use skillspy_analysis::words;

@@ -1,6 +1,7 @@
 //! `skillspy dump`
 
-use super::{earlier_dump::EarlierDump, output, progress::Progress, selection::Selection};
+use super::{earlier_dump::EarlierDump, selection::Selection};
+use crate::cli::{output, progress::Progress};
 use anyhow::Result;
 use skillspy_analysis::model::Model;
 use skillspy_live::{target::Target, trace};

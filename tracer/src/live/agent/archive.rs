@@ -1,6 +1,6 @@
 //! The agent's folder, and the cap on what it keeps there.
 
-use crate::destination::{hand_over, open_folder};
+use crate::live::destination::{hand_over, open_folder};
 use anyhow::{Context, Result, anyhow, ensure};
 use skillspy_analysis::words;
 use skillspy_event::TargetInfo;

@@ -1,6 +1,6 @@
 //! `skillspy ps`
 
-use super::{output, progress::Progress};
+use crate::cli::{output, progress::Progress};
 use anyhow::Result;
 use skillspy_analysis::words::{self, plain};
 use skillspy_live::target::listing::{self, Candidate};

@@ -4,7 +4,7 @@ use super::{
     archive::{Archive, Quota, Trigger},
     segment_log::{Limits, SegmentLog},
 };
-use crate::pipeline::Sink;
+use crate::live::pipeline::Sink;
 use anyhow::Result;
 use skillspy_analysis::model::Model;
 use skillspy_event::{

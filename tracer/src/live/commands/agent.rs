@@ -1,9 +1,11 @@
 //! `skillspy agent`
 
-use super::{say, session::TraceFlags, signals::Signals, units};
 use crate::{
-    agent::{Agent, Archive, Selector},
-    telemetry::OtlpMode,
+    cli::{say, signals::Signals, trace_flags::TraceFlags, units},
+    live::{
+        agent::{Agent, Archive, Selector},
+        telemetry::OtlpMode,
+    },
 };
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -1,7 +1,7 @@
 //! `record -- COMMAND`: starts a command, and passes on its input, its signals and its exit status.
 
-use super::{selection::Servers, signals::Signals};
-use crate::runtime;
+use super::selection::Servers;
+use crate::{cli::signals::Signals, runtime};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};

@@ -1,9 +1,11 @@
 //! Writes a session's events to its file.
 
-use super::output::{self, cannot_write};
 use crate::{
-    destination::{Destination, hand_over},
-    pipeline::Sink,
+    cli::output::{self, cannot_write},
+    live::{
+        destination::{Destination, hand_over},
+        pipeline::Sink,
+    },
 };
 use anyhow::Result;
 use skillspy_event::{Event, Header, history::Digest, recording::Writer};
@@ -132,7 +134,7 @@ fn a_week_without_probes_stays_small_and_keeps_its_slope() {
     }
     assert!(recorder.thinned_bytes > 0 && largest < 2 * THINNING_BYTES, "{largest}");
     recorder.finish().unwrap();
-    let memory = super::replay::load(&[path], false, 0..=Nanos::MAX).unwrap().0.memory;
+    let memory = crate::cli::replay::load(&[path], false, 0..=Nanos::MAX).unwrap().0.memory;
     assert_eq!(
         (memory.seconds(), (memory.outlook().growing[0].1.rate / 10.0).round()),
         ((week - 2) as f64, 100.0)

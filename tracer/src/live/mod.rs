@@ -1,0 +1,7 @@
+//! All that needs x86-64 Linux. On another host, `no_live.rs` stands in for the public modules.
+
+mod agent;
+pub mod commands;
+pub mod destination;
+mod pipeline;
+mod telemetry;
