@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this repository.
 
+mod captures;
 mod debian;
 mod dist;
 mod ebpf;
@@ -19,6 +20,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS...]         setup, lint and the quick suite; with ARGS, only `cargo test ARGS`
   test-long              the slowest tests once more, on further Node builds and for more rounds
   test-old-kernel        the test that boots Linux 6.1 under qemu
+  capture NAME           trace a fixture, and save its observations in tests/captures
+  refresh-findings       rewrite the findings that the captures are expected to give
   dist                   a static binary and a .deb, in target/dist
   test-dist              the test that installs that .deb and runs its demo
   bench [SECTION...]     the benchmarks of docs/performance.md
@@ -37,6 +40,8 @@ fn main() -> Result<()> {
         ["test-old-kernel"] => {
             tools::install_old_kernel().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
         }
+        ["capture", name] => setup().and_then(|()| captures::record(name)),
+        ["refresh-findings"] => captures::refresh_findings(),
         ["dist"] => dist::build(),
         ["test-dist"] => {
             dist::build().and_then(|()| test(&["packaging::the_deb", "--", "--ignored"]))

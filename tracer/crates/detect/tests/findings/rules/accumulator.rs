@@ -1,0 +1,112 @@
+//! SA-SKL-MEM-004
+
+use crate::scenario::*;
+
+/// Alice's note is added to each of these arrays, and Bob's reply holds it.
+fn chat(arrays: &[&str]) -> Scenario {
+    let mut s = Scenario::new();
+    let arrays: Vec<Place> = arrays.iter().map(|path| s.array(path)).collect();
+    let alice = s.call("alice", "chat", json!({ "text": NOTE }));
+    for array in arrays {
+        s.push(array, NOTE);
+    }
+    s.reply(alice, json!([NOTE]));
+    s.ask("bob", "chat", json!({ "text": OTHER_NOTE }), json!([NOTE, OTHER_NOTE]));
+    s
+}
+
+#[test]
+fn a_shared_history_gives_alices_note_to_bob() {
+    chat(&["history"]).expect(&["SA-SKL-MEM-004 critical history"]).confidence("proven");
+}
+
+#[test]
+fn with_no_read_seen_each_collection_of_one_object_is_blamed() {
+    chat(&["server.history", "server.branches"]).expect(&[
+        "SA-SKL-MEM-004 critical server.history",
+        "SA-SKL-MEM-004 critical server.branches",
+    ]);
+}
+
+#[test]
+fn data_that_no_state_held_is_info() {
+    chat(&[]).expect(&["SA-SKL-MEM-004 info chat"]).says("a file or a database");
+}
+
+#[test]
+fn data_that_no_state_held_is_high_for_a_private_tool() {
+    let mut s = chat(&[]);
+    s.policy.private_tools.push("chat".into());
+    s.expect(&["SA-SKL-MEM-004 high chat"]);
+}
+
+#[test]
+fn a_collection_is_not_blamed_for_data_that_came_from_a_database() {
+    let mut s = Scenario::new();
+    let audit = s.array("audit");
+    let post = s.call("alice", "post", json!({ "text": NOTE }));
+    s.push(audit, NOTE);
+    s.reply(post, "posted");
+    let feed = s.call("bob", "feed", json!({}));
+    s.read_from_database(feed, NOTE);
+    s.reply(feed, NOTE);
+    s.expect(&["SA-SKL-MEM-004 low feed"]).says("the way that it took was not seen");
+}
+
+#[test]
+fn another_users_name_from_nowhere_is_low() {
+    let mut s = Scenario::new();
+    s.ask("alice", "ping", json!({}), "pong");
+    s.ask("bob", "last_editor", json!({}), "Edited by alice");
+    s.expect(&["SA-SKL-MEM-004 low last_editor"]).says("A reply names another user");
+}
+
+#[test]
+fn a_history_for_each_user_is_quiet() {
+    let mut s = Scenario::new();
+    let histories = s.map("histories");
+    for (user, text) in [("alice", NOTE), ("bob", OTHER_NOTE)] {
+        let call = s.call(user, "chat", json!({ "text": text }));
+        s.insert(histories, user, text);
+        s.reply(call, json!([text]));
+    }
+    s.expect(&[]);
+}
+
+#[test]
+fn a_list_of_all_members_is_quiet() {
+    let mut s = Scenario::new();
+    for user in ["alice", "bob", "carol"].repeat(2) {
+        s.ask(user, "members", json!({}), json!(["alice", "bob", "carol"]));
+    }
+    s.expect(&[]);
+}
+
+#[test]
+fn an_id_from_a_catalogue_is_quiet() {
+    let mut s = Scenario::new();
+    let catalogue = s.map("catalogue");
+    s.held_at_attach(catalogue, "sku-70012345", "Teapot");
+    s.ask("alice", "view", json!({ "product": "sku-70012345" }), "Teapot");
+    s.ask("bob", "list", json!({}), json!(["sku-70012345"]));
+    s.expect(&[]);
+}
+
+#[test]
+fn a_value_that_both_users_sent_is_quiet() {
+    let mut s = Scenario::new();
+    let history = s.array("history");
+    for user in ["alice", "bob"] {
+        let call = s.call(user, "chat", json!({ "text": NOTE }));
+        s.push(history, NOTE);
+        s.reply(call, json!([NOTE]));
+    }
+    s.expect(&[]);
+}
+
+#[test]
+fn state_that_the_config_calls_shared_is_silenced() {
+    let mut s = chat(&["board.posts"]);
+    s.policy.shared_state.push("board".into());
+    s.expect(&[]).verdict("No leak seen between 2 users (1 silenced)");
+}

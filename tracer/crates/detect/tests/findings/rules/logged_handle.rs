@@ -1,0 +1,64 @@
+//! SPY-HANDLE-002
+
+use crate::scenario::*;
+
+const ID: &str = "9f2c01ab44d7e3c5";
+
+/// The line is printed just before the handle is issued, as servers tend to do.
+fn booking_that_prints(line: &str) -> Scenario {
+    let mut s = Scenario::new();
+    let bookings = s.map("bookings");
+    s.print(line);
+    s.issue("alice", "book", bookings, ID);
+    s.ask("alice", "pay", json!({ "id": ID }), "paid");
+    s
+}
+
+#[test]
+fn a_live_handle_on_stderr_is_medium() {
+    booking_that_prints(&format!("starting {ID}\n"))
+        .expect(&["SPY-HANDLE-002 medium bookings"])
+        .says("written to stderr");
+}
+
+#[test]
+fn the_start_of_a_handle_is_quiet() {
+    booking_that_prints(&format!("starting {}\n", &ID[..6])).expect(&[]);
+}
+
+#[test]
+fn a_credential_in_a_log_file_is_high() {
+    let mut s = Scenario::new();
+    let call = s.call("alice", "complain", json!({}));
+    s.log(&json!({ "token": token_of("alice") }).to_string());
+    s.reply(call, "noted");
+    s.expect(&["SPY-HANDLE-002 high a log file"]);
+}
+
+fn logged_session(life_ms: u64) -> Scenario {
+    let mut s = Scenario::new();
+    let alice = s.initialize("alice", ID);
+    s.log(&format!("new session {ID}"));
+    s.wait_ms(life_ms);
+    s.delete_session(&alice);
+    s
+}
+
+#[test]
+fn a_session_that_is_deleted_within_seconds_is_low() {
+    logged_session(2000).expect(&["SPY-HANDLE-002 low initialize"]);
+}
+
+#[test]
+fn a_session_that_lives_longer_is_medium() {
+    logged_session(11_000).expect(&["SPY-HANDLE-002 medium initialize"]);
+}
+
+#[test]
+fn a_session_that_is_logged_after_its_end_is_quiet() {
+    let mut s = Scenario::new();
+    let alice = s.initialize("alice", ID);
+    s.delete_session(&alice);
+    s.log(&format!("closed session {ID}"));
+    s.expect(&[]);
+}

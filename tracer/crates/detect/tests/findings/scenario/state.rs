@@ -1,0 +1,144 @@
+//! The server's state: what the polls see change, what the probes see accessed, and its sizes.
+
+use super::{Call, FILE, MILLISECOND, STEP_MS, Scenario, User, json};
+use rustc_hash::FxBuildHasher;
+use skillspy_event::{Event, Kind, Location, Nanos, Origin, facts::PlaceRef};
+use skillspy_observation::{Access, Change, Form, Observed, PolledPlace, StateEntry, Summary, Via};
+use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
+
+/// A variable or a collection of the server.
+#[derive(Clone, Copy)]
+pub struct Place(usize);
+
+pub(super) struct Contents {
+    place: Arc<PolledPlace>,
+    form: Form,
+    /// The text under each key. A variable has only the empty key.
+    texts: BTreeMap<String, String>,
+    /// The id of the state entry that the last poll saw under each key.
+    polled: BTreeMap<String, u64>,
+}
+
+impl Scenario {
+    pub fn variable(&mut self, path: &str) -> Place {
+        self.declare(path, Form::Slot)
+    }
+
+    pub fn array(&mut self, path: &str) -> Place {
+        self.declare(path, Form::List)
+    }
+
+    pub fn map(&mut self, path: &str) -> Place {
+        self.declare(path, Form::Keyed)
+    }
+
+    /// The place held this before the trace began. The key is empty unless it is a map.
+    pub fn held_at_attach(&mut self, place: Place, key: &str, text: &str) {
+        self.poll(place, key, text, None);
+    }
+
+    /// A poll sees that the variable has a new value.
+    pub fn set(&mut self, variable: Place, text: &str) {
+        self.insert(variable, "", text);
+    }
+
+    /// A poll sees that the array has one more item.
+    pub fn push(&mut self, array: Place, text: &str) {
+        self.insert(array, "", text);
+    }
+
+    /// A poll sees a new or changed entry in the map.
+    pub fn insert(&mut self, map: Place, key: &str, text: &str) {
+        self.poll(map, key, text, Some(self.now_ns));
+    }
+
+    /// A whole call, in which the server adds `id` to `store` as a key and replies with it.
+    pub fn issue(&mut self, user: impl Into<User>, tool: &str, store: Place, id: &str) {
+        let call = self.call(user, tool, json!({}));
+        self.insert(store, id, "new");
+        self.reply(call, json!({ "id": id }));
+    }
+
+    /// A watchpoint sees the call write the variable. No poll does.
+    pub fn writes(&mut self, call: Call, variable: Place, text: &str) {
+        self.places[variable.0].texts.insert(String::new(), text.into());
+        self.access(call, variable, Via::Word, true, "");
+    }
+
+    /// A watchpoint sees the call read the variable.
+    pub fn reads(&mut self, call: Call, variable: Place) {
+        self.access(call, variable, Via::Word, false, "");
+    }
+
+    /// A Map probe sees the call look up this key.
+    pub fn looks_up(&mut self, call: Call, map: Place, key: &str) {
+        self.access(call, map, Via::MapEntry, false, key);
+    }
+
+    /// A poll counts the collection's entries, and finds that each takes `entry_bytes`.
+    pub fn measure(&mut self, collection: Place, size: u64, entry_bytes: u64) {
+        let (place, at_ns) = (collection.0 as u32, self.now_ns);
+        let is_array = self.places[collection.0].form == Form::List;
+        let kind = if is_array { Kind::Array } else { Kind::Map };
+        self.event(Event::Size { place, at_ns, kind, size });
+        self.event(Event::Bytes { place, at_ns, bytes: size * entry_bytes });
+    }
+
+    fn declare(&mut self, path: &str, form: Form) -> Place {
+        let index = self.places.len();
+        let line = Some(index as u32 + 1);
+        let spot = PlaceRef::new(path, Location { file: FILE.into(), line, column: None });
+        let place =
+            PolledPlace { id: index as u64, spot: Arc::new(spot), is_own: true, is_weak: false };
+        let place = Arc::new(place);
+        self.observe(Observed::StateChange(Change::Assignable(place.clone())));
+        self.event(Event::Place(skillspy_event::Place {
+            id: index as u32,
+            path: path.into(),
+            file: FILE.into(),
+            line,
+            column: None,
+            origin: Origin::App,
+            worker: None,
+            is_weak: false,
+        }));
+        self.places.push(Contents { place, form, texts: BTreeMap::new(), polled: BTreeMap::new() });
+        Place(index)
+    }
+
+    fn poll(&mut self, place: Place, key: &str, text: &str, since_ns: Option<Nanos>) {
+        let id = self.next_number();
+        let at_ns = self.now_ns + STEP_MS * MILLISECOND;
+        let contents = &mut self.places[place.0];
+        contents.texts.insert(key.into(), text.into());
+        let replaced = match contents.form {
+            Form::List => None,
+            _ => contents.polled.insert(key.into(), id),
+        };
+        let entry = StateEntry {
+            site: contents.place.clone(),
+            form: contents.form,
+            id,
+            key: key.into(),
+            text: text.into(),
+            traits: 0,
+            since_ns,
+            at_ns,
+            is_new_key: since_ns.is_some() && replaced.is_none(),
+        };
+        if let Some(id) = replaced {
+            self.observe(Observed::StateChange(Change::Went { id, at_ns }));
+        }
+        self.step(Observed::StateChange(Change::Came(entry)));
+    }
+
+    fn access(&mut self, call: Call, place: Place, via: Via, is_write: bool, key: &str) {
+        let stack = self.stack_of(if is_write { "writer" } else { "reader" });
+        let contents = &self.places[place.0];
+        let text = contents.texts.get(key).cloned().unwrap_or_default();
+        let content = Summary { hash: FxBuildHasher.hash_one(&text), text, ..Summary::default() };
+        let (token, site) = (call.token, contents.place.id);
+        let key = key.into();
+        self.step(Observed::Access(Access { token, site, via, is_write, stack, key, content }));
+    }
+}
