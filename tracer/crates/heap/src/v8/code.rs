@@ -1,23 +1,35 @@
-//! From an address in generated code, or an offset in bytecode, to places in the source.
+//! From an address in generated code, or an offset in bytecode, to positions in the source.
 
 use super::{
     Heap, Object,
-    heap::is_pointer,
+    heap::{ARRAY_HEADER, is_pointer},
     positions::{self, Position},
 };
 
+/// `Code`'s pointer to its `InstructionStream` (`src/objects/code.h`).
 const CODE_STREAM: u64 = 32;
+/// `Code`'s address of its first instruction (`src/objects/code.h`).
 const CODE_START: u64 = 40;
 /// How far before an address the header of its code may be.
 const MAX_CODE_BYTES: u64 = 1 << 20;
+/// A longer table is taken for garbage.
 const MAX_TABLE_BYTES: u64 = 1 << 20;
+/// Ends a chain of inlined calls that is damaged.
 const MAX_INLINING_DEPTH: usize = 32;
-/// An inlining entry is the call's position and the callee's index among the literals.
+/// An `InliningPosition` is the call's position and the callee's index among the literals
+/// (`src/codegen/source-position.h`).
 const INLINING_ENTRY_BYTES: usize = 16;
+/// Inlined functions come first among the literals, so the rest need not be read.
 const MAX_LITERALS: u64 = 256;
+/// The bit by which `kWeakHeapObjectTag` differs from a strong pointer's tag
+/// (`include/v8-internal.h`).
 const WEAK_BIT: u64 = 2;
+/// The bits of `Code`'s flags that are its `CodeKind` (`src/objects/code.h`).
+const CODE_KIND: u32 = 15;
+/// `InstructionStream::kCodeOffset` is one of these (`src/objects/instruction-stream.h`).
+const STREAM_CODE: [u64; 2] = [8, 16];
 
-/// A function, and how far into its source it has come.
+/// A function's `SharedFunctionInfo`, and the offset in its script that it is executing.
 pub(super) type Site = (Object, Option<u32>);
 
 impl Heap {
@@ -26,7 +38,8 @@ impl Heap {
         self.bytecode_position(bytecodes, offset.checked_sub(self.layout.bytecode_data - 1)?)
     }
 
-    /// The sites at `pc` in the code of `shared`: what was inlined there, and last itself.
+    /// The positions at `pc` in the code of `shared`: those of the functions that were inlined
+    /// there, innermost first, and then its own.
     pub(super) fn compiled_sites(
         &self,
         pc: u64,
@@ -37,7 +50,7 @@ impl Heap {
         let code = self.code_at(pc)?;
         let offset = pc.checked_sub(self.field(code, CODE_START)?)?;
         let table = self.byte_table(self.child(code, layout.code_positions)?)?;
-        if self.u32_field(code, layout.code_flags)? & 15 == layout.baseline_kind {
+        if self.u32_field(code, layout.code_flags)? & CODE_KIND == layout.baseline_kind {
             let bytecodes = bytecodes?;
             let length = self.length(bytecodes)?.min(MAX_TABLE_BYTES) as usize;
             let stream = self.bytes(bytecodes.address - 1 + layout.bytecode_data, length)?;
@@ -95,7 +108,8 @@ impl Heap {
         let types = &self.layout.types;
         for address in (pc.saturating_sub(MAX_CODE_BYTES) / 8..pc / 8).rev().map(|word| word * 8) {
             let map = self.word(address)?;
-            // That map never moves, and checking each word that could be a pointer takes a read.
+            // The map of instruction streams never moves. Comparing with it saves a read for each
+            // word that could be a pointer.
             let is_header = match self.stream_map.get() {
                 Some(&known) => map == known,
                 None => {
@@ -107,7 +121,7 @@ impl Heap {
             }
             self.stream_map.get_or_init(|| map);
             let stream = self.object(address + 1)?;
-            let mut codes = [8, 16]
+            let mut codes = STREAM_CODE
                 .into_iter()
                 .filter_map(|offset| self.typed_child(stream, offset, types.code));
             return codes.find(|&code| self.field(code, CODE_STREAM) == Some(stream.address));
@@ -120,6 +134,6 @@ impl Heap {
         let is_bytes = array.instance_type == types.byte_array
             || Some(array.instance_type) == types.trusted_byte_array;
         let length = self.length(array).filter(|&length| is_bytes && length <= MAX_TABLE_BYTES)?;
-        self.bytes(array.address - 1 + 16, length as usize)
+        self.bytes(array.address - 1 + ARRAY_HEADER, length as usize)
     }
 }

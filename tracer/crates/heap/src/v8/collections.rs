@@ -1,16 +1,23 @@
-//! Sizes and entries of arrays, Maps, Sets, their weak kin, and objects used as stores.
+//! Sizes and entries of arrays, Maps, Sets, WeakMaps, WeakSets, and objects used as stores.
 
-use super::{Class, Heap, Object, heap::as_smi, objects::ELEMENTS};
+use super::{
+    Class, Heap, Object,
+    heap::{ARRAY_HEADER, NUMBER_VALUE, as_smi},
+    objects::ELEMENTS,
+};
 use std::ops::ControlFlow;
 
-/// `JSArray::length`, and the `table` of the four collection classes.
+/// `JSArray::length`, and the `table` of the four collection classes (`src/objects/js-array.tq` and
+/// `js-collection.tq`).
 pub const LENGTH_OR_TABLE: u64 = 24;
-/// Both kinds of hash table start with three counters, of which the first is the live entries.
+/// Both kinds of hash table start with three counters: live entries, deleted entries, and the
+/// capacity or the buckets (`src/objects/hash-table.h` and `ordered-hash-table.h`).
 pub(super) const TABLE_COUNTERS: u64 = 3;
-/// A number dictionary has one more word before its entries.
+/// A `NumberDictionary` has one more word before its entries (`src/objects/dictionary.h`).
 pub(super) const NUMBER_DICTIONARY_START: u64 = 4;
+/// `kHoleNanInt64`, which marks an empty element among doubles (`src/common/globals.h`).
 const DOUBLE_HOLE: u64 = 0xfff7_ffff_fff7_ffff;
-/// Slots that are looked at, full or empty.
+/// Slots that are looked at, full or empty. It bounds a length that is garbage.
 const MAX_SLOTS: u64 = 1 << 25;
 
 impl Heap {
@@ -74,7 +81,7 @@ impl Heap {
 
     pub(super) fn hash_table_count(&self, table: Object) -> Option<u64> {
         let length = self.length(table).filter(|_| self.class(table) == Class::Table)?;
-        self.count(table, 16).filter(|&count| count < length)
+        self.count(table, ARRAY_HEADER).filter(|&count| count < length)
     }
 
     /// Properties with integer keys.
@@ -98,7 +105,7 @@ impl Heap {
             None => {
                 let number =
                     self.object(length).filter(|&boxed| self.class(boxed) == Class::Number)?;
-                Some(f64::from_bits(self.field(number, 8)?) as u64)
+                Some(f64::from_bits(self.field(number, NUMBER_VALUE)?) as u64)
             }
         }
     }
@@ -157,7 +164,8 @@ impl Heap {
     /// Fails for a table that was replaced as it grew, and under a wrong layout.
     pub(super) fn ordered_table(&self, collection: Object) -> Option<OrderedTable> {
         let table = self.child(collection, LENGTH_OR_TABLE)?;
-        let [live, deleted, buckets] = [16, 24, 32].map(|offset| self.count(table, offset));
+        let [live, deleted, buckets] =
+            [0, 1, 2].map(|index| self.count(table, ARRAY_HEADER + 8 * index));
         let (live, deleted, buckets) = (live?, deleted?, buckets?);
         let stride = if self.class(collection) == Class::Map { 3 } else { 2 };
         let first = TABLE_COUNTERS + buckets;
@@ -168,10 +176,15 @@ impl Heap {
     }
 }
 
+/// The table behind a Map or a Set. Its counters and buckets come first, then room for two entries
+/// for each bucket, in the order of insertion (`src/objects/ordered-hash-table.h`).
 pub(super) struct OrderedTable {
     pub table: Object,
     live: u64,
+    /// Live and deleted entries together.
     pub used: u64,
+    /// The index of the first entry's key.
     pub first: u64,
+    /// The words of an entry: a key, a value if it is a Map's, and a link.
     pub stride: u64,
 }

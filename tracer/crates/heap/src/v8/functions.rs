@@ -4,11 +4,17 @@ use super::{Class, Heap, Object};
 use skillspy_event::redact;
 use std::ops::Range;
 
+/// A longer name is cut, since the target chooses its length.
 const MAX_NAME_UNITS: usize = 200;
+/// `SharedFunctionInfo::function_data` (`src/objects/shared-function-info.tq`, as are the next
+/// two).
 const SHARED_DATA: u64 = 8;
+/// `UncompiledData::inferred_name`.
 const UNCOMPILED_NAME: u64 = 8;
+/// `UncompiledData::start_position`, which `end_position` follows. Each has 32 bits.
 const UNCOMPILED_RANGE: u64 = 16;
-/// On Node 20 a function that is being debugged or covered has this between it and its script.
+/// `DebugInfo::script` (`src/objects/debug-objects.tq`). Where the field is `script_or_debug_info`,
+/// a function that is being debugged or covered reaches its script this way.
 const DEBUG_INFO_SCRIPT: u64 = 24;
 
 impl Heap {
@@ -16,7 +22,7 @@ impl Heap {
         self.layout.types.functions().contains(&function.instance_type).then_some(function)
     }
 
-    /// What all closures of one piece of source have in common.
+    /// A closure's `SharedFunctionInfo`, which all closures of one piece of source have in common.
     pub fn shared_of(&self, function: Object) -> Option<Object> {
         self.typed_child(
             self.closure(function)?,
@@ -33,10 +39,10 @@ impl Heap {
     /// `None` for built-in and native functions.
     pub fn script_of(&self, shared: Object) -> Option<Object> {
         let script_type = self.layout.types.script;
-        let holder = self.child(shared, self.layout.shared_script)?;
-        match self.class(holder) {
-            _ if holder.instance_type == script_type => Some(holder),
-            Class::Internal => self.typed_child(holder, DEBUG_INFO_SCRIPT, script_type),
+        let script_or_info = self.child(shared, self.layout.shared_script)?;
+        match self.class(script_or_info) {
+            _ if script_or_info.instance_type == script_type => Some(script_or_info),
+            Class::Internal => self.typed_child(script_or_info, DEBUG_INFO_SCRIPT, script_type),
             _ => None,
         }
     }

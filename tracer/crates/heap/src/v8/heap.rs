@@ -10,24 +10,34 @@ use std::{
     sync::Arc,
 };
 
+/// `Map::instance_type` (`src/objects/map.tq`).
 const MAP_INSTANCE_TYPE: u64 = 12;
+/// `FIRST_NONSTRING_TYPE` (`src/objects/instance-type.h`).
 const FIRST_NON_STRING_TYPE: u16 = 0x80;
+/// How many subclasses `Context` has. Their types are consecutive (`src/objects/contexts.tq`).
 const CONTEXT_TYPES: u16 = 10;
+/// `Oddball::kind` (`src/objects/oddball.h`).
 const ODDBALL_KIND: u64 = 40;
-/// On Node 20, where the hole is an oddball. Later majors leave this kind unused.
+/// `Oddball::kTheHole`, in a V8 whose holes have no type of their own.
 const ODDBALL_HOLE: i64 = 2;
-/// Where the elements of a `FixedArray` or a context start.
+/// Where the elements of a `FixedArray` or a context start (`src/objects/fixed-array.tq` and
+/// `contexts.tq`).
 pub(super) const ARRAY_HEADER: u64 = 16;
+/// The `length` of the same objects.
+const ARRAY_LENGTH: u64 = 8;
+/// `HeapNumber::value` (`src/objects/heap-number.tq`).
+pub(super) const NUMBER_VALUE: u64 = 8;
 
 /// A heap object whose map was valid when it was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Object {
-    /// Tagged.
+    /// The tagged pointer, which is one more than the address of its first word.
     pub address: u64,
     pub map: u64,
     pub instance_type: u16,
 }
 
+/// The groups of instance types that the readers treat differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     String,
@@ -56,20 +66,24 @@ pub enum Class {
     Internal,
 }
 
+/// A reader of one process's heap. It caches what it reads until `refresh`.
 pub struct Heap {
     pub layout: Arc<Layout>,
     pub(super) memory: Arc<dyn Memory>,
     cache: RefCell<Cache>,
-    /// Of instruction streams, once one has been seen.
+    /// The map of instruction streams, once one has been seen.
     pub(super) stream_map: OnceCell<u64>,
-    /// Where the name of each property that was asked for last was.
+    /// For a hash of a map and a property's name, the address of the key that last matched.
     pub(super) last_keys: RefCell<FxHashMap<u64, u64>>,
 }
 
+/// Whether a word may be a strong pointer: it has `kHeapObjectTag` (`include/v8-internal.h`), and
+/// is an aligned address that user space can have.
 pub fn is_pointer(value: u64) -> bool {
     value & 7 == 1 && value >> 47 == 0 && value > 0x1_0000
 }
 
+/// A small integer has its value in the upper half of a word (`include/v8-internal.h`).
 pub(super) fn as_smi(value: u64) -> Option<i64> {
     (value as u32 == 0).then_some(value as i64 >> 32)
 }
@@ -85,12 +99,12 @@ impl Heap {
         }
     }
 
-    /// For a reader that looks at a few objects, and then refreshes.
+    /// Shrinks the cache, for a reader that looks at a few objects and then refreshes.
     pub fn for_glances(self) -> Self {
         Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
     }
 
-    /// For one of many readers that are kept.
+    /// Shrinks the cache to a quarter, for a tracer that keeps a reader for each of many processes.
     pub fn with_less_cache(self) -> Self {
         Self { cache: RefCell::new(Cache::new(self.memory.clone(), MANY_BLOCKS / 4)), ..self }
     }
@@ -127,7 +141,7 @@ impl Heap {
         Some((self.field(object, offset & !7)? >> (8 * (offset & 4))) as u32)
     }
 
-    /// A small integer that is not negative.
+    /// Reads a field that holds a small integer, which must not be negative.
     pub fn count(&self, object: Object, offset: u64) -> Option<u64> {
         as_smi(self.field(object, offset)?)?.try_into().ok()
     }
@@ -143,7 +157,7 @@ impl Heap {
 
     /// The length of one of V8's own arrays.
     pub fn length(&self, array: Object) -> Option<u64> {
-        self.count(array, 8)
+        self.count(array, ARRAY_LENGTH)
     }
 
     #[inline]
@@ -151,7 +165,8 @@ impl Heap {
         self.field(array, ARRAY_HEADER.wrapping_add(index.wrapping_mul(8)))
     }
 
-    /// The object that `value` points to. If a collection has just moved it, the new copy.
+    /// The object that `value` points to. If a garbage collection has just moved it, its first word
+    /// is an untagged forwarding address, and this gives the new copy.
     #[inline]
     pub fn object(&self, value: u64) -> Option<Object> {
         if !is_pointer(value) {

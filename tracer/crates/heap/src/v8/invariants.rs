@@ -4,11 +4,12 @@ use super::{Class, Heap, Object, ScopeKind, scan::Capture};
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
-/// Node's own modules alone have several times as many.
+/// A check must hold for this many scopes. Node's own modules alone have several times as many.
 const MIN_SCOPES: usize = 10;
+/// `MathRandom::kStateSize` (`src/numbers/math-random.h`).
 const RANDOM_STATE_BYTES: u64 = 16;
 
-/// How often something that must hold did. A live heap has some stale objects.
+/// How often an invariant held.
 #[derive(Default)]
 struct Tally {
     held: usize,
@@ -21,11 +22,13 @@ impl Tally {
         self.checked += 1;
     }
 
+    /// A live heap has some stale objects, so three cases in four are enough.
     fn passes(&self, at_least: usize) -> bool {
         self.held >= at_least && self.held * 4 >= self.checked * 3
     }
 }
 
+/// Fails with the first invariant that does not hold for the scopes that a scan found.
 pub fn check_invariants(heap: &Heap, captures: &[Capture]) -> Result<()> {
     let [mut lengths, mut ranges, mut names, mut tables, mut generators] = Default::default();
     let mut seen = FxHashSet::default();

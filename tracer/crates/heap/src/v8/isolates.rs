@@ -1,17 +1,30 @@
 //! An isolate, which is one thread's V8, and the objects that native code holds in it.
+//!
+//! The layout of an isolate changes with each build, so its members are searched for, and known by
+//! the pointers between them. The handles' layout is in `src/handles/global-handles.cc`.
 
 use super::{Heap, Object, scan::PAGE_BYTES};
 
+/// A page's header points to its `Heap` within this many words (`src/heap/memory-chunk.h`).
 const HEADER_WORDS: u64 = 16;
-/// An isolate starts with its table of constant objects, within this many bytes.
+/// An isolate has its table of constant objects within this many bytes of its start
+/// (`src/execution/isolate-data.h`).
 const ROOTS_BYTES: u64 = 0x4000;
+/// How far into an isolate its pointer to `GlobalHandles` is searched for.
 const ISOLATE_BYTES: u64 = 0x14000;
+/// `NodeSpace::first_used_block_`.
 const FIRST_USED_BLOCK: u64 = 0x10;
+/// `NodeBlock::next_used_`, the fourth word after the block's handles.
 const NEXT_USED_BLOCK: u64 = 0x2018;
+/// `kBlockSize`.
 const HANDLES_PER_BLOCK: u64 = 256;
+/// The size of a `GlobalHandles::Node`.
 const HANDLE_BYTES: u64 = 32;
+/// Where `NodeBase::flags_` is in a handle's second word. Its two lowest bits are the state.
 const STATE_SHIFT: u32 = 24;
+/// `Node::State::NORMAL`.
 const STRONG: u64 = 1;
+/// Ends a list that is damaged. It has room for two million handles.
 const MAX_BLOCKS: usize = 1 << 13;
 
 impl Heap {
@@ -30,7 +43,8 @@ impl Heap {
         })
     }
 
-    /// `GlobalHandles` starts with its isolate and its space, which starts with the way back.
+    /// The first block of handles that is in use. `GlobalHandles` starts with pointers to its
+    /// isolate and to its `NodeSpace`, and that starts with a pointer back.
     fn global_handles(&self, isolate: u64) -> Option<u64> {
         let members = (0..ISOLATE_BYTES).step_by(8).map_while(|at| self.word(isolate + at));
         let mut owned = members.filter(|&member| {
@@ -42,7 +56,7 @@ impl Heap {
         owned.find_map(|member| {
             let space = self.word(member + 8).filter(|&space| self.word(space) == Some(member))?;
             let block = self.word(space.wrapping_add(FIRST_USED_BLOCK))?;
-            // A block knows its owner too.
+            // A block also points back to `GlobalHandles`, just after its handles.
             let mut trailer = (0..8).filter_map(|index| {
                 self.word(block.wrapping_add(HANDLES_PER_BLOCK * HANDLE_BYTES + 8 * index))
             });
@@ -50,7 +64,7 @@ impl Heap {
         })
     }
 
-    /// Sockets, servers, child processes and pending I/O are kept alive this way.
+    /// The objects that native code keeps alive, such as sockets, servers and pending I/O.
     pub fn strong_handles(&self, isolate: u64) -> Vec<u64> {
         let next =
             |block: &u64| self.word(block.wrapping_add(NEXT_USED_BLOCK)).filter(|&next| next != 0);

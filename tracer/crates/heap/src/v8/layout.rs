@@ -3,9 +3,6 @@
 //! A figure comes from one of three places. The binary's `v8dbg_*` constants give what they can.
 //! `MAJORS` has all else that differs between Node majors. What is the same in all of them is a
 //! constant beside the code that uses it. `docs/v8.md` says how to add a major.
-//!
-//! Paths in the comments of this module and its siblings are in V8's tree, which is `deps/v8/` in
-//! Node's.
 
 use super::random::Doubles;
 use anyhow::{Context, Result, bail, ensure};
@@ -150,54 +147,81 @@ pub fn supported_majors() -> String {
     }
 }
 
+/// The offsets and encodings of one Node binary's heap.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub node_major: u32,
     pub types: Types,
+    /// `JSFunction::shared_function_info`, then `context` (`src/objects/js-function.tq`).
     pub function_shared: u64,
     pub function_context: u64,
+    /// `SharedFunctionInfo::name_or_scope_info`, then `script`
+    /// (`src/objects/shared-function-info.tq`).
     pub shared_name: u64,
     pub shared_script: u64,
+    /// Where a `DescriptorArray`'s entries start (`src/objects/descriptor-array.tq`).
     pub descriptors_header: u64,
+    /// `JSArrayBuffer::raw_byte_length` (`src/objects/js-array-buffer.tq`, as are the next three).
     pub buffer_byte_length: u64,
+    /// `JSArrayBufferView::buffer`.
     pub view_buffer: u64,
+    /// `JSArrayBufferView::raw_byte_length`.
     pub view_byte_length: u64,
-    /// The part of a typed array's address that is outside the heap. The other part follows it.
+    /// `JSTypedArray::external_pointer`. The data is at its sum with the next word, `base_pointer`.
     pub view_data: Option<u64>,
-    /// `SourceTextModule::regular_exports`. Its `code` is the word before.
+    /// `SourceTextModule::regular_exports`. Its `code` is the word before
+    /// (`src/objects/source-text-module.tq`).
     pub module_exports: u64,
+    /// A native context's slot `MATH_RANDOM_INDEX_INDEX`. The generator's state and its cache are
+    /// the next two (`src/objects/contexts.h`).
     pub random_index: u64,
     pub doubles: Doubles,
-    /// Whether a `FreeSpace` counts words, and not bytes.
+    /// Whether a `FreeSpace` gives its size in words, and not in bytes
+    /// (`src/objects/free-space.h`).
     pub free_space_in_words: bool,
-    /// Whether a page starts with its flags and a pointer to the rest of its header.
+    /// Whether a page starts with its flags and a pointer to the rest of its header
+    /// (`src/heap/memory-chunk.h`).
     pub split_page_header: bool,
     /// The start of the mangled name of the function to probe when a scavenge has moved its objects.
     pub scavenge_epilogue: &'static str,
 
-    /// `ScopeInfo::flags`, as 32 bits. Where they are a small integer, that is a word's upper half.
+    /// `ScopeInfo::flags`, as 32 bits. Where they are a small integer, that is a word's upper half
+    /// (`src/objects/scope-info.tq`, for all that is said of scopes here).
     pub scope_flags: u64,
+    /// `ScopeInfo::context_local_names`.
     pub scope_first_variable: u64,
-    /// Whether a `ScopeInfo` has its source range before its variables, and not after them.
+    /// Whether `position_info` comes before the variables, and not after them.
     pub scope_range_first: bool,
+    /// The value of `ScopeType::MODULE_SCOPE`.
     pub module_scope_type: u32,
-    /// Whether a module's `ScopeInfo` has a count before its variables.
+    /// Whether a module's `module_variable_count` comes before the variables.
     pub module_scope_has_count: bool,
 
+    /// Where a `BytecodeArray`'s bytecodes start (`src/objects/bytecode-array.tq`).
     pub bytecode_data: u64,
+    /// `BytecodeArray::source_position_table`.
     pub bytecode_positions: u64,
-    /// The size of each bytecode, at each of the three operand scales. May be empty.
+    /// The size of each bytecode, at each of the three operand scales
+    /// (`src/interpreter/bytecodes.h`). It is empty if the binary does not name that table.
     pub bytecode_sizes: Vec<u8>,
+    /// `Code::kFlagsOffset` (`src/objects/code.h`, as are the next two).
     pub code_flags: u64,
+    /// The field that has the code's deoptimization data.
     pub code_deoptimization: u64,
+    /// The field that has the code's position table.
     pub code_positions: u64,
+    /// `CodeKind::BASELINE`, which marks Sparkplug's code (`src/objects/code-kind.h`).
     pub baseline_kind: u32,
+    /// `DeoptimizationData::kInliningPositionsIndex`, then `kLiteralArrayIndex`
+    /// (`src/objects/deoptimization-data.h`).
     pub inlining_index: u64,
     pub literals_index: u64,
-    /// Whether position tables keep two flags below the code delta, and not one in its sign.
+    /// Whether position tables keep two flags below the code delta, and not one in its sign
+    /// (`src/codegen/source-position-table.cc`).
     pub position_flag_bits: bool,
 }
 
+/// Instance types, which V8's build numbers anew for each version (`src/objects/instance-type.h`).
 #[derive(Clone, Debug, Default)]
 pub struct Types {
     pub map: u16,
@@ -243,12 +267,14 @@ pub struct Types {
 }
 
 impl Types {
-    /// Plain functions, then class constructors and the built-in constructors.
+    /// The types of plain functions, class constructors and the typed arrays' constructors
+    /// (`src/objects/js-function.tq` and `js-array-buffer.tq`).
     pub fn functions(&self) -> RangeInclusive<u16> {
         self.first_function..=self.first_function.saturating_add(16)
     }
 }
 
+/// Looks constants up by the part of their name that is the same in every version.
 struct Metadata<'a>(&'a Constants);
 
 impl Metadata<'_> {
@@ -278,6 +304,7 @@ fn missing(name: &str) -> String {
 }
 
 impl Layout {
+    /// Fails for a V8 version that has no row in `MAJORS`, and for metadata that lacks a figure.
     pub fn new(v8: (i32, i32), constants: &Constants, bytecode_sizes: Vec<u8>) -> Result<Self> {
         let Some(major) = MAJORS.iter().find(|major| major.v8 == v8) else {
             bail!(

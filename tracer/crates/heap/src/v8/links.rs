@@ -1,4 +1,4 @@
-//! All that an object keeps alive, and what it weighs with the tables that it owns.
+//! All that an object keeps alive, and its size together with the tables that only it uses.
 //!
 //! Code, bytecode and feedback are left out: they hold no data of the program's.
 
@@ -6,18 +6,22 @@ use super::{
     Class, Heap, LENGTH_OR_TABLE, Object,
     collections::{NUMBER_DICTIONARY_START, TABLE_COUNTERS},
     heap::ARRAY_HEADER,
-    objects::{DICTIONARY_START, ELEMENTS, MAP_DESCRIPTORS, PROPERTIES},
+    objects::{DESCRIPTOR_BYTES, DICTIONARY_START, ELEMENTS, MAP_DESCRIPTORS, PROPERTIES},
     sizes::PROPERTY_ARRAY_LENGTH,
     strings::{self, Form},
 };
 use std::ops::Range;
 
-const OWN_WORDS: u64 = 24;
+/// `JSObject::kHeaderSize`, where the fields of its subclasses start (`src/objects/js-objects.tq`).
+const OBJECT_HEADER: u64 = 24;
+/// `JSFunction::prototype_or_initial_map`, which not every function has
+/// (`src/objects/js-function.tq`).
 const FUNCTION_PROTOTYPE: u64 = 56;
 /// No table is longer, and no buffer larger, so a higher figure is garbage.
 const MAX_LENGTH: u64 = 1 << 28;
 const MAX_BUFFER_BYTES: u64 = 1 << 36;
 
+/// What the words of a `Run` mean.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Holds {
     /// Named properties, from the one with this index on.
@@ -37,7 +41,7 @@ pub enum Holds {
     Parts,
 }
 
-/// Words in a row.
+/// Consecutive words of an object or of one of its tables.
 #[derive(Clone)]
 pub struct Run {
     pub table: Object,
@@ -45,6 +49,7 @@ pub struct Run {
     pub holds: Holds,
 }
 
+/// Bytes in V8's heap, and bytes outside it, such as a buffer's.
 #[derive(Clone, Copy, Default)]
 pub struct Weight {
     pub heap: u64,
@@ -68,7 +73,8 @@ fn run(table: Object, offsets: Range<u64>, holds: Holds) -> Run {
     Run { table, words: table.address - 1 + offsets.start..table.address - 1 + offsets.end, holds }
 }
 
-/// Adds these of a table's elements, and returns its bytes. An empty one is shared by all.
+/// Adds a run for the `used` elements of a table, and returns the table's size. An empty table is
+/// shared by all objects, so it counts for none.
 fn add_table(
     runs: &mut Vec<Run>,
     table: Object,
@@ -84,6 +90,7 @@ fn add_table(
 }
 
 impl Heap {
+    /// Adds the runs of words that may point to other objects, and returns the object's size.
     pub fn links(&self, object: Object, runs: &mut Vec<Run>) -> Option<Weight> {
         let types = &self.layout.types;
         let heap = match self.class(object) {
@@ -113,12 +120,13 @@ impl Heap {
             {
                 0
             }
-            // Those of no fixed size have none here.
+            // The map of an object of variable size says zero, so such an object is not followed.
             Class::Internal => {
                 let bytes = 8 * self.instance_words(object)?.0;
                 runs.push(run(object, 8..bytes, Holds::Inner));
                 bytes
             }
+            // A proxy ends with its target and its handler (`src/objects/js-proxy.tq`).
             Class::Proxy => {
                 runs.push(run(object, 16..32, Holds::Inner));
                 32
@@ -179,7 +187,7 @@ impl Heap {
             Class::Function | Class::Exotic
                 if !layout.types.weak_holders.contains(&Some(object.instance_type)) =>
             {
-                runs.push(run(object, OWN_WORDS..8 * first_inside, Holds::Inner))
+                runs.push(run(object, OBJECT_HEADER..8 * first_inside, Holds::Inner))
             }
             _ => {}
         }
@@ -220,7 +228,7 @@ impl Heap {
         }
     }
 
-    /// As `Holds::Fields` counts them.
+    /// The index of the property at `slot`, as `Holds::Fields` counts them.
     pub fn field_index(&self, object: Object, slot: u64) -> Option<usize> {
         let (words, first_inside) = self.instance_words(object)?;
         let index = match slot.wrapping_sub(object.address - 1) / 8 {
@@ -243,15 +251,16 @@ impl Heap {
             .filter(|_| !self.is_dictionary(object));
         let count = descriptors.and_then(|_| self.named_count(object)).unwrap_or(0);
         (0..count).filter_map(move |index| {
-            self.field(descriptors?, self.layout.descriptors_header + 24 * index + 16)
+            self.field(descriptors?, self.layout.descriptors_header + DESCRIPTOR_BYTES * index + 16)
         })
     }
 
-    /// Where the bytes of a buffer, or those that a view shows, are.
+    /// Where the bytes of a buffer, or those that a view shows, are
+    /// (`src/objects/js-array-buffer.tq`).
     pub fn contents(&self, object: Object) -> Option<Range<u64>> {
         let layout = &self.layout;
         let (start, length) = match self.class(object) {
-            // The store follows both lengths.
+            // `backing_store` follows the length and the maximum length.
             Class::ArrayBuffer => (
                 self.field(object, layout.buffer_byte_length + 16)?,
                 self.field(object, layout.buffer_byte_length)?,

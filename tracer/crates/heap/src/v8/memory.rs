@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+/// The address space of a target. Tests give a fake one.
 pub trait Memory: Send + Sync {
     /// Fills all of `into`, or returns false.
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
@@ -10,25 +11,30 @@ pub trait Memory: Send + Sync {
     fn data_regions(&self) -> Vec<Range<u64>>;
 }
 
+/// The kernel's page size, so that a block is readable either as a whole or not at all.
 const BLOCK_BYTES: usize = 4096;
-/// Powers of two: for walks over much of the heap, and for a few objects at a time.
+/// The cache's size for walks over much of the heap. Sizes must be powers of two.
 pub const MANY_BLOCKS: usize = 1024;
+/// The cache's size for a reader that looks at a few objects at a time.
 pub const FEW_BLOCKS: usize = 64;
 
 /// Neighbouring blocks have neighbouring slots in groups of this many, which one call can fill.
 const GROUP_BLOCKS: u64 = 8;
-/// A view of the heap that has taken this many reads is a walk, and reads ahead.
+/// After this many reads with no refresh, the reader is taken to be walking the heap, and reads
+/// ahead.
 const READS_OF_A_WALK: u32 = 512;
+/// How many maps' instance types are cached. Most objects share a few maps.
 const KNOWN_MAPS: usize = 256;
 
+/// Says which block a slot holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Tag {
     block: u64,
-    /// Even. One more for a block that cannot be read.
+    /// The cache's generation when it was read, which is even, plus one if the read failed.
     generation: u64,
 }
 
-/// Direct-mapped, so that it has a fixed size and can be emptied in constant time.
+/// A direct-mapped cache, so that it has a fixed size and can be emptied in constant time.
 pub struct Cache {
     memory: Arc<dyn Memory>,
     generation: u64,
@@ -39,7 +45,8 @@ pub struct Cache {
     maps: Box<[(u64, u64, u16); KNOWN_MAPS]>,
 }
 
-/// V8's pages are aligned alike, so without it their headers would all share a few slots.
+/// Hashes a number to a slot. V8's pages are aligned alike, so their headers would otherwise all
+/// share a few slots.
 #[inline(always)]
 fn scatter(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40

@@ -1,7 +1,11 @@
-//! Reads a V8 heap from outside, while it runs.
+//! Reads a V8 heap from outside, while it runs. `docs/v8.md` explains the terms.
 //!
 //! Any word may be stale or garbage, so every read returns an `Option`, every pointer is checked
 //! through its map, and every loop has a bound.
+//!
+//! Each offset names the field and the file that define it. Those paths are in V8's tree, which is
+//! `deps/v8/` in Node's. Where a `.tq` file has gone, the `.h` file of the same name has the
+//! fields.
 
 mod code;
 mod collections;

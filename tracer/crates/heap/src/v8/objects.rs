@@ -1,36 +1,60 @@
 //! Named properties of JavaScript objects, in fast and in dictionary mode.
 
-use super::{Class, Heap, Object, heap::as_smi};
+use super::{
+    Class, Heap, Object,
+    heap::{ARRAY_HEADER, as_smi},
+};
 use rustc_hash::FxBuildHasher;
 use std::{hash::BuildHasher, ops::ControlFlow};
 
+/// `JSReceiver::properties_or_hash` (`src/objects/js-objects.tq`).
 pub(super) const PROPERTIES: u64 = 8;
+/// `JSObject::elements` (`src/objects/js-objects.tq`).
 pub(super) const ELEMENTS: u64 = 16;
+/// `JSProxy::target` (`src/objects/js-proxy.tq`).
 const PROXY_TARGET: u64 = 16;
+/// `Symbol::description` (`src/objects/name.tq`).
 const SYMBOL_DESCRIPTION: u64 = 16;
 
+/// A byte for the instance's size in words, then one for its first in-object property
+/// (`src/objects/map.tq`, as are the next four).
 const MAP_SIZES: u64 = 8;
+/// `Map::bit_field3`.
 const MAP_BIT_FIELD3: u64 = 16;
+/// `Map::prototype`.
 const MAP_PROTOTYPE: u64 = 24;
+/// `Map::instance_descriptors`.
 pub(super) const MAP_DESCRIPTORS: u64 = 40;
+/// `MapBitFields3::is_dictionary_map`.
 const IS_DICTIONARY: u32 = 1 << 21;
 
+/// `PropertyDetails::KindField` (`src/objects/property-details.h`, as are the next three).
 const IS_ACCESSOR: i64 = 1;
+/// `DONT_ENUM`, in `AttributesField`.
 const NOT_ENUMERABLE: i64 = 2 << 2;
+/// `LocationField`: the value is in the descriptor, and not in a field of the object.
 const IN_DESCRIPTOR: i64 = 1 << 5;
+/// Where the 10 bits of `FieldIndexField` start.
+const FIELD_INDEX_SHIFT: u32 = 19;
+/// A `DescriptorEntry` is a key, its details and a value (`src/objects/descriptor-array.tq`).
+pub(super) const DESCRIPTOR_BYTES: u64 = 24;
 
-/// A name dictionary's entries follow three counters and a prefix of three.
+/// A `NameDictionary`'s entries follow three counters and a prefix of three. Each is a key, a value
+/// and its details (`src/objects/dictionary.h`).
 pub(super) const DICTIONARY_START: u64 = 6;
-/// A global dictionary's entries are cells: name, details, value.
+/// The global object's properties are `PropertyCell`s (`src/objects/property-cell.tq`).
 const CELL_NAME: u64 = 8;
 const CELL_DETAILS: u64 = 16;
 const CELL_VALUE: u64 = 24;
 
+/// `Heap::last_keys` is only a cache, and is emptied at this size.
 const MAX_LAST_KEYS: usize = 1 << 15;
+/// A longer key is cut. Names that a program uses are far shorter.
 const MAX_KEY_UNITS: usize = 128;
-/// Slots of a dictionary that are looked at, full or empty.
+/// Slots of a dictionary that are looked at, full or empty. It bounds a length that is garbage.
 const MAX_SLOTS: u64 = 1 << 24;
 
+/// The name of a property.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Name(String),
@@ -59,7 +83,7 @@ impl Heap {
     }
 
     pub fn property(&self, object: Object, wanted: &Key) -> Option<Property> {
-        // Each name is on a page of its own, so first try only the one that matched last time.
+        // Reading a key takes a system call, so first try only the one that matched last time.
         let name = FxBuildHasher.hash_one((object.map, wanted));
         let last_key = self.last_keys.borrow().get(&name).copied();
         if let Some(found) = last_key.and_then(|key| self.find_property(object, wanted, Some(key)))
@@ -109,7 +133,7 @@ impl Heap {
         target.flatten().unwrap_or(object)
     }
 
-    /// The words of an object, and the first of them that is a property.
+    /// The size of an object in words, and the index of the first word that is a property.
     pub(super) fn instance_words(&self, object: Object) -> Option<(u64, u64)> {
         let sizes = self.field(self.map_of(object), MAP_SIZES)?;
         Some((sizes & 0xff, sizes >> 8 & 0xff))
@@ -128,7 +152,7 @@ impl Heap {
         self.hash_table_count(self.child(object, PROPERTIES)?)
     }
 
-    /// `None` if they could not all be read.
+    /// Visits an object's own data properties. `None` if they could not all be read.
     pub fn visit_properties(
         &self,
         object: Object,
@@ -178,16 +202,16 @@ impl Heap {
         let (words, first_inside) = self.instance_words(object)?;
         let inside = words.checked_sub(first_inside)?;
         for index in 0..count {
-            let entry = self.layout.descriptors_header + 24 * index;
+            let entry = self.layout.descriptors_header + DESCRIPTOR_BYTES * index;
             let details = as_smi(self.field(descriptors, entry + 8)?)?;
-            let field = (details >> 19 & 0x3ff) as u64;
+            let field = (details >> FIELD_INDEX_SHIFT & 0x3ff) as u64;
             let (holder, offset) = match field.checked_sub(inside) {
                 _ if details & IN_DESCRIPTOR != 0 => (descriptors, entry + 16),
                 None => (object, 8 * (first_inside + field)),
                 Some(outside) => {
                     let array =
                         self.typed_child(object, PROPERTIES, self.layout.types.property_array)?;
-                    (array, 16 + 8 * outside)
+                    (array, ARRAY_HEADER + 8 * outside)
                 }
             };
             if offer(self.field(descriptors, entry)?, details, holder.address - 1 + offset)
@@ -221,7 +245,7 @@ impl Heap {
         }
         for index in (DICTIONARY_START..length.saturating_sub(2)).step_by(3) {
             let Some(details) = as_smi(self.element(table, index + 2)?) else { continue };
-            let slot = table.address - 1 + 16 + 8 * (index + 1);
+            let slot = table.address - 1 + ARRAY_HEADER + 8 * (index + 1);
             if offer(self.element(table, index)?, details, slot).is_break() {
                 break;
             }
@@ -230,6 +254,7 @@ impl Heap {
     }
 }
 
+/// `MapBitFields3::number_of_own_descriptors`: 10 bits, from bit 10.
 fn own_descriptors(bit_field3: u32) -> u64 {
     u64::from(bit_field3 >> 10 & 0x3ff)
 }

@@ -2,15 +2,20 @@
 
 use skillspy_abi::Generator;
 
-/// V8 draws this many numbers at a time, and hands them out last first.
+/// `MathRandom::kCacheSize` (`src/numbers/math-random.h`). V8 draws this many numbers at a time,
+/// and hands them out last first.
 pub(super) const CACHE_SIZE: u64 = 64;
 
-/// How a V8 turns the state of xorshift128+ into a double.
+/// How a V8 turns the state of xorshift128+ into a double. See `MathRandom::RefillCache` in
+/// `src/numbers/math-random.cc`, and the `XorShift128` and `ToDouble` that it calls.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Doubles {
+    /// The top 52 bits of the state's first word.
     #[default]
     Top52,
+    /// The top 53 bits of the same.
     Top53,
+    /// The top 53 bits of the sum of both words.
     Sum53,
 }
 

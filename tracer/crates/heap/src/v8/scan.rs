@@ -6,14 +6,17 @@ use super::{
 };
 use rustc_hash::FxHashMap;
 
+/// The size and the alignment of V8's pages (`kPageSizeBits` in `src/base/build_config.h`).
 pub(super) const PAGE_BYTES: u64 = 256 << 10;
 const PAGE_WORDS: usize = PAGE_BYTES as usize / 8;
-/// A page's objects start within this many bytes.
+/// A page's objects start within this many bytes (`src/heap/memory-chunk.h`).
 const MAX_HEADER_BYTES: u64 = 0x2000;
 /// Enough to tell a scope that exists once from one that each request makes.
 const CONTEXTS_PER_FUNCTION: usize = 4;
+/// Bounds the tracer's memory, as does the next.
 const MAX_FUNCTIONS: usize = 1 << 20;
 const MAX_KNOWN_MAPS: usize = 1 << 16;
+/// `JSGeneratorObject::function`, then `context` (`src/objects/js-generator.tq`).
 const GENERATOR_FUNCTION: u64 = 24;
 const GENERATOR_CONTEXT: u64 = 32;
 
@@ -24,11 +27,13 @@ pub struct Capture {
     pub context: Object,
 }
 
+/// What one pass over the heap found.
 pub struct Scan {
     pub captures: Vec<Capture>,
-    /// Without the large objects' pages.
+    /// The size of the pages that were read, which leaves out those of large objects.
     pub page_bytes: u64,
-    /// Much of what was found had moved by the end.
+    /// More than half of what was found had moved by the end, so a garbage collection ran
+    /// meanwhile.
     pub is_torn: bool,
 }
 
@@ -107,11 +112,12 @@ fn is_page(heap: &Heap, page: u64) -> bool {
     })
 }
 
-/// Most objects have the empty array as both their properties and their elements.
+/// Finds the empty array as a word that occurs twice in a row: most objects have it as both their
+/// properties and their elements. The maps are on its page.
 fn find_landmarks(heap: &Heap, words: &[u64]) -> Option<Landmarks> {
     let types = &heap.layout.types;
-    let twins = words.windows(2).filter(|pair| pair[0] == pair[1]);
-    let empty_array = twins
+    let repeated = words.windows(2).filter(|pair| pair[0] == pair[1]);
+    let empty_array = repeated
         .filter_map(|pair| heap.object(pair[0]))
         .find(|&found| found.instance_type == types.fixed_array && heap.length(found) == Some(0))?;
     let page = empty_array.address & !(PAGE_BYTES - 1);
@@ -131,7 +137,7 @@ fn find_landmarks(heap: &Heap, words: &[u64]) -> Option<Landmarks> {
 struct Scanner<'a> {
     heap: &'a Heap,
     function_maps: FxHashMap<u64, bool>,
-    /// By `SharedFunctionInfo`.
+    /// The contexts of each `SharedFunctionInfo`'s closures.
     contexts: FxHashMap<u64, Vec<u64>>,
 }
 

@@ -1,27 +1,47 @@
 //! Contexts, which hold captured variables, and the `ScopeInfo`s that name them.
 
-use super::{Class, Heap, Object, heap::as_smi};
+use super::{
+    Class, Heap, Object,
+    collections::TABLE_COUNTERS,
+    heap::{ARRAY_HEADER, as_smi},
+};
 use std::ops::Range;
 
+/// A context's slot `SCOPE_INFO_INDEX` (`src/objects/contexts.h`, as are the next two).
 const CONTEXT_SCOPE_INFO: u64 = 16;
+/// `PREVIOUS_INDEX`, the context around it.
 const CONTEXT_PREVIOUS: u64 = 24;
-/// A module context's module, and a native context's global object.
+/// `EXTENSION_INDEX`: a module context's module, and a native context's global object.
 const CONTEXT_EXTENSION: u64 = 32;
+/// The value of a `Cell` (`src/objects/cell.tq`), and of a `ContextCell`.
 const CELL_VALUE: u64 = 8;
 
+/// `ScopeInfo::context_local_count` (`src/objects/scope-info.tq`, as are the next six).
 const SCOPE_VARIABLE_COUNT: u64 = 24;
+/// `ScopeInfo::position_info`, where it comes before the variables.
 const SCOPE_RANGE: u64 = 32;
+/// `ScopeFlags::has_saved_class_variable`.
 const HAS_CLASS_VARIABLE: u32 = 1 << 10;
+/// `ScopeFlags::function_variable`.
 const HAS_FUNCTION_NAME: u32 = 3 << 12;
+/// `ScopeFlags::has_inferred_function_name`.
 const HAS_INFERRED_NAME: u32 = 1 << 14;
+/// `ScopeFlags::has_context_extension_slot`.
 const HAS_EXTENSION: u32 = 1 << 26;
-/// From this many variables on, their names are in a hash table.
+/// `ScopeFlags::scope_type`.
+const SCOPE_TYPE: u32 = 15;
+/// From this many variables on, their names are in a hash table
+/// (`kScopeInfoMaxInlinedLocalNamesSize` in `src/common/globals.h`).
 const MAX_INLINE_NAMES: u64 = 75;
+/// A higher count is taken for garbage.
 const MAX_VARIABLES: u64 = 1 << 17;
+/// A longer name is cut, since the target chooses its length.
 const MAX_NAME_UNITS: usize = 200;
-/// In a module's info array: name, cell index and export names, for each exported variable.
+/// `SourceTextModuleInfo::kRegularExportsIndex` (`src/objects/source-text-module.h`). That array
+/// has a name, a cell index and the export names for each exported variable.
 const REGULAR_EXPORTS: u64 = 2;
 
+/// What a context was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScopeKind {
     Block,
@@ -66,6 +86,8 @@ impl Scope {
 }
 
 impl Heap {
+    /// The types of `Context`'s subclasses are numbered in the order of their names
+    /// (`src/objects/contexts.tq`).
     pub fn scope_kind(&self, context: Object) -> Option<ScopeKind> {
         let kind = match context.instance_type.wrapping_sub(self.layout.types.first_context) {
             1 => ScopeKind::Block,
@@ -98,7 +120,8 @@ impl Heap {
         let flags = self.u32_field(info, layout.scope_flags)?;
         let count =
             self.count(info, SCOPE_VARIABLE_COUNT).filter(|&count| count <= MAX_VARIABLES)?;
-        let has_count = layout.module_scope_has_count && flags & 15 == layout.module_scope_type;
+        let has_count =
+            layout.module_scope_has_count && flags & SCOPE_TYPE == layout.module_scope_type;
         Some(Scope {
             info,
             flags,
@@ -137,7 +160,9 @@ impl Heap {
             }
         } else {
             let table = self.child(scope.info, scope.names_at)?;
-            for at in (3..self.length(table)?.min(8 * MAX_VARIABLES).saturating_sub(1)).step_by(2) {
+            for at in (TABLE_COUNTERS..self.length(table)?.min(8 * MAX_VARIABLES).saturating_sub(1))
+                .step_by(2)
+            {
                 let name = self.object(self.element(table, at)?);
                 let name = name.and_then(|name| self.string(name, MAX_NAME_UNITS));
                 if let (Some(name), Some(index)) = (name, as_smi(self.element(table, at + 1)?)) {
@@ -158,7 +183,7 @@ impl Heap {
         let cell = self.object(self.element(context, index)?);
         Some(match cell.filter(|cell| Some(cell.instance_type) == self.layout.types.context_cell) {
             Some(cell) => cell.address - 1 + CELL_VALUE,
-            None => context.address - 1 + 16 + 8 * index,
+            None => context.address - 1 + ARRAY_HEADER + 8 * index,
         })
     }
 

@@ -4,15 +4,19 @@ use super::{Heap, Object};
 use skillspy_event::Origin;
 use std::{ops::Range, sync::Arc};
 
+/// `Script::source`, `name` and `id` (`src/objects/script.tq`).
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
 const ID: u64 = 64;
+/// In a longer line, as in minified code, a location needs a column too.
 const LONG_LINE: usize = 250;
+/// A longer name is cut. A data URL as a name has the whole source in it.
 const MAX_NAME_UNITS: usize = 1024;
 /// Longer sources are read this far.
 const MAX_SOURCE_UNITS: usize = 64 << 20;
 
-/// Tells scripts apart wherever a collection has moved them. Ids repeat between Workers.
+/// Identifies a script wherever the garbage collector moves it. Ids repeat between Workers, so the
+/// length is part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ScriptKey {
     id: u64,
@@ -34,18 +38,18 @@ impl Lines {
         self.0.len() - 1
     }
 
-    /// Counts from 1.
+    /// The line of a position, counted from 1.
     pub fn line_at(&self, position: u32) -> u32 {
         self.0.partition_point(|&start| start <= position).min(self.count()) as u32
     }
 
-    /// Counts from 1. `None` in a line that is short enough to say where the position is.
+    /// The column of a position, counted from 1. `None` in a short line, whose number says enough.
     pub fn column_at(&self, position: u32) -> Option<u32> {
         let span = self.span(self.line_at(position) - 1).filter(|span| span.len() > LONG_LINE)?;
         Some(position - span.start + 1)
     }
 
-    /// Of a line that is counted from 0.
+    /// The positions of a line, which is counted from 0.
     pub fn span(&self, index: u32) -> Option<Range<u32>> {
         let [start, end] = *self.0.get(index as usize..)?.first_chunk()?;
         Some(start..end)
@@ -76,7 +80,8 @@ impl Heap {
     }
 }
 
-/// What stands for a UTF-16 unit in `script_source`. It keeps names names and spaces spaces.
+/// What stands for a UTF-16 unit in `script_source`. An identifier stays an identifier and white
+/// space stays white space, so that the text still parses.
 pub fn to_ascii(unit: u16) -> char {
     match unit {
         0..0x80 => char::from(unit as u8),
@@ -104,6 +109,7 @@ pub fn file_of(name: &str) -> String {
     }
 }
 
+/// Whose code a file is, judged by its path alone.
 pub fn origin_of(file: &str) -> Origin {
     match file {
         _ if file.starts_with("node:") => Origin::Node,

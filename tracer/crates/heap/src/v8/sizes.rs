@@ -8,13 +8,15 @@ use super::{
 };
 use std::ops::Range;
 
-/// A property array keeps its length in the low bits, under the object's hash.
+/// `PropertyArray::LengthField`. The object's hash is in the bits above it
+/// (`src/objects/property-array.h`).
 pub(super) const PROPERTY_ARRAY_LENGTH: u64 = 0x3ff;
 /// No object is larger, so a larger figure is garbage.
 const MAX_OBJECT_BYTES: u64 = 1 << 36;
 
+/// The size of one object, and the part of it that points to others.
 pub struct Footprint {
-    /// With the contents of a buffer or an external string.
+    /// This includes the contents of a buffer or an external string.
     pub bytes: u64,
     /// The addresses of the words that may point to more data.
     pub references: Range<u64>,

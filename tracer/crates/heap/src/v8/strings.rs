@@ -1,19 +1,27 @@
 //! Strings, in each of the forms that V8 keeps them in.
+//!
+//! The fields are in `src/objects/string.tq`, and the bits of a string's type in
+//! `src/objects/instance-type.h`.
 
 use super::{Class, Heap, Object};
 use std::ops::Range;
 
+/// `String::length`, which has 32 bits.
 const LENGTH: u64 = 12;
 /// The characters of a sequential string, and the first part of a cons, sliced or thin one.
 pub(super) const CONTENT: u64 = 16;
 /// A cons string's second part, a slice's offset, or an external string's characters.
 pub(super) const EXTRA: u64 = 24;
+/// `kOneByteStringTag`.
 const ONE_BYTE: u16 = 8;
+/// `kUncachedExternalStringTag`: the object has no pointer to its characters.
 const UNCACHED_EXTERNAL: u16 = 16;
-/// A string built by `+=` has two nodes for each piece.
+/// Ends the walk of a tree that is damaged. A string built by `+=` has two nodes for each piece.
 const MAX_NODES: usize = 1 << 22;
+/// Even the first few characters of such a string may lie this deep.
 const MIN_NODES: usize = 1 << 20;
 
+/// `StringRepresentationTag`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
     Sequential,
@@ -39,7 +47,7 @@ pub(super) fn unit_bytes(string: Object) -> u64 {
 }
 
 impl Heap {
-    /// In UTF-16 units.
+    /// The length in UTF-16 units.
     pub fn string_length(&self, string: Object) -> Option<u64> {
         (self.class(string) == Class::String)
             .then(|| self.u32_field(string, LENGTH))?
@@ -75,7 +83,8 @@ impl Heap {
         })
     }
 
-    /// In order: where the first `limit` units are, and whether they take two bytes each.
+    /// Visits the address ranges that hold the first `limit` units, in order, and says for each
+    /// whether a unit takes two bytes.
     pub fn visit_pieces(
         &self,
         string: Object,

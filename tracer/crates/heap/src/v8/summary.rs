@@ -1,6 +1,10 @@
 //! The text that a value holds, and a hash that changes when the value does and not when it moves.
 
-use super::{Class, Heap, Object, heap::as_smi, objects::PROPERTIES};
+use super::{
+    Class, Heap, Object,
+    heap::{NUMBER_VALUE, as_smi},
+    objects::PROPERTIES,
+};
 use rustc_hash::{FxBuildHasher, FxHashSet, FxHasher};
 use skillspy_observation::Summary;
 use std::{
@@ -8,48 +12,57 @@ use std::{
     hash::{BuildHasher, Hash, Hasher},
 };
 
+/// A summary is made at every poll, so the words and the text that it reads are limited.
 const MAX_WORDS: u64 = 2048;
 const MAX_TEXT_BYTES: usize = 16 << 10;
+/// Further repetitions of one trait add nothing.
 const MAX_REPETITIONS: u32 = 4;
-const MAX_MARK_BYTES: usize = 24;
+/// A string up to this long and with no digit is taken for a word such as a status, and is a trait.
+const MAX_WORD_BYTES: usize = 24;
+/// These are likely to be flags or states, and are traits.
 const SMALL_NUMBERS: std::ops::Range<i64> = 0..8;
-/// Tables and property arrays are levels too.
+/// How many levels of objects are followed. Tables and property arrays are levels too.
 const MAX_DEPTH: u32 = 10;
-/// Sockets, servers and the like have more fields than this, and lead to everything.
+/// An object with more fields is not followed. Sockets and servers have more, and lead to
+/// everything.
 const MAX_FIELDS: u64 = 24;
 /// Of a large table, the start and the end are read.
 const MAX_WORDS_AT_AN_END: u64 = 192;
 
-/// Gathers `Summary::traits`. The second `true` is another trait than the first.
+/// Gathers `Summary::traits`, a bit for each small constant in a value. A constant that occurs
+/// twice sets two bits.
 #[derive(Default)]
 struct Traits(u128);
 
 impl Traits {
-    fn add(&mut self, mark: impl Hash) {
-        let bit = |repetition: u32| 1 << (FxBuildHasher.hash_one((&mark, repetition)) % 127);
+    fn add(&mut self, constant: impl Hash) {
+        let bit = |repetition: u32| 1 << (FxBuildHasher.hash_one((&constant, repetition)) % 127);
         self.0 |= (0..MAX_REPETITIONS).map(bit).find(|bit| self.0 & bit == 0).unwrap_or(0);
     }
 }
 
 impl Heap {
     pub fn summarize(&self, value: u64) -> Summary {
-        let (mut text, mut hasher) =
-            (self.number_text(value).unwrap_or_default(), FxHasher::default());
+        let mut text = self.number_text(value).unwrap_or_default();
+        let mut hasher = FxHasher::default();
         let mut pending = VecDeque::from([(value, 0)]);
-        let (mut seen, mut words_left) = (FxHashSet::default(), MAX_WORDS);
-        let (mut traits, mut is_partial) = (Traits::default(), false);
+        let mut seen = FxHashSet::default();
+        let mut words_left = MAX_WORDS;
+        let mut traits = Traits::default();
+        let mut is_partial = false;
         while let Some((value, depth)) = pending.pop_front() {
             let Some(object) = self.object(value) else {
                 hasher.write_i64(as_smi(value).unwrap_or(0));
-                as_smi(value)
-                    .filter(|number| SMALL_NUMBERS.contains(number))
-                    .into_iter()
-                    .for_each(|number| traits.add(number));
+                if let Some(number) = as_smi(value)
+                    && SMALL_NUMBERS.contains(&number)
+                {
+                    traits.add(number);
+                }
                 continue;
             };
             let room = MAX_TEXT_BYTES.saturating_sub(text.len());
             let found = match self.class(object) {
-                // These never move.
+                // Oddballs never move, so their address stands for their value.
                 Class::Oddball => {
                     hasher.write_u64(object.address);
                     traits.add(object.address);
@@ -57,7 +70,7 @@ impl Heap {
                 }
                 Class::String => self.string(object, room),
                 Class::View => self.view_text(object, room),
-                Class::Ordinary if depth > 0 && self.is_machinery(object) => continue,
+                Class::Ordinary if depth > 0 && self.has_too_many_fields(object) => continue,
                 _ => {
                     is_partial |= depth >= MAX_DEPTH;
                     let footprint = self
@@ -88,7 +101,7 @@ impl Heap {
                 }
             };
             if let Some(found) = found.filter(|found| !found.is_empty()) {
-                let is_word = found.len() <= MAX_MARK_BYTES
+                let is_word = found.len() <= MAX_WORD_BYTES
                     && !found.contains(|letter: char| letter.is_ascii_digit());
                 traits.add(if is_word { found.as_str() } else { "" });
                 text.extend([if text.is_empty() { "" } else { "\n" }, &found]);
@@ -99,7 +112,7 @@ impl Heap {
         Summary { text, hash: hasher.finish(), traits: traits.0, is_partial }
     }
 
-    fn is_machinery(&self, object: Object) -> bool {
+    fn has_too_many_fields(&self, object: Object) -> bool {
         !self.is_dictionary(object) && self.named_count(object) > Some(MAX_FIELDS)
     }
 
@@ -108,7 +121,7 @@ impl Heap {
             return Some(integer.to_string());
         }
         let boxed = self.object(value).filter(|&boxed| self.class(boxed) == Class::Number)?;
-        Some(f64::from_bits(self.field(boxed, 8)?).to_string())
+        Some(f64::from_bits(self.field(boxed, NUMBER_VALUE)?).to_string())
     }
 
     /// A Buffer's bytes, if they are text.
