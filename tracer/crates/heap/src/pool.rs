@@ -28,3 +28,12 @@ impl<T> Pool<T> {
         made
     }
 }
+
+#[test]
+fn a_result_is_shared_for_as_long_as_it_is_used() {
+    let pool = Pool::new();
+    let first = pool.get(b"input", || 1);
+    assert_eq!([*pool.get(b"input", || 2), *pool.get(b"other", || 3)], [1, 3]);
+    drop(first);
+    assert_eq!(*pool.get(b"input", || 4), 4);
+}

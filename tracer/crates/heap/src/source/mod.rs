@@ -9,6 +9,8 @@ pub mod names;
 mod original_paths;
 pub mod outline;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use crate::{
     pool::Pool,
@@ -118,7 +120,7 @@ impl ScriptCache {
         let has_room = scripts.len() < MAX_SCRIPTS || scripts.contains_key(&key);
         let cell = if has_room { scripts.entry(key).or_default().clone() } else { Arc::default() };
         drop(scripts);
-        cell.get_or_init(|| Arc::new(self.survey(file, text))).clone()
+        cell.get_or_init(|| Arc::new(self.load(file, text))).clone()
     }
 
     /// The text of a file that a source map names, from that map or else from the target's disk.
@@ -154,7 +156,7 @@ impl ScriptCache {
         }
     }
 
-    fn survey(&self, name: Arc<str>, text: &str) -> ScriptInfo {
+    fn load(&self, name: Arc<str>, text: &str) -> ScriptInfo {
         let file = self.presentable(name);
         let inside_main =
             self.main_package.as_deref().and_then(|package| file.strip_prefix(package));

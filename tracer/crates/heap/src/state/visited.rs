@@ -49,3 +49,25 @@ impl VisitedSet {
         self.index_of(address / CHUNK_BYTES).is_some_and(|index| self.bits[index][word] & bit != 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use skillspy_testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn it_agrees_with_a_set_of_words(words in prop::collection::vec((0..40u64, 0..130u64), 0..300)) {
+            let mut visited = VisitedSet::default();
+            let mut expected = std::collections::BTreeSet::new();
+            for (chunk, word) in words {
+                let address = chunk * CHUNK_BYTES + 8 * word + 1;
+                prop_assert_eq!(visited.contains(address), expected.contains(&address));
+                prop_assert_eq!(visited.insert(address), expected.insert(address));
+            }
+        }
+    }
+}

@@ -9,6 +9,8 @@
 
 mod code;
 mod collections;
+#[cfg(test)]
+pub(crate) mod fake;
 pub mod frames;
 mod functions;
 mod heap;
@@ -26,6 +28,8 @@ pub mod scripts;
 mod sizes;
 mod strings;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 pub use collections::LENGTH_OR_TABLE;
 pub use heap::{Class, Heap, Object, is_pointer};

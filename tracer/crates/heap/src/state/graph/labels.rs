@@ -91,3 +91,43 @@ pub fn hide_among_data(labels: &mut [Label]) {
         labels.fill(EACH);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v8::fake::FakeHeap;
+
+    /// What each key adds to a path, in an application that has this source.
+    fn labels_of<const N: usize>(source: &str, keys: [&str; N]) -> [String; N] {
+        let mut fake = FakeHeap::new();
+        let script = fake.script(1, "/app/main.js", source);
+        let keys = keys.map(|key| fake.string(key));
+        let heap = fake.reader();
+        let mut sources = Sources::default();
+        sources.get(&heap, heap.object(script).unwrap()).unwrap();
+        let mut labels = Labels::new();
+        keys.map(|key| {
+            let label = labels.of_key(&heap, &sources, heap.object(key).unwrap());
+            labels.text(label).to_owned()
+        })
+    }
+
+    #[test]
+    fn a_field_of_the_program_is_shown_and_a_key_that_is_data_is_not() {
+        assert_eq!(labels_of("session.cart = [];", ["cart", "alice"]), [".cart", "[*]"]);
+    }
+
+    #[test]
+    fn a_key_that_is_written_only_in_a_literal_may_be_a_secret() {
+        assert_eq!(labels_of("const keys = { hunter2: 1 };", ["hunter2"]), ["[key]"]);
+    }
+
+    #[test]
+    fn fields_are_hidden_once_half_of_the_keys_are_data() {
+        let cart = Labels::new().of_variable("cart");
+        let (mut record, mut store) = ([cart, cart, EACH], [cart, EACH]);
+        hide_among_data(&mut record);
+        hide_among_data(&mut store);
+        assert_eq!((record, store), ([cart, cart, EACH], [EACH, EACH]));
+    }
+}
