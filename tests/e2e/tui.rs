@@ -84,8 +84,9 @@ fn top_shows_each_view_of_a_leaking_server_and_saves_its_report() {
     );
 }
 
+/// The unit tests of `views` draw every page. This sends each kind of key through a real terminal.
 #[test]
-fn view_draws_each_page_of_a_recording() {
+fn view_answers_keys_and_changes_of_size() {
     let terminal = Terminal::run(&view_command());
     terminal.expect(&["skillspy", "recording"]);
     for (keys, name) in [
@@ -97,15 +98,6 @@ fn view_draws_each_page_of_a_recording() {
         ("Tab", "users"),
         ("Enter s s s s s", "slowest-requests"),
         ("Right / b o b Space p a y Enter r", "filtered-requests"),
-        ("Tab", "timeline"),
-        ("g + Right", "timeline-zoomed"),
-        ("Tab", "state"),
-        ("l", "random"),
-        ("l", "flamegraph"),
-        ("j l j Enter", "flamegraph-zoomed"),
-        ("BSpace m m", "flamegraph-of-growth"),
-        ("8", "coverage"),
-        ("?", "help"),
         ("1 BSpace BSpace BSpace g", "findings"),
     ] {
         terminal.press_all(keys);

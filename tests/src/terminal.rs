@@ -1,7 +1,7 @@
 //! A real terminal: a tmux server of the test's own.
 
 use crate::{root, skillspy::stdout_of, wait_for};
-use std::{env, fs, process::Command, thread, time::Duration};
+use std::{fs, process::Command};
 use tempfile::TempDir;
 
 pub struct Terminal(TempDir);
@@ -61,19 +61,18 @@ impl Terminal {
         stdout_of(&mut self.tmux(&["capture-pane", "-p", "-e"]))
     }
 
-    /// Waits for the screen of `tests/snapshots/NAME.txt`. `UPDATE_SNAPSHOTS=1` writes that file.
+    /// Waits for the screen that the unit tests of `views` have under this name.
     pub fn expect_snapshot(&self, name: &str) {
-        let path = root().join(format!("tests/snapshots/{name}.txt"));
-        if env::var_os("UPDATE_SNAPSHOTS").is_some() {
-            thread::sleep(Duration::from_secs(1));
-            fs::write(&path, self.screen()).unwrap();
-        }
-        let snapshot = fs::read_to_string(path).unwrap();
-        wait_for(&format!("the screen `{name}`"), || (self.screen() == snapshot).then_some(()));
+        let path = root().join(format!("tracer/crates/views/src/tui/snapshots/{name}.snap"));
+        let file = fs::read_to_string(path).unwrap();
+        let (_header, snapshot) = file.split_once("\n---\n").unwrap();
+        wait_for(&format!("the screen `{name}`"), || {
+            (self.screen().trim_end() == snapshot.trim_end()).then_some(())
+        });
     }
 
-    /// The same for a screen whose figures vary: it must have the file's lines in their order, and a `*`
-    /// in them stands for any text.
+    /// Waits for a screen whose figures vary. It must have the lines of `tests/snapshots/NAME.txt` in
+    /// their order, and a `*` in them stands for any text.
     pub fn expect_outline(&self, name: &str) {
         let outline =
             fs::read_to_string(root().join(format!("tests/snapshots/{name}.txt"))).unwrap();

@@ -7,7 +7,7 @@ use skillspy_analysis::{Analysis, model::Model, policy::Policy, words};
 use skillspy_event::Event;
 use skillspy_views::{
     report::{self, Format, Options},
-    tui::{Screen, Source, Wish},
+    tui::{Action, Screen, Source},
 };
 use std::{
     env,
@@ -136,15 +136,15 @@ impl Viewer<'_> {
     fn handle_keys(&mut self, analysis: &Analysis, mut timeout: Duration) -> io::Result<bool> {
         for _ in 0..MAX_KEYS_AT_ONCE {
             let action = match self.signals.should_suspend() {
-                true => Some(Wish::Suspend),
+                true => Some(Action::Suspend),
                 false => self.screen.listen(analysis, std::mem::take(&mut timeout))?,
             };
             match action {
                 None => break,
-                Some(Wish::Leave) => return Ok(true),
-                Some(Wish::Stay) => continue,
-                Some(Wish::Save) => self.save(analysis),
-                Some(Wish::Suspend) => {
+                Some(Action::Leave) => return Ok(true),
+                Some(Action::Stay) => continue,
+                Some(Action::Save) => self.save(analysis),
+                Some(Action::Suspend) => {
                     let stop = || self.signals.suspend_this_process();
                     self.feed.while_paused(&mut || self.screen.put_away_for(&stop))
                 }

@@ -2,4 +2,6 @@
 #![forbid(unsafe_code)]
 
 pub mod report;
+#[cfg(test)]
+mod testing;
 pub mod tui;

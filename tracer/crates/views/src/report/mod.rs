@@ -9,6 +9,8 @@ pub mod memory;
 pub mod stacks;
 pub mod table;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod tree;
 

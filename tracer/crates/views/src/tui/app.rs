@@ -23,8 +23,9 @@ pub enum Source {
     Recording,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wish {
+/// What a key asks of the command that runs the UI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
     Stay,
     Save,
     Suspend,
@@ -122,15 +123,15 @@ impl App {
         frame.render_widget(bottom, footer);
     }
 
-    pub fn on_key(&mut self, event: KeyEvent, analysis: &Analysis) -> Wish {
+    pub fn on_key(&mut self, event: KeyEvent, analysis: &Analysis) -> Action {
         let has_control = event.modifiers.contains(KeyModifiers::CONTROL);
         self.notice = None;
         match event.code {
-            KeyCode::Char('c') if has_control => return Wish::Leave,
-            KeyCode::Char('z') if has_control => return Wish::Suspend,
+            KeyCode::Char('c') if has_control => return Action::Leave,
+            KeyCode::Char('z') if has_control => return Action::Suspend,
             code if self.is_typing => self.type_filter(code, has_control),
-            KeyCode::Char('q') => return Wish::Leave,
-            KeyCode::Char('w') => return Wish::Save,
+            KeyCode::Char('q') => return Action::Leave,
+            KeyCode::Char('w') => return Action::Save,
             KeyCode::Char('p' | ' ') => self.is_paused ^= self.source != Source::Recording,
             KeyCode::Char('/') => (self.is_typing, self.shown().filter) = (true, String::new()),
             KeyCode::Char('?') | KeyCode::F(1) => {
@@ -141,7 +142,7 @@ impl App {
             KeyCode::BackTab => self.show(self.view + VIEWS.len() - 1),
             _ => key_of(event).into_iter().for_each(|key| self.pass_on(key, analysis)),
         }
-        Wish::Stay
+        Action::Stay
     }
 
     pub fn show_memory(&mut self) {

@@ -9,10 +9,12 @@ mod page;
 mod pages;
 mod prose;
 #[cfg(test)]
+mod screen_tests;
+#[cfg(test)]
 mod tests;
 mod theme;
 
-pub use app::{App, Source, Wish};
+pub use app::{Action, App, Source};
 
 use anyhow::{Context, Result};
 use keyboard::Keyboard;
@@ -68,15 +70,19 @@ impl Screen {
     }
 
     /// Answers one key or change of size, if one comes within `patience`.
-    pub fn listen(&mut self, analysis: &Analysis, patience: Duration) -> io::Result<Option<Wish>> {
+    pub fn listen(
+        &mut self,
+        analysis: &Analysis,
+        patience: Duration,
+    ) -> io::Result<Option<Action>> {
         let Some(event) = self.keyboard.next(patience)? else { return Ok(None) };
-        let wish = match event {
+        let action = match event {
             Event::Key(key) => self.app.on_key(key, analysis),
-            _ => Wish::Stay,
+            _ => Action::Stay,
         };
         // A page knows its rows by its last drawing, so each key needs a fresh one.
         self.draw(analysis)?;
-        Ok(Some(wish))
+        Ok(Some(action))
     }
 
     /// Gives the terminal back while `work` runs. One that has gone shows at the next drawing.

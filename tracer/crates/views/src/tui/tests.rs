@@ -1,26 +1,20 @@
 use super::{App, Source};
+use crate::testing::{DEMO, partial_model};
 use proptest::{prelude::*, test_runner::TestRunner};
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
-use skillspy_analysis::{Analysis, model::Model, policy::Policy};
-use skillspy_event::recording::Reader;
+use skillspy_analysis::{Analysis, policy::Policy};
 use skillspy_testing::seeded;
 
 const KEYS: &str = "\t\t\t\n\n\n\x1bjjkhlgGsrt/nN+-me?p123456789";
 
-/// With few requests kept, findings point to ones that are gone.
-fn demo_model(events: usize, retention: usize) -> Model {
-    let (header, mut reader) =
-        Reader::new(&include_bytes!("../../../../demo/demo.spy")[..]).unwrap();
-    let mut model = Model::new(header, retention);
-    std::iter::from_fn(|| reader.next_event().unwrap())
-        .take(events)
-        .for_each(|event| model.apply(event));
-    model
-}
-
 #[test]
 fn any_keys_at_any_size_leave_a_screen_that_says_how_to_quit() {
-    let models = [demo_model(0, 10), demo_model(3000, 10), demo_model(3000, 1000)];
+    // With few requests kept, findings point to ones that are gone.
+    let models = [
+        partial_model(DEMO, 0, 10),
+        partial_model(DEMO, 3000, 10),
+        partial_model(DEMO, 3000, 1000),
+    ];
     let analyses = models.each_ref().map(|model| Analysis::of(model, &Policy::default()));
     let key = prop::sample::select(Vec::from_iter(KEYS.chars())).prop_map(|letter| match letter {
         '\t' => KeyCode::Tab,
