@@ -30,22 +30,22 @@ const CODE_KIND: u32 = 15;
 const STREAM_CODE: [u64; 2] = [8, 16];
 
 /// A function's `SharedFunctionInfo`, and the offset in its script that it is executing.
-pub(super) type Site = (Object, Option<u32>);
+pub(crate) type FunctionPosition = (Object, Option<u32>);
 
 impl Heap {
     /// `offset` counts from the tagged pointer to the array, as the interpreter's does.
-    pub(super) fn interpreted_position(&self, bytecodes: Object, offset: u64) -> Option<u32> {
+    pub(crate) fn interpreted_position(&self, bytecodes: Object, offset: u64) -> Option<u32> {
         self.bytecode_position(bytecodes, offset.checked_sub(self.layout.bytecode_data - 1)?)
     }
 
     /// The positions at `pc` in the code of `shared`: those of the functions that were inlined
     /// there, innermost first, and then its own.
-    pub(super) fn compiled_sites(
+    pub(crate) fn compiled_positions(
         &self,
         pc: u64,
         shared: Object,
         bytecodes: Option<Object>,
-    ) -> Option<Vec<Site>> {
+    ) -> Option<Vec<FunctionPosition>> {
         let layout = &self.layout;
         let code = self.code_at(pc)?;
         let offset = pc.checked_sub(self.field(code, CODE_START)?)?;
@@ -62,19 +62,19 @@ impl Heap {
         // A return address is one past the call that it belongs to.
         let mut position =
             positions::position_at(&table, offset.saturating_sub(1), layout.position_flag_bits)?;
-        let mut sites = Vec::new();
-        while let Some(inlining) = position.inlining().filter(|_| sites.len() < MAX_INLINING_DEPTH)
+        let mut calls = Vec::new();
+        while let Some(inlining) = position.inlining().filter(|_| calls.len() < MAX_INLINING_DEPTH)
         {
             let (callee, call) = self.inlined_call(code, inlining)?;
-            sites.push((callee.unwrap_or(shared), position.source_offset()));
+            calls.push((callee.unwrap_or(shared), position.source_offset()));
             position = call;
         }
-        sites.push((shared, position.source_offset()));
-        Some(sites)
+        calls.push((shared, position.source_offset()));
+        Some(calls)
     }
 
     /// The functions that the optimized code at `pc` refers to, among them all that it has inlined.
-    pub(super) fn functions_in(&self, pc: u64) -> Option<Vec<Object>> {
+    pub(crate) fn functions_in(&self, pc: u64) -> Option<Vec<Object>> {
         let data = self.child(self.code_at(pc)?, self.layout.code_deoptimization)?;
         let literals = self.object(self.element(data, self.layout.literals_index)?)?;
         let values = (0..self.length(literals)?.min(MAX_LITERALS))

@@ -84,7 +84,7 @@ pub fn is_pointer(value: u64) -> bool {
 }
 
 /// A small integer has its value in the upper half of a word (`include/v8-internal.h`).
-pub(super) fn as_smi(value: u64) -> Option<i64> {
+pub(crate) fn as_smi(value: u64) -> Option<i64> {
     (value as u32 == 0).then_some(value as i64 >> 32)
 }
 

@@ -11,7 +11,6 @@ mod code;
 mod collections;
 #[cfg(test)]
 pub(crate) mod fake;
-pub mod frames;
 mod functions;
 mod heap;
 mod invariants;
@@ -31,7 +30,9 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use code::FunctionPosition;
 pub use collections::LENGTH_OR_TABLE;
+pub(crate) use heap::as_smi;
 pub use heap::{Class, Heap, Object, is_pointer};
 pub use invariants::check_invariants;
 pub use layout::{Constants, Layout, supported_majors};

@@ -4,7 +4,7 @@ use crate::target::symbolizer::{Location, Symbolizer};
 use rustc_hash::FxHashMap;
 use skillspy_abi as abi;
 use skillspy_event::{Event, Frame};
-use skillspy_heap::v8::frames::{FrameReader, Progress};
+use skillspy_heap::frames::{FrameReader, Progress};
 use std::sync::Arc;
 
 const MAX_CACHED: usize = 1 << 16;

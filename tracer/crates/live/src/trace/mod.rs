@@ -45,8 +45,8 @@ use skillspy_detect::{
 };
 use skillspy_event::{Event, Group, Header, fingerprint::Fingerprinter};
 use skillspy_heap::{
+    frames::FrameReader,
     state::{StateReader, contents::Contents},
-    v8::frames::FrameReader,
 };
 use std::{
     sync::{

@@ -1,14 +1,17 @@
 //! Names JavaScript frames: function, file and line, in every tier and through inlining.
 
-use super::{Heap, Object, code::Site, heap::as_smi, scripts::ScriptKey};
-use crate::source::{ScriptCache, ScriptInfo};
+use crate::{
+    source::{ScriptCache, ScriptInfo},
+    v8::{FunctionPosition, Heap, Object, as_smi, scripts::ScriptKey},
+};
 use hashlink::LruCache;
 use skillspy_event::{Frame, Location};
 use std::sync::Arc;
 
+/// Beyond this, the scripts that were used least recently are read again when needed.
 const MAX_SCRIPTS: usize = 4096;
 
-/// Where a frame's function has come to.
+/// How far a frame's function has run.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Progress {
     /// An address in generated code.
@@ -17,16 +20,17 @@ pub enum Progress {
     Interpreted(u64),
 }
 
-struct Script {
+struct CachedScript {
     script_info: Arc<ScriptInfo>,
-    /// Where its source says `Math.random`.
+    /// The offsets at which its source has the text `Math.random`.
     draws: Vec<u32>,
 }
 
+/// Turns the frames that the kernel side captured into functions, files and lines.
 pub struct FrameReader {
     heap: Heap,
     script_cache: Arc<ScriptCache>,
-    scripts: LruCache<ScriptKey, Script>,
+    scripts: LruCache<ScriptKey, CachedScript>,
 }
 
 impl FrameReader {
@@ -34,12 +38,14 @@ impl FrameReader {
         Self { heap, script_cache, scripts: LruCache::new(MAX_SCRIPTS) }
     }
 
-    /// Call it before each stack.
+    /// Forgets what was read, since objects move. Call it before each stack.
     pub fn refresh(&self) {
         self.heap.refresh();
     }
 
-    /// Innermost first. Empty for a built-in function, and `None` if `shared` is no function.
+    /// The functions that one physical frame stands for, innermost first. Empty for a built-in
+    /// function, and `None` if `shared` is no function. `is_drawing` says that it is calling
+    /// `Math.random`.
     pub fn read(
         &mut self,
         shared: u64,
@@ -53,8 +59,8 @@ impl FrameReader {
         };
         let shared = of_type(shared, heap.layout.types.shared)?;
         let bytecodes = of_type(bytecode_array, heap.layout.types.bytecode_array);
-        let sites = match progress {
-            Progress::Compiled(pc) => heap.compiled_sites(pc, shared, bytecodes),
+        let calls = match progress {
+            Progress::Compiled(pc) => heap.compiled_positions(pc, shared, bytecodes),
             Progress::Interpreted(offset) => {
                 let offset = as_smi(offset).and_then(|offset| u64::try_from(offset).ok());
                 let position = bytecodes
@@ -63,17 +69,17 @@ impl FrameReader {
                 Some(vec![(shared, position)])
             }
         };
-        let sites = match (sites, progress) {
+        let calls = match (calls, progress) {
             (None, Progress::Compiled(pc)) if is_drawing => self.sole_draw(pc, shared),
-            (sites, _) => sites,
+            (calls, _) => calls,
         };
-        let sites = sites.unwrap_or_else(|| vec![(shared, None)]);
-        Some(sites.into_iter().filter_map(|site| self.describe(site)).collect())
+        let calls = calls.unwrap_or_else(|| vec![(shared, None)]);
+        Some(calls.into_iter().filter_map(|call| self.describe(call)).collect())
     }
 
     /// Maglev keeps no positions in some V8s. If only one `Math.random` is in all the functions that
     /// the code was made from, that is the one being called.
-    fn sole_draw(&mut self, pc: u64, shared: Object) -> Option<Vec<Site>> {
+    fn sole_draw(&mut self, pc: u64, shared: Object) -> Option<Vec<FunctionPosition>> {
         let mut draws: Vec<(u32, usize, Object)> = Vec::new();
         for function in self.heap.functions_in(pc)?.into_iter().chain([shared]) {
             let Some(range) = self.heap.function_range(function) else { continue };
@@ -90,7 +96,7 @@ impl FrameReader {
             .then(|| [(innermost, Some(position))].into_iter().chain(outer).collect())
     }
 
-    fn script(&mut self, shared: Object) -> Option<&Script> {
+    fn script(&mut self, shared: Object) -> Option<&CachedScript> {
         let heap = &self.heap;
         let script = heap.script_of(shared)?;
         let key = heap.script_key(script)?;
@@ -98,12 +104,12 @@ impl FrameReader {
             let source = heap.script_source(script)?;
             let draws = source.match_indices("Math.random").map(|(at, _)| at as u32).collect();
             let script_info = self.script_cache.script_info(key, heap.script_file(script), &source);
-            self.scripts.insert(key, Script { script_info, draws });
+            self.scripts.insert(key, CachedScript { script_info, draws });
         }
         self.scripts.get(&key)
     }
 
-    fn describe(&mut self, (shared, position): Site) -> Option<Frame> {
+    fn describe(&mut self, (shared, position): FunctionPosition) -> Option<Frame> {
         let (range, name) = (self.heap.function_range(shared), self.heap.function_name(shared));
         let script_info = &self.script(shared)?.script_info;
         let original = script_info
