@@ -9,22 +9,26 @@ use oxc_ast_visit::{Visit, walk};
 use oxc_span::Span;
 use skillspy_event::redact::looks_generated;
 
+/// A longer excerpt is cut.
 const MAX_LINE_CHARS: usize = 160;
-/// Of a line that is too long to be read: what is shown before a column, and from there.
+/// How many characters of a minified line are shown before a column, and from it on.
 const AROUND_A_COLUMN: (usize, usize) = (24, 72);
-/// Of a text that V8 has not accepted. At any size that frames have, it fits the parser's stack.
-const MAX_UNTRIED_BYTES: usize = 256 << 10;
+/// The limit for a text that V8 has not parsed, and which may therefore nest without end. Up to
+/// this size, it cannot overflow the parser's stack.
+const MAX_UNCHECKED_BYTES: usize = 256 << 10;
+/// A longer number is hidden, since it may be a PIN or a key.
 const MAX_NUMBER_CHARS: u32 = 4;
 /// Stands for a byte that is left out. The source is ASCII.
 const HIDDEN: u8 = 0xff;
 
-struct Censor {
+/// Overwrites the literals in a source, and the names that may be secrets.
+struct Redactor {
     text: Vec<u8>,
     names: Words,
     is_in_function: bool,
 }
 
-impl Censor {
+impl Redactor {
     fn fill(&mut self, range: Span, with: u8) {
         let bytes = self.text.get_mut(range.start as usize..range.end as usize).unwrap_or_default();
         bytes
@@ -34,7 +38,7 @@ impl Censor {
     }
 }
 
-impl<'a> Visit<'a> for Censor {
+impl<'a> Visit<'a> for Redactor {
     fn visit_function_body(&mut self, body: &FunctionBody<'a>) {
         let outer = std::mem::replace(&mut self.is_in_function, true);
         walk::walk_function_body(self, body);
@@ -90,26 +94,26 @@ pub type Wanted = (u32, Option<u32>);
 
 /// As `lines`, for a file that a source map names.
 pub fn original_lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wanted, String)> {
-    if source.len() > MAX_UNTRIED_BYTES { Vec::new() } else { lines(source, file, wanted) }
+    if source.len() > MAX_UNCHECKED_BYTES { Vec::new() } else { lines(source, file, wanted) }
 }
 
-/// Those of `wanted` that the source has. None at all if it does not parse.
+/// Each of the `wanted` lines that the source has, redacted. There are none if it does not parse.
 pub fn lines(source: &str, file: &str, wanted: &[Wanted]) -> Vec<(Wanted, String)> {
-    let censored = with_program(source, file, |program, is_whole| {
-        let mut censor = Censor {
+    let redacted = with_program(source, file, |program, is_whole| {
+        let mut redactor = Redactor {
             text: source.as_bytes().to_vec(),
             names: Words::used_as_names(program),
             is_in_function: false,
         };
-        censor.visit_program(program);
+        redactor.visit_program(program);
         let comments = program.comments.iter().map(|comment| comment.span);
         comments
             .chain(program.hashbang.iter().map(|line| line.span))
-            .for_each(|span| censor.fill(span, b' '));
-        is_whole.then_some(censor.text)
+            .for_each(|span| redactor.fill(span, b' '));
+        is_whole.then_some(redactor.text)
     });
-    let censored = censored.flatten().unwrap_or_default();
-    let lines: Vec<&[u8]> = censored.split(|&byte| byte == b'\n').collect();
+    let redacted = redacted.flatten().unwrap_or_default();
+    let lines: Vec<&[u8]> = redacted.split(|&byte| byte == b'\n').collect();
     let excerpt = |&(number, column): &Wanted| {
         let line = lines
             .get((number as usize).checked_sub(1)?)
@@ -148,7 +152,7 @@ mod tests {
     #[test]
     fn an_original_that_nests_as_deep_as_it_can_is_survived() {
         for opening in ["(", "[", "<", "{", "!", "`${"] {
-            let source = format!("x={}", opening.repeat(MAX_UNTRIED_BYTES / opening.len() - 2));
+            let source = format!("x={}", opening.repeat(MAX_UNCHECKED_BYTES / opening.len() - 2));
             assert_eq!(original_lines(&source, "deep.ts", &[(1, None)]), []);
         }
     }

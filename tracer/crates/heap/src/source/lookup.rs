@@ -11,19 +11,20 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use percent_encoding::percent_decode_str;
 use std::{io::ErrorKind, path::Path};
 
+/// A larger map or script is not read, which bounds the tracer's memory.
 const MAX_BYTES: u64 = 64 << 20;
 const MARK: &str = "//# sourceMappingURL=";
-/// Only comments may follow that one, and they are short.
+/// Only other comments may follow the one with the URL, and they are short.
 const MAX_TRAILER_BYTES: usize = 512;
 
-/// Where the comment starts, and its URL.
+/// Where the `sourceMappingURL` comment starts, and its URL.
 fn comment(text: &str) -> Option<(usize, &str)> {
     let at = memchr::memmem::rfind(text.as_bytes(), MARK.as_bytes())?;
     let rest = &text[at + MARK.len()..];
     let (url, trailer) = rest.split_once(['\r', '\n']).unwrap_or((rest, ""));
     let is_last = trailer.len() <= MAX_TRAILER_BYTES
         && trailer.lines().all(|line| line.trim().is_empty() || line.trim().starts_with("//"));
-    // In a string, it is code that writes such a comment.
+    // With a quote after it, the text is in a string: this is code that writes such a comment.
     (is_last && !url.contains(['"', '\'', '`'])).then_some((at, url.trim()))
 }
 
@@ -47,7 +48,8 @@ pub fn find(
     lines: &Lines,
 ) -> Result<Option<(Map, Names)>, String> {
     let folder = Path::new(file).parent().unwrap_or(Path::new("/"));
-    let (url, exists) = (comment(text).map(|(_, url)| url), &|path: &Path| files.is_file(path));
+    let url = comment(text).map(|(_, url)| url);
+    let exists = &|path: &Path| files.is_file(path);
     if let Some(data) = url.filter(|url| url.starts_with("data:")) {
         return Map::parse(&inline(data)?, &Base { folder, exists }, lines).map(Some);
     }

@@ -15,25 +15,29 @@ use skillspy_event::{
 use skillspy_observation::json::{Json, member};
 use std::sync::Arc;
 
+/// A map is the target's input, so each of its parts has a limit that bounds the tracer's memory.
 const MAX_SEGMENTS: usize = 1 << 22;
 const MAX_FILES: usize = 1 << 16;
 /// Further files of one map are not looked for on disk.
 const MAX_SOUGHT_FILES: usize = 1 << 12;
 const MAX_PATH_CHARACTERS: usize = 1024;
 const MAX_NAME_CHARACTERS: usize = 200;
-/// Of the application's own files that a map has in it.
+/// How much is kept of the application's sources that are embedded in a map.
 const MAX_TEXT_BYTES: usize = 8 << 20;
-/// A map is used with this many bad segments, or with one for ten good ones.
-const SMALL_FLAWS: usize = 4;
+/// Tools leave a stray segment here and there. A map is used with this many, or with one for each
+/// `GOOD_PER_BAD_SEGMENT` good ones. With more it is probably another script's.
+const TOLERATED_BAD_SEGMENTS: usize = 4;
+const GOOD_PER_BAD_SEGMENT: usize = 10;
 const NO_FILE: u32 = u32::MAX;
 
+/// One of the files that a script was built from.
 pub struct Original {
     pub file: Arc<str>,
     origin: Origin,
     pub text: Option<String>,
 }
 
-/// Holds from its position in the script up to the next one's.
+/// Where the script came from, between this position and the next segment's.
 #[derive(Clone, Copy)]
 struct Segment {
     position: u32,
@@ -41,12 +45,13 @@ struct Segment {
     line: u32,
 }
 
+/// A parsed source map.
 pub struct Map {
     originals: Vec<Option<Original>>,
     segments: Vec<Segment>,
 }
 
-/// What the identifiers were called. It is large, and needed only for the outline.
+/// The identifiers' names before minification. It is large, and needed only for the outline.
 pub struct Names {
     /// Positions in order, each with an index into `names`.
     uses: Vec<(u32, u32)>,
@@ -63,7 +68,7 @@ impl Names {
     }
 }
 
-/// Some tools also list the strings that they moved.
+/// Some tools also list string literals among the names, and those may be secret.
 fn is_identifier(name: &str) -> bool {
     !name.is_empty()
         && name.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '#'))
@@ -87,7 +92,7 @@ struct Builder<'a> {
     names: Names,
     segments: Vec<Segment>,
     text_room: usize,
-    /// Of the script's line that has the last segment.
+    /// The end of the script's line that has the last segment.
     line_end: Option<u32>,
     good: usize,
     bad: usize,
@@ -138,13 +143,13 @@ impl Builder<'_> {
     }
 
     fn original(&mut self, name: &str, text: Option<Json>, is_ignored: bool) -> Original {
-        let is_own = !is_ignored && !name.contains("node_modules/") && !is_bundlers_own(name);
-        let text = text.filter(|text| is_own && text.source().len() <= self.text_room);
+        let is_app = !is_ignored && !name.contains("node_modules/") && !is_bundlers_own(name);
+        let text = text.filter(|text| is_app && text.source().len() <= self.text_room);
         let text = text.and_then(Json::string).map(|text| ascii(&text));
         self.text_room -= text.as_ref().map_or(0, String::len);
         let path = self.base.resolve(name, self.originals.len() < MAX_SOUGHT_FILES);
         let file = shorten(&path.to_string_lossy(), MAX_PATH_CHARACTERS).into();
-        Original { file, origin: if is_own { Origin::App } else { Origin::Library }, text }
+        Original { file, origin: if is_app { Origin::App } else { Origin::Library }, text }
     }
 
     /// `None` for one that is outside the script, or names a source that the map does not have.
@@ -180,7 +185,7 @@ impl Builder<'_> {
 }
 
 impl Map {
-    /// `lines` are the script's.
+    /// `lines` are those of the script. An error says why the map cannot be used.
     pub fn parse(json: &[u8], base: &Base, lines: &Lines) -> Result<(Self, Names), String> {
         const INVALID: &str = "it is not a valid source map";
         let json = decode(json);
@@ -208,8 +213,10 @@ impl Map {
         if !is_valid {
             return Err(INVALID.into());
         }
-        // Tools leave a stray segment here and there. Wrong lines would be worse than none.
-        if builder.bad > SMALL_FLAWS.max(builder.good / 10) || builder.bad > builder.good {
+        // Wrong lines would be worse than none.
+        if builder.bad > TOLERATED_BAD_SEGMENTS.max(builder.good / GOOD_PER_BAD_SEGMENT)
+            || builder.bad > builder.good
+        {
             return Err("it is another script's".into());
         }
         builder.end_line(builder.line_end);
@@ -224,18 +231,18 @@ impl Map {
         self.segments.get(after.checked_sub(1)?).copied()
     }
 
-    /// With the line in it.
+    /// The original file of a position, and the line in it.
     pub fn original_at(&self, position: u32) -> Option<(&Original, u32)> {
         let segment = self.segment_at(position)?;
         Some((self.originals.get(segment.file as usize)?.as_ref()?, segment.line))
     }
 
-    /// The same for all positions that come from one file.
+    /// A number that is the same for all positions that come from one file.
     pub fn part_at(&self, position: u32) -> u32 {
         self.segment_at(position).map_or(NO_FILE, |segment| segment.file)
     }
 
-    /// What comes from no file is a bundler's helper.
+    /// Whose code is at a position. Code that comes from no file is a bundler's helper.
     pub fn origin_at(&self, position: u32) -> Origin {
         self.original_at(position).map_or(Origin::Library, |(original, _)| original.origin)
     }

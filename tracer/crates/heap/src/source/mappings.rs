@@ -1,11 +1,12 @@
 //! Decodes a source map's `mappings`. The parsers in libraries refuse a whole map for one bad segment.
 
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+/// The bit of a base64 VLQ digit that says that another digit follows.
 const CONTINUES: i64 = 32;
 /// Seven digits hold any 32-bit number with its sign.
 const MAX_SHIFT: u32 = 30;
 
-/// A place in the script and where it came from. Lines and columns count from 0.
+/// A position in the script and where it came from. Lines and columns count from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
     pub line: u32,

@@ -27,8 +27,11 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
+/// Further scripts are not cached, since a target may make any number with `eval`.
 const MAX_SCRIPTS: usize = 50_000;
+/// A report names this many unusable maps. More would bury its other gaps.
 const MAX_PROBLEMS: usize = 8;
+/// A larger original file is not read for its lines.
 const MAX_ORIGINAL_BYTES: u64 = 8 << 20;
 /// A script is minified if its lines are this long on average.
 const MINIFIED_LINE: usize = 250;
@@ -46,13 +49,13 @@ const NODES_OWN_NAMES: [&str; 8] = [
 
 static LINES: Pool<Lines> = Pool::new();
 
-/// A script that has a source map.
+/// A script's source map, and its outline under the original names.
 pub struct Mapped {
     map: Map,
     pub outline: Outline,
 }
 
-/// A script's lines, and where they came from.
+/// A script's name and origin, and the way from a position in it to a file and a line.
 pub struct ScriptInfo {
     pub file: Arc<str>,
     pub origin: Origin,
@@ -60,7 +63,7 @@ pub struct ScriptInfo {
     pub mapped: Option<Mapped>,
 }
 
-/// Each script's geography, worked out once for all threads.
+/// Each script's `ScriptInfo`, computed once for all threads.
 #[derive(Default)]
 pub struct ScriptCache {
     files: Option<Arc<dyn Files>>,
@@ -70,12 +73,14 @@ pub struct ScriptCache {
     problems: Mutex<BTreeSet<String>>,
 }
 
+/// A file's text in the form that `Heap::script_source` gives, with one byte for each UTF-16 unit.
 pub fn ascii(text: &str) -> String {
     text.trim_start_matches('\u{feff}').encode_utf16().map(to_ascii).collect()
 }
 
 impl ScriptInfo {
-    /// In the original, if a map leads there.
+    /// The location of a position: in the original file if a source map covers it, and else in the
+    /// script.
     pub fn locate(&self, position: u32) -> Location {
         match self.mapped.as_ref().and_then(|mapped| mapped.map.original_at(position)) {
             Some((original, line)) => {
@@ -89,12 +94,12 @@ impl ScriptInfo {
         }
     }
 
-    /// The same for all positions that come from one file.
+    /// A number that is the same for all positions of a bundle that come from one file.
     pub fn part_at(&self, position: u32) -> u32 {
         self.mapped.as_ref().map_or(0, |mapped| mapped.map.part_at(position))
     }
 
-    /// A bundle has the application and its libraries in one script.
+    /// Whose code is at a position. A bundle has the application and its libraries in one script.
     pub fn origin_at(&self, position: u32) -> Origin {
         self.mapped
             .as_ref()
@@ -137,13 +142,15 @@ impl ScriptCache {
         })
     }
 
+    /// A gap for each of the application's scripts whose map is missing or unusable.
     pub fn blind_spots(&self) -> Vec<Event> {
         let problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
         problems.iter().map(|text| Event::blind_spot(GapCode::SourceMap, text)).collect()
     }
 
-    /// A script that is made at run time can be given any name, such as a user's argument.
-    fn presentable(&self, name: Arc<str>) -> Arc<str> {
+    /// The name to show for a script. One that is made at run time can be given any name, such as a
+    /// user's argument.
+    fn safe_name(&self, name: Arc<str>) -> Arc<str> {
         let is_known = name.starts_with("node:")
             || NODES_OWN_NAMES.contains(&&*name)
             || self.files.as_ref().is_none_or(|files| files.is_file(Path::new(&*name)));
@@ -157,14 +164,12 @@ impl ScriptCache {
     }
 
     fn load(&self, name: Arc<str>, text: &str) -> ScriptInfo {
-        let file = self.presentable(name);
+        let file = self.safe_name(name);
         let inside_main =
             self.main_package.as_deref().and_then(|package| file.strip_prefix(package));
         let is_main = inside_main.is_some_and(|inside| !inside.contains("node_modules/"));
-        let (origin, lines) = (
-            if is_main { Origin::App } else { origin_of(&file) },
-            LINES.get(text.as_bytes(), || Lines::of(text)),
-        );
+        let origin = if is_main { Origin::App } else { origin_of(&file) };
+        let lines = LINES.get(text.as_bytes(), || Lines::of(text));
         let is_minified = lookup::without_comment(text).len() > MINIFIED_LINE * (1 + lines.count());
         // A library that can be read as it is has no need of its map, and there are hundreds.
         let is_wanted = file.starts_with('/') && (origin == Origin::App || is_minified);
@@ -184,8 +189,9 @@ impl ScriptCache {
             found => (found.and_then(Result::ok).flatten(), None),
         };
         let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(problem) =
-            problem.filter(|_| origin == Origin::App && problems.len() < MAX_PROBLEMS)
+        if let Some(problem) = problem
+            && origin == Origin::App
+            && problems.len() < MAX_PROBLEMS
         {
             problems.insert(format!(
                 "{problem}: its names and lines are the generated ones. Deploy its map beside it"

@@ -9,11 +9,12 @@ use oxc_ast_visit::{Visit, walk};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
 
-/// By their hashes.
+/// A set of words, kept as hashes so that it holds no secret.
 #[derive(Clone, Default)]
 pub struct Words(FxHashSet<u64>);
 
 impl Words {
+    /// Further words are left out, and so count as data.
     const MAX: usize = 1 << 20;
 
     pub fn used_as_names(program: &Program) -> Self {

@@ -4,9 +4,10 @@ use super::files::normalized;
 use percent_encoding::percent_decode_str;
 use std::path::{Path, PathBuf};
 
+/// How far above a map the project's root is looked for.
 const MAX_FOLDERS_UP: usize = 12;
 
-/// Where a map is.
+/// The folder that a map is in, against which its sources are resolved.
 pub struct Base<'a> {
     pub folder: &'a Path,
     /// Whether the target has this file.

@@ -9,8 +9,10 @@ use std::thread;
 /// The parser recurses. V8 has accepted a script with a stack of about 1 MB, and `excerpts` limits
 /// how deep another text may go.
 const PARSER_STACK_BYTES: usize = 512 << 20;
+/// A larger source is not parsed, since its syntax tree takes many times its size.
 const MAX_SOURCE_BYTES: usize = 32 << 20;
 
+/// Whether a file has the extension of JavaScript or TypeScript.
 pub fn is_code(file: &str) -> bool {
     SourceType::from_path(file).is_ok()
 }
@@ -37,7 +39,9 @@ pub fn with_program<T: Send>(
             .parse();
         read(&parsed.program, !parsed.panicked && parsed.diagnostics.is_empty())
     };
-    (source.len() <= MAX_SOURCE_BYTES).then_some(())?;
+    if source.len() > MAX_SOURCE_BYTES {
+        return None;
+    }
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
         parser.spawn_scoped(scope, parse).ok()?.join().ok()

@@ -7,31 +7,34 @@ use std::ops::Range;
 
 /// A list deeper than this is counted this far.
 const MAX_DEPTH: usize = 1 << 21;
+/// How often the caller is asked whether to go on.
 const WORDS_BETWEEN_CHECKS: u64 = 1 << 14;
-/// After this many times the heap's size, what several places share counts for the first alone.
+/// Once this many times the heap's size has been read, what several places share counts only for
+/// the first. That bounds the time.
 const MAX_PASSES: u64 = 4;
 
-pub struct Scale<'a> {
+/// Measures one place after another, within one budget.
+pub struct ByteCounter<'a> {
     heap: &'a Heap,
     /// Objects that are counted only where a walk starts at them.
-    fences: FxHashSet<u64>,
+    boundaries: FxHashSet<u64>,
     visited: VisitedSet,
     words_read: u64,
     word_budget: u64,
 }
 
-impl<'a> Scale<'a> {
-    pub fn new(heap: &'a Heap, fences: FxHashSet<u64>, heap_bytes: u64) -> Self {
+impl<'a> ByteCounter<'a> {
+    pub fn new(heap: &'a Heap, boundaries: FxHashSet<u64>, heap_bytes: u64) -> Self {
         Self {
             heap,
-            fences,
+            boundaries,
             visited: VisitedSet::default(),
             words_read: 0,
             word_budget: MAX_PASSES * heap_bytes / 8,
         }
     }
 
-    /// `None` if `go_on` ended it.
+    /// The bytes that are reachable from `values`. `None` if `go_on` ended it.
     pub fn measure_bytes(&mut self, values: &[u64], go_on: &impl Fn() -> bool) -> Option<u64> {
         if self.words_read < self.word_budget {
             self.visited = VisitedSet::default();
@@ -52,7 +55,8 @@ impl<'a> Scale<'a> {
                     return None;
                 }
                 let object = value.and_then(|value| self.heap.object(value));
-                if let Some(object) = object.filter(|object| !self.fences.contains(&object.address))
+                if let Some(object) =
+                    object.filter(|object| !self.boundaries.contains(&object.address))
                 {
                     total = total.saturating_add(self.enter(object, &mut pending));
                 }

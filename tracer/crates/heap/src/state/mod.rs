@@ -22,7 +22,7 @@ use crate::{
 };
 use anyhow::Result;
 use explore::Discovery;
-use measure_bytes::Scale;
+use measure_bytes::ByteCounter;
 use roots::Roots;
 use route::{Measure, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,26 +30,30 @@ use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
 use sources::Sources;
 use std::sync::Arc;
 
+/// How often the first scan is tried. A compaction during a scan can fail the invariants, and
+/// rarely does so each time.
 const MAX_SCANS: usize = 12;
+/// Further places are not tracked, and that is reported as a gap.
 const MAX_PLACES: usize = 50_000;
 /// Deep inside libraries, smaller collections are listed only once they change.
 const NOTABLE_SIZE: u64 = 32;
-/// Routes that are followed on one view of the heap, which a collection may outdate.
+/// The cache is refreshed after this many routes, since a garbage collection may have outdated it.
 const ROUTES_PER_VIEW: usize = 256;
 
 const TRUNCATED: &str = "the heap holds more state than is kept track of: some of it is not listed";
-const RESTLESS: &str = "the heap was compacted while it was read: some state may not be listed";
+const HEAP_MOVED: &str = "the heap was compacted while it was read: some state may not be listed";
 
-/// A file, a path and a Worker.
+/// A place's file, path and Worker.
 type Name = (Arc<str>, String, Option<u32>);
 
+/// A place, the route to it, and what has been reported of it.
 struct Tracked {
     place: Place,
     route: Route,
     always_listed: bool,
     listed: bool,
     changed: bool,
-    /// The last whole survey did not find it. Its scope may be no more, as when its Worker has ended.
+    /// The last whole survey did not find it. Its scope may have ended, as when its Worker has.
     is_gone: bool,
     /// The first measure, kept until the place is listed.
     first: Option<(Nanos, Measure)>,
@@ -57,6 +61,7 @@ struct Tracked {
     bytes: Option<u64>,
 }
 
+/// Which places a survey or a poll covers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// The application's own state, and whatever has changed before.
@@ -64,18 +69,21 @@ pub enum Depth {
     All,
 }
 
+/// Finds the places of one process, and measures them.
 pub struct StateReader {
     heap: Heap,
+    /// Whether the state of Node's own modules is listed too.
     internals: bool,
     sources: Sources,
     roots: Roots,
     places: Vec<Tracked>,
-    /// With which of several alike.
+    /// Indexes into `places`. The number tells apart places that have the same name.
     index: FxHashMap<(Name, u32), usize>,
     page_bytes: u64,
     truncated: bool,
-    /// No collection moved the scopes during the last scan, and from the last whole survey until now.
+    /// No garbage collection moved the scopes during the last scan.
     was_scan_steady: bool,
+    /// Nor has one moved them since.
     has_held_still: bool,
     has_ever_held_still: bool,
 }
@@ -85,7 +93,6 @@ impl StateReader {
     pub fn open(heap: Heap, script_cache: Arc<ScriptCache>, internals: bool) -> Result<Self> {
         let mut found = scan::scan(&heap);
         let mut checked = check_invariants(&heap, &found.captures);
-        // A compaction during the scan can fail it, and rarely does each time.
         for _ in 1..MAX_SCANS {
             if checked.is_ok() {
                 break;
@@ -128,16 +135,16 @@ impl StateReader {
         self.places[known..].iter().any(|new| new.place.origin == Origin::App && new.always_listed)
     }
 
-    /// Whether the last survey saw the heap at rest, and still holds.
+    /// Whether no scope has moved during the last survey or since.
     pub fn has_held_still(&self) -> bool {
         self.has_held_still
     }
 
-    /// Why state may be missing.
+    /// The gaps that say why state may be missing.
     pub fn blind_spots(&self) -> impl Iterator<Item = Event> {
         let truncated = self.truncated.then(|| Event::blind_spot(GapCode::StateLimit, TRUNCATED));
         let moved =
-            (!self.has_held_still).then(|| Event::blind_spot(GapCode::MovingHeap, RESTLESS));
+            (!self.has_held_still).then(|| Event::blind_spot(GapCode::MovingHeap, HEAP_MOVED));
         truncated.into_iter().chain(moved).chain(self.sources.script_cache.blind_spots())
     }
 
@@ -146,7 +153,7 @@ impl StateReader {
         self.truncated || !self.has_ever_held_still
     }
 
-    /// `None` if the script is not where the last survey saw it.
+    /// Redacted lines of a file. `None` if its script is not where the last survey saw it.
     pub fn source_lines(&self, file: &Arc<str>, wanted: &[Wanted]) -> Option<Vec<Event>> {
         self.heap.refresh();
         let lines = match self.sources.script_cache.original_text(file) {
@@ -166,7 +173,7 @@ impl StateReader {
         )
     }
 
-    /// For walks of the whole heap, which may be made on another thread.
+    /// A reader for walks of the whole heap, which may be used on another thread.
     pub fn heap_walker(&self, heap_offset: Option<u64>) -> graph::HeapWalker {
         graph::HeapWalker::new(
             self.heap.fork().for_glances(),
@@ -185,11 +192,12 @@ impl StateReader {
     }
 
     fn take_roots(&mut self, found: &scan::Scan) {
-        (self.page_bytes, self.was_scan_steady) = (found.page_bytes, !found.is_torn);
+        self.page_bytes = found.page_bytes;
+        self.was_scan_steady = !found.is_torn;
         self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
     }
 
-    /// A survey from the scopes that are known, wherever they seem to be.
+    /// The second half of a survey: it explores from the known scopes, with no new scan.
     pub fn explore(&mut self) {
         self.heap.refresh();
         let (discoveries, complete) =
@@ -199,13 +207,13 @@ impl StateReader {
         self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
         self.has_ever_held_still |= self.has_held_still;
 
-        let mut alike: FxHashMap<Name, u32> = FxHashMap::default();
+        let mut name_counts: FxHashMap<Name, u32> = FxHashMap::default();
         if self.has_held_still {
             self.places.iter_mut().for_each(|tracked| tracked.is_gone = true);
         }
         for Discovery { mut place, route, always_listed } in discoveries {
             let name = (place.file.clone(), place.path.clone(), place.worker);
-            let ordinal = alike.entry(name.clone()).or_default();
+            let ordinal = name_counts.entry(name.clone()).or_default();
             let key = (name, *ordinal);
             *ordinal += 1;
             if let Some(&known) = self.index.get(&key) {
@@ -214,7 +222,6 @@ impl StateReader {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);
                 self.index.insert(key, self.places.len());
-                let (first, last, bytes) = (None, None, None);
                 self.places.push(Tracked {
                     place,
                     route,
@@ -222,9 +229,9 @@ impl StateReader {
                     listed: false,
                     changed: false,
                     is_gone: false,
-                    first,
-                    last,
-                    bytes,
+                    first: None,
+                    last: None,
+                    bytes: None,
                 });
             } else {
                 self.truncated = true;
@@ -243,7 +250,8 @@ impl StateReader {
             }
             let mut measure = tracked.route.measure(heap);
             if measure != tracked.last && tracked.last.is_some() {
-                // A read that spanned a collection may be wrong. One this short does not span two.
+                // A read during a garbage collection may be wrong. A second, short one is unlikely
+                // to meet another.
                 heap.refresh();
                 measure = tracked.route.measure(heap);
             }
@@ -253,7 +261,7 @@ impl StateReader {
                     tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, emit)
                 }
                 None if tracked.is_gone => {}
-                None => all_found &= tracked.route.is_anchored(heap),
+                None => all_found &= tracked.route.is_scope_in_place(heap),
             }
         }
         self.has_held_still &= all_found;
@@ -272,14 +280,15 @@ impl StateReader {
         heap.refresh();
         let mut listed: Vec<&mut Tracked> =
             self.places.iter_mut().filter(|tracked| tracked.listed).collect();
-        // What is listed by itself is left out of its holders. `a[*].b` is only a view into `a`.
+        // A place that is listed does not count toward those that contain it. `a[*].b` is an
+        // exception, since it is only a view into `a`.
         let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
-        let fences: FxHashSet<u64> =
-            singles.flat_map(|tracked| tracked.route.fence(heap)).collect();
+        let boundaries: FxHashSet<u64> =
+            singles.flat_map(|tracked| tracked.route.end_address(heap)).collect();
         listed.retain(|tracked| tracked.is_within(depth) || tracked.bytes.is_none());
         listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
 
-        let mut scale = Scale::new(heap, fences, self.page_bytes);
+        let mut counter = ByteCounter::new(heap, boundaries, self.page_bytes);
         for tracked in listed {
             if tracked.changed {
                 heap.refresh();
@@ -291,7 +300,7 @@ impl StateReader {
             else {
                 continue;
             };
-            let Some(bytes) = scale.measure_bytes(&values, go_on) else { return };
+            let Some(bytes) = counter.measure_bytes(&values, go_on) else { return };
             if tracked.bytes.replace(bytes) != Some(bytes) {
                 emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });
             }

@@ -6,11 +6,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::Origin;
 use std::{ops::Range, sync::Arc};
 
+/// A longer chain of contexts is taken for garbage.
 const MAX_NESTING: usize = 32;
 /// Node runs this script in every Worker, and nowhere else.
 const WORKER_MAIN: &str = "node:internal/main/worker_thread";
-const KNOWS_THREAD: [&str; 2] = [WORKER_MAIN, "node:internal/worker"];
+/// Node's scripts that have a variable `threadId`.
+const HAVE_THREAD_ID: [&str; 2] = [WORKER_MAIN, "node:internal/worker"];
 
+/// A scope whose variables outlive requests.
 #[derive(Clone)]
 pub struct RootScope {
     pub context: Object,
@@ -25,6 +28,7 @@ pub struct RootScope {
     pub realm: u64,
 }
 
+/// Where exploring and walking the heap start.
 #[derive(Clone, Default)]
 pub struct Roots {
     pub scopes: Vec<RootScope>,
@@ -34,7 +38,7 @@ pub struct Roots {
 }
 
 impl Roots {
-    /// Whether no collection has moved any of them.
+    /// Whether no garbage collection has moved any of them.
     pub fn are_in_place(&self, heap: &Heap) -> bool {
         let is_in_place = |object: Object| heap.object(object.address) == Some(object);
         self.native_contexts.iter().copied().all(is_in_place)
@@ -48,6 +52,7 @@ impl Roots {
     }
 }
 
+/// Picks the root scopes from those that a scan found.
 pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
     let mut native_contexts = FxHashMap::default();
     let mut chains = Vec::new();
@@ -75,9 +80,9 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
         let mut prefix = String::new();
         for (level, (context, scope)) in chain.into_iter().enumerate() {
             let kind = heap.scope_kind(context);
-            let own_range = heap.scope_range(&scope).filter(|_| kind != Some(ScopeKind::Block));
+            let scope_range = heap.scope_range(&scope).filter(|_| kind != Some(ScopeKind::Block));
             // A stale closure may point into another script, whose length would differ.
-            let mut is_module = level == 0 && own_range.as_ref() == Some(&range);
+            let mut is_module = level == 0 && scope_range.as_ref() == Some(&range);
             if !is_module {
                 let exists_once =
                     instances.get(&scope.info.address).is_some_and(|all| all.len() == 1);
@@ -86,27 +91,28 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
                 }
                 if kind != Some(ScopeKind::Block) {
                     let Some(outline) = source.outline(heap, script) else { break };
-                    let Some(own_range) = own_range.filter(|own| outline.runs_at_startup(own.end))
+                    let Some(scope_range) =
+                        scope_range.filter(|found| outline.runs_at_startup(found.end))
                     else {
                         break;
                     };
 
                     let name = outline
-                        .function_name(own_range.end)
+                        .function_name(scope_range.end)
                         .map(str::to_owned)
                         .or_else(|| heap.scope_function_name(&scope));
                     // A compiler may put a whole file inside a function that it calls on the spot.
-                    let is_envelope = source.script_info.mapped.is_some()
+                    let is_wrapper = source.script_info.mapped.is_some()
                         && level <= 1
                         && name.is_none()
                         && prefix.is_empty();
-                    is_module = is_envelope || outline.is_module(own_range.end);
+                    is_module = is_wrapper || outline.is_module(scope_range.end);
                     prefix = if is_module {
                         String::new()
                     } else {
                         name.map_or(prefix, |name| name + ".")
                     };
-                    range = own_range;
+                    range = scope_range;
                 }
             }
             scopes.entry(context.address).or_insert_with(|| RootScope {
@@ -146,7 +152,7 @@ fn workers(heap: &Heap, scopes: &[RootScope]) -> FxHashMap<u64, u32> {
     };
     let thread_of = |realm| {
         let knowing = scopes.iter().filter(|root| {
-            root.realm == realm && KNOWS_THREAD.contains(&&*root.source.script_info.file)
+            root.realm == realm && HAVE_THREAD_ID.contains(&&*root.source.script_info.file)
         });
         knowing.into_iter().find_map(thread_in).unwrap_or(0)
     };

@@ -17,15 +17,16 @@ use std::{
 /// How many entries of a collection a `[*]` looks into.
 const MAX_MEMBERS: usize = 100_000;
 
-/// A context by its address, which is right until a collection moves it.
+/// A context by its address, which is right until the garbage collector moves it.
 #[derive(Debug)]
-pub struct Anchor {
+pub struct ContextRef {
     context: AtomicU64,
-    /// Recognizes the context: what takes its place has another.
+    /// Recognizes the context, since an object that takes its address has another `ScopeInfo` or
+    /// none.
     scope_info: u64,
 }
 
-impl Anchor {
+impl ContextRef {
     pub fn new(heap: &Heap, context: Object) -> Option<Arc<Self>> {
         let scope_info = heap.scope_of(context)?.info.address;
         Some(Arc::new(Self { context: AtomicU64::new(context.address), scope_info }))
@@ -40,6 +41,7 @@ impl Anchor {
     }
 }
 
+/// How a route's first value is found in its context.
 #[derive(Clone, Debug)]
 pub enum Variable {
     Local(u64),
@@ -47,6 +49,7 @@ pub enum Variable {
     Global(Key),
 }
 
+/// One step of a route, from an object to what it holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Property(Key),
@@ -99,12 +102,13 @@ fn last_name(path: &str) -> &str {
 #[derive(Clone, Copy)]
 pub struct Slot {
     pub address: u64,
-    pub holder: Object,
+    pub container: Object,
 }
 
+/// The way from a variable to a place.
 #[derive(Clone)]
 pub struct Route {
-    pub anchor: Arc<Anchor>,
+    pub context_ref: Arc<ContextRef>,
     pub variable: Variable,
     pub declared: Arc<Declared>,
     pub steps: Vec<Step>,
@@ -112,6 +116,7 @@ pub struct Route {
     pub kind: Kind,
 }
 
+/// A place's kind, and how many entries it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Measure {
     pub kind: Kind,
@@ -134,6 +139,7 @@ pub fn object_of(heap: &Heap, value: u64) -> Option<Object> {
 }
 
 impl Route {
+    /// Whether it goes through every entry of a collection, and so leads to many values.
     pub fn fans_out(&self) -> bool {
         self.steps.contains(&Step::Each)
     }
@@ -145,20 +151,20 @@ impl Route {
         first.is_some_and(|object| matches!(heap.class(object), Class::WeakMap | Class::WeakSet))
     }
 
-    pub fn is_anchored(&self, heap: &Heap) -> bool {
-        self.anchor.context(heap).is_some()
+    pub fn is_scope_in_place(&self, heap: &Heap) -> bool {
+        self.context_ref.context(heap).is_some()
     }
 
     fn variable_slot(&self, heap: &Heap) -> Option<Slot> {
-        let holder = self.anchor.context(heap)?;
+        let container = self.context_ref.context(heap)?;
         let address = match &self.variable {
-            Variable::Local(index) => heap.variable_slot(holder, *index),
-            Variable::Export(index) => heap.export_slot(holder, *index),
+            Variable::Local(index) => heap.variable_slot(container, *index),
+            Variable::Export(index) => heap.export_slot(container, *index),
             Variable::Global(key) => {
-                heap.property(heap.global_object(holder)?, key).map(|found| found.slot)
+                heap.property(heap.global_object(container)?, key).map(|found| found.slot)
             }
         };
-        Some(Slot { address: address?, holder })
+        Some(Slot { address: address?, container })
     }
 
     /// The word that this many of its steps lead to.
@@ -170,13 +176,13 @@ impl Route {
 
     /// What the route leads to now. `None` if the scope is not where it was.
     pub fn values(&self, heap: &Heap) -> Option<Vec<u64>> {
-        self.anchor.context(heap)?;
+        self.context_ref.context(heap)?;
         let mut values =
             Vec::from_iter(self.variable_slot(heap).and_then(|slot| heap.word(slot.address)));
         for step in &self.steps {
-            let holders = values.iter().filter_map(|&value| object_of(heap, value));
+            let containers = values.iter().filter_map(|&value| object_of(heap, value));
             let mut next = Vec::new();
-            holders.for_each(|holder| step.follow(heap, holder, MAX_MEMBERS, &mut next));
+            containers.for_each(|container| step.follow(heap, container, MAX_MEMBERS, &mut next));
             values = next;
         }
         Some(values)
@@ -197,32 +203,37 @@ impl Route {
     }
 
     /// The address of the collection or object at the end.
-    pub fn fence(&self, heap: &Heap) -> Option<u64> {
+    pub fn end_address(&self, heap: &Heap) -> Option<u64> {
         let object = object_of(heap, *self.values(heap)?.first()?)?;
         (kind_of(heap, object) != Kind::Value).then_some(object.address)
     }
 }
 
 impl Step {
-    /// `None` also for `Each`, which has many.
-    pub fn slot(&self, heap: &Heap, holder: Object) -> Option<Slot> {
+    /// The word that this step leads to. `None` also for `Each`, which leads to many.
+    pub fn slot(&self, heap: &Heap, container: Object) -> Option<Slot> {
         match self {
-            Self::Property(key) => Some(Slot { address: heap.property(holder, key)?.slot, holder }),
+            Self::Property(key) => {
+                Some(Slot { address: heap.property(container, key)?.slot, container })
+            }
             Self::Captured { levels, index } => {
-                let holder = (0..*levels)
-                    .try_fold(heap.context_of(holder)?, |context, _| heap.outer_context(context))?;
-                Some(Slot { address: heap.variable_slot(holder, *index)?, holder })
+                let container = (0..*levels)
+                    .try_fold(heap.context_of(container)?, |context, _| {
+                        heap.outer_context(context)
+                    })?;
+                Some(Slot { address: heap.variable_slot(container, *index)?, container })
             }
             Self::Each => None,
         }
     }
 
-    /// Adds what this step leads to from `holder`, while `into` has fewer than `limit`.
-    pub fn follow(&self, heap: &Heap, holder: Object, limit: usize, into: &mut Vec<u64>) {
+    /// Adds what this step leads to from `container`, while `into` has fewer than `limit`.
+    pub fn follow(&self, heap: &Heap, container: Object, limit: usize, into: &mut Vec<u64>) {
         if *self != Self::Each {
-            return into.extend(self.slot(heap, holder).and_then(|slot| heap.word(slot.address)));
+            return into
+                .extend(self.slot(heap, container).and_then(|slot| heap.word(slot.address)));
         }
-        heap.visit_entries(holder, |_, value| {
+        heap.visit_entries(container, |_, value| {
             if into.len() >= limit {
                 return ControlFlow::Break(());
             }

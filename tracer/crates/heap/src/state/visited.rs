@@ -3,15 +3,18 @@
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 
+/// Bits are allocated for this much of the heap at a time.
 const CHUNK_BYTES: u64 = 32 << 10;
+/// Objects that point to each other are often close, so a few chunks serve most lookups.
 const RECENT: usize = 16;
 
+/// A set of addresses, as a bitmap.
 #[derive(Default)]
 pub struct VisitedSet {
     bits: Vec<[u64; CHUNK_BYTES as usize / 8 / 64]>,
     /// Where each chunk's bits are.
     indexes: FxHashMap<u64, usize>,
-    /// The same for some that were just used. No object is in chunk 0.
+    /// A cache of `indexes`. Its entries start as chunk 0, in which no object is.
     recent: [Cell<(u64, usize)>; RECENT],
 }
 

@@ -8,9 +8,12 @@ use skillspy_analysis::{
 };
 use skillspy_event::{Frame, Location, facts::RequestRef};
 
+/// The text report shows the line that did it and its caller. The JSON report has the whole stack.
 const MAX_FRAMES: usize = 2;
+/// Further processes are only counted.
 const MAX_PROCESSES: usize = 8;
 
+/// Where a finding is, in words: its function, or its state, or else its tools.
 pub fn place(finding: &Finding) -> String {
     match (&finding.function, &finding.state) {
         (Some(frame), _) => words::frame(frame),
@@ -19,7 +22,7 @@ pub fn place(finding: &Finding) -> String {
     }
 }
 
-/// Of the function if there is one, and else of the state.
+/// The location of a finding's function if it has one, and else of its state.
 pub fn location(finding: &Finding) -> Option<Location> {
     finding
         .function
@@ -37,7 +40,7 @@ pub fn frames<'a>(
     frames.filter(|frame| !frame.file.starts_with("node:"))
 }
 
-/// The handovers of the findings that are worth an alarm, by the time of their read.
+/// The leaks of the findings at medium or above, in the order of their reads.
 pub fn leaks<'a>(analysis: &'a Analysis) -> Vec<(&'a Finding, &'a Handover)> {
     let alarms = analysis.findings.iter().filter(|finding| finding.severity >= Severity::Medium);
     let mut leaks: Vec<_> = alarms

@@ -197,7 +197,8 @@ struct Upstream<'a> {
 struct Coverage<'a> {
     lost_events: u64,
     attributed_share: f64,
-    /// Shares of one core: over the whole trace, over its dearest 10 s, and what was allowed.
+    /// Shares of one core: over the whole trace, over its most expensive 10 s, and what was
+    /// allowed.
     overhead_share: Option<f64>,
     peak_overhead_share: Option<f64>,
     budget_share: Option<f64>,

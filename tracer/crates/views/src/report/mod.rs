@@ -47,6 +47,7 @@ pub enum DumpFormat {
     Json,
 }
 
+/// What the command line says about a report, beside its format.
 #[derive(Default)]
 pub struct Options<'a> {
     pub scope: Scope,

@@ -10,11 +10,12 @@ use skillspy_event::{Frame, Kind, Nanos, Origin, facts::PlaceRef};
 #[derive(Clone, Default)]
 pub struct Scope {
     pub measure: Measure,
-    /// Empty for all, as is the next.
+    /// Empty for all users, as `tools` is for all tools.
     pub users: Vec<String>,
     pub tools: Vec<String>,
 }
 
+/// A stack, whom it ran for, and its count.
 pub struct Stack<'a> {
     pub root: Root,
     /// Outermost first.
@@ -111,7 +112,8 @@ impl Scope {
     }
 }
 
-/// What a collection has gained and kept, shared out as the additions that were seen are.
+/// Divides what a collection has gained among the stacks that were seen to add to it, in
+/// proportion.
 fn growth(model: &Model, row: &StateRow) -> Vec<((Root, u32), u64)> {
     let counts = row.kind != Kind::Value && !row.place.is_weak && row.place.origin != Origin::Node;
     let gain = u128::try_from(row.change_in(&model.focus)).unwrap_or(0);

@@ -4,6 +4,7 @@ use skillspy_analysis::{rules::Severity, words::plain};
 use std::io::{Result, Write};
 use unicode_width::UnicodeWidthStr;
 
+/// A longer cell sticks out, so that one long path does not widen every row.
 const MAX_PADDED_WIDTH: usize = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,9 +13,10 @@ pub enum Align {
     Right,
 }
 
+/// A text, with what sorts and colours it.
 #[derive(Clone, Default)]
 pub struct Cell {
-    /// Safe to print.
+    /// Its control characters are escaped, so it is safe to print.
     pub text: String,
     /// Sorts before the text does, the highest first.
     pub rank: i128,
@@ -41,6 +43,7 @@ impl Cell {
     }
 }
 
+/// Titled columns and rows of cells.
 pub struct Table {
     pub columns: Vec<(&'static str, Align)>,
     pub rows: Vec<Vec<Cell>>,
@@ -64,7 +67,7 @@ impl Table {
         self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
     }
 
-    /// With its first column no wider than this.
+    /// Cuts the first column to this width.
     pub fn clipped(mut self, width: usize) -> Self {
         self.rows.iter_mut().for_each(|row| {
             row[0].text = skillspy_analysis::words::clip(&row[0].text, width).into_owned()

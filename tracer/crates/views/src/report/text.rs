@@ -18,11 +18,13 @@ use std::{
     io::{Result, Write},
 };
 
+/// A longer table ends with a count of the rest, which the JSON report lists.
 const MAX_ROWS: usize = 25;
 const BUSIEST_REQUESTS: usize = 5;
+/// Rows of the heap histogram where memory is the subject, and then in a full report.
 const KINDS: usize = 12;
 const FEW_KINDS: usize = 6;
-/// Of the libraries' state that does not grow, `dump` shows the heaviest.
+/// `dump` shows this many of the libraries' places that do not grow, the heaviest first.
 const QUIET_LIBRARY_ROWS: usize = 15;
 
 pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 pub const ROOT: usize = 0;
 
+/// What a box is coloured as.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shade {
@@ -19,6 +20,7 @@ pub enum Shade {
     State,
 }
 
+/// One box of a flamegraph.
 pub struct Node {
     /// Safe to print.
     pub name: String,
@@ -29,9 +31,10 @@ pub struct Node {
     pub children: Vec<usize>,
 }
 
+/// All boxes, with the root first.
 pub struct Tree(pub Vec<Node>);
 
-/// `None` for the application's own code.
+/// The package that a frame is in. `None` for the application's code.
 fn package_of(frame: &Frame) -> Option<&str> {
     let file = words::short_file(&frame.file);
     match file {

@@ -12,10 +12,12 @@ use ratatui::{
 };
 use skillspy_analysis::Analysis;
 
+/// Further input is ignored, as when a long text is pasted.
 const MAX_FILTER_BYTES: usize = 200;
 /// Past this, opening a page replaces the last.
 const MAX_DEPTH: usize = 16;
 
+/// Where the events come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Live,
@@ -32,15 +34,17 @@ pub enum Action {
     Leave,
 }
 
+/// An open page and its filter.
 struct Level {
     page: Box<dyn Page>,
     filter: String,
 }
 
+/// The state of the UI. It needs no terminal, so tests can draw it.
 pub struct App {
     pub source: Source,
     pub is_paused: bool,
-    /// Stands at the bottom until the next key.
+    /// A message that is shown at the bottom until the next key.
     pub notice: Option<String>,
     view: usize,
     /// For each view, its own page and those that were opened from it.

@@ -19,10 +19,12 @@ use skillspy_analysis::{
 use skillspy_event::{EndReason, Nanos};
 use unicode_width::UnicodeWidthStr;
 
+/// In fewer columns or rows, the header and the keys leave no room for a page.
 const LEAST_SIZE: (u16, u16) = (40, 12);
+/// A live trace shows its request rate over this much of the past.
 const RATE_WINDOW_NS: Nanos = 5_000_000_000;
 
-/// Says so on the screen.
+/// Whether the terminal is too small. If so, it draws a message that says so.
 pub fn is_too_small(frame: &mut Frame) -> bool {
     let (area, (width, height)) = (frame.area(), LEAST_SIZE);
     let is_too_small = area.width < width || area.height < height;
@@ -113,7 +115,8 @@ pub fn header(analysis: &Analysis, source: Source, is_paused: bool, width: u16) 
     Text::from(vec![first, second, Line::styled(banner, theme::verdict(verdict.level))])
 }
 
-/// Where not all fit they move closer, and then the first ones give way.
+/// The names of the views. If they do not fit, the spacing shrinks, and then the first ones are
+/// left out.
 pub fn tabs(view: usize, width: u16) -> Line<'static> {
     let is_roomy = VIEWS.iter().map(|view| view.0.len() + 2).sum::<usize>() <= usize::from(width);
     let tab = |(index, name): (usize, &str)| {
@@ -156,11 +159,16 @@ pub fn notice(text: &str) -> Line<'static> {
     Line::styled(format!(" {}", plain(text)), WARNING)
 }
 
-/// As many as fit, and always the last two.
-pub fn keys(own: &[(&'static str, &'static str)], has_parent: bool, width: u16) -> Line<'static> {
+/// The hints for as many keys as fit. Help and quit are always shown.
+pub fn keys(
+    page_keys: &[(&'static str, &'static str)],
+    has_parent: bool,
+    width: u16,
+) -> Line<'static> {
     const ALWAYS: [(&str, &str); 2] = [("?", "help"), ("q", "quit")];
     let first = if has_parent { ("Esc", "back") } else { ("Tab", "view") };
-    let mut keys = [&[first], own, &[("w", "save"), ("/", "filter"), ("p", "pause")]].concat();
+    let mut keys =
+        [&[first], page_keys, &[("w", "save"), ("/", "filter"), ("p", "pause")]].concat();
     let width_of = |keys: &[(&str, &str)]| {
         keys.iter().map(|(key, does)| key.width() + does.width() + 3).sum::<usize>()
     };

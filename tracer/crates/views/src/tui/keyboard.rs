@@ -15,10 +15,12 @@ use std::{
     time::Duration,
 };
 
+/// How soon the thread notices that it should end.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Further keys are dropped.
 const MAX_QUEUED: usize = 1 << 14;
 
+/// The receiving end of that thread.
 pub struct Keyboard {
     events: Receiver<Event>,
     /// The thread ends once this is dropped.
@@ -51,8 +53,8 @@ impl Keyboard {
     }
 
     /// Fails once the terminal has gone.
-    pub fn next(&self, patience: Duration) -> io::Result<Option<Event>> {
-        match self.events.recv_timeout(patience) {
+    pub fn next(&self, timeout: Duration) -> io::Result<Option<Event>> {
+        match self.events.recv_timeout(timeout) {
             Ok(event) => Ok(Some(event)),
             Err(RecvTimeoutError::Timeout) if rustix::termios::isatty(io::stdin()) => Ok(None),
             Err(_) => Err(io::ErrorKind::BrokenPipe.into()),

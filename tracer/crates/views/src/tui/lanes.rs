@@ -15,6 +15,7 @@ use unicode_width::UnicodeWidthStr;
 
 pub const LEGEND: &str = "█▌ runs  ─ waits  ╌ not followed";
 
+/// Maps a span of time to columns.
 pub struct Axis {
     span: Range<Nanos>,
     label_width: usize,
@@ -29,13 +30,14 @@ struct Column {
     mark: Option<(char, Style)>,
 }
 
+/// One row, with a character for each column of an axis.
 pub struct Lane<'a> {
     axis: &'a Axis,
     columns: Vec<Column>,
 }
 
 impl Axis {
-    /// For lines of `width`, of which a label takes a part.
+    /// An axis for lines of `width`, part of which is taken by a label.
     pub fn new(span: Range<Nanos>, label_width: usize, width: usize) -> Self {
         let label_width = label_width.min(width / 3);
         let span = span.start.min(Nanos::MAX - 1)..span.end.max(span.start.saturating_add(1));
@@ -68,7 +70,7 @@ impl Axis {
         (self.span.end - self.span.start) / self.columns as Nanos
     }
 
-    /// Empty if it is all outside.
+    /// The columns that a span of time covers. Empty if it is outside the axis.
     fn columns_of(&self, from_ns: Nanos, to_ns: Nanos) -> Range<usize> {
         let length_ns = u128::from(self.span.end - self.span.start);
         let column = |at_ns: Nanos| {
@@ -104,13 +106,13 @@ impl Lane<'_> {
         }
     }
 
-    /// Takes the next column if a different mark has this one.
+    /// Puts a sign at an instant, or in the column beside it if a different sign is there.
     pub fn mark(&mut self, at_ns: Nanos, sign: char, is_chosen: bool) {
-        let own = self.axis.columns_of(at_ns, at_ns);
-        let candidates = own
+        let exact = self.axis.columns_of(at_ns, at_ns);
+        let candidates = exact
             .clone()
-            .chain(own.clone().map(|at| at + 1))
-            .chain(own.map(|at| at.saturating_sub(1)));
+            .chain(exact.clone().map(|at| at + 1))
+            .chain(exact.map(|at| at.saturating_sub(1)));
         let is_free = |at: &usize| {
             self.columns
                 .get(*at)

@@ -15,17 +15,19 @@ use skillspy_analysis::words::clip;
 use std::cmp::Reverse;
 use unicode_width::UnicodeWidthStr;
 
-/// A page with more gives only those that come first.
+/// A page with more rows passes only the first, which bounds the time of a drawing.
 pub const MAX_ROWS: usize = 2000;
 const SPACING: usize = 2;
+/// A text column is not narrowed further, since it could not be read.
 const MIN_TEXT_WIDTH: usize = 6;
 
+/// The state of such a table. `K` identifies a row.
 pub struct List<K> {
-    /// Columns that go, in this order, where not all fit.
+    /// The columns to leave out, in this order, if not all fit.
     spare: &'static [&'static str],
     pub sort: Option<&'static str>,
     pub is_reversed: bool,
-    /// As last drawn.
+    /// The columns' titles at the last drawing.
     titles: Vec<&'static str>,
     keys: Vec<K>,
     height: usize,
@@ -91,7 +93,7 @@ impl<K: Clone + PartialEq> List<K> {
         Reaction::Done
     }
 
-    /// Takes a key for each row.
+    /// Draws the table. It needs a key for each row.
     pub fn draw(
         &mut self,
         frame: &mut Frame,

@@ -37,7 +37,7 @@ use std::{
 
 /// Holds the terminal, and gives it back when dropped or on a panic.
 pub struct Screen {
-    /// Its own drop would panic on a terminal that has gone.
+    /// It is never dropped, since ratatui's drop panics on a terminal that has hung up.
     terminal: ManuallyDrop<DefaultTerminal>,
     keyboard: Keyboard,
     pub app: App,
@@ -69,13 +69,9 @@ impl Screen {
         Ok(())
     }
 
-    /// Answers one key or change of size, if one comes within `patience`.
-    pub fn listen(
-        &mut self,
-        analysis: &Analysis,
-        patience: Duration,
-    ) -> io::Result<Option<Action>> {
-        let Some(event) = self.keyboard.next(patience)? else { return Ok(None) };
+    /// Answers one key or change of size, if one comes within `timeout`.
+    pub fn listen(&mut self, analysis: &Analysis, timeout: Duration) -> io::Result<Option<Action>> {
+        let Some(event) = self.keyboard.next(timeout)? else { return Ok(None) };
         let action = match event {
             Event::Key(key) => self.app.on_key(key, analysis),
             _ => Action::Stay,
@@ -85,7 +81,7 @@ impl Screen {
         Ok(Some(action))
     }
 
-    /// Gives the terminal back while `work` runs. One that has gone shows at the next drawing.
+    /// Restores the terminal while `work` runs. If it has hung up, the next drawing fails.
     pub fn put_away_for(&mut self, work: &dyn Fn()) {
         let _ = (ratatui::try_restore(), self.terminal.show_cursor());
         work();
@@ -99,7 +95,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // A terminal that has gone cannot be told so either.
+        // This fails if the terminal has hung up, and then nothing is left to restore.
         let _ = (ratatui::try_restore(), self.terminal.show_cursor());
     }
 }

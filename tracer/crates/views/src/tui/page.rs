@@ -19,18 +19,21 @@ pub enum Key {
     Letter(char),
 }
 
+/// What a page did with a key.
 pub enum Reaction {
     Ignored,
     Done,
     Open(Box<dyn Page>),
 }
 
+/// What a page draws from.
 pub struct Scene<'a> {
     pub analysis: &'a Analysis<'a>,
-    /// In lower case.
+    /// The filter that the user typed, in lower case.
     pub filter: &'a str,
 }
 
+/// The part of the screen between the tabs and the keys.
 pub trait Page {
     fn draw(&mut self, frame: &mut Frame, area: Rect, scene: &Scene);
     fn on_key(&mut self, key: Key, scene: &Scene) -> Reaction;

@@ -18,6 +18,7 @@ use skillspy_analysis::{
 use skillspy_event::Frame as CodeFrame;
 use unicode_width::UnicodeWidthStr;
 
+/// Lines of styled text, wrapped to a width.
 pub struct Prose {
     pub width: usize,
     pub lines: Vec<Line<'static>>,
@@ -47,7 +48,7 @@ impl Prose {
 
     pub fn table(&mut self, table: &Table) {
         let mut printed = Vec::new();
-        // Memory takes every write.
+        // Writing to a `Vec` cannot fail.
         let _ = table.print(&mut printed);
         for (index, line) in String::from_utf8_lossy(&printed).lines().enumerate() {
             self.lines.push(Line::styled(
@@ -74,7 +75,7 @@ impl Prose {
             .push(Line::from(vec![Span::styled(margin, FAINT), Span::styled(source, ACCENT)]));
     }
 
-    /// Innermost first, and that one with its line of source.
+    /// Adds frames, innermost first, and the line of source of the first.
     pub fn stack<'a>(
         &mut self,
         model: &Model,
@@ -92,18 +93,19 @@ impl Prose {
         }
     }
 
-    /// As much as fits.
+    /// Draws as many lines as fit.
     pub fn draw(self, frame: &mut Frame, area: Rect) {
         frame.render_widget(Text::from(self.lines), area);
     }
 
-    /// The same, under a rule.
+    /// Draws them under a horizontal line.
     pub fn draw_below(mut self, frame: &mut Frame, area: Rect) {
         self.lines.insert(0, Line::styled("─".repeat(self.width), FAINT));
         self.draw(frame, area);
     }
 }
 
+/// How far a text is scrolled.
 #[derive(Default)]
 pub struct Scroll {
     offset: usize,

@@ -14,15 +14,15 @@ pub fn last_name<'a>(expression: &Expression<'a>) -> Option<&'a str> {
     }
 }
 
-pub fn namespace(holder: &Expression) -> Option<&'static str> {
-    match holder {
-        _ if holder.is_specific_id(GLOBAL) || holder.is_specific_id("global") => Some(GLOBAL),
-        _ if holder.is_specific_id("exports")
-            || holder.is_specific_member_access("module", "exports") =>
+pub fn namespace(object: &Expression) -> Option<&'static str> {
+    match object {
+        _ if object.is_specific_id(GLOBAL) || object.is_specific_id("global") => Some(GLOBAL),
+        _ if object.is_specific_id("exports")
+            || object.is_specific_member_access("module", "exports") =>
         {
             Some("exports")
         }
-        _ if holder.is_specific_member_access("process", "env") => Some("process.env"),
+        _ if object.is_specific_member_access("process", "env") => Some("process.env"),
         _ => None,
     }
 }

@@ -16,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::redact::looks_generated;
 use std::ops::Range;
 
+/// What a variable imports, if it is only an import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Import {
     /// `require` of a relative path.
@@ -23,6 +24,7 @@ pub enum Import {
     Package,
 }
 
+/// Where and how a variable is declared.
 #[derive(Clone, Debug)]
 pub struct Declaration {
     pub position: u32,
@@ -39,14 +41,16 @@ pub struct Declaration {
 /// How a variable is written to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// After startup.
+    /// Code that runs after startup assigns to it.
     pub is_reassigned: bool,
-    /// As `name[key] = value`.
+    /// It is written to as `name[key] = value`.
     pub is_indexed: bool,
-    /// Stands for the file that it is in, among those of a bundle.
+    /// Identifies the file that it is in, among those of a bundle.
     pub part: u32,
 }
 
+/// What a script's syntax says about its variables and functions. A function is known by the offset
+/// of its end.
 #[derive(Default)]
 pub struct Outline {
     declarations: FxHashMap<Box<str>, Vec<Declaration>>,
@@ -54,13 +58,15 @@ pub struct Outline {
     assignments: FxHashMap<String, u32>,
     /// The end of each function that the top level runs, directly or through others of them.
     startup_ends: FxHashSet<u32>,
-    /// And of each that a bundler has wrapped a module in.
+    /// The end of each function that a bundler has wrapped a module in.
     module_ends: FxHashSet<u32>,
-    /// By their ends, the functions that V8 knows by another name, or by none.
+    /// The original names of the functions that V8 knows by another name, or by none.
     function_names: FxHashMap<u32, Box<str>>,
-    /// By part: fields with their dot, and undeclared variables, that are assigned to after startup.
+    /// The fields, with their dot, and the undeclared variables that are assigned to after startup,
+    /// each with its `Usage::part`.
     reassigned: FxHashSet<(u32, Box<str>)>,
-    /// By part: variables and fields that are written to as `name[key] = value`.
+    /// The variables and fields that are written to as `name[key] = value`, each with its
+    /// `Usage::part`.
     indexed: FxHashSet<(u32, Box<str>)>,
     /// The application's strings, a line each.
     pub literals: String,

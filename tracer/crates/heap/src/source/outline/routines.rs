@@ -8,6 +8,7 @@ const MAX_STARTUP_DEPTH: usize = 8;
 /// The function that declares a variable, and its name. Blocks are not told apart.
 pub type Variable<'a> = (usize, &'a str);
 
+/// A function of the script, or its top level.
 #[derive(Default)]
 pub struct Routine<'a> {
     pub parent: usize,
@@ -22,6 +23,7 @@ pub struct Routine<'a> {
     pub always_starts: bool,
 }
 
+/// All functions of a script, and the variables that each declares.
 pub struct Routines<'a> {
     /// The first is the top level.
     pub all: Vec<Routine<'a>>,
@@ -40,6 +42,7 @@ impl<'a> Routines<'a> {
         outwards.map(|routine| (routine, name)).find(|variable| self.declared.contains(variable))
     }
 
+    /// The indexes of the functions that the top level calls, directly or through others.
     pub fn at_startup(&self) -> FxHashSet<usize> {
         let (mut by_name, mut by_end) =
             (FxHashMap::<_, Vec<usize>>::default(), FxHashMap::<_, Vec<usize>>::default());

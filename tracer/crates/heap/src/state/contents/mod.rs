@@ -229,20 +229,20 @@ impl Contents {
         let end = route
             .slot(heap, route.steps.len())
             .and_then(|end| object_of(heap, heap.word(end.address)?));
-        let Slot { address: word, holder } =
+        let Slot { address: word, container } =
             match (&address.word, end.map(|object| (object, heap.class(object)))) {
                 (Word::Field(key), end) => Step::Property(key.clone()).slot(heap, end?.0)?,
-                (_, Some((map, Class::Map))) => Slot { address: 0, holder: map },
+                (_, Some((map, Class::Map))) => Slot { address: 0, container: map },
                 (Word::After(steps), _) => route.slot(heap, *steps)?,
                 (Word::OfCollection, Some((array, Class::Array))) => {
-                    Slot { address: array.address - 1 + LENGTH_OR_TABLE, holder: array }
+                    Slot { address: array.address - 1 + LENGTH_OR_TABLE, container: array }
                 }
                 (Word::OfCollection, _) => return None,
             };
         Some(WatchTarget {
             word,
-            holder: holder.address,
-            holder_map: holder.map,
+            holder: container.address,
+            holder_map: container.map,
             spot: site,
             hits: 0,
         })

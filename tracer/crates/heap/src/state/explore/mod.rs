@@ -18,21 +18,28 @@ use skillspy_event::{Kind, Origin, Place};
 use std::collections::{BTreeMap, VecDeque};
 use variables::Root;
 
+/// State that is further from a variable counts only toward the bytes of what contains it.
 const MAX_STEPS: usize = 8;
+/// How many `[*]` a path may have. Each multiplies the cost of a poll.
 const MAX_FAN_OUTS: usize = 2;
+/// Bounds the time of a survey. Reaching it is reported as a gap.
 const MAX_VISITS: usize = 400_000;
 /// What a library holds this close to a variable is always listed.
 const SHALLOW_STEPS: usize = 2;
 
+/// A place that a survey found.
 pub struct Discovery {
     pub place: Place,
     pub route: Route,
+    /// Otherwise it is listed only once it changes, or if it is large.
     pub always_listed: bool,
 }
 
+/// The order in which variables get to name objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
     App,
+    /// A variable of a function that ran at startup.
     Startup,
     AppImport,
     /// Inside a library's object that the application holds.
@@ -47,7 +54,7 @@ struct Visit {
     place: Place,
     route: Route,
     objects: Vec<Object>,
-    /// The path without the name of a method, since a closure's variables belong to its holder.
+    /// The path without the name of a method, since a closure's variables belong to its object.
     closure_path: String,
 }
 
@@ -60,7 +67,7 @@ struct Explorer<'a> {
     visits_left: usize,
 }
 
-/// Also says whether the walk came to its end.
+/// Returns the places, and whether the walk came to its end.
 pub fn explore(
     heap: &Heap,
     roots: &Roots,
@@ -139,7 +146,8 @@ impl Explorer<'_> {
         if steps.len() == MAX_STEPS || self.visits_left == 0 {
             return;
         }
-        // A library's object in the application's hands waits, and is then the library's state.
+        // A library's object that the application holds is the library's state, and is explored
+        // later.
         let maker = self.neighbours.maker(visit.objects[0]);
         let origin = match maker {
             Maker::Script(Origin::Library) => visit.place.origin.max(Origin::Library),
@@ -160,15 +168,19 @@ impl Explorer<'_> {
             }
             self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
 
-            let holder = if matches!(edge.step, Step::Captured { .. }) {
+            let parent_path = if matches!(edge.step, Step::Captured { .. }) {
                 &visit.closure_path
             } else {
                 &visit.place.path
             };
-            let place =
-                Place { path: format!("{holder}{}", edge.label), origin, ..visit.place.clone() };
+            let place = Place {
+                path: format!("{parent_path}{}", edge.label),
+                origin,
+                ..visit.place.clone()
+            };
             let closure_path =
-                if matches!(edge.step, Step::Property(_)) { holder } else { &place.path }.clone();
+                if matches!(edge.step, Step::Property(_)) { parent_path } else { &place.path }
+                    .clone();
             let kind = first.map_or(Kind::Value, |first| kind_of(self.heap, first));
             let mut route = Route { kind, ..visit.route.clone() };
             route.steps.push(edge.step);

@@ -19,7 +19,9 @@ use std::{
 const SAMPLE: usize = 16;
 /// An object with more properties is a store, whatever their names.
 const MAX_FIELDS: usize = 256;
+/// How many scopes around a closure are explored.
 const MAX_CLOSURE_LEVELS: u32 = 4;
+/// How many block scopes may lie between a context and its function's.
 const MAX_BLOCKS: usize = 16;
 /// An emitter's listeners are the application's, though the class is Node's.
 const LISTENERS: &str = "_events";
@@ -33,6 +35,7 @@ pub(super) enum Maker {
     Native,
 }
 
+/// A step, and the objects that it leads to.
 pub(super) struct Edge {
     pub step: Step,
     /// What the step adds to a path.
@@ -43,6 +46,7 @@ pub(super) struct Edge {
 
 type Edges = LinkedHashMap<Step, Edge>;
 
+/// Lists the edges that lead on from objects.
 pub(super) struct Neighbours<'a> {
     heap: &'a Heap,
     sources: &'a mut Sources,
@@ -138,7 +142,7 @@ impl<'a> Neighbours<'a> {
         self.sources.get(self.heap, self.heap.script_of(self.heap.shared_of(function)?)?)
     }
 
-    /// Of the nearest function around a context.
+    /// The source range of the nearest function around a context.
     fn range_of(&self, context: Object) -> Option<Range<u32>> {
         let heap = self.heap;
         let outwards = std::iter::successors(Some(context), |&inner| heap.outer_context(inner));

@@ -8,7 +8,7 @@ use crate::{
     },
     state::{
         roots::{RootScope, Roots},
-        route::{Anchor, Declared, Route, Variable, kind_of, object_of},
+        route::{ContextRef, Declared, Route, Variable, kind_of, object_of},
         sources::{Source, Sources},
     },
     v8::{Class, Heap, Key, Object, ScopeKind},
@@ -20,6 +20,7 @@ use std::{ops::ControlFlow, sync::Arc};
 const WRAPPER_PARAMETERS: [&str; 4] = ["require", "module", "__filename", "__dirname"];
 const EXPORTS: &str = "exports";
 
+/// A variable of a root scope, or a global.
 pub(in crate::state) struct Root {
     pub tier: Tier,
     pub context: u64,
@@ -30,7 +31,7 @@ pub(in crate::state) struct Root {
     pub is_data: bool,
 }
 
-/// Sorted by tier.
+/// Every root variable, sorted by tier.
 pub(in crate::state) fn all(
     heap: &Heap,
     roots: &Roots,
@@ -62,7 +63,7 @@ fn place(
 fn root(
     heap: &Heap,
     tier: Tier,
-    anchor: &Arc<Anchor>,
+    context_ref: &Arc<ContextRef>,
     variable: Variable,
     place: Place,
     source: Option<&Arc<Source>>,
@@ -70,13 +71,18 @@ fn root(
 ) -> Option<Root> {
     let declared =
         Arc::new(Declared { path: place.path.as_str().into(), source: source.cloned(), usage });
-    let mut route =
-        Route { anchor: anchor.clone(), variable, declared, steps: Vec::new(), kind: Kind::Value };
+    let mut route = Route {
+        context_ref: context_ref.clone(),
+        variable,
+        declared,
+        steps: Vec::new(),
+        kind: Kind::Value,
+    };
     let object = object_of(heap, *route.values(heap)?.first()?);
     route.kind = object.map_or(Kind::Value, |object| kind_of(heap, object));
     let is_data =
         object.is_none_or(|object| !matches!(heap.class(object), Class::Function | Class::Symbol));
-    Some(Root { tier, context: anchor.context(heap)?.address, place, route, object, is_data })
+    Some(Root { tier, context: context_ref.context(heap)?.address, place, route, object, is_data })
 }
 
 fn add_scope(
@@ -85,7 +91,7 @@ fn add_scope(
     worker: Option<u32>,
     found: &mut Vec<Root>,
 ) -> Option<()> {
-    let anchor = Anchor::new(heap, scope.context)?;
+    let context_ref = ContextRef::new(heap, scope.context)?;
     let locals = heap
         .variables(&scope.scope)?
         .into_iter()
@@ -126,7 +132,7 @@ fn add_scope(
         let Some(mut root) = root(
             heap,
             tier,
-            &anchor,
+            &context_ref,
             variable,
             place(path, location, origin, worker),
             Some(&scope.source),
@@ -148,7 +154,7 @@ fn add_globals(
     sources: &Sources,
     found: &mut Vec<Root>,
 ) -> Option<()> {
-    let anchor = Anchor::new(heap, context)?;
+    let context_ref = ContextRef::new(heap, context)?;
     let mut keys = Vec::new();
     heap.visit_properties(heap.global_object(context)?, |property| {
         keys.extend(heap.key(property.key).filter(|_| property.enumerable));
@@ -178,7 +184,7 @@ fn add_globals(
         let root = root(
             heap,
             tier,
-            &anchor,
+            &context_ref,
             Variable::Global(key),
             place,
             assigned.map(|(source, _)| source),

@@ -2,10 +2,10 @@
 
 use super::{
     HeapWalker,
-    kinds::{INTERNAL, Kind},
-    labels::{EACH, GAP, KEY, Label},
+    kinds::{INTERNAL, KindId},
+    labels::{EACH, ELLIPSIS, KEY, Label},
     paths::{NONE, Path},
-    survey::Survey,
+    walked::Walked,
 };
 use crate::v8::links::Weight;
 use rustc_hash::FxHashMap;
@@ -15,20 +15,27 @@ use skillspy_event::{
 };
 use std::cmp::Reverse;
 
+/// A histogram is recorded many times, so it keeps only this many kinds, paths and holders.
 const MAX_KINDS: usize = 80;
 const PATHS_PER_KIND: usize = 2;
 const MAX_HOLDERS: usize = 24;
-/// A path holds something of note once it leads to this many objects, or to this many bytes of their own.
+/// A path is a holder once it leads to this many objects, or to objects of `HEAVY_BYTES`.
 const MANY: u64 = 10;
 const HEAVY_BYTES: u64 = 256 << 10;
+/// If a holder of more than one part in this many cannot be confirmed, the walk is made again.
+const MAJOR_HOLDER_PARTS: u64 = 4;
+/// How often a walk is tried while garbage collections disturb it.
 const MAX_ATTEMPTS: usize = 3;
+/// A closure is taken for the callback of the objects up to this far along its path.
 const CALLBACK_DEPTH: usize = 3;
 
-struct Count<'a> {
-    survey: Survey<'a>,
+/// Makes a histogram from a walk.
+struct Builder<'a> {
+    walked: Walked<'a>,
     totals: Vec<Weight>,
     /// For each path, the commonest closure at it or just below it.
     callbacks: FxHashMap<Path, Path>,
+    /// The target ran during the walk, so each path must be confirmed.
     has_run: bool,
     /// A path that matters could not be confirmed.
     is_torn: bool,
@@ -46,8 +53,8 @@ impl HeapWalker {
                 self.rescan();
             }
             let (heap, before_ns) = (self.heap.fork(), cpu_ns());
-            let survey = self.walk(&heap, &mut (), go_on)?;
-            let mut count = Count::new(survey, cpu_ns() != before_ns);
+            let walked = self.walk(&heap, &mut (), go_on)?;
+            let mut count = Builder::new(walked, cpu_ns() != before_ns);
             let (mut histogram, is_torn) = (count.histogram(), count.is_torn);
             // A compaction moves old objects too, and a walk that spans one misses much.
             let is_whole = !is_torn && self.is_current();
@@ -60,27 +67,27 @@ impl HeapWalker {
     }
 }
 
-impl<'a> Count<'a> {
-    fn new(survey: Survey<'a>, has_run: bool) -> Self {
-        let (paths, mut callbacks) = (&survey.paths, FxHashMap::<Path, Path>::default());
+impl<'a> Builder<'a> {
+    fn new(walked: Walked<'a>, has_run: bool) -> Self {
+        let (paths, mut callbacks) = (&walked.paths, FxHashMap::<Path, Path>::default());
         let closures = (0..paths.nodes.len() as Path).filter(|&path| {
-            paths[path].count >= MANY && survey.graph.kinds.is_closure(paths[path].kind)
+            paths[path].count >= MANY && walked.graph.kinds.is_closure(paths[path].kind)
         });
         for closure in closures {
-            for above in paths.line(closure).take(CALLBACK_DEPTH) {
+            for above in paths.ancestors(closure).take(CALLBACK_DEPTH) {
                 let best = callbacks.entry(above).or_insert(closure);
                 *best = if paths[closure].count > paths[*best].count { closure } else { *best };
             }
         }
-        Self { totals: paths.totals(), survey, callbacks, has_run, is_torn: false }
+        Self { totals: paths.totals(), walked, callbacks, has_run, is_torn: false }
     }
 
     fn histogram(&mut self) -> HeapHistogram {
         let (mut all, mut named_bytes) = (Weight::default(), 0u64);
-        let nodes = self.survey.paths.nodes.iter().zip(&self.totals);
+        let nodes = self.walked.paths.nodes.iter().zip(&self.totals);
         for (node, &total) in nodes.filter(|(node, _)| node.parent == NONE) {
             all += total;
-            if self.survey.starts[node.label as usize].origin != Origin::Node {
+            if self.walked.starts[node.label as usize].origin != Origin::Node {
                 named_bytes = named_bytes.saturating_add(total.total());
             }
         }
@@ -90,9 +97,9 @@ impl<'a> Count<'a> {
         HeapHistogram {
             at_ns: 0,
             is_approximate: self.has_run,
-            is_partial: self.survey.is_partial,
+            is_partial: self.walked.is_partial,
             objects: self
-                .survey
+                .walked
                 .paths
                 .nodes
                 .iter()
@@ -112,22 +119,23 @@ impl<'a> Count<'a> {
     }
 
     fn holder(&mut self, path: Path) -> Option<Holder> {
-        if !self.survey.is_told(path) || (self.has_run && !self.survey.confirms(path)) {
+        if !self.walked.is_named(path) || (self.has_run && !self.walked.confirms(path)) {
             return None;
         }
-        let paths = &self.survey.paths;
+        let paths = &self.walked.paths;
         let (first, below) = (
             &paths[paths.first(path)],
             self.callbacks.get(&path).map(|&closure| paths[closure].kind),
         );
         let (count, total) = (paths[path].count, self.totals[path as usize]);
-        let named = self.survey.name(first.label, first.kind, &paths.steps(path), below);
+        let named = self.walked.name(first.label, first.kind, &paths.steps(path), below);
         Some(Holder { count, heap_bytes: total.heap, external_bytes: total.external, ..named })
     }
 
-    /// The topmost paths at which objects multiply, or are large. With whether each starts in Node.
+    /// The shortest paths at which objects become many or large, each with whether it starts in
+    /// Node.
     fn holders(&mut self, all_bytes: u64) -> Vec<(Holder, bool)> {
-        let paths = &self.survey.paths;
+        let paths = &self.walked.paths;
         let mut has_many_below = vec![false; paths.nodes.len()];
         paths
             .nodes
@@ -139,7 +147,7 @@ impl<'a> Count<'a> {
         for (node, path) in paths.nodes.iter().zip(0..) {
             let (index, is_below) =
                 (path as usize, is_inside.get(node.parent as usize) == Some(&true));
-            let is_list = node.label == GAP && node.parent != NONE;
+            let is_list = node.label == ELLIPSIS && node.parent != NONE;
             let is_holder = node.count >= MANY
                 || is_list
                 || (node.weight.total() >= HEAVY_BYTES && !has_many_below[index]);
@@ -161,12 +169,13 @@ impl<'a> Count<'a> {
         let mut holders = Vec::new();
         for (weight, path) in groups.into_iter().take(MAX_HOLDERS) {
             let Some(mut holder) = self.holder(path) else {
-                self.is_torn |= self.survey.is_told(path) && weight.total() > all_bytes / 4;
+                self.is_torn |=
+                    self.walked.is_named(path) && weight.total() > all_bytes / MAJOR_HOLDER_PARTS;
                 continue;
             };
-            // A gap stands for the links of its list.
+            // An ellipsis has no objects of its own, so the links of its list are counted.
             let links = self
-                .survey
+                .walked
                 .paths
                 .nodes
                 .iter()
@@ -176,7 +185,7 @@ impl<'a> Count<'a> {
             {
                 (holder.count, holder.kind) = (count, self.describe(kind).name);
             }
-            let is_in_node = self.survey.start_of(path).origin == Origin::Node;
+            let is_in_node = self.walked.start_of(path).origin == Origin::Node;
             holders.push((
                 Holder { heap_bytes: weight.heap, external_bytes: weight.external, ..holder },
                 is_in_node,
@@ -185,16 +194,16 @@ impl<'a> Count<'a> {
         holders
     }
 
-    fn describe(&mut self, kind: Kind) -> memory::Kind {
-        let graph = &mut self.survey.graph;
+    fn describe(&mut self, kind: KindId) -> memory::Kind {
+        let graph = &mut self.walked.graph;
         let found = graph.kinds.describe(graph.heap, graph.sources, kind);
         memory::Kind { name: found.name, function: found.function, ..memory::Kind::default() }
     }
 
-    /// The heaviest, and the commonest.
+    /// The kinds that have the most objects, and those that have the most bytes.
     fn kinds(&mut self) -> Vec<memory::Kind> {
-        let mut tallies: FxHashMap<Kind, (u64, Weight, Vec<Path>)> = FxHashMap::default();
-        let paths = &self.survey.paths;
+        let mut tallies: FxHashMap<KindId, (u64, Weight, Vec<Path>)> = FxHashMap::default();
+        let paths = &self.walked.paths;
         for (node, path) in paths.nodes.iter().zip(0..).filter(|(node, _)| node.kind != INTERNAL) {
             let (count, weight, commonest) = tallies.entry(node.kind).or_default();
             *count += node.count;

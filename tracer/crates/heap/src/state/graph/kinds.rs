@@ -8,11 +8,14 @@ use rustc_hash::FxHashMap;
 use skillspy_event::{Frame, Location, Origin};
 use std::sync::Arc;
 
-pub type Kind = u32;
+/// An index into `Kinds`.
+pub type KindId = u32;
 
 /// V8's own structures, which count toward whatever holds them.
-pub const INTERNAL: Kind = 0;
+pub const INTERNAL: KindId = 0;
+/// Objects of further kinds count as `INTERNAL`.
 const MAX_KINDS: usize = 1 << 18;
+/// How far up the prototype chain a constructor is looked for.
 const MAX_PROTOTYPES: usize = 4;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -22,6 +25,7 @@ enum Identity {
     Closure(u64),
 }
 
+/// A kind as it is shown.
 pub struct Description {
     pub name: Arc<str>,
     pub function: Option<Frame>,
@@ -29,15 +33,17 @@ pub struct Description {
     pub origin: Origin,
 }
 
+/// The kinds that one walk has met.
 pub struct Kinds {
     all: Vec<Identity>,
-    numbers: FxHashMap<Identity, Kind>,
+    numbers: FxHashMap<Identity, KindId>,
 }
 
 fn describe(heap: &Heap, sources: &mut Sources, shared: Object) -> Option<(Frame, Origin)> {
     let source = sources.get(heap, heap.script_of(shared)?)?;
-    let (script_info, range, name) =
-        (&source.script_info, heap.function_extent(shared), heap.function_name(shared));
+    let script_info = &source.script_info;
+    let range = heap.function_extent(shared);
+    let name = heap.function_name(shared);
     let original = script_info.mapped.as_ref().zip(range.as_ref()).and_then(|(mapped, range)| {
         let declared =
             || mapped.outline.declared_before(name.as_deref()?, range.start)?.original.as_deref();
@@ -61,13 +67,13 @@ impl Kinds {
         }
     }
 
-    /// Also says who wrote the class, if it is not built in.
+    /// An object's kind, and whose code its class is, unless that is built in.
     pub fn of_instance(
         &mut self,
         heap: &Heap,
         sources: &mut Sources,
         object: Object,
-    ) -> (Kind, Option<Origin>) {
+    ) -> (KindId, Option<Origin>) {
         let name = match heap.class(object) {
             Class::Table | Class::Context | Class::Internal | Class::Oddball => {
                 return (INTERNAL, None);
@@ -78,9 +84,9 @@ impl Kinds {
             Class::Proxy => "Proxy",
             Class::Function => "(bound function)",
             _ => {
-                let mut line = std::iter::successors(Some(object), |&inner| heap.prototype(inner))
+                let mut chain = std::iter::successors(Some(object), |&inner| heap.prototype(inner))
                     .take(MAX_PROTOTYPES);
-                let shared = line.find_map(|inner| heap.shared_of(heap.constructor(inner)?));
+                let shared = chain.find_map(|inner| heap.shared_of(heap.constructor(inner)?));
                 let (name, origin) = match shared.and_then(|shared| describe(heap, sources, shared))
                 {
                     Some((frame, origin)) => (frame.function, Some(origin)),
@@ -102,15 +108,15 @@ impl Kinds {
         (self.number(Identity::Named(name.into(), Origin::Node)), None)
     }
 
-    pub fn of_closure(&mut self, shared: u64) -> Kind {
+    pub fn of_closure(&mut self, shared: u64) -> KindId {
         self.number(Identity::Closure(shared))
     }
 
-    pub fn is_closure(&self, kind: Kind) -> bool {
+    pub fn is_closure(&self, kind: KindId) -> bool {
         matches!(self.all[kind as usize], Identity::Closure(_))
     }
 
-    pub fn describe(&self, heap: &Heap, sources: &mut Sources, kind: Kind) -> Description {
+    pub fn describe(&self, heap: &Heap, sources: &mut Sources, kind: KindId) -> Description {
         match &self.all[kind as usize] {
             Identity::Named(name, origin) => {
                 Description { name: name.clone(), function: None, origin: *origin }
@@ -133,13 +139,13 @@ impl Kinds {
         }
     }
 
-    fn number(&mut self, identity: Identity) -> Kind {
+    fn number(&mut self, identity: Identity) -> KindId {
         if self.all.len() == MAX_KINDS {
             return self.numbers.get(&identity).copied().unwrap_or(INTERNAL);
         }
         *self.numbers.entry(identity).or_insert_with_key(|identity| {
             self.all.push(identity.clone());
-            self.all.len() as Kind - 1
+            self.all.len() as KindId - 1
         })
     }
 }

@@ -7,28 +7,37 @@ use crate::{
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
+/// An index into `Labels`.
 pub type Label = u32;
 
+/// A word that is not followed.
 pub const SKIP: Label = 0;
 /// A piece of the same object, which is no step.
 pub const PART: Label = 1;
+/// A reference that the language has no name for.
 pub const INNER: Label = 2;
+/// Any entry of a collection.
 pub const EACH: Label = 3;
+/// Any key of a collection.
 pub const KEY: Label = 4;
 pub const WEAK_KEY: Label = 5;
 pub const WEAK_VALUE: Label = 6;
 /// Stands for steps that repeat, as along a linked list.
-pub const GAP: Label = 7;
+pub const ELLIPSIS: Label = 7;
 /// From a timer to its neighbour in Node's list.
 pub const NEXT_TIMER: Label = 8;
 pub const PROTOTYPE: Label = 9;
+/// The texts of the labels above.
 const FIXED: [&str; 10] = ["", "", "", "[*]", "[key]", "", "[*]", "…", "", ".__proto__"];
 
+/// Further names are shown as `EACH`.
 const MAX_LABELS: usize = 1 << 18;
+/// `Labels::by_key` is only a cache, and is emptied at this size.
 const MAX_KEYS: usize = 1 << 16;
 
+/// The texts of the steps that one walk has met.
 pub struct Labels {
-    /// With whether it is a variable that a closure has captured.
+    /// Each text, and whether it names a variable that a closure has captured.
     texts: Vec<(Rc<str>, bool)>,
     numbers: FxHashMap<(Rc<str>, bool), Label>,
     by_key: FxHashMap<u64, Label>,
@@ -55,7 +64,7 @@ impl Labels {
         self.number((format!(".{name}").into(), true))
     }
 
-    /// `EACH` for a key that is data.
+    /// The label of a property. It is `EACH` if the key is data, and no name in the program.
     pub fn of_key(&mut self, heap: &Heap, sources: &Sources, key: Object) -> Label {
         if let Some(&known) = self.by_key.get(&key.address) {
             return known;
@@ -84,7 +93,8 @@ impl Labels {
     }
 }
 
-/// Among keys that are data, one that is also a word of the source is data too.
+/// If half of an object's keys are data, the others are taken for data too, though they are also
+/// words of the source.
 pub fn hide_among_data(labels: &mut [Label]) {
     let data = labels.iter().filter(|&&label| label == EACH).count();
     if data > 0 && 2 * data >= labels.len() {

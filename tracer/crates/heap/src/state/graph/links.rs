@@ -1,7 +1,7 @@
 //! What an object holds, each value with its label. What objects of one map share is read once.
 
 use super::{
-    kinds::{Kind, Kinds},
+    kinds::{KindId, Kinds},
     labels::{self, EACH, INNER, KEY, Label, Labels, PART, PROTOTYPE, SKIP, WEAK_KEY, WEAK_VALUE},
 };
 use crate::{
@@ -20,39 +20,45 @@ use std::{
 
 /// A longer table is read in slices of this many words, which is whole entries of every kind.
 const SLICE_WORDS: u64 = 1536;
+/// Bounds the caches of maps and of scopes.
 const MAX_SHAPES: usize = 1 << 17;
+/// How many contexts around one are searched for its function's.
 const MAX_BLOCKS: usize = 16;
 
+/// A reference: its label, and the tagged value that it leads to.
 pub type Edge = (Label, u64);
 
+/// What all objects of one map have in common.
 struct Shape {
-    kind: Kind,
+    kind: KindId,
     author: Option<Origin>,
     fields: Vec<Label>,
-    /// The names that are data.
+    /// The property names that are data, and so are followed as values.
     keys: Vec<u64>,
 }
 
-/// The rest of a long table.
+/// The part of a long table that is still to be read.
 #[derive(Clone)]
-pub struct Wide {
+pub struct LongTable {
     table: Object,
     words: Range<u64>,
     pattern: &'static [Label],
 }
 
+/// An object's references. Those in long tables are read later, slice by slice.
 #[derive(Default)]
 pub struct Edges {
     pub direct: Vec<Edge>,
-    pub wide: Vec<Wide>,
+    pub long: Vec<LongTable>,
 }
 
+/// Reads the heap as objects and labelled references.
 pub struct Graph<'a> {
     pub heap: &'a Heap,
     pub sources: &'a mut Sources,
     pub labels: Labels,
     pub kinds: Kinds,
-    /// By map, and by `ScopeInfo`.
+    /// The key is the address of a map here, and that of a `ScopeInfo` in `scopes`.
     shapes: FxHashMap<u64, Rc<Shape>>,
     scopes: FxHashMap<u64, Rc<[Label]>>,
     runs: Vec<Run>,
@@ -71,13 +77,15 @@ fn read(
     }
 }
 
-impl Wide {
+impl LongTable {
     /// Returns false at the end, and `None` if the table has moved.
     pub fn next_slice(&mut self, heap: &Heap, edges: &mut Vec<Edge>) -> Option<bool> {
         if self.words.is_empty() {
             return Some(false);
         }
-        (heap.object(self.table.address) == Some(self.table)).then_some(())?;
+        if heap.object(self.table.address) != Some(self.table) {
+            return None;
+        }
         let end = self.words.end.min(self.words.start + 8 * SLICE_WORDS);
         read(
             heap,
@@ -95,8 +103,8 @@ impl<'a> Graph<'a> {
         Self { heap, sources, labels: Labels::new(), kinds: Kinds::new(), shapes, scopes, runs }
     }
 
-    /// With who wrote its class.
-    pub fn kind_of(&mut self, object: Object) -> (Kind, Option<Origin>) {
+    /// An object's kind, and whose code its class is.
+    pub fn kind_of(&mut self, object: Object) -> (KindId, Option<Origin>) {
         let layout = &self.heap.layout;
         if layout.types.functions().contains(&object.instance_type) {
             return (
@@ -113,7 +121,8 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// What it shares with all objects of its map.
+    /// Adds the references that it shares with all objects of its map: its prototype and its
+    /// accessors.
     pub fn inherited(&self, object: Object, edges: &mut Vec<Edge>) {
         if object.instance_type > self.heap.layout.types.proxy {
             edges.extend(
@@ -131,7 +140,9 @@ impl<'a> Graph<'a> {
     pub fn edges(&mut self, object: Object, edges: &mut Edges) -> Option<Weight> {
         let mut runs = std::mem::take(&mut self.runs);
         let weight = self.heap.links(object, &mut runs);
-        runs.drain(..).for_each(|run| _ = self.read_run(run, object, edges));
+        for run in runs.drain(..) {
+            self.read_run(run, object, edges);
+        }
         self.runs = runs;
         if self.heap.class(object) == Class::Global {
             self.heap.visit_properties(object, |property| {
@@ -146,16 +157,16 @@ impl<'a> Graph<'a> {
     fn read_run(
         &mut self,
         Run { table, words, holds }: Run,
-        owner: Object,
+        object: Object,
         edges: &mut Edges,
     ) -> Option<()> {
-        let is_wide = words.end.saturating_sub(words.start) > 8 * SLICE_WORDS;
+        let is_long = words.end.saturating_sub(words.start) > 8 * SLICE_WORDS;
         let pattern: &'static [Label] = match holds {
-            Holds::Fields(_) if words.is_empty() && self.heap.class(owner) != Class::Ordinary => {
+            Holds::Fields(_) if words.is_empty() && self.heap.class(object) != Class::Ordinary => {
                 return Some(());
             }
             Holds::Fields(first) => {
-                let shape = self.shape(owner);
+                let shape = self.shape(object);
                 read(
                     self.heap,
                     words,
@@ -164,11 +175,11 @@ impl<'a> Graph<'a> {
                 );
                 edges
                     .direct
-                    .extend(shape.keys.iter().filter(|_| table == owner).map(|&key| (KEY, key)));
+                    .extend(shape.keys.iter().filter(|_| table == object).map(|&key| (KEY, key)));
                 return Some(());
             }
             Holds::Variables => return self.read_variables(table, &mut edges.direct),
-            Holds::Dictionary if !is_wide => return self.read_dictionary(words, &mut edges.direct),
+            Holds::Dictionary if !is_long => return self.read_dictionary(words, &mut edges.direct),
             Holds::Dictionary | Holds::MapEntries => &[KEY, EACH, SKIP],
             Holds::Elements => &[EACH],
             Holds::SetEntries => &[EACH, SKIP],
@@ -177,8 +188,8 @@ impl<'a> Graph<'a> {
             Holds::Inner => &[INNER],
             Holds::Parts => &[PART],
         };
-        match is_wide {
-            true => edges.wide.push(Wide { table, words, pattern }),
+        match is_long {
+            true => edges.long.push(LongTable { table, words, pattern }),
             false => read(self.heap, words, pattern.iter().copied().cycle(), &mut edges.direct),
         }
         Some(())
@@ -217,7 +228,7 @@ impl<'a> Graph<'a> {
         Some(())
     }
 
-    /// By slot.
+    /// The label of each slot of a context.
     fn name_variables(&mut self, context: Object) -> Option<Vec<Label>> {
         let (heap, scope) = (self.heap, self.heap.scope_of(context)?);
         let outwards = || {
@@ -277,12 +288,12 @@ impl<'a> Graph<'a> {
     pub fn leads(
         &mut self,
         value: u64,
-        steps: &[(Label, Kind)],
+        steps: &[(Label, KindId)],
         budget: &mut u64,
         is_goal: &mut dyn FnMut(&Heap, u64) -> bool,
     ) -> bool {
         let mut pending = vec![(value, 0)];
-        let (mut edges, mut tables) = (Edges::default(), Vec::<(Wide, usize)>::new());
+        let (mut edges, mut tables) = (Edges::default(), Vec::<(LongTable, usize)>::new());
         while *budget > 0 {
             *budget -= 1;
             let taken = match pending.pop() {
@@ -296,13 +307,13 @@ impl<'a> Graph<'a> {
                     let Some(object) = self.heap.object(value) else { continue };
                     self.edges(object, &mut edges);
                     self.inherited(object, &mut edges.direct);
-                    tables.extend(edges.wide.drain(..).map(|wide| (wide, taken)));
+                    tables.extend(edges.long.drain(..).map(|long| (long, taken)));
                     taken
                 }
                 None => {
-                    let Some((mut wide, taken)) = tables.pop() else { return false };
-                    if wide.next_slice(self.heap, &mut edges.direct) == Some(true) {
-                        tables.push((wide, taken));
+                    let Some((mut long, taken)) = tables.pop() else { return false };
+                    if long.next_slice(self.heap, &mut edges.direct) == Some(true) {
+                        tables.push((long, taken));
                     }
                     taken
                 }
@@ -316,9 +327,9 @@ impl<'a> Graph<'a> {
                 else {
                     continue;
                 };
-                let is_world = self.heap.scope_kind(object) == Some(ScopeKind::Native);
+                let is_native_context = self.heap.scope_kind(object) == Some(ScopeKind::Native);
                 match self.kind_of(object).0 {
-                    super::kinds::INTERNAL if label == INNER && !is_world => {
+                    super::kinds::INTERNAL if label == INNER && !is_native_context => {
                         pending.push((value, taken))
                     }
                     kind if (label, kind) == wanted => pending.push((value, taken + 1)),

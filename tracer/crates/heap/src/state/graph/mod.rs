@@ -1,4 +1,5 @@
-//! Walks over all live objects, while the target runs: a census of them, and a search for a value.
+//! Walks over all live objects while the target runs, for a heap histogram or to search for a
+//! value.
 //!
 //! `links` says what each object holds, and under which names. `walk` gives each object the first
 //! path that reaches it, and `paths` keeps a tally for each path and not for each object.
@@ -11,8 +12,8 @@ mod needle;
 mod paths;
 mod search;
 mod starts;
-mod survey;
 mod walk;
+mod walked;
 
 pub use needle::Needle;
 pub use search::{Found, Match};
@@ -23,12 +24,14 @@ use super::{
 };
 use crate::v8::{Heap, scan};
 
+/// Walks the whole heap of one process.
 pub struct HeapWalker {
     heap: Heap,
     sources: Sources,
     roots: Roots,
+    /// Where an isolate has its `Heap`. Without it no isolate is found, and so no global handle.
     heap_offset: Option<u64>,
-    /// The main thread's first.
+    /// The main thread's comes first.
     isolates: Vec<u64>,
 }
 
@@ -71,7 +74,8 @@ impl HeapWalker {
             );
         }
         let workers: Vec<u64> = found.iter().filter(|found| found.1).map(|found| found.0).collect();
-        // The main one never changes. A `vm` context may be in any.
+        // The main isolate never changes. A `vm` context may be in any isolate, so it proves
+        // nothing.
         let main = self
             .isolates
             .first()

@@ -4,10 +4,11 @@ use crate::v8::{Class, Heap, Object, scan};
 use memchr::memmem::Finder;
 use std::ops::Range;
 
+/// Long strings and buffers are read this much at a time, which bounds the tracer's memory.
 const CHUNK_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "[the value]";
 
-/// Has no `Debug`, so that nothing prints it.
+/// The value that `skillspy find` searches for. It has no `Debug`, so that nothing prints it.
 pub struct Needle {
     text: String,
     units: u64,
@@ -17,6 +18,7 @@ pub struct Needle {
     latin1: Option<Finder<'static>>,
 }
 
+/// How an object contains the value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hit {
     pub is_buffer: bool,
@@ -47,12 +49,13 @@ impl Needle {
         text == self.text
     }
 
-    /// A name or a path may have the value in it.
+    /// Redacts the value in a name or a path.
     pub fn hidden_in(&self, text: &str) -> String {
         text.replace(&self.text, if HIDDEN.contains(&self.text) { "…" } else { HIDDEN })
     }
 
-    /// The outer `None` if the object could not be read. `pieces` gets where a hit's characters are.
+    /// Searches one string or buffer. The outer `None` means that it could not be read. For a hit
+    /// in a string, the addresses of its characters are added to `pieces`.
     pub(super) fn look_in(
         &self,
         heap: &Heap,
@@ -131,7 +134,8 @@ impl Needle {
         Some(is_found)
     }
 
-    /// They overlap by the longest form of the value, and end once `visit` returns false.
+    /// Reads a range in chunks that overlap by the longest form of the value, until `visit` returns
+    /// false.
     fn visit_chunks(
         &self,
         heap: &Heap,

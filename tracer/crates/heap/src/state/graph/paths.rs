@@ -1,38 +1,45 @@
 //! A tree of paths, with a tally of the objects at the end of each.
 
 use super::{
-    kinds::{INTERNAL, Kind},
-    labels::{EACH, GAP, Label},
+    kinds::{INTERNAL, KindId},
+    labels::{EACH, ELLIPSIS, Label},
 };
 use crate::v8::links::Weight;
 use rustc_hash::FxHashMap;
 
+/// An index into `Paths`, which stands for the steps from a start to that node.
 pub type Path = u32;
 
 /// The parent of a path's first node, whose label is then the number of its start.
 pub const NONE: Path = Path::MAX;
-/// The start of what came after the tree was full.
-pub const UNTOLD: Label = 0;
+/// The start of all objects that came after the tree was full.
+pub const OVERFLOW: Label = 0;
+/// A longer path gets an ellipsis.
 const MAX_DEPTH: u8 = 24;
+/// A step that occurs more often in a path is taken for the link of a list, and gets an ellipsis.
 const MAX_REPEATS: usize = 2;
-/// Past the first, only paths that are short or that many objects take are added.
-const MAX_PATHS: [usize; 2] = [1 << 18, 1 << 19];
-const SHORT: u8 = 5;
+/// Past this many paths, only those that are short or that many objects take are added.
+const MANY_PATHS: usize = 1 << 18;
+/// Past this many none is added, which bounds the tracer's memory.
+const MAX_PATHS: usize = 1 << 19;
+const SHORT_DEPTH: u8 = 5;
 
+/// The last step of a path, and the tally of the objects that it leads to.
 pub struct Node {
     pub parent: Path,
     pub label: Label,
-    pub kind: Kind,
+    pub kind: KindId,
     depth: u8,
     pub count: u64,
     pub weight: Weight,
 }
 
+/// The tree of all paths that a walk has found.
 #[derive(Default)]
 pub struct Paths {
-    /// Each after its parent.
+    /// Each node comes after its parent.
     pub nodes: Vec<Node>,
-    children: FxHashMap<(Path, Label, Kind), Path>,
+    children: FxHashMap<(Path, Label, KindId), Path>,
 }
 
 impl std::ops::Index<Path> for Paths {
@@ -44,64 +51,69 @@ impl std::ops::Index<Path> for Paths {
 }
 
 impl Paths {
-    /// From the end to the start.
-    pub fn line(&self, path: Path) -> impl Iterator<Item = Path> + Clone {
+    /// The path and each shorter one, back to its start.
+    pub fn ancestors(&self, path: Path) -> impl Iterator<Item = Path> + Clone {
         let known = |path: Path| (path != NONE).then_some(path);
         std::iter::successors(known(path), move |&path| known(self[path].parent))
     }
 
     pub fn first(&self, path: Path) -> Path {
-        self.line(path).last().unwrap_or(path)
+        self.ancestors(path).last().unwrap_or(path)
     }
 
-    /// Those after its first node.
-    pub fn steps(&self, path: Path) -> Vec<(Label, Kind)> {
+    /// The steps after its first node.
+    pub fn steps(&self, path: Path) -> Vec<(Label, KindId)> {
         let mut steps: Vec<_> =
-            self.line(path).map(|path| (self[path].label, self[path].kind)).collect();
+            self.ancestors(path).map(|path| (self[path].label, self[path].kind)).collect();
         steps.pop();
         steps.reverse();
         steps
     }
 
     #[inline]
-    pub fn child(&mut self, parent: Path, label: Label, kind: Kind) -> Path {
+    pub fn child(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
         match self.children.get(&(parent, label, kind)) {
             Some(&known) => known,
             None => self.add(parent, label, kind),
         }
     }
 
-    fn add(&mut self, parent: Path, label: Label, kind: Kind) -> Path {
+    fn add(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
         if parent == NONE {
             return self.node(NONE, label, kind);
         }
         let above = &self[parent];
-        let is_wanted = above.depth < SHORT || above.count > 1;
-        if self.children.len() >= MAX_PATHS[usize::from(is_wanted)]
-            || (above.parent, above.label) == (NONE, UNTOLD)
-        {
-            return self.node(NONE, UNTOLD, kind);
+        let is_wanted = above.depth < SHORT_DEPTH || above.count > 1;
+        let limit = if is_wanted { MAX_PATHS } else { MANY_PATHS };
+        if self.children.len() >= limit || (above.parent, above.label) == (NONE, OVERFLOW) {
+            return self.node(NONE, OVERFLOW, kind);
         }
         let is_step = |path: &Path| self[*path].parent != NONE;
-        let gap = self.line(parent).take(2).filter(is_step).find(|&path| self[path].label == GAP);
+        let ellipsis = self
+            .ancestors(parent)
+            .take(2)
+            .filter(is_step)
+            .find(|&path| self[path].label == ELLIPSIS);
         let repeats: Vec<Path> = self
-            .line(parent)
+            .ancestors(parent)
             .filter(is_step)
             .filter(|&path| (self[path].label, self[path].kind) == (label, kind))
             .collect();
         let is_list = repeats.len() >= MAX_REPEATS && label != EACH;
-        let gap_after = repeats
+        let ellipsis_after = repeats
             .last()
             .copied()
             .filter(|_| is_list)
             .or((above.depth >= MAX_DEPTH).then_some(parent));
-        let holder = gap.or_else(|| Some(self.node(gap_after?, GAP, INTERNAL))).unwrap_or(parent);
-        let child = self.node(holder, label, kind);
+        let attach_to = ellipsis
+            .or_else(|| Some(self.node(ellipsis_after?, ELLIPSIS, INTERNAL)))
+            .unwrap_or(parent);
+        let child = self.node(attach_to, label, kind);
         self.children.insert((parent, label, kind), child);
         child
     }
 
-    fn node(&mut self, parent: Path, label: Label, kind: Kind) -> Path {
+    fn node(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
         let depth = self.nodes.get(parent as usize).map_or(0, |above| above.depth + 1);
         *self.children.entry((parent, label, kind)).or_insert_with(|| {
             self.nodes.push(Node {
@@ -116,7 +128,7 @@ impl Paths {
         })
     }
 
-    /// Of each path, with those that go on from it.
+    /// The weight of each path, together with all paths that go on from it.
     pub fn totals(&self) -> Vec<Weight> {
         let mut totals: Vec<Weight> = self.nodes.iter().map(|node| node.weight).collect();
         for (index, node) in
@@ -144,7 +156,7 @@ mod tests {
             let end = steps.iter().fold(start, |path, &(label, kind)| paths.child(path, label, kind));
             let kept = paths.steps(end);
             prop_assert!(paths.nodes.len() < 40 && kept.last() == steps.last());
-            prop_assert!(steps.starts_with(kept.split(|step| step.0 == GAP).next().unwrap()));
+            prop_assert!(steps.starts_with(kept.split(|step| step.0 == ELLIPSIS).next().unwrap()));
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use super::{
     HeapWalker, Needle,
-    kinds::{INTERNAL, Kind},
-    labels::{GAP, INNER, Label, NEXT_TIMER, PART},
+    kinds::{INTERNAL, KindId},
+    labels::{ELLIPSIS, INNER, Label, NEXT_TIMER, PART},
     links::Edge,
     needle::Hit,
     paths::{NONE, Path},
-    survey::Survey,
-    walk::Witness,
+    walk::Observer,
+    walked::Walked,
 };
 use crate::{
     state::{contents::environment, visited::VisitedSet},
@@ -20,16 +20,23 @@ use serde::Serialize;
 use skillspy_event::{Location, Origin, memory::Anchor};
 use std::{collections::BTreeMap, ops::Range};
 
+/// How often the heap is walked while the target runs, until the walks agree.
 const MAX_WALKS: usize = 4;
+/// With more, the result is marked as approximate.
 const MAX_MATCHES: usize = 1000;
+/// Bounds the memory for finding further paths to shared objects.
 const MAX_REFERENCES: usize = 1 << 19;
-/// Strings that are built from one another are each read whole.
+/// Bounds the time. Strings that are built from one another are each read whole, so this may exceed
+/// the heap.
 const MAX_SEARCHED_BYTES: u64 = 32 << 30;
 /// Another way to an object that holds the value is found if the value is this close to that object.
 const MAX_SHARED_STEPS: usize = 5;
+/// Bounds the time for finding those.
 const STEPS_FOR_OTHER_WAYS: u64 = 1 << 22;
+/// Linux's limit for an environment variable at `execve`.
 const MAX_VARIABLE_BYTES: usize = 1 << 17;
 
+/// A path that leads to the value.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Match {
     pub origin: Origin,
@@ -42,16 +49,17 @@ pub struct Match {
     pub worker: Option<u32>,
     /// `string`, `buffer`, `environment` or `source`.
     pub form: &'static str,
-    /// Else it is a part of something longer.
+    /// The value is all of the string or the buffer, and not a part of it.
     pub is_whole: bool,
     /// How many values at this path hold it.
     pub count: u64,
 }
 
+/// The result of a search.
 #[derive(Default, Serialize)]
 pub struct Found {
     pub matches: Vec<Match>,
-    /// Live, and no state of the application's or a library's.
+    /// Live copies that are in no state of the application's or a library's.
     pub held_by_node: Vec<Match>,
     /// Copies in the heap that nothing which was reached holds.
     pub garbage: u64,
@@ -59,9 +67,10 @@ pub struct Found {
     pub is_approximate: bool,
 }
 
-/// Each with whether it is state, and its count.
+/// The count of each match. The flag says whether it is in state.
 type Matches = BTreeMap<(bool, Match), u64>;
 
+/// Searches each object that a walk reaches.
 struct Searcher<'a> {
     needle: &'a Needle,
     read: VisitedSet,
@@ -69,9 +78,9 @@ struct Searcher<'a> {
     pieces: Vec<Range<u64>>,
     budget: u64,
     is_partial: bool,
-    /// With one of the values, and their count.
+    /// For each reference to a hit, one of the values and their count.
     holders: FxHashMap<(Path, Label, Hit), (u64, u64)>,
-    /// From the application's objects, to objects that have another path.
+    /// References from the application's objects to objects that have another path.
     references: LinkedHashSet<(Path, Edge), rustc_hash::FxBuildHasher>,
 }
 
@@ -87,14 +96,14 @@ impl Searcher<'_> {
     }
 }
 
-impl Witness for Searcher<'_> {
-    fn meet(
+impl Observer for Searcher<'_> {
+    fn observe(
         &mut self,
         heap: &Heap,
         from: Path,
         (label, value): Edge,
-        is_taken: bool,
-        is_own: bool,
+        is_claimed: bool,
+        is_in_app: bool,
     ) {
         // A slice keeps its whole string alive, and a Buffer its whole pool, but shows only its own part.
         if from != NONE && matches!(label, PART | NEXT_TIMER) {
@@ -102,8 +111,8 @@ impl Witness for Searcher<'_> {
         }
         if let Some(hit) = self.hit(heap, value) {
             self.holders.entry((from, label, hit)).or_insert((value, 0)).1 += 1;
-        } else if is_taken
-            && is_own
+        } else if is_claimed
+            && is_in_app
             && (label != INNER || from == NONE)
             && self.references.len() < MAX_REFERENCES
         {
@@ -120,30 +129,31 @@ impl Witness for Searcher<'_> {
 }
 
 /// The start, the kind there, and the steps from there.
-type Way = (Label, Kind, Vec<(Label, Kind)>);
+type Way = (Label, KindId, Vec<(Label, KindId)>);
 
-fn way(survey: &mut Survey, from: Path, (label, value): Edge) -> Way {
+fn way(walked: &mut Walked, from: Path, (label, value): Edge) -> Way {
     let kind =
-        survey.graph.heap.object(value).map_or(INTERNAL, |object| survey.graph.kind_of(object).0);
+        walked.graph.heap.object(value).map_or(INTERNAL, |object| walked.graph.kind_of(object).0);
     if from == NONE {
         return (label, kind, Vec::new());
     }
-    let (first, mut steps) = (&survey.paths[survey.paths.first(from)], survey.paths.steps(from));
-    // A gap is followed by only the last step.
-    if steps.len() > 1 && steps[steps.len() - 2].0 == GAP {
+    let (first, mut steps) = (&walked.paths[walked.paths.first(from)], walked.paths.steps(from));
+    // An ellipsis is followed by only the last step.
+    if steps.len() > 1 && steps[steps.len() - 2].0 == ELLIPSIS {
         steps.pop();
     }
     steps.push((label, kind));
     (first.label, first.kind, steps)
 }
 
-/// Each object has one path, so the walk has named one holder of an object that several share.
+/// Finds further paths to the hits. The walk gives an object only one, though several places may
+/// share it.
 fn other_ways(
-    survey: &mut Survey,
+    walked: &mut Walked,
     searcher: &mut Searcher,
     ways: &[(Way, Hit, u64)],
 ) -> Vec<(Way, Hit, u64)> {
-    let mut endings = FxHashMap::<Kind, Vec<(&[(Label, Kind)], Label, Hit)>>::default();
+    let mut endings = FxHashMap::<KindId, Vec<(&[(Label, KindId)], Label, Hit)>>::default();
     for ((start, first, steps), hit, _) in ways {
         for at in steps.len().saturating_sub(MAX_SHARED_STEPS)..steps.len() {
             let kind = at.checked_sub(1).map_or(*first, |before| steps[before].1);
@@ -153,18 +163,18 @@ fn other_ways(
     let (mut found, mut budget) =
         (BTreeMap::<(Label, Label), (Way, Hit, u64)>::new(), STEPS_FOR_OTHER_WAYS);
     for (from, (label, value)) in std::mem::take(&mut searcher.references) {
-        let Some(object) = survey.graph.heap.object(value) else { continue };
-        let start = if from == NONE { label } else { survey.paths[survey.paths.first(from)].label };
+        let Some(object) = walked.graph.heap.object(value) else { continue };
+        let start = if from == NONE { label } else { walked.paths[walked.paths.first(from)].label };
         for &(ending, named_start, hit) in
-            endings.get(&survey.graph.kind_of(object).0).into_iter().flatten()
+            endings.get(&walked.graph.kind_of(object).0).into_iter().flatten()
         {
             let is_new = start != named_start && !found.contains_key(&(start, named_start));
             if is_new
-                && survey.graph.leads(value, ending, &mut budget, &mut |heap, value| {
+                && walked.graph.leads(value, ending, &mut budget, &mut |heap, value| {
                     searcher.hit(heap, value).is_some()
                 })
             {
-                let (start, first, steps) = way(survey, from, (label, value));
+                let (start, first, steps) = way(walked, from, (label, value));
                 found.insert(
                     (start, named_start),
                     ((start, first, [&steps, ending].concat()), hit, 1),
@@ -176,7 +186,8 @@ fn other_ways(
 }
 
 impl HeapWalker {
-    /// `cpu_ns` is the target's clock. While that moves, a holder counts once two walks have met it.
+    /// `cpu_ns` is the target's CPU clock. If the target runs meanwhile, a match counts only once
+    /// two walks have found it.
     pub fn find(
         &mut self,
         needle: &Needle,
@@ -217,7 +228,8 @@ impl HeapWalker {
         found
     }
 
-    /// Also says where the strings are, and whether some were left out.
+    /// One walk's matches, the addresses of the strings that matched, and whether any were left
+    /// out.
     fn search(&mut self, heap: &Heap, needle: &Needle) -> (Matches, Vec<Range<u64>>, bool) {
         let (read, hits, pieces, holders, references) = Default::default();
         let mut searcher = Searcher {
@@ -231,24 +243,24 @@ impl HeapWalker {
             references,
         };
         let mut matches = self.in_sources(heap, &mut searcher);
-        let Some(mut survey) = self.walk(heap, &mut searcher, &mut || true) else {
+        let Some(mut walked) = self.walk(heap, &mut searcher, &mut || true) else {
             return (matches, Vec::new(), true);
         };
         let mut holders = Vec::from_iter(std::mem::take(&mut searcher.holders));
         holders.sort_unstable_by_key(|&((from, label, hit), _)| (from.wrapping_add(1), label, hit));
-        let is_partial = searcher.is_partial || survey.is_partial || holders.len() > MAX_MATCHES;
+        let is_partial = searcher.is_partial || walked.is_partial || holders.len() > MAX_MATCHES;
         let holders = holders.into_iter().take(MAX_MATCHES);
         let mut ways: Vec<_> = holders
             .map(|((from, label, hit), (value, count))| {
-                (way(&mut survey, from, (label, value)), hit, count)
+                (way(&mut walked, from, (label, value)), hit, count)
             })
             .collect();
-        ways.extend(other_ways(&mut survey, &mut searcher, &ways));
+        ways.extend(other_ways(&mut walked, &mut searcher, &ways));
         for ((start, first, steps), hit, count) in ways {
-            let holder = survey.name(start, first, &steps, None);
+            let holder = walked.name(start, first, &steps, None);
             let is_state = holder.from != Anchor::Runtime;
             let origin = if is_state {
-                survey.starts[start as usize]
+                walked.starts[start as usize]
                     .origin
                     .min(crate::v8::scripts::origin_of(&holder.file))
             } else {

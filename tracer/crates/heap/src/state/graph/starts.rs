@@ -10,8 +10,10 @@ use skillspy_event::{Location, Origin};
 pub const TIMERS: Label = 1;
 const HANDLES: Label = 2;
 const REALMS: Label = 3;
-const NAMELESS: [&str; 4] = ["(not told)", "(timer)", "(handle)", "(realm)"];
+/// The starts that are no variable, in the order of `OVERFLOW` and the three labels above.
+const FIXED_STARTS: [&str; 4] = ["(not told)", "(timer)", "(handle)", "(realm)"];
 
+/// The first part of a path.
 pub struct Start {
     pub path: String,
     pub location: Location,
@@ -26,7 +28,7 @@ pub struct Seed {
     pub tier: Option<Tier>,
     pub start: Label,
     pub value: u64,
-    /// That of a variable.
+    /// The context that has the variable, or 0 if it is no variable's value.
     pub context: u64,
 }
 
@@ -37,7 +39,7 @@ fn of_node(path: String, file: &str, worker: Option<u32>, slot: Option<u64>) -> 
 impl HeapWalker {
     pub(super) fn starts(&self, heap: &Heap) -> (Vec<Start>, Vec<Seed>) {
         let mut starts: Vec<Start> =
-            NAMELESS.map(|name| of_node(name.into(), "", None, None)).into();
+            FIXED_STARTS.map(|name| of_node(name.into(), "", None, None)).into();
         let mut seeds = Vec::new();
         let mut add = |tier, context, start: Start| {
             let value = start.slot.and_then(|slot| heap.word(slot));

@@ -1,16 +1,17 @@
-//! Reaches each live object once, by the path that says the most.
+//! Reaches each live object once, by its most useful path.
 //!
-//! It goes breadth first, and in tiers: the application's own objects lead on before a library's do,
-//! and those before Node's. A long table reserves its entries, and is then walked slice by slice.
+//! It goes breadth first, and in tiers: references from the application's objects are followed
+//! before those from a library's, and those before Node's. A long table reserves its entries, and
+//! is then walked slice by slice.
 
 use super::{
     HeapWalker,
-    kinds::{INTERNAL, Kind},
+    kinds::{INTERNAL, KindId},
     labels::{EACH, INNER, Label, NEXT_TIMER, PART, WEAK_KEY, WEAK_VALUE},
-    links::{Edge, Edges, Graph, Wide},
+    links::{Edge, Edges, Graph, LongTable},
     paths::{NONE, Path, Paths},
     starts::{Seed, TIMERS},
-    survey::Survey,
+    walked::Walked,
 };
 use crate::{
     state::{explore::Tier, visited::VisitedSet},
@@ -21,32 +22,40 @@ use skillspy_event::Origin;
 use std::collections::VecDeque;
 
 const LAST_TIER: usize = Tier::Node as usize + 1;
-/// Past the first, the walk goes depth first and nothing waits. Past the second, objects are left out.
-const MAX_QUEUED: [usize; 2] = [1 << 19, 1 << 21];
+/// With more objects queued, the walk goes depth first and puts none off to a later tier.
+const MANY_QUEUED: usize = 1 << 19;
+/// With this many, objects are left out. That bounds the tracer's memory.
+const MAX_QUEUED: usize = 1 << 21;
+/// A WeakMap's value may be the key of another entry. Such chains are followed this far in each
+/// tier.
 const MAX_WEAK_PASSES: usize = 8;
+/// How often the caller is asked whether to go on.
 const STEPS_BETWEEN_CHECKS: u64 = 1 << 12;
+/// How many objects are kept to confirm a path that starts at no variable.
 const MAX_EXAMPLES: usize = 32;
 
 /// Sees each reference, also those to objects that have their path already.
-pub trait Witness {
-    /// `is_taken` if another path has the object. `is_own` while the walk is in the application's objects.
-    fn meet(&mut self, heap: &Heap, from: Path, edge: Edge, is_taken: bool, is_own: bool);
+pub trait Observer {
+    /// `is_claimed` says that the object has another path, and `is_in_app` that the walk is in the
+    /// application's objects.
+    fn observe(&mut self, heap: &Heap, from: Path, edge: Edge, is_claimed: bool, is_in_app: bool);
 }
 
-impl Witness for () {
-    fn meet(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: bool) {}
+impl Observer for () {
+    fn observe(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: bool) {}
 }
 
 struct Walk<'a, 'b, W> {
-    survey: Survey<'a>,
-    witness: &'b mut W,
-    /// An object's first word says that it has a path, and its second that a table has reserved it.
+    walked: Walked<'a>,
+    observer: &'b mut W,
+    /// The bit of an object's first word says that it has a path, and that of its second that a
+    /// table has reserved it.
     visited: VisitedSet,
     maps: FxHashSet<u64>,
     tier: usize,
     queues: [VecDeque<(Object, Path)>; LAST_TIER + 1],
     queued: usize,
-    tables: Vec<(Wide, Path)>,
+    tables: Vec<(LongTable, Path)>,
     /// Entries of WeakMaps whose keys have not been reached: key, value and the table's path.
     weak: Vec<(u64, u64, Path)>,
     inherited: Vec<(Path, Edge)>,
@@ -58,9 +67,9 @@ impl HeapWalker {
     pub(super) fn walk<'a>(
         &'a mut self,
         heap: &'a Heap,
-        witness: &mut impl Witness,
+        observer: &mut impl Observer,
         go_on: &mut dyn FnMut() -> bool,
-    ) -> Option<Survey<'a>> {
+    ) -> Option<Walked<'a>> {
         let (starts, seeds) = self.starts(heap);
         let mut visited = VisitedSet::default();
         let modules = self
@@ -73,7 +82,7 @@ impl HeapWalker {
             .chain(self.roots.native_contexts.iter().copied())
             .for_each(|context| _ = visited.insert(context.address));
         let graph = Graph::new(heap, &mut self.sources);
-        let survey = Survey {
+        let walked = Walked {
             graph,
             paths: Paths::default(),
             starts,
@@ -83,8 +92,8 @@ impl HeapWalker {
         };
         let (maps, queues, tables, weak, inherited, edges) = Default::default();
         let mut walk = Walk {
-            survey,
-            witness,
+            walked,
+            observer,
             visited,
             maps,
             tier: 0,
@@ -96,11 +105,11 @@ impl HeapWalker {
             edges,
         };
         walk.run(seeds, go_on)?;
-        Some(walk.survey)
+        Some(walk.walked)
     }
 }
 
-impl<W: Witness> Walk<'_, '_, W> {
+impl<W: Observer> Walk<'_, '_, W> {
     fn run(&mut self, seeds: Vec<Seed>, go_on: &mut dyn FnMut() -> bool) -> Option<()> {
         // A module's own variable is the best name for its object, whoever else holds it.
         let is_declared = |seed: &Seed| {
@@ -139,18 +148,18 @@ impl<W: Witness> Walk<'_, '_, W> {
     }
 
     fn start(&mut self, seed: &Seed) {
-        let heap = self.survey.graph.heap;
+        let heap = self.walked.graph.heap;
         let Some(object) = heap.object(seed.value).filter(|_| is_pointer(seed.value)) else {
             return;
         };
         let is_import = matches!(seed.tier, Some(Tier::AppImport | Tier::LibraryImport));
-        let is_taken = self.visited.contains(seed.value);
+        let is_claimed = self.visited.contains(seed.value);
         if heap.scope_kind(object).is_some() && seed.context == 0 {
-            let path = self.survey.paths.child(NONE, seed.start, INTERNAL);
-            self.survey.examples.entry(path).or_default().push(seed.value);
+            let path = self.walked.paths.child(NONE, seed.start, INTERNAL);
+            self.walked.examples.entry(path).or_default().push(seed.value);
             return self.enqueue(LAST_TIER, object, path);
         }
-        if !(is_import && is_taken) {
+        if !(is_import && is_claimed) {
             self.follow(NONE, (seed.start, seed.value), true);
         }
         if seed.tier == Some(Tier::Startup) {
@@ -160,21 +169,20 @@ impl<W: Witness> Walk<'_, '_, W> {
 
     fn drain(&mut self, go_on: &mut dyn FnMut() -> bool) -> Option<()> {
         for step in 1u64.. {
-            if step % STEPS_BETWEEN_CHECKS == 0 {
-                go_on().then_some(())?;
+            if step % STEPS_BETWEEN_CHECKS == 0 && !go_on() {
+                return None;
             }
             let queue = &mut self.queues[self.tier];
-            let next =
-                if self.queued > MAX_QUEUED[0] { queue.pop_back() } else { queue.pop_front() };
+            let next = if self.queued > MANY_QUEUED { queue.pop_back() } else { queue.pop_front() };
             if let Some((object, path)) = next {
                 self.queued -= 1;
                 self.expand(object, path);
-            } else if let Some((mut wide, path)) = self.tables.pop() {
+            } else if let Some((mut long, path)) = self.tables.pop() {
                 let mut edges = Vec::new();
-                match wide.next_slice(self.survey.graph.heap, &mut edges) {
-                    Some(true) => self.tables.push((wide, path)),
+                match long.next_slice(self.walked.graph.heap, &mut edges) {
+                    Some(true) => self.tables.push((long, path)),
                     Some(false) => {}
-                    None => self.survey.moved += 1,
+                    None => self.walked.moved += 1,
                 }
                 self.follow_all(path, &edges, true);
             } else if let Some((path, edge)) =
@@ -189,80 +197,80 @@ impl<W: Witness> Walk<'_, '_, W> {
     }
 
     fn expand(&mut self, object: Object, path: Path) {
-        let heap = self.survey.graph.heap;
-        // What has taken its place would get its path.
+        let heap = self.walked.graph.heap;
+        // If it has moved, another object may be at its address, and must not get its path.
         let Some(object) = heap.object(object.address).filter(|now| now.map == object.map) else {
-            return self.survey.moved += 1;
+            return self.walked.moved += 1;
         };
         let mut edges = std::mem::take(&mut self.edges);
-        match self.survey.graph.edges(object, &mut edges) {
-            Some(weight) => self.survey.paths.nodes[path as usize].weight += weight,
-            None => self.survey.moved += 1,
+        match self.walked.graph.edges(object, &mut edges) {
+            Some(weight) => self.walked.paths.nodes[path as usize].weight += weight,
+            None => self.walked.moved += 1,
         }
         if !self.maps.contains(&object.map) {
             self.maps.insert(object.map);
             let mut inherited = Vec::new();
-            self.survey.graph.inherited(object, &mut inherited);
+            self.walked.graph.inherited(object, &mut inherited);
             self.inherited.extend(inherited.into_iter().map(|edge| (path, edge)));
         }
-        for wide in edges.wide.drain(..) {
-            self.reserve(wide.clone());
-            self.tables.push((wide, path));
+        for long in edges.long.drain(..) {
+            self.reserve(long.clone());
+            self.tables.push((long, path));
         }
         self.follow_all(path, &edges.direct, false);
         edges.direct.clear();
         self.edges = edges;
     }
 
-    fn reserve(&mut self, mut wide: Wide) {
+    fn reserve(&mut self, mut long: LongTable) {
         let mut edges = Vec::new();
-        while wide.next_slice(self.survey.graph.heap, &mut edges) == Some(true) {
+        while long.next_slice(self.walked.graph.heap, &mut edges) == Some(true) {
             let strong = edges.drain(..).filter(|edge| !matches!(edge.0, WEAK_KEY | WEAK_VALUE));
             strong.for_each(|(_, value)| _ = self.visited.insert(value + 8));
         }
     }
 
-    fn follow_all(&mut self, from: Path, edges: &[Edge], has_right: bool) {
+    fn follow_all(&mut self, from: Path, edges: &[Edge], may_take_reserved: bool) {
         let mut key = 0;
         for &(label, value) in edges {
             match label {
                 WEAK_KEY => key = value,
                 WEAK_VALUE if self.visited.contains(key) => self.follow(from, (EACH, value), false),
-                WEAK_VALUE if self.weak.len() >= MAX_QUEUED[1] => self.survey.is_partial = true,
+                WEAK_VALUE if self.weak.len() >= MAX_QUEUED => self.walked.is_partial = true,
                 WEAK_VALUE => self.weak.extend((key != value).then_some((key, value, from))),
-                _ => self.follow(from, (label, value), has_right),
+                _ => self.follow(from, (label, value), may_take_reserved),
             }
         }
     }
 
-    /// With `has_right`, it may take an object that is reserved.
+    /// Gives the object at the end of a reference its path, unless it has one, and queues it.
     #[inline]
-    fn follow(&mut self, from: Path, (label, value): Edge, has_right: bool) {
-        let heap = self.survey.graph.heap;
-        let is_taken =
-            self.visited.contains(value) || (!has_right && self.visited.contains(value + 8));
-        self.witness.meet(
+    fn follow(&mut self, from: Path, (label, value): Edge, may_take_reserved: bool) {
+        let heap = self.walked.graph.heap;
+        let is_claimed = self.visited.contains(value)
+            || (!may_take_reserved && self.visited.contains(value + 8));
+        self.observer.observe(
             heap,
             from,
             (label, value),
-            is_taken,
+            is_claimed,
             self.tier <= Tier::Startup as usize,
         );
-        if is_taken {
+        if is_claimed {
             return;
         }
         let Some(object) = heap.object(value) else { return };
         self.visited.insert(value);
-        // A collection has just moved it.
+        // The garbage collector has just moved it, and the new copy may have a path already.
         if object.address != value && !self.visited.insert(object.address) {
             return;
         }
-        let (kind, author) = self.survey.graph.kind_of(object);
+        let (kind, author) = self.walked.graph.kind_of(object);
         let is_piece = from != NONE && (label == PART || (label == INNER && kind == INTERNAL));
         let path = if is_piece { from } else { self.count(from, label, kind, object) };
         let class = heap.class(object);
         let tier = match author.filter(|_| {
-            matches!(class, Class::Ordinary | Class::Exotic) && self.queued < MAX_QUEUED[0]
+            matches!(class, Class::Ordinary | Class::Exotic) && self.queued < MANY_QUEUED
         }) {
             Some(Origin::Library) => Tier::HeldByApp as usize,
             Some(Origin::Node) => Tier::Node as usize,
@@ -271,24 +279,24 @@ impl<W: Witness> Walk<'_, '_, W> {
         self.enqueue(tier.max(self.tier), object, path);
     }
 
-    fn count(&mut self, from: Path, label: Label, kind: Kind, object: Object) -> Path {
+    fn count(&mut self, from: Path, label: Label, kind: KindId, object: Object) -> Path {
         let (from, label) =
             if label == NEXT_TIMER && from != NONE { (NONE, TIMERS) } else { (from, label) };
-        let path = self.survey.paths.child(from, label, kind);
-        let node = &mut self.survey.paths.nodes[path as usize];
+        let path = self.walked.paths.child(from, label, kind);
+        let node = &mut self.walked.paths.nodes[path as usize];
         node.count += 1;
         if from == NONE
             && node.count <= MAX_EXAMPLES as u64
-            && self.survey.starts[label as usize].slot.is_none()
+            && self.walked.starts[label as usize].slot.is_none()
         {
-            self.survey.examples.entry(path).or_default().push(object.address);
+            self.walked.examples.entry(path).or_default().push(object.address);
         }
         path
     }
 
     fn enqueue(&mut self, tier: usize, object: Object, path: Path) {
-        self.survey.is_partial |= self.queued == MAX_QUEUED[1];
-        if self.queued < MAX_QUEUED[1] {
+        self.walked.is_partial |= self.queued == MAX_QUEUED;
+        if self.queued < MAX_QUEUED {
             self.queues[tier].push_back((object, path));
             self.queued += 1;
         }

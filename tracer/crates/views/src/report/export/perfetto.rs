@@ -51,11 +51,11 @@ struct Trace<'a> {
     out: &'a mut dyn Write,
     /// Each user's group, and when each of its lanes is free again.
     groups: FxHashMap<&'a str, (usize, Vec<Nanos>)>,
-    /// Of the requests that findings name.
+    /// The tracks of the requests that findings name.
     tracks: FxHashMap<Seq, Option<Track>>,
 }
 
-/// Those of further processes are numbered beyond all users' lanes.
+/// The track of a process's main thread. Further processes are numbered beyond all users' lanes.
 fn main_thread(process: u32) -> Track {
     if process == 0 { MAIN_THREAD } else { (MAIN_THREAD.0, (1 << 30) + process as usize) }
 }
@@ -187,7 +187,7 @@ impl<'a> Trace<'a> {
         Ok(())
     }
 
-    /// An event at a party's moment, in its request's lane.
+    /// Puts an event at the moment of one step of evidence, in its request's lane.
     fn at(&self, party: &RequestRef, mut event: Value) -> Option<Value> {
         let (pid, tid) = (*self.tracks.get(&party.request)?)?;
         let span = self.model.requests.get(party.request)?.span(self.model.now_ns);

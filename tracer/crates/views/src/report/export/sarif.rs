@@ -25,7 +25,7 @@ const LAST_RESORT: &str = "package.json";
 
 struct Log<'a> {
     model: &'a Model,
-    /// Ends with a slash.
+    /// The folder that files are named from. It ends with a slash.
     root: Option<String>,
 }
 
@@ -89,8 +89,8 @@ pub fn write(analysis: &Analysis, source_root: Option<&str>, out: &mut dyn Write
 
 /// GitHub gives all of a rule's alerts the rule's score. Without one, each has its own level.
 fn describe(rule: &Rule, findings: &[Finding]) -> Value {
-    let own = findings.iter().filter(|finding| finding.rule.id == rule.id);
-    let severities: BTreeSet<Severity> = own.map(|finding| finding.severity).collect();
+    let of_rule = findings.iter().filter(|finding| finding.rule.id == rule.id);
+    let severities: BTreeSet<Severity> = of_rule.map(|finding| finding.severity).collect();
     let (level, score) = grade(severities.first().copied().unwrap_or(Severity::Medium));
     let mut properties = json!({ "tags": ["security"] });
     if severities.len() <= 1 {
@@ -134,12 +134,13 @@ impl Log<'_> {
     /// Code scanning drops a result that has no file.
     fn place_of(&self, finding: &Finding) -> Location {
         let mut parties = finding.examples.iter().flatten().flat_map(|evidence| &evidence.party);
-        let own = findings::location(finding);
+        let direct = findings::location(finding);
         let script = self.model.header.script.as_deref().unwrap_or(LAST_RESORT);
-        own.clone()
+        direct
+            .clone()
             .filter(is_in_a_file)
             .or_else(|| parties.find_map(|party| self.frame_of(party)))
-            .or(own.filter(|place| place.file.contains('/')))
+            .or(direct.filter(|place| place.file.contains('/')))
             .unwrap_or_else(|| Location::of_file(script.into()))
     }
 
@@ -155,7 +156,7 @@ impl Log<'_> {
         };
         let flows = finding.examples.iter().filter(|example| !example.is_empty());
         let flows = flows.map(|example| json!({ "threadFlows": [{ "locations": example.iter().map(step).collect::<Vec<_>>() }] }));
-        // Without a line, so that an alert survives an edit above it.
+        // The fingerprint has no line in it, so that an alert survives an edit above it.
         let name = finding
             .function
             .as_ref()

@@ -10,6 +10,7 @@ use skillspy_analysis::{
 };
 use skillspy_event::{Kind, Nanos};
 
+/// Further users get no lane, so that the chart fits a page.
 const MAX_LANES: usize = 12;
 const BUCKETS: usize = 142;
 const BUCKET_WIDTH: usize = 5;
@@ -50,8 +51,8 @@ pub fn activity(analysis: &Analysis) -> Markup {
             .collect()
     };
     let marks = |user: &str, base: usize| -> String {
-        let own = leaks.iter().filter(|(_, leak)| &*leak.read.user == user);
-        let mut buckets: Vec<usize> = own.map(|(_, leak)| bucket(leak.read.at_ns)).collect();
+        let of_user = leaks.iter().filter(|(_, leak)| &*leak.read.user == user);
+        let mut buckets: Vec<usize> = of_user.map(|(_, leak)| bucket(leak.read.at_ns)).collect();
         buckets.dedup();
         buckets
             .iter()

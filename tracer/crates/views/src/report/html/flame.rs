@@ -10,7 +10,7 @@ use skillspy_analysis::{
     words,
 };
 
-/// The lightest are left out.
+/// Beyond this many boxes the lightest are left out, which keeps the page small.
 const MAX_BOXES: usize = 4000;
 /// Browsers do not nest elements much deeper than twice this.
 const MAX_DEPTH: usize = 100;
@@ -42,13 +42,14 @@ fn least_total(tree: &Tree) -> u64 {
 }
 
 fn node(tree: &Tree, at: usize, depth: usize, least: u64, unit: &str) -> Markup {
-    let own = &tree.0[at];
+    let shown = &tree.0[at];
     let children =
-        own.children.iter().filter(|&&child| depth < MAX_DEPTH && tree.0[child].total >= least);
-    let title = format!("{}: {} {unit}, {:.1}%", own.name, own.total, 100.0 * tree.share(at, ROOT));
+        shown.children.iter().filter(|&&child| depth < MAX_DEPTH && tree.0[child].total >= least);
+    let title =
+        format!("{}: {} {unit}, {:.1}%", shown.name, shown.total, 100.0 * tree.share(at, ROOT));
     html! {
-        div style=(format!("width:{:.3}%", 100.0 * tree.share(at, own.parent))) {
-            button type="button" class=(words::variant(own.shade)) title=(title) { (own.name) }
+        div style=(format!("width:{:.3}%", 100.0 * tree.share(at, shown.parent))) {
+            button type="button" class=(words::variant(shown.shade)) title=(title) { (shown.name) }
             @for &child in children { (node(tree, child, depth + 1, least, unit)) }
         }
     }

@@ -36,7 +36,7 @@ impl Axis {
         Self(points)
     }
 
-    /// Takes one of its instants.
+    /// The position of an instant, which must be one that the axis was made from.
     fn x(&self, at_ns: Nanos) -> f64 {
         let length = self.0.last().map_or(0.0, |last| last.1).max(f64::MIN_POSITIVE);
         let point = self.0.get(self.0.partition_point(|point| point.0 < at_ns));

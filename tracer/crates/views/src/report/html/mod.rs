@@ -22,9 +22,11 @@ use skillspy_analysis::{
 use skillspy_event::Origin;
 use std::io::{Result, Write};
 
+/// A longer table ends with a count of the rest, which keeps the page small.
 const MAX_ROWS: usize = 100;
 const KINDS: usize = 20;
-const POLICY: &str =
+/// The page may load nothing, so that a name from the target cannot make it call out.
+const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 /// A trace with no probes has only these sections, in this order.
 const WITHOUT_PROBES: [&str; 5] = ["Summary", "Memory", "Findings", "State", "Coverage"];
@@ -52,7 +54,7 @@ pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
                 title { "skillspy: process " (model.header.target.pid) ", " (words::date(model.header.started_unix_ms)) }

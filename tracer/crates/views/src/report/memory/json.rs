@@ -13,7 +13,7 @@ fn with_change(row: impl Serialize, change: Option<Change>) -> Value {
     row
 }
 
-/// A recording from before the ledger has only `rss_bytes` and `limit_bytes`.
+/// A recording with no memory breakdown has only `rss_bytes` and `limit_bytes`.
 pub fn of(
     memory: &Memory,
     rss_bytes: Option<u64>,

@@ -15,10 +15,13 @@ use std::cmp::Reverse;
 
 /// A holder is the whole answer if it has this share of the part, or of its growth.
 const NOTABLE_SHARE: f64 = 0.15;
+/// From this many child processes on, they are mentioned even where they are not the answer.
 const MANY_CHILDREN: u32 = 10;
+/// How many further processes get a sentence.
 const MAX_OTHERS: usize = 16;
 pub const NOT_MEASURED: &str = "Memory was not measured";
 
+/// Which part of the memory matters most, and what holds it.
 pub struct Answer<'a> {
     /// The part that grows fastest, or else the largest.
     pub part: Part,
@@ -87,7 +90,7 @@ fn deadline(deadline: &Deadline) -> String {
     format!("At this rate {limit} in about {likely} ({earliest} to {latest}).")
 }
 
-/// With its bytes in this part, or its gain there.
+/// The holder that explains a part, with its bytes there or its gain.
 fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, u64)> {
     let share = |holder: &Holder| match part {
         Part::Heap => holder.heap_bytes,

@@ -1,4 +1,4 @@
-//! The ledger, the holders and the census, as tables.
+//! The memory breakdown, the holders and the heap histogram, as tables.
 
 use crate::report::table::{
     Align::{Left, Right},
@@ -13,7 +13,7 @@ use std::cmp::Reverse;
 
 /// A smaller gain is noise, and does not move a row up.
 const NOTABLE_GAIN: i128 = 64_000;
-/// Node's own tables are below this.
+/// A holder in Node itself is shown only from this many bytes. Its usual tables are smaller.
 const NOTABLE_IN_NODE: u64 = 1_000_000;
 
 fn size(bytes: u64) -> Cell {

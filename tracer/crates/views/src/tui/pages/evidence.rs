@@ -19,7 +19,7 @@ use skillspy_analysis::{
 };
 use skillspy_event::facts::RequestRef;
 
-/// So that both sides fit on a small screen.
+/// A stack shows this many frames until it is expanded, so that both stacks fit on a small screen.
 const FIRST_FRAMES: usize = 2;
 const LABEL_WIDTH: usize = 18;
 
@@ -75,8 +75,8 @@ fn add_lanes(prose: &mut Prose, model: &Model, steps: &[rules::Evidence]) -> Opt
         let mut lane = axis.lane();
         model.requests.get(party.request).into_iter().for_each(|row| lane.add(row, model.now_ns));
         parties()
-            .filter(|(_, own)| own.request == party.request)
-            .for_each(|(sign, own)| lane.mark(own.at_ns, sign, true));
+            .filter(|(_, step)| step.request == party.request)
+            .for_each(|(sign, step)| lane.mark(step.at_ns, sign, true));
         prose.lines.push(lane.line(&format!("{} #{}", party.user, party.request), PLAIN));
     }
     Some(())

@@ -21,6 +21,7 @@ use ratatui::{
 use skillspy_analysis::{model::Measure, words::clip};
 use skillspy_event::Nanos;
 
+/// The tree of a running trace is rebuilt this often, since that reads every stack.
 const REBUILD_INTERVAL_NS: Nanos = 1_000_000_000;
 
 #[derive(Default)]

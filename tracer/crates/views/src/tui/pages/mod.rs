@@ -34,7 +34,7 @@ pub const VIEWS: [(&str, Maker); 9] = [
     ("Memory", make::<memory::Memory>),
 ];
 pub const MEMORY: usize = VIEWS.len() - 1;
-/// The full ones would touch the row above.
+/// The bars of a sparkline. Higher ones would touch the row above.
 const BARS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
 
 const NO_REQUEST: &str = "No MCP request has been seen";

@@ -15,7 +15,7 @@ use skillspy_event::Group;
 
 const DETAIL_LINES: u16 = 8;
 
-/// Rows go by the stack of their first call.
+/// A row is identified by the stack of its first call.
 pub struct Random(List<u32>);
 
 impl Default for Random {

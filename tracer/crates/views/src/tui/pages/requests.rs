@@ -53,11 +53,11 @@ impl Requests {
         let model = scene.analysis.model;
         let wanted_seq: Option<Seq> = scene.filter.trim().parse().ok();
         let mut verdicts: FxHashMap<[&str; 3], bool> = FxHashMap::default();
-        let own = model
+        let of_user = model
             .requests
             .rows()
             .filter(|row| self.user.as_ref().is_none_or(|user| *user == row.request.caller.user));
-        let mut rows: Vec<&RequestRow> = own
+        let mut rows: Vec<&RequestRow> = of_user
             .filter(|row| {
                 let texts = [&*row.request.caller.user, row.operation(), tables::outcome(row)];
                 scene.filter.is_empty()

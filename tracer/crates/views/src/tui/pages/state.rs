@@ -36,7 +36,7 @@ impl Default for State {
     }
 }
 
-/// Entries a minute, over the last.
+/// The entries gained in the last minute.
 fn rate(row: &StateRow, now_ns: Nanos) -> Cell {
     let change = row.change_in(&(now_ns.saturating_sub(MINUTE_NS)..=now_ns));
     let rate = change * i128::from(MINUTE_NS) / i128::from(now_ns.clamp(MINUTE_NS / 60, MINUTE_NS));

@@ -26,18 +26,19 @@ use unicode_width::UnicodeWidthStr;
 
 /// Longer than it takes to judge a crossing, so that marks show while it follows the present.
 const FIRST_SPAN_NS: Nanos = 3_000_000_000;
+/// The limit of zooming in.
 const LEAST_SPAN_NS: Nanos = 100_000;
 const MAX_LABEL_WIDTH: usize = 18;
 const FOOT_LINES: u16 = 5;
 
 pub struct Timeline {
-    /// `None` for the present.
+    /// The time at the right edge. `None` while the view follows the present.
     end_ns: Option<Nanos>,
     span_ns: Nanos,
     /// The read of the chosen leak.
     leak: Option<RequestRef>,
     user: Option<Arc<str>>,
-    /// As last drawn.
+    /// The lanes' users at the last drawing.
     users: Vec<Arc<str>>,
 }
 
@@ -86,7 +87,7 @@ impl Timeline {
         self.users.iter().position(|user| Some(user) == self.user.as_ref()).unwrap_or(0)
     }
 
-    /// Past the present, it follows the present.
+    /// Moves the right edge. At or past the present, the view follows the present.
     fn end_at(&mut self, end_ns: Nanos, now_ns: Nanos) {
         self.end_ns = Some(end_ns).filter(|&end_ns| end_ns < now_ns);
     }
@@ -220,11 +221,11 @@ impl Page for Timeline {
                     .as_ref()
                     .filter(|read| Some(&read.user) == user && window.contains(&read.at_ns));
                 let middle_ns = window.start + self.span_ns / 2;
-                let own = model
+                let of_user = model
                     .requests
                     .during(window)
                     .filter(|row| Some(&row.request.caller.user) == user);
-                let nearest = own.min_by_key(|row| {
+                let nearest = of_user.min_by_key(|row| {
                     (
                         read.is_none_or(|read| read.request != row.request.seq),
                         row.request.at_ns.abs_diff(middle_ns),

@@ -19,9 +19,10 @@ use skillspy_analysis::{
 use skillspy_event::{Nanos, Seq};
 use std::{cmp::Reverse, collections::BTreeMap};
 
+/// Longer lists are cut, here and below, so that the page fits a screen.
 const MAX_OTHERS: usize = 6;
 const MAX_NAMED: usize = 3;
-const MAX_SITES: usize = 5;
+const MAX_CALLERS: usize = 5;
 const LABEL_WIDTH: usize = 24;
 
 pub struct Trace {
@@ -125,7 +126,7 @@ fn add_sites(prose: &mut Prose, model: &Model, row: &RequestRow, measure: Measur
     }
     sites
         .iter()
-        .take(MAX_SITES)
+        .take(MAX_CALLERS)
         .for_each(|(site, count)| prose.item(format!("{count:>10}  ").into(), site, PLAIN));
 }
 

@@ -70,9 +70,9 @@ impl Page for Users {
         let mut table = tables::users(users);
         table.columns.push(("FINDINGS", Align::Right));
         for (cells, user) in table.rows.iter_mut().zip(users) {
-            let own = findings.iter().filter(|finding| finding.users.contains(&user.user));
-            let alarm: Option<Severity> = own.clone().map(|finding| finding.severity).max();
-            cells.push(Cell { alarm, ..Cell::number(own.count() as u64) });
+            let of_user = findings.iter().filter(|finding| finding.users.contains(&user.user));
+            let alarm: Option<Severity> = of_user.clone().map(|finding| finding.severity).max();
+            cells.push(Cell { alarm, ..Cell::number(of_user.count() as u64) });
         }
         let [top, bottom] = split(area, users.len(), DETAIL_LINES);
         self.0.draw(frame, top, scene, table, users.iter().map(|user| user.user.clone()));

@@ -1,10 +1,10 @@
 //! The paths that a walk has found, in words, and checked against the heap as it is now.
 
 use super::{
-    kinds::Kind,
-    labels::{GAP, Label, PROTOTYPE},
+    kinds::KindId,
+    labels::{ELLIPSIS, Label, PROTOTYPE},
     links::Graph,
-    paths::{Path, Paths, UNTOLD},
+    paths::{OVERFLOW, Path, Paths},
     starts::{Start, TIMERS},
 };
 use rustc_hash::FxHashMap;
@@ -13,35 +13,40 @@ use skillspy_event::{
     memory::{Anchor, Holder},
 };
 
+/// Bounds the work of checking one path.
 const STEPS_TO_CONFIRM: u64 = 1 << 17;
+/// Where an `EventEmitter` and an `EventTarget` keep their listeners.
 const LISTENERS: [&str; 2] = ["._events", "[Symbol(kEvents)]"];
 
-pub struct Survey<'a> {
+/// The result of a walk.
+pub struct Walked<'a> {
     pub graph: Graph<'a>,
     pub paths: Paths,
     pub starts: Vec<Start>,
-    /// Of first nodes that are no variable's.
+    /// A few objects of each path that starts at no variable, from which the path can be confirmed.
     pub examples: FxHashMap<Path, Vec<u64>>,
-    /// Objects that had moved by their turn.
+    /// How many objects had moved by the time that they were read.
     pub moved: u64,
     pub is_partial: bool,
 }
 
-impl Survey<'_> {
+impl Walked<'_> {
     pub fn start_of(&self, path: Path) -> &Start {
         &self.starts[self.paths[self.paths.first(path)].label as usize]
     }
 
-    pub fn is_told(&self, path: Path) -> bool {
-        self.paths[self.paths.first(path)].label != UNTOLD
+    /// Whether the path is a real one, and not the one for all that came after the tree was full.
+    pub fn is_named(&self, path: Path) -> bool {
+        self.paths[self.paths.first(path)].label != OVERFLOW
     }
 
-    /// Whether the path, up to any gap in it, leads somewhere now. One that was made of two moments does not.
+    /// Whether the path, up to any ellipsis, leads somewhere now. The target runs during a walk, so
+    /// a path may join references that never existed together.
     pub fn confirms(&mut self, path: Path) -> bool {
         let heap = self.graph.heap;
         heap.refresh();
         let (first, mut steps) = (self.paths.first(path), self.paths.steps(path));
-        steps.truncate(steps.iter().position(|step| step.0 == GAP).unwrap_or(steps.len()));
+        steps.truncate(steps.iter().position(|step| step.0 == ELLIPSIS).unwrap_or(steps.len()));
         let examples = self.examples.get(&first).cloned().unwrap_or_default();
         let (values, mut budget) = (
             self.start_of(path).slot.and_then(|slot| heap.word(slot)).into_iter().chain(examples),
@@ -53,28 +58,29 @@ impl Survey<'_> {
         })
     }
 
-    /// Names the objects that these steps lead to from a start. `below` may be their callback.
+    /// Names the objects that these steps lead to from a start. `below` is the kind of a closure
+    /// that they hold, which may be their callback.
     pub fn name(
         &mut self,
         start: Label,
-        first: Kind,
-        steps: &[(Label, Kind)],
-        below: Option<Kind>,
+        first: KindId,
+        steps: &[(Label, KindId)],
+        below: Option<KindId>,
     ) -> Holder {
         let Graph { heap, sources, labels, kinds, .. } = &mut self.graph;
         let origin = &self.starts[start as usize];
         let mut path = origin.path.clone();
         for (index, &(label, kind)) in steps.iter().enumerate() {
-            // A closure's variables belong to its holder, and not to one of that holder's methods.
+            // A method's captured variables are named after its object, so the method is left out.
             let is_method =
                 kinds.is_closure(kind) && labels.text(label).starts_with('.') && label != PROTOTYPE;
             if !(is_method && steps.get(index + 1).is_some_and(|next| labels.is_variable(next.0))) {
                 path += labels.text(label);
             }
         }
-        let line = [first].into_iter().chain(steps.iter().map(|step| step.1));
+        let along = [first].into_iter().chain(steps.iter().map(|step| step.1));
         let described: Vec<_> =
-            line.clone().chain(below).map(|kind| kinds.describe(heap, sources, kind)).collect();
+            along.chain(below).map(|kind| kinds.describe(heap, sources, kind)).collect();
         let scripted = described.iter().filter(|found| found.origin != Origin::Node);
         let function: Option<Frame> = scripted
             .clone()
