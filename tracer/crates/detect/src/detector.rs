@@ -2,18 +2,18 @@
 
 use crate::{
     attribution::Attributor,
-    taint::{TaintTracker, accesses::Access, draws::Draw},
+    taint::{Access, Draw, TaintTracker},
     wire::{
         Seen, Traffic, Wire,
         users::{Source, Users},
     },
 };
-use skillspy_abi::{WATCHPOINTS, owner};
+use skillspy_abi::owner;
 use skillspy_event::{
     Event, Nanos, Skip, fingerprint::Fingerprinter, gaps::GapCode, redact::looks_generated,
 };
 use skillspy_observation::{
-    Activity, Change, Feedback, Form, Log, Observation, Observed, Thread, Token, WatchPlan,
+    Activity, Change, Feedback, Form, Log, Observation, Observed, Thread, Token,
 };
 use std::collections::BTreeSet;
 
@@ -105,7 +105,7 @@ impl Detector {
             Observed::Stream { token, activity, log } => {
                 self.on_stream(activity, token, log, at_ns)
             }
-            Observed::LogWrite { log, bytes } => self.taint.on_log(log.name().into(), bytes, at_ns),
+            Observed::LogWrite { log, bytes } => self.taint.on_log(log, bytes, at_ns),
             Observed::Forwarded(forwarded) => self.wire.on_forwarded(forwarded),
             Observed::WindowOpened => self.attributor.start_window(),
             Observed::ContextSwitch { token, cpu_ns, is_late } => {
@@ -117,7 +117,7 @@ impl Detector {
             Observed::Draw { token, stack, number } => {
                 self.attributor.add_moment(Event::Random, token, at_ns, stack, 0);
                 if let Some(number) = number {
-                    self.taint.draws.add(Draw { number, stack, at_ns });
+                    self.taint.on_draw(Draw { number, stack, at_ns });
                 }
             }
             Observed::Sample { token, stack, skipped } => {
@@ -135,7 +135,7 @@ impl Detector {
             }) => {
                 let request = self.attributor.request_of(token);
                 self.taint.on_access(Access {
-                    site,
+                    place: site,
                     via,
                     is_write,
                     request,
@@ -151,7 +151,8 @@ impl Detector {
             Observed::Gap { from_ns, wire, other } => self.on_gap(from_ns, at_ns, wire, other),
             Observed::Tick => self.taint.advance(at_ns),
             Observed::WatchPeriodEnded { watched, watched_ns } => {
-                self.plan_watches(&watched, watched_ns, at_ns)
+                let plan = self.taint.plan_watches(&watched, watched_ns, at_ns);
+                self.feedback.push(Feedback::Watch(plan));
             }
             Observed::ProbesOff => {
                 self.are_probes_off = true;
@@ -173,7 +174,7 @@ impl Detector {
                 attributor.events.push(Event::blind_spot(code, text));
             }
             match (seen, log) {
-                (Seen::Printed(bytes), Some(log)) => taint.on_log(log.name().into(), bytes, at_ns),
+                (Seen::Printed(bytes), Some(log)) => taint.on_log(log, bytes, at_ns),
                 (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
                 (seen, _) => attributor.on_seen(seen, token, at_ns),
             }
@@ -182,7 +183,7 @@ impl Detector {
 
     fn on_state_change(&mut self, change: Change) {
         if self.are_probes_off {
-            return self.taint.on_last_change(change);
+            return self.taint.on_change_after_traffic(change);
         }
         if let Change::Came(state_entry) = &change
             && state_entry.form == Form::Source
@@ -203,16 +204,6 @@ impl Detector {
         }
     }
 
-    fn plan_watches(&mut self, watched: &[u64], watched_ns: Nanos, now_ns: Nanos) {
-        let suspects = &mut self.taint.suspects;
-        suspects.end_turn(watched, watched_ns);
-        self.feedback.push(Feedback::Watch(WatchPlan {
-            suspects: suspects.ranked(now_ns),
-            personal_slots: suspects.personal_slots(WATCHPOINTS as usize, now_ns),
-            has_prime_suspect: suspects.has_prime(now_ns),
-        }));
-    }
-
     fn take_output(&mut self) -> Output {
         let mut lines = Vec::new();
         for mut fact in self.taint.take_facts() {
@@ -229,7 +220,7 @@ impl Detector {
         }
         let mut feedback = std::mem::take(&mut self.feedback);
         feedback.extend((!lines.is_empty()).then_some(Feedback::SourceLines(lines)));
-        feedback.extend(self.taint.poll_request.take().map(Feedback::Poll));
+        feedback.extend(self.taint.take_poll_request().map(Feedback::Poll));
         feedback.push(Feedback::WindowSampled(self.attributor.sample.done_ns));
         Output { events, feedback }
     }

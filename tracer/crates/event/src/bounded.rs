@@ -137,6 +137,15 @@ impl<T, const LIMIT: usize> Deref for BoundedQueue<T, LIMIT> {
     }
 }
 
+impl<T, const LIMIT: usize> IntoIterator for BoundedQueue<T, LIMIT> {
+    type Item = T;
+    type IntoIter = std::collections::vec_deque::IntoIter<T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.items.into_iter()
+    }
+}
+
 impl<T, const LIMIT: usize> BoundedQueue<T, LIMIT> {
     pub fn is_full(&self) -> bool {
         self.items.len() >= LIMIT
@@ -170,6 +179,10 @@ impl<T, const LIMIT: usize> BoundedQueue<T, LIMIT> {
 
     pub fn pop_front_if(&mut self, is_due: impl FnOnce(&mut T) -> bool) -> Option<T> {
         self.items.pop_front_if(is_due)
+    }
+
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        self.items.get_mut(index)
     }
 
     pub fn remove(&mut self, index: usize) -> Option<T> {

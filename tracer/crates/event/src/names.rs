@@ -1,7 +1,7 @@
 //! What a field's name says about its value.
 
 /// Named like credentials, and different for each request or for none of a user's reasons.
-const PASSING: [&str; 16] = [
+const PER_REQUEST: [&str; 16] = [
     "progress",
     "idempotency",
     "idempotence",
@@ -105,8 +105,8 @@ impl<'a> Name<'a> {
         self.has(&IDENTITY) || self.is_tenant()
     }
 
-    pub fn is_passing(self) -> bool {
-        self.has(&PASSING)
+    pub fn is_per_request(self) -> bool {
+        self.has(&PER_REQUEST)
     }
 }
 

@@ -45,7 +45,7 @@ impl Field {
         let is_sent_along = !is_argument && !matches!(self.place, FieldKind::Path | FieldKind::Jwt);
         is_sent_along
             && (name.is_secret() || name.is_tenant() || is_login_cookie)
-            && !name.is_passing()
+            && !name.is_per_request()
     }
 }
 

@@ -2,13 +2,20 @@
 
 use super::{calls::Call, leaves::Leaf};
 use aho_corasick::AhoCorasick;
-use hashlink::LruCache;
+use skillspy_event::{
+    bounded::{BoundedMap, BoundedQueue},
+    facts::Fact,
+};
 use std::sync::{Arc, LazyLock};
 
 const MAX_CALLS: usize = 4096;
-const MAX_ANSWERS: usize = 8;
+const MAX_CHANGES: usize = 8;
+const MAX_PERSONAL_TOOLS: usize = 1024;
 /// Longer replies may mention a failure without being one.
 const MAX_REFUSAL_BYTES: usize = 240;
+/// The same limit for a reply as JSON, with its syntax and its escapes.
+const MAX_REFUSAL_JSON_BYTES: usize = 4 * MAX_REFUSAL_BYTES;
+/// Phrases that refuse a user, and not a call.
 const DENIALS: [&str; 9] = [
     "forbidden",
     "denied",
@@ -42,6 +49,7 @@ const FAILURES: [&str; 17] = [
 type Phrases = LazyLock<AhoCorasick>;
 static ANY_DENIAL: Phrases = LazyLock::new(|| in_any_case(&DENIALS));
 static ANY_FAILURE: Phrases = LazyLock::new(|| in_any_case(&FAILURES));
+/// Fields that say a call has failed by being false.
 const FLAGS: [&str; 6] = ["ok", "success", "found", "valid", "authenticated", "accepted"];
 
 fn in_any_case(phrases: &[&str]) -> AhoCorasick {
@@ -62,7 +70,7 @@ fn says(reply: &[Leaf], phrases: &Phrases) -> bool {
 /// Many tools refuse with an ordinary result. `source` is that result as JSON.
 pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
     let compact = || source.replace(['\\', ' '], "");
-    let is_flagged = source.len() <= 4 * MAX_REFUSAL_BYTES
+    let is_flagged = source.len() <= MAX_REFUSAL_JSON_BYTES
         && source.contains("false")
         && FLAGS.iter().any(|flag| compact().contains(&format!("\"{flag}\":false")));
     let is_null =
@@ -70,58 +78,61 @@ pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
     is_flagged || is_null || says(reply, &ANY_FAILURE) || says(reply, &ANY_DENIAL)
 }
 
+/// The answers to one tool with one set of arguments.
 #[derive(Default)]
 struct Answers {
-    /// Each change of answer, and who got the new one first.
-    reader_inference: Vec<(u64, Arc<str>)>,
-    served: Option<Arc<str>>,
-    denied: Option<Arc<str>>,
+    /// Each time that the answer changed: its hash, and who got it first.
+    changes: BoundedQueue<(u64, Arc<str>), MAX_CHANGES>,
+    first_served: Option<Arc<str>>,
+    last_denied: Option<Arc<str>>,
 }
 
-pub struct Comparisons(LruCache<(Arc<str>, u64), Answers>);
-
-impl Default for Comparisons {
-    fn default() -> Self {
-        Self(LruCache::new(MAX_CALLS))
-    }
-}
-
-impl Comparisons {
-    /// Whether this call, which has its reply, has now shown that it depends on who asks.
-    pub fn is_personal(&mut self, call: &Call, reply: &[Leaf]) -> bool {
-        let (key, user) = ((call.party.tool.clone(), call.arguments_hash), &call.party.user);
-        if !self.0.contains_key(&key) {
-            self.0.insert(key.clone(), Answers::default());
-        }
-        let Some(answers) = self.0.get_mut(&key) else { return false };
+impl Answers {
+    /// Returns whether the answers now show that they depend on who asks.
+    fn add(&mut self, call: &Call, reply: &[Leaf]) -> bool {
+        let user = call.user();
         if call.accepted {
-            answers.served.get_or_insert_with(|| user.clone());
+            self.first_served.get_or_insert_with(|| user.clone());
         } else if says(reply, &ANY_DENIAL) {
-            answers.denied = Some(user.clone());
+            self.last_denied = Some(user.clone());
         }
-        let is_guarded = answers.served.is_some()
-            && answers.denied.is_some()
-            && answers.served != answers.denied;
-        if !call.accepted
-            || answers.reader_inference.last().is_some_and(|(hash, _)| *hash == call.reply_hash)
-        {
+        let is_guarded = self.first_served.is_some()
+            && self.last_denied.is_some()
+            && self.first_served != self.last_denied;
+        let last = self.changes.back();
+        if !call.accepted || last.is_some_and(|(hash, _)| *hash == call.reply_hash) {
             return is_guarded;
         }
         // An answer that changes with time does not come back. One that goes with a user does.
-        let returns = answers
-            .reader_inference
-            .iter()
-            .any(|(hash, first)| *hash == call.reply_hash && first == user);
-        let was_another_users =
-            answers.reader_inference.last().is_some_and(|(_, first)| first != user);
-        let is_shared = answers
-            .reader_inference
-            .iter()
-            .any(|(hash, first)| *hash == call.reply_hash && first != user);
-        if answers.reader_inference.len() == MAX_ANSWERS {
-            answers.reader_inference.remove(0);
+        let follows_other_user = last.is_some_and(|(_, first)| first != user);
+        let mut same = self.changes.iter().filter(|(hash, _)| *hash == call.reply_hash).peekable();
+        let is_theirs_alone = same.peek().is_some() && same.all(|(_, first)| first == user);
+        self.changes.push((call.reply_hash, user.clone()));
+        is_guarded || (follows_other_user && is_theirs_alone)
+    }
+}
+
+/// Finds the tools whose answer to one and the same call depends on who asks.
+#[derive(Default)]
+pub struct PersonalTools {
+    /// By the tool and the hash of its arguments.
+    answers: BoundedMap<(Arc<str>, u64), Answers, MAX_CALLS>,
+    found: BoundedMap<Arc<str>, (), MAX_PERSONAL_TOOLS>,
+}
+
+impl PersonalTools {
+    /// Compares a call's reply with earlier ones. Returns a fact the first time that its tool proves personal.
+    pub fn compare(&mut self, call: &Call, reply: &[Leaf]) -> Option<Fact> {
+        let tool = call.tool();
+        let is_comparable = call.is_named() && !call.is_protocol && call.got_reply;
+        if !is_comparable || self.found.contains_key(tool) || self.found.is_full() {
+            return None;
         }
-        answers.reader_inference.push((call.reply_hash, user.clone()));
-        is_guarded || (returns && was_another_users && !is_shared)
+        let key = (tool.clone(), call.arguments_hash);
+        if !self.answers.get_or_insert_with(key, Answers::default).add(call, reply) {
+            return None;
+        }
+        self.found.insert(tool.clone(), ());
+        Some(Fact::Personal { tool: tool.clone() })
     }
 }

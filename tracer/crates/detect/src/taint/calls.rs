@@ -1,57 +1,125 @@
-//! The requests of the last seconds, which later evidence is held against.
+//! The recent requests, against which later evidence is checked.
 
-use super::accesses::Touch;
-use hashlink::LinkedHashMap;
-use skillspy_event::{Nanos, Seq, facts::RequestRef};
+use super::{
+    accesses::AttributedAccess,
+    waits::{self, MILLISECOND},
+};
+use skillspy_event::{
+    ANONYMOUS, Nanos, Seq,
+    bounded::{BoundedMap, BoundedQueue},
+    facts::RequestRef,
+};
 use std::{collections::VecDeque, sync::Arc};
 
 const MAX_CALLS: usize = 1 << 14;
-/// How many of the latest calls a search by user or by id looks at.
+const MAX_ACCESSES_PER_CALL: usize = 48;
+/// A search by time looks at no more calls than this, the latest first.
 const MAX_SEARCHED: usize = 4096;
-/// A search finds a call from this long before it was whole.
-const ARRIVAL_NS: Nanos = 5_000_000;
-/// Longer than a crossing waits for the polls.
-const KEEP_ENDED_NS: Nanos = 5_000_000_000;
+/// A request's head may be handled before its body has arrived, so a search also finds the calls that
+/// were whole up to this long after its time.
+const ARRIVAL_NS: Nanos = 5 * MILLISECOND;
 
+/// One request, and what has become of it.
 pub struct Call {
-    /// At its first byte.
-    pub party: RequestRef,
+    /// The request at its first byte.
+    pub start: RequestRef,
     pub rpc_id: String,
-    /// Its shorter arguments, and a hash of all of them.
+    /// Its shorter arguments.
     pub arguments: Vec<String>,
+    /// A hash of all its arguments.
     pub arguments_hash: u64,
+    /// It has an argument such as a password.
     pub has_secret: bool,
     pub has_handle_argument: bool,
     /// Its reply is part of the protocol or of a tool's schema.
     pub is_protocol: bool,
     pub session: Option<Arc<str>>,
+    /// The handles that it came with.
     pub presented: Vec<Arc<str>>,
-    pub touches: Vec<Touch>,
+    pub accesses: BoundedQueue<AttributedAccess, MAX_ACCESSES_PER_CALL>,
     pub end_ns: Option<Nanos>,
     pub got_reply: bool,
+    /// Its reply was neither an error nor a refusal.
     pub accepted: bool,
     pub reply_hash: u64,
     /// Its reply held the own data of this other user, and no one else's.
     pub got_data_of: Option<Arc<str>>,
-    /// Something crossed to it, and is to be looked into.
+    /// Something crossed to it, and will be investigated.
     pub has_crossing: bool,
 }
 
 impl Call {
+    /// An open call with no arguments.
+    pub fn new(start: RequestRef) -> Self {
+        Self {
+            start,
+            rpc_id: String::new(),
+            arguments: Vec::new(),
+            arguments_hash: 0,
+            has_secret: false,
+            has_handle_argument: false,
+            is_protocol: false,
+            session: None,
+            presented: Vec::new(),
+            accesses: BoundedQueue::default(),
+            end_ns: None,
+            got_reply: false,
+            accepted: false,
+            reply_hash: 0,
+            got_data_of: None,
+            has_crossing: false,
+        }
+    }
+
+    pub fn seq(&self) -> Seq {
+        self.start.request
+    }
+
+    pub fn user(&self) -> &Arc<str> {
+        &self.start.user
+    }
+
+    pub fn tool(&self) -> &Arc<str> {
+        &self.start.tool
+    }
+
+    pub fn is_named(&self) -> bool {
+        &*self.start.user != ANONYMOUS
+    }
+
+    /// Whether it was in flight at some time between the two.
     pub fn overlaps(&self, from_ns: Nanos, to_ns: Nanos) -> bool {
-        self.party.at_ns <= to_ns && self.end_ns.is_none_or(|end_ns| end_ns >= from_ns)
+        self.start.at_ns <= to_ns && self.end_ns.is_none_or(|end_ns| end_ns >= from_ns)
     }
 
     pub fn is_concurrent_with(&self, other: &Self) -> bool {
-        self.overlaps(other.party.at_ns, other.end_ns.unwrap_or(Nanos::MAX))
+        self.overlaps(other.start.at_ns, other.end_ns.unwrap_or(Nanos::MAX))
     }
 
     pub fn is_same_call_as(&self, other: &Self) -> bool {
-        self.party.tool == other.party.tool && self.arguments_hash == other.arguments_hash
+        self.tool() == other.tool() && self.arguments_hash == other.arguments_hash
+    }
+
+    /// Whether it has arguments, and is not the same call as `other`.
+    pub fn has_other_arguments_than(&self, other: &Self) -> bool {
+        !self.arguments.is_empty() && !self.is_same_call_as(other)
+    }
+
+    pub fn has_sent(&self, text: &str) -> bool {
+        self.arguments.iter().any(|argument| argument.contains(text))
+    }
+
+    /// The writes that a probe saw it make to a place.
+    pub fn writes_to(&self, place: u64) -> impl DoubleEndedIterator<Item = &AttributedAccess> {
+        self.accesses.iter().filter(move |access| access.is_write && access.place.id == place)
+    }
+
+    pub fn has_read_application_state(&self) -> bool {
+        self.accesses.iter().any(|access| !access.is_write && access.place.is_own)
     }
 }
 
-/// What a search by time needs of a call, apart so that it reads little memory.
+/// What a search by time needs of a call. It is kept apart so that a search reads little memory.
 struct Span {
     /// When it was whole. Unlike first bytes, these are in order.
     arrived_ns: Nanos,
@@ -61,55 +129,48 @@ struct Span {
     oldest_open: Seq,
 }
 
-/// Requests are numbered without gaps, so a number gives a position.
+/// The latest calls. Requests are numbered without gaps, so a number gives a position.
 #[derive(Default)]
 pub struct Calls {
     first: Seq,
-    calls: VecDeque<Call>,
+    calls: BoundedQueue<Call, MAX_CALLS>,
+    /// One for each of `calls`.
     spans: VecDeque<Span>,
     oldest_open: Seq,
-    /// Older calls that are still needed. Only their number finds them.
-    overdue: LinkedHashMap<Seq, Call>,
-    /// Open calls that had no room even there, so that their replies are not read.
-    pub dropped: u64,
+    /// Older calls that are open or have a crossing. Only their number finds them.
+    overdue: BoundedMap<Seq, Call, MAX_CALLS>,
 }
 
 impl Calls {
     pub fn add(&mut self, call: Call, arrived_ns: Nanos) {
-        let request = call.party.request;
         if self.calls.is_empty() {
-            self.first = request;
-        } else if self.calls.len() == MAX_CALLS {
-            self.retire_oldest();
+            self.first = call.seq();
+        }
+        let start_ns = call.start.at_ns;
+        if let Some(oldest) = self.calls.push(call) {
+            self.first += 1;
+            self.spans.pop_front();
+            if oldest.end_ns.is_none() || oldest.has_crossing {
+                self.overdue.insert(oldest.seq(), oldest);
+            }
         }
         self.oldest_open = self.oldest_open.max(self.first);
-        while self
-            .index(self.oldest_open)
-            .is_some_and(|index| self.spans[index].end_ns != Nanos::MAX)
+        while let Some(span) = self.spans.get((self.oldest_open - self.first) as usize)
+            && span.end_ns != Nanos::MAX
         {
             self.oldest_open += 1;
         }
-        let (start_ns, oldest_open) = (call.party.at_ns, self.oldest_open);
+        let oldest_open = self.oldest_open;
         self.spans.push_back(Span { arrived_ns, start_ns, end_ns: Nanos::MAX, oldest_open });
-        self.calls.push_back(call);
     }
 
-    fn retire_oldest(&mut self) {
-        self.first += 1;
-        self.spans.pop_front();
-        if let Some(call) = self.calls.pop_front()
-            && (call.end_ns.is_none() || call.has_crossing)
-        {
-            self.overdue.insert(call.party.request, call);
-        }
-        if self.overdue.len() > MAX_CALLS {
-            self.overdue.pop_front();
-            self.dropped += 1;
-        }
+    /// How many calls that were still needed had no room, since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        self.overdue.take_dropped()
     }
 
     pub fn forget_old(&mut self, now_ns: Nanos) {
-        let is_recent = |end_ns: Nanos| end_ns.saturating_add(KEEP_ENDED_NS) > now_ns;
+        let is_recent = |end_ns: Nanos| end_ns.saturating_add(waits::KEEP_ENDED_CALL_NS) > now_ns;
         self.overdue.retain(|_, call| call.end_ns.is_none_or(is_recent));
     }
 
@@ -152,13 +213,13 @@ impl Calls {
         Some(request.checked_sub(self.first)? as usize).filter(|&index| index < self.calls.len())
     }
 
-    /// Another user's request that has this one's JSON-RPC id, and is in flight at `at_ns`.
+    /// Other users' requests that have this one's JSON-RPC id, and are in flight at `at_ns`.
     pub fn id_collisions<'a>(
         &'a self,
         call: &'a Call,
         at_ns: Nanos,
     ) -> impl Iterator<Item = &'a Call> {
         self.during(at_ns, at_ns)
-            .filter(|other| other.rpc_id == call.rpc_id && other.party.user != call.party.user)
+            .filter(|other| other.rpc_id == call.rpc_id && other.user() != call.user())
     }
 }

@@ -1,226 +1,207 @@
-//! Notices one user's data on its way to another, and has it looked into once the polls have caught up.
+//! Notices one user's data on its way to another, and investigates once the polls have caught up.
 
 use super::{
-    TaintTracker,
-    calls::Call,
-    leaves::{Leaf, counts},
-    values::{Value, contains},
+    accesses::AttributedAccess,
+    calls::{Call, Calls},
+    leaves::{Leaf, is_distinctive},
+    provenance::{self, Evidence},
+    sampling::{Clue, Sampler},
+    suspects::Suspects,
+    values::{Value, Values, contains},
+    waits::{self, SECOND},
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{
     Nanos, Seq,
+    bounded::BoundedMap,
     facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Privacy, RequestRef, Shape, Sink},
 };
 use skillspy_observation::{PollRequest, Suspicion};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+use tracing::debug;
 
-const MILLISECOND: Nanos = 1_000_000;
-const WAIT_NS: Nanos = 1200 * MILLISECOND;
-const NAMESAKE_INTERVAL_NS: Nanos = 5000 * MILLISECOND;
-const MAX_VALUES: usize = 6;
-/// Past this, only the first crossing of each kind is looked into.
-const MAX_WAITING: usize = 256;
-const MAX_PACES: usize = 4096;
-/// A search reads the whole mirror, so like crossings are sampled, and more thinly as they go on.
-const FIRST_INTERVAL_NS: Nanos = 40 * MILLISECOND;
-const LAST_INTERVAL_NS: Nanos = 1000 * MILLISECOND;
+/// Of a crossing's values, this many are searched for: one of each class, and two more.
+pub const MAX_VALUES: usize = 6;
+const MAX_PLACED_TOOLS: usize = 4096;
+/// Clients number their requests alike, so equal ids are common. They prompt a poll only this often,
+/// unless a reply has seemed misrouted within this time.
+const ID_COLLISION_INTERVAL_NS: Nanos = 5 * SECOND;
 
+/// A crossing that waits for the polls.
 pub struct PendingLeak {
     pub reader: RequestRef,
-    pub sink: Sink,
-    /// All of one user, the one that matters most first.
+    sink: Sink,
+    /// All are one user's. The one that matters most comes first.
     pub values: Vec<Arc<str>>,
-    pub is_reader_sure: bool,
-    pub names_writer_alone: bool,
+    is_reader_sure: bool,
+    names_writer_alone: bool,
     /// The reply has own data of more than one other user.
     pub has_several_owners: bool,
-    is_telling: bool,
+    is_significant: bool,
+    /// How many crossings it stands for.
     count: u64,
+    /// The open request of the values' owner that had the reader's JSON-RPC id.
     id_collision: Option<Seq>,
 }
 
-/// Whether more crossed than one name among several.
-fn is_telling(class: Class, names_writer_alone: bool) -> bool {
+/// Whether more crossed than a result, or than one name among several.
+fn is_significant(class: Class, names_writer_alone: bool) -> bool {
     class > Class::Identity || names_writer_alone
 }
 
-/// What else is known of a crossing. The rarer kinds are not crowded out by the plain.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Clue {
-    None,
-    IdCollision,
-    Read,
-    StaleRead,
-}
-
-#[derive(Default)]
-struct Pace {
-    next_ns: Nanos,
-    interval_ns: Nanos,
-    passed_over: u64,
-}
-
+/// The crossings that wait, and what their investigations have shown so far.
 #[derive(Default)]
 pub struct PendingLeaks {
+    keep_values: bool,
+    /// The sampler limits its length.
     waiting: VecDeque<PendingLeak>,
-    paces: FxHashMap<(Arc<str>, Sink, Class, Clue), Pace>,
-    /// Tools for whose crossings a place has been found.
-    explained: FxHashSet<Arc<str>>,
+    sampler: Sampler,
+    /// The tools for whose crossings a place has been found.
+    placed_tools: BoundedMap<Arc<str>, (), MAX_PLACED_TOOLS>,
     /// When a reply last seemed meant for a request with the same id.
     misrouted_ns: Option<Nanos>,
     next_id_collision_ns: Nanos,
-    /// Crossings with no place, while some state was not read.
-    pub unplaced: u64,
-    /// Crossings of a new kind that had no room to wait.
-    pub dropped: u64,
+    poll_request: Option<PollRequest>,
+    unplaced: u64,
 }
 
 impl PendingLeaks {
-    /// Whether two open requests with one id are reason to look for the table that mixes them up.
-    /// Clients count alike, so most are not.
-    pub fn wants_id_collisions(&self, at_ns: Nanos) -> bool {
-        at_ns >= self.next_id_collision_ns
-            || self
-                .misrouted_ns
-                .is_some_and(|misrouted_ns| at_ns < misrouted_ns + NAMESAKE_INTERVAL_NS)
+    pub fn new(keep_values: bool) -> Self {
+        Self { keep_values, ..Self::default() }
     }
 
-    pub fn note_id_collision(&mut self, at_ns: Nanos) {
-        self.next_id_collision_ns = at_ns + NAMESAKE_INTERVAL_NS;
-    }
-
-    /// How many crossings this one stands for, if it is to be looked into.
-    fn admit(&mut self, reader: &RequestRef, sink: Sink, class: Class, clue: Clue) -> Option<u64> {
-        if self.paces.len() == MAX_PACES {
-            self.paces.clear();
+    pub fn start_over(&mut self) {
+        if !self.waiting.is_empty() {
+            debug!(count = self.waiting.len(), "crossings are not reported: traffic was missed");
         }
-        let pace = self.paces.entry((reader.tool.clone(), sink, class, clue)).or_default();
-        pace.passed_over += 1;
-        let is_first = pace.interval_ns == 0;
-        let room = if is_first { MAX_PACES } else { MAX_WAITING };
-        if reader.at_ns < pace.next_ns || self.waiting.len() >= room {
-            self.dropped += u64::from(is_first);
-            return None;
-        }
-        pace.interval_ns =
-            (pace.interval_ns + pace.interval_ns / 12).clamp(FIRST_INTERVAL_NS, LAST_INTERVAL_NS);
-        pace.next_ns = reader.at_ns + pace.interval_ns;
-        Some(std::mem::take(&mut pace.passed_over))
+        *self = Self { poll_request: self.poll_request, ..Self::new(self.keep_values) };
     }
-}
 
-impl TaintTracker {
-    /// `found` are the known values in what went out. `None` if none of them crossed.
-    pub(super) fn notice_crossing(
+    /// Asks for a poll if another user has an open request with this one's id, since a table that mixes
+    /// the two up holds the evidence only while they are open.
+    pub fn check_id_collision(&mut self, call: &Call, at_ns: Nanos, calls: &Calls) {
+        let is_due = at_ns >= self.next_id_collision_ns
+            || self.misrouted_ns.is_some_and(|last_ns| at_ns < last_ns + ID_COLLISION_INTERVAL_NS);
+        if is_due && calls.id_collisions(call, at_ns).next().is_some() {
+            self.next_id_collision_ns = at_ns + ID_COLLISION_INTERVAL_NS;
+            self.request_poll(PollRequest::Maps);
+        }
+    }
+
+    /// `found` are the known values in what went out for `reader`. Returns whether any of them crossed.
+    pub fn notice(
         &mut self,
         reader: &RequestRef,
         sink: Sink,
         found: &[Arc<str>],
         is_reader_sure: bool,
-    ) -> Option<()> {
-        let values = found.iter().filter_map(|text| self.values.get(text));
-        let names =
-            values.clone().filter(|value| value.class == Class::Identity && !value.is_public);
-        let owners: Vec<_> =
-            values.clone().filter(|value| value.is_own_data()).map(Value::owner).collect();
+        values: &Values,
+        calls: &mut Calls,
+    ) -> bool {
+        let found: Vec<&Value> = found.iter().filter_map(|text| values.get(text)).collect();
         let mut foreign: Vec<&Value> =
-            values.filter(|value| value.is_foreign_to(&reader.user)).collect();
+            found.iter().copied().filter(|value| value.is_foreign_to(&reader.user)).collect();
         foreign.sort_by_key(|value| Reverse((value.class, value.latest.at_ns)));
-        let (class, owner) = foreign.first().map(|lead| (lead.class, lead.owner().clone()))?;
+        let Some(lead) = foreign.first() else {
+            for value in found.iter().filter(|value| value.class.is_own()) {
+                if *value.owner() != reader.user {
+                    debug!(
+                        request = reader.request,
+                        value = value.id,
+                        is_public = value.is_public,
+                        "another user's value is no crossing: it is public, or the reader knew it"
+                    );
+                }
+            }
+            return false;
+        };
+        let owner = lead.owner();
 
-        // A reply that was meant for another has that user's data, and no one else's.
-        let is_wholly_theirs = sink == Sink::Reply && owners.iter().all(|known| **known == owner);
-        let is_own_data = !owners.is_empty();
-        let call = self.calls.get(reader.request).filter(|_| is_wholly_theirs);
-        let id_collision = call.and_then(|call| {
-            self.calls.id_collisions(call, reader.at_ns).find(|other| other.party.user == owner)
-        });
-        let id_collision = id_collision.map(|other| other.party.request);
-        let mut touches = self.calls.get(reader.request).into_iter().flat_map(|call| &call.touches);
+        // A reply that was meant for another user has that user's data, and no one else's.
+        let mut own_data = found.iter().filter(|value| value.is_own_data()).peekable();
+        let has_own_data = own_data.peek().is_some();
+        let is_wholly_theirs = sink == Sink::Reply && own_data.all(|value| value.owner() == owner);
+        let call = calls.get(reader.request);
+        let id_collision = match call {
+            Some(call) if is_wholly_theirs => calls
+                .id_collisions(call, reader.at_ns)
+                .find(|other| other.user() == owner)
+                .map(Call::seq),
+            _ => None,
+        };
         let clue = match id_collision {
             Some(_) => Clue::IdCollision,
-            None if touches.any(|touch| !touch.is_write && touch.site.is_own) => Clue::Read,
+            None if call.is_some_and(Call::has_read_application_state) => Clue::Read,
             None => Clue::None,
         };
-        let admitted = self.pending_leaks.admit(reader, sink, class, clue);
+
+        let admitted = self.sampler.admit(reader, sink, lead.class, clue, self.waiting.len());
         if let Some(count) = admitted {
-            let (own, others): (Vec<&Value>, Vec<&Value>) =
-                foreign.into_iter().partition(|value| *value.owner() == owner);
-            // The best of each class first, so that no class crowds another out.
-            let firsts =
-                own.chunk_by(|left, right| left.class == right.class).map(|class| class[0]);
-            let mut chosen: Vec<&Value> = firsts.collect();
-            chosen.extend(
-                own.iter()
-                    .filter(|value| !chosen.iter().any(|known| known.id == value.id))
-                    .take(MAX_VALUES - chosen.len())
-                    .collect::<Vec<_>>(),
-            );
+            let mut names = found.iter().filter(|value| value.is_user_name()).peekable();
             let names_writer_alone =
-                names.clone().count() > 0 && names.into_iter().all(|name| *name.owner() == owner);
-            let is_telling = is_telling(class, names_writer_alone);
-            self.pending_leaks.waiting.push_back(PendingLeak {
+                names.peek().is_some() && names.all(|name| name.owner() == owner);
+            let (theirs, others): (Vec<&Value>, Vec<&Value>) =
+                foreign.iter().partition(|value| value.owner() == owner);
+            self.enqueue(PendingLeak {
                 reader: reader.clone(),
                 sink,
-                values: chosen.into_iter().map(|value| value.text.clone()).collect(),
+                values: values_to_search_for(&theirs),
                 is_reader_sure,
                 names_writer_alone,
                 has_several_owners: others.iter().any(|value| value.class.is_own()),
-                is_telling,
+                is_significant: is_significant(lead.class, names_writer_alone),
                 count,
                 id_collision,
             });
-            let is_new = !self.pending_leaks.explained.contains(&reader.tool);
-            let poll_request =
-                if is_telling && is_new { PollRequest::Everything } else { PollRequest::Maps };
-            self.poll_request = self.poll_request.max(Some(poll_request).filter(|_| is_telling));
-            self.pending_leaks.misrouted_ns =
-                id_collision.map(|_| reader.at_ns).or(self.pending_leaks.misrouted_ns);
         }
-        let call = self.calls.get_mut(reader.request)?;
-        call.got_data_of = Some(owner).filter(|_| is_wholly_theirs && is_own_data);
-        call.has_crossing |= admitted.is_some();
-        Some(())
+        if let Some(call) = calls.get_mut(reader.request) {
+            call.got_data_of = (is_wholly_theirs && has_own_data).then(|| owner.clone());
+            call.has_crossing |= admitted.is_some();
+        }
+        true
     }
 
-    /// Results out of a shared catalogue are no one's own, so only a watchpoint shows them left behind.
-    pub(super) fn notice_stale_read(&mut self, reader: &RequestRef, reply: &[Leaf]) -> Option<()> {
-        let call = self.calls.get(reader.request)?;
-        let (touch, write) = call.touches.iter().find_map(|touch| {
-            let write = touch.written_by.as_ref().filter(|write| write.user != reader.user)?;
-            let is_in_reply = |line: &str| reply.iter().any(|leaf| contains(&leaf.text, line));
-            let was_sent =
-                |line: &str| call.arguments.iter().any(|argument| argument.contains(line));
-            touch
-                .text
-                .lines()
-                .filter(|line| counts(line) && !was_sent(line))
-                .take(MAX_VALUES)
-                .any(is_in_reply)
-                .then_some((touch, write))
+    /// A result out of a shared catalogue is no one's own, so only a watchpoint shows that one user's
+    /// request left it behind and another's sent it out.
+    pub fn notice_stale_read(
+        &mut self,
+        reader: &RequestRef,
+        reply: &[Leaf],
+        calls: &Calls,
+    ) -> Option<Fact> {
+        let call = calls.get(reader.request)?;
+        let (read, write) = call.accesses.iter().find_map(|read| {
+            let write = read.written_by.as_ref().filter(|write| write.user != reader.user)?;
+            went_into_reply(read, call, reply).then_some((read, write))
         })?;
-        let writer = self.calls.get(write.request)?;
+        let Some(writer) = calls.get(write.request) else {
+            debug!(
+                request = reader.request,
+                writer = write.request,
+                "a stale read is not reported: the writer's request is forgotten"
+            );
+            return None;
+        };
+        let (sink, class) = (Sink::Reply, Class::Result);
+        let count = self.sampler.admit(reader, sink, class, Clue::StaleRead, self.waiting.len())?;
         let holder = Holder {
-            spot: touch.site.spot.clone(),
+            spot: read.place.spot.clone(),
             shape: Shape::Slot,
             basis: Basis::Witnessed,
-            class: Class::Result,
+            class,
             value: 0,
             covers: 1,
             write: write.clone(),
-            read: Some(touch.party.clone()),
+            read: Some(read.by.clone()),
             is_concurrent: writer.is_concurrent_with(call),
             was_writer_in_flight: writer.end_ns.is_none(),
-            depends_on_request: !writer.arguments.is_empty() && !writer.is_same_call_as(call),
+            depends_on_request: writer.has_other_arguments_than(call),
             privacy: Privacy::Unknown,
         };
-        let count =
-            self.pending_leaks.admit(reader, Sink::Reply, Class::Result, Clue::StaleRead)?;
-        self.facts.push(Fact::Crossing(Box::new(Crossing {
+        Some(Fact::Crossing(Box::new(Crossing {
             reader: reader.clone(),
             writer: write.clone(),
-            sink: Sink::Reply,
-            class: Class::Result,
+            sink,
+            class,
             value: 0,
             shown: None,
             count,
@@ -229,113 +210,190 @@ impl TaintTracker {
             predates: false,
             misrouted: None,
             holders: vec![holder],
-        })));
-        Some(())
+        })))
     }
 
-    /// Whether a crossing still waits for the polls, in a tool for which no place is known.
-    pub fn has_unplaced_crossing(&self) -> bool {
-        let PendingLeaks { waiting, explained, .. } = &self.pending_leaks;
-        waiting.iter().any(|pending_leak| {
-            pending_leak.is_telling && !explained.contains(&pending_leak.reader.tool)
-        })
-    }
-
-    pub(super) fn settle_pending_leaks(&mut self, now_ns: Nanos) {
-        while let Some(pending_leak) = self.pending_leaks.waiting.pop_front_if(|pending_leak| {
-            pending_leak.reader.at_ns.saturating_add(WAIT_NS) <= now_ns
-        }) {
-            self.settle(pending_leak, now_ns == Nanos::MAX);
+    /// The next crossing that has waited long enough, without the values that have become public.
+    pub fn next_due(&mut self, now_ns: Nanos, values: &mut Values) -> Option<PendingLeak> {
+        let mut leak = self
+            .waiting
+            .pop_front_if(|leak| leak.reader.at_ns.saturating_add(waits::CROSSING_NS) <= now_ns)?;
+        for text in &leak.values {
+            values.recall(text);
         }
+        leak.values.retain(|text| values.get(text).is_some_and(|value| !value.is_public));
+        Some(leak)
     }
 
-    fn settle(&mut self, mut pending_leak: PendingLeak, is_cut_short: bool) -> Option<()> {
-        pending_leak.values.iter().for_each(|text| self.values.recall(text));
-        pending_leak
-            .values
-            .retain(|text| self.values.get(text).is_some_and(|value| !value.is_public));
-        let reader = self.calls.get(pending_leak.reader.request)?;
-        let found = self.provenance(&pending_leak, reader)?;
-        let lead = self.values.get(pending_leak.values.first()?)?;
+    /// Looks for where the values were held. If `is_cut_short`, the trace ended during the wait.
+    pub fn settle(
+        &mut self,
+        leak: PendingLeak,
+        is_cut_short: bool,
+        evidence: Evidence,
+        suspects: &mut Suspects,
+    ) -> Option<Settled> {
+        let request = leak.reader.request;
+        let Some(reader) = evidence.calls.get(request) else {
+            debug!(request, "a crossing is not reported: its request is forgotten");
+            return None;
+        };
+        let Some(lead) = leak.values.first().and_then(|text| evidence.values.get(text)) else {
+            debug!(request, "a crossing is not reported: its values are now public or forgotten");
+            return None;
+        };
+        let found = provenance::search(&leak, reader, lead.owner(), evidence);
+        let predates = found.predating.contains(&lead.text);
+
+        for (place, holder) in &found.holders {
+            if holder.basis > Basis::Initial {
+                suspects.raise(place, Suspicion::HeldWhatCrossed, leak.reader.at_ns);
+                if holder.read.is_some() && holder.class.is_own() {
+                    suspects.note_catch(place.id);
+                }
+            }
+        }
+        if !found.holders.is_empty() {
+            self.placed_tools.try_get_or_insert_with(leak.reader.tool.clone(), || ());
+        } else if predates {
+            debug!(request, value = lead.id, "a crossing has no place: its value predates attach");
+        } else {
+            let is_state_incomplete = evidence.state.is_incomplete();
+            debug!(request, value = lead.id, is_state_incomplete, "a crossing has no holder");
+            if lead.class.is_own() && is_significant(lead.class, leak.names_writer_alone) {
+                suspects.note_unplaced_crossing(leak.reader.at_ns);
+            }
+            let could_be_leak = lead.class != Class::Identity || leak.names_writer_alone;
+            self.unplaced += u64::from(could_be_leak && is_state_incomplete);
+        }
+
+        // Once the trace has ended, a request with no reply may only be slow. A result is too weak then.
+        let can_be_misrouted = lead.class.is_own() || !is_cut_short;
         let crossing = Crossing {
-            misrouted: self
-                .misrouting(&pending_leak, reader)
-                .filter(|_| lead.class.is_own() || !is_cut_short),
-            reader: pending_leak.reader,
+            misrouted: if can_be_misrouted { misrouting(&leak, reader, evidence) } else { None },
+            reader: leak.reader,
             writer: lead.latest.clone(),
-            sink: pending_leak.sink,
+            sink: leak.sink,
             class: lead.class,
             value: lead.id,
             shown: self.keep_values.then(|| lead.text.to_string()),
-            count: pending_leak.count,
-            is_reader_sure: pending_leak.is_reader_sure,
-            names_writer_alone: pending_leak.names_writer_alone,
-            predates: found.predating.contains(&lead.text),
-            holders: found.holders.iter().map(|(_, holder)| holder.clone()).collect(),
+            count: leak.count,
+            is_reader_sure: leak.is_reader_sure,
+            names_writer_alone: leak.names_writer_alone,
+            predates,
+            holders: found.holders.into_iter().map(|(_, holder)| holder).collect(),
         };
-
-        for (site, holder) in
-            found.holders.iter().filter(|(_, holder)| holder.basis > Basis::Initial)
-        {
-            self.suspects.raise(site, Suspicion::HeldWhatCrossed, crossing.reader.at_ns);
-            if holder.read.is_some() && holder.class.is_own() {
-                self.suspects.note_catch(site.id);
-            }
-        }
-        if is_telling(crossing.class, crossing.names_writer_alone)
-            && crossing.class.is_own()
-            && crossing.holders.is_empty()
-            && !crossing.predates
-        {
-            self.suspects.note_unexplained(crossing.reader.at_ns);
-        }
-        let could_be_leak = crossing.class != Class::Identity || crossing.names_writer_alone;
-        if could_be_leak && crossing.holders.is_empty() && !crossing.predates {
-            self.pending_leaks.unplaced += u64::from(self.shadow_state.is_incomplete);
-        }
-        if !crossing.holders.is_empty() && self.pending_leaks.explained.len() < MAX_PACES {
-            self.pending_leaks.explained.insert(crossing.reader.tool.clone());
-        }
-        for text in &pending_leak.values {
-            let value = self.values.get_mut(text)?;
-            // A result that was always there is a catalogue's, and stays the user's only in a slot.
-            if value.class == Class::Result && found.predating.contains(text) && !value.was_reported
-            {
-                self.values.publish(text);
-            } else {
-                value.was_reported = true;
-            }
-        }
-        if crossing.class.is_own() || !crossing.holders.is_empty() || crossing.misrouted.is_some() {
-            self.facts.push(Fact::Crossing(Box::new(crossing)));
-        }
-        Some(())
+        Some(Settled { crossing, values: leak.values, predating: found.predating })
     }
 
-    fn misrouting(&self, pending_leak: &PendingLeak, reader: &Call) -> Option<Misrouting> {
-        let id_collision = self.calls.get(pending_leak.id_collision?)?;
-        let is_swapped = reader.got_data_of.is_some()
-            && id_collision.got_data_of.as_ref() == Some(&reader.party.user);
-        // A namesake that is merely slow gets its reply in the end, and had no part in this one.
-        let brought_it = |text: &Arc<str>| {
-            self.values.get(text).is_some_and(|value| {
-                value.latest.request == id_collision.party.request
-                    || (value.class == Class::Identity
-                        && value.latest.request > id_collision.party.request)
-            })
-        };
-        let is_reply_lost = !id_collision.got_reply && pending_leak.values.iter().any(brought_it);
-        let tables = self.shadow_state.entries().filter(|entry| {
-            let state_entry = &entry.state_entry;
-            state_entry.key == reader.rpc_id
-                && !state_entry.text.is_empty()
+    /// Whether a crossing still waits for the polls, in a tool for which no place is known.
+    pub fn has_unplaced(&self) -> bool {
+        self.waiting.iter().any(|leak| leak.is_significant && !self.is_placed(leak))
+    }
+
+    pub fn take_poll_request(&mut self) -> Option<PollRequest> {
+        self.poll_request.take()
+    }
+
+    /// How many crossings got no place while some state was unread, since the last call.
+    pub fn take_unplaced(&mut self) -> u64 {
+        std::mem::take(&mut self.unplaced)
+    }
+
+    pub fn take_dropped(&mut self) -> u64 {
+        self.sampler.take_dropped()
+    }
+
+    fn enqueue(&mut self, leak: PendingLeak) {
+        if leak.is_significant {
+            let is_placed = self.is_placed(&leak);
+            self.request_poll(if is_placed { PollRequest::Maps } else { PollRequest::Everything });
+        }
+        if leak.id_collision.is_some() {
+            self.misrouted_ns = Some(leak.reader.at_ns);
+        }
+        self.waiting.push_back(leak);
+    }
+
+    fn is_placed(&self, leak: &PendingLeak) -> bool {
+        self.placed_tools.contains_key(&leak.reader.tool)
+    }
+
+    fn request_poll(&mut self, request: PollRequest) {
+        self.poll_request = self.poll_request.max(Some(request));
+    }
+}
+
+/// A crossing whose investigation is done.
+pub struct Settled {
+    crossing: Crossing,
+    values: Vec<Arc<str>>,
+    predating: Vec<Arc<str>>,
+}
+
+impl Settled {
+    /// Updates the values, and returns the fact unless the crossing is harmless.
+    pub fn report(self, values: &mut Values) -> Option<Fact> {
+        for text in &self.values {
+            values.note_crossed(text, self.predating.contains(text));
+        }
+        let crossing = self.crossing;
+        if !crossing.class.is_own() && crossing.holders.is_empty() && crossing.misrouted.is_none() {
+            debug!(
+                request = crossing.reader.request,
+                value = crossing.value,
+                "a crossing is not reported: only a result crossed, and no place held it"
+            );
+            return None;
+        }
+        Some(Fact::Crossing(Box::new(crossing)))
+    }
+}
+
+/// Takes the first of each class before any others, so that no class displaces another. `sorted` has
+/// the highest class first.
+fn values_to_search_for(sorted: &[&Value]) -> Vec<Arc<str>> {
+    let classes = || sorted.chunk_by(|left, right| left.class == right.class);
+    let firsts = classes().map(|class| &class[0]);
+    let others = classes().flat_map(|class| &class[1..]);
+    firsts.chain(others).take(MAX_VALUES).map(|value| value.text.clone()).collect()
+}
+
+/// Whether the reply has a line of what was read that the request did not bring itself.
+fn went_into_reply(read: &AttributedAccess, call: &Call, reply: &[Leaf]) -> bool {
+    let lines = read.text.lines().filter(|line| is_distinctive(line) && !call.has_sent(line));
+    lines.take(MAX_VALUES).any(|line| reply.iter().any(|leaf| contains(&leaf.text, line)))
+}
+
+/// Whether the reader got the reply of the request with the same id, and through which table.
+fn misrouting(leak: &PendingLeak, reader: &Call, evidence: Evidence) -> Option<Misrouting> {
+    let other = evidence.calls.get(leak.id_collision?)?;
+    let is_swapped =
+        reader.got_data_of.is_some() && other.got_data_of.as_ref() == Some(reader.user());
+    // A request that is merely slow has no reply yet either, so it must also have supplied the value.
+    let came_with_other = |value: &Value| {
+        value.latest.request == other.seq()
+            || (value.class == Class::Identity && value.latest.request > other.seq())
+    };
+    let mut values = leak.values.iter().filter_map(|text| evidence.values.get(text));
+    let is_reply_lost = !other.got_reply && values.any(came_with_other);
+    if !is_reply_lost && !is_swapped {
+        debug!(
+            request = reader.seq(),
+            other = other.seq(),
+            "a crossing is not put down to equal ids: no reply was lost or swapped"
+        );
+        return None;
+    }
+    let table = evidence
+        .state
+        .entries()
+        .filter(|entry| {
+            entry.key == reader.rpc_id
+                && !entry.text.is_empty()
                 && !entry.is_initial()
-                && entry.overlaps(reader.party.at_ns, pending_leak.reader.at_ns)
-        });
-        let through =
-            tables.min_by_key(|entry| (entry.state_entry.is_new_key, entry.state_entry.text.len()));
-        (is_reply_lost || is_swapped).then(|| Misrouting {
-            through: through.map(|entry| entry.state_entry.site.spot.clone()),
+                && entry.overlaps(reader.start.at_ns, leak.reader.at_ns)
         })
-    }
+        .min_by_key(|entry| (entry.is_new_key, entry.text.len()));
+    Some(Misrouting { through: table.map(|entry| entry.site.spot.clone()) })
 }

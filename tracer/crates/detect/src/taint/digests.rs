@@ -1,7 +1,11 @@
-//! Values that newer ones have pushed out, as hashes of 24 bytes each. When one turns up in a text,
-//! that text gives it back.
+//! Evicted values, kept as hashes in 24 bytes each. When one turns up in a text again, its plaintext is
+//! taken from that text.
 
-use super::{leaves::MIN_VALUE_BYTES, values::stands_alone};
+use super::{
+    leaves::MIN_VALUE_BYTES,
+    values::stands_alone,
+    waits::{MILLISECOND, SECOND},
+};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::{
     Nanos, Seq,
@@ -16,13 +20,12 @@ const MAX_DIGESTS: usize = 7 << 17;
 const AGELESS_DIGESTS: usize = 7 << 14;
 const MAX_CALLERS: usize = 1 << 17;
 const MAX_AGE_MS: u32 = 1000 * VALUE_AGE_SECONDS as u32;
-/// A sweep reads the whole table.
-const SWEEP_INTERVAL_NS: Nanos = 2_000_000_000;
-const MILLISECOND: Nanos = 1_000_000;
+/// A sweep for old digests reads the whole table, so it is rare.
+const SWEEP_INTERVAL_NS: Nanos = 2 * SECOND;
 
 /// What is kept of a value beside its owner.
 #[derive(Clone, Copy)]
-pub struct Traits {
+pub struct Flags {
     pub class: Class,
     pub fetched: Option<Privacy>,
     pub is_stored_outside: bool,
@@ -30,16 +33,17 @@ pub struct Traits {
 }
 
 struct Digest {
-    /// The low bits of each. The latest request and time give the rest.
+    /// The low bits of the request and of the time. The latest of each gives the high bits.
     request: u32,
     at_ms: u32,
     caller: u32,
-    traits: Traits,
+    flags: Flags,
 }
 
 /// A user and a tool.
 type Caller = (Arc<str>, Arc<str>);
 
+/// The digests, with an index for finding their values in text.
 #[derive(Default)]
 pub struct Digests {
     by_key: FxHashMap<u64, Digest>,
@@ -51,9 +55,8 @@ pub struct Digests {
     last_request: Seq,
     now_ns: Nanos,
     next_sweep_ns: Nanos,
-    /// Values that were forgotten before their time, and after it.
-    pub evicted: u64,
-    pub expired: u64,
+    evicted: u64,
+    expired: u64,
 }
 
 fn bucket_of(text: &[u8]) -> Option<u16> {
@@ -90,25 +93,35 @@ impl Digests {
         Self { evicted: self.evicted, expired: self.expired, ..Self::default() }
     }
 
+    /// How many values were forgotten before `VALUE_AGE_SECONDS`, since the last call.
+    pub fn take_evicted(&mut self) -> u64 {
+        std::mem::take(&mut self.evicted)
+    }
+
+    /// How many older values were forgotten, since the last call.
+    pub fn take_expired(&mut self) -> u64 {
+        std::mem::take(&mut self.expired)
+    }
+
     pub fn note_time(&mut self, at_ns: Nanos) {
         self.now_ns = self.now_ns.max(at_ns);
     }
 
-    /// `party` is the latest request of its owner's that had it.
-    pub fn add(&mut self, text: &str, party: &RequestRef, traits: Traits) {
-        self.note_time(party.at_ns);
-        self.last_request = self.last_request.max(party.request);
+    /// `latest` is the last request of the value's owner that had it.
+    pub fn add(&mut self, text: &str, latest: &RequestRef, flags: Flags) {
+        self.note_time(latest.at_ns);
+        self.last_request = self.last_request.max(latest.request);
         if self.by_key.len() >= AGELESS_DIGESTS && self.now_ns >= self.next_sweep_ns {
             self.sweep();
         }
-        let at_ms = (party.at_ns / MILLISECOND) as u32;
+        let at_ms = (latest.at_ns / MILLISECOND) as u32;
         let has_room = self.by_key.len() < MAX_DIGESTS && self.callers.len() < MAX_CALLERS;
-        let Some(bucket) = bucket_of(text.as_bytes()).filter(|_| has_room) else {
+        let (true, Some(bucket)) = (has_room, bucket_of(text.as_bytes())) else {
             let is_old = self.now_ms().wrapping_sub(at_ms) > MAX_AGE_MS;
             *if is_old { &mut self.expired } else { &mut self.evicted } += 1;
             return;
         };
-        let caller = (party.user.clone(), party.tool.clone());
+        let caller = (latest.user.clone(), latest.tool.clone());
         let caller = *self.caller_ids.entry(caller).or_insert_with_key(|caller| {
             self.last_caller = self.last_caller.wrapping_add(1);
             self.callers.insert(self.last_caller, caller.clone());
@@ -117,12 +130,13 @@ impl Digests {
         let key = key_of(text.as_bytes(), bucket);
         self.lengths.resize(1 << u16::BITS, [0; 4]);
         mark(&mut self.lengths, key);
-        self.by_key.insert(key, Digest { request: party.request as u32, at_ms, caller, traits });
+        self.by_key.insert(key, Digest { request: latest.request as u32, at_ms, caller, flags });
     }
 
     /// Removes and returns the values that start at a word of `text`.
-    pub fn take_from<'a>(&mut self, text: &'a str) -> Vec<(&'a str, RequestRef, Traits)> {
-        let (bytes, mut found) = (text.as_bytes(), Vec::new());
+    pub fn take_from<'a>(&mut self, text: &'a str) -> Vec<(&'a str, RequestRef, Flags)> {
+        let bytes = text.as_bytes();
+        let mut found = Vec::new();
         if self.by_key.is_empty() {
             return found;
         }
@@ -134,9 +148,9 @@ impl Digests {
                 if let Some(value) = text.get(range.clone())
                     && stands_alone(bytes, &range)
                     && let Some(digest) = self.by_key.remove(&key_of(value.as_bytes(), bucket))
-                    && let Some(party) = self.party_of(&digest)
+                    && let Some(latest) = self.request_of(&digest)
                 {
-                    found.push((value, party, digest.traits));
+                    found.push((value, latest, digest.flags));
                 }
             }
         }
@@ -147,7 +161,7 @@ impl Digests {
         (self.now_ns / MILLISECOND) as u32
     }
 
-    fn party_of(&self, digest: &Digest) -> Option<RequestRef> {
+    fn request_of(&self, digest: &Digest) -> Option<RequestRef> {
         let (user, tool) = self.callers.get(&digest.caller)?.clone();
         let request = widened(digest.request, self.last_request);
         let at_ns = widened(digest.at_ms, self.now_ns / MILLISECOND) * MILLISECOND;
@@ -156,7 +170,8 @@ impl Digests {
 
     fn sweep(&mut self) {
         self.next_sweep_ns = self.now_ns + SWEEP_INTERVAL_NS;
-        let (before, now_ms) = (self.by_key.len(), self.now_ms());
+        let before = self.by_key.len();
+        let now_ms = self.now_ms();
         self.by_key.retain(|_, digest| now_ms.wrapping_sub(digest.at_ms) <= MAX_AGE_MS);
         if self.by_key.len() == before {
             return;
@@ -179,7 +194,7 @@ mod tests {
     use proptest::prelude::*;
     use skillspy_testing::{party, seeded};
 
-    const SENT: Traits = Traits {
+    const SENT: Flags = Flags {
         class: Class::Sent,
         fetched: None,
         is_stored_outside: false,
@@ -187,10 +202,11 @@ mod tests {
     };
 
     fn filled(count: usize, per_second: u64) -> Digests {
-        let (mut digests, mut party) = (Digests::default(), party("ann"));
+        let mut digests = Digests::default();
+        let mut latest = party("ann");
         for number in 0..count as u64 {
-            (party.request, party.at_ns) = (number, number * 1_000_000_000 / per_second);
-            digests.add(&format!("value-{number:08}"), &party, SENT);
+            (latest.request, latest.at_ns) = (number, number * 1_000_000_000 / per_second);
+            digests.add(&format!("value-{number:08}"), &latest, SENT);
         }
         digests
     }

@@ -2,15 +2,17 @@
 //!
 //! A match is worth the bits that it exposes, less those that the search spent on finding it.
 
-use skillspy_event::Nanos;
-use std::collections::VecDeque;
+use skillspy_event::{Nanos, bounded::BoundedQueue};
 
 const MAX_KEPT: usize = 1 << 15;
-/// The latest this many in an id's time are tried.
+/// Of the numbers that were drawn while an id was made, the latest this many are tried.
 const MAX_TRIED: usize = 192;
 const MAX_ID_BYTES: usize = 128;
+/// A smaller match, under three decimal digits, occurs by chance in most ids.
 const MIN_BITS: f64 = 9.0;
+/// A shorter run of picks from an alphabet says too little to be tried.
 const MIN_PICKS: usize = 4;
+/// V8 fills the mantissa of a double with random bits.
 const DOUBLE_BITS: f64 = 52.0;
 const DIGITS: &str = "0123456789";
 const LOWER: &str = "abcdefghijklmnopqrstuvwxyz";
@@ -18,6 +20,7 @@ const UPPER: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 /// Stands for a character that says too little to be compared.
 const ANY: u8 = 0;
 
+/// A number that Math.random returned.
 #[derive(Clone, Copy)]
 pub struct Draw {
     pub number: f64,
@@ -25,22 +28,24 @@ pub struct Draw {
     pub at_ns: Nanos,
 }
 
+/// A number that was found in an id.
 pub struct Match {
     pub draw: Draw,
+    /// How the id spells it, in words for a finding.
     pub form: &'static str,
+    /// How many of the generator's bits the id exposes.
     pub bits: f64,
+    /// The bits of the match, less those that the search spent.
     pub worth: f64,
 }
 
+/// The latest draws, in order.
 #[derive(Default)]
-pub struct Draws(VecDeque<Draw>);
+pub struct Draws(BoundedQueue<Draw, MAX_KEPT>);
 
 impl Draws {
     pub fn add(&mut self, draw: Draw) {
-        if self.0.len() == MAX_KEPT {
-            self.0.pop_front();
-        }
-        self.0.push_back(draw);
+        self.0.push(draw);
     }
 
     pub fn between(&self, from_ns: Nanos, to_ns: Nanos) -> Vec<Draw> {
@@ -90,7 +95,8 @@ fn radix_name(radix: u32) -> &'static str {
 /// The longest run of the number's digits, as from `toString(36).slice(2)` or `floor(x * 1e6)`.
 fn fraction_in(id: &str, number: f64) -> Option<(&'static str, f64, f64)> {
     let found = [36, 32, 16, 10].into_iter().filter_map(|radix: u32| {
-        let (digit_bits, mut rest) = (f64::from(radix).log2(), number);
+        let digit_bits = f64::from(radix).log2();
+        let mut rest = number;
         let digits = (0..(DOUBLE_BITS / digit_bits) as usize).filter_map(|_| {
             rest *= f64::from(radix);
             let digit = char::from_digit(rest as u32, radix);
@@ -146,8 +152,10 @@ fn integer_in(id: &str, number: f64) -> Option<(&'static str, f64, f64)> {
 
 fn spell(mut integer: u64, radix: u32) -> String {
     let digits = std::iter::from_fn(|| {
-        let digit =
-            char::from_digit((integer % u64::from(radix)) as u32, radix).filter(|_| integer > 0);
+        if integer == 0 {
+            return None;
+        }
+        let digit = char::from_digit((integer % u64::from(radix)) as u32, radix);
         integer /= u64::from(radix);
         digit
     });
@@ -186,7 +194,8 @@ fn picks_in(id: &str, draws: &[Draw]) -> Option<Match> {
             .map(|(at, &letter)| if at == 19 { ANY } else { letter })
             .collect();
     }
-    let (alphabets, mut best) = (alphabets(), None::<Match>);
+    let alphabets = alphabets();
+    let mut best: Option<Match> = None;
     let spent = ((draws.len() * letters.len() * alphabets.len()) as f64).log2();
     for (first, &draw) in draws.iter().enumerate() {
         let run = || {
@@ -219,7 +228,8 @@ fn picks_in(id: &str, draws: &[Draw]) -> Option<Match> {
 /// For an alphabet that is not known: how unlikely it is that digits, and letters of each case,
 /// stand in the order of their numbers for as long as they do.
 fn bits_of_order(pairs: impl Iterator<Item = (u8, f64)>) -> f64 {
-    let (mut seen, mut bits) = (Vec::<(u8, f64)>::new(), 0.0);
+    let mut seen: Vec<(u8, f64)> = Vec::new();
+    let mut bits = 0.0;
     for (letter, number) in pairs {
         let class = seen.iter().filter(|(other, _)| {
             (other.is_ascii_digit(), other.is_ascii_lowercase())
@@ -249,6 +259,22 @@ mod tests {
     }
 
     #[test]
+    fn recognizes_digits_scaled_integers_and_picks() {
+        let form = |id: &str, numbers: &[f64]| {
+            best_match(id, &draws(numbers.iter().copied())).map(|found| found.form)
+        };
+        let number = 0.731_946_285_017_342;
+        assert_eq!(form("job-731946285017", &[0.2, number]), Some("in decimal"));
+        assert_eq!(form(&spell((number * 2f64.powi(48)) as u64, 16), &[number]), Some("in hex"));
+        let letters = "qzmfkwbtxdhr";
+        let picks =
+            Vec::from_iter(letters.bytes().map(|byte| (f64::from(byte - b'a') + 0.5) / 26.0));
+        assert_eq!(form(letters, &picks), Some("as picks from an alphabet"));
+        assert_eq!(form("job-505050505050", &[number]), None);
+    }
+
+    #[test]
+    #[ignore = "needs Node or root: run `cargo xtask test`"]
     fn recognizes_the_usual_recipes_as_javascript_spells_them() {
         let recipes = [
             "'id_' + r().toString(36).slice(2)",

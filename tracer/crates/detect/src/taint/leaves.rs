@@ -5,15 +5,19 @@ use std::{borrow::Cow, rc::Rc};
 
 /// Further leaves are packed into two, so that a message takes little more memory than its text.
 const MAX_NAMED_LEAVES: usize = 4096;
+/// The digits of a Unix time in seconds, and in milliseconds.
+const UNIX_TIME_DIGITS: [usize; 2] = [10, 13];
 /// JSON that is quoted more often than this is searched as plain text.
 const MAX_NESTING: usize = 3;
+/// Shorter strings are the same for two users too often by chance.
 pub const MIN_VALUE_BYTES: usize = 8;
+/// A longer run of letters is more likely a token than a word.
 const MAX_PLAIN_WORD_BYTES: usize = 18;
 /// Fields of the protocol, which say nothing about a user.
 const PROTOCOL: [&str; 6] =
     ["type", "mimeType", "jsonrpc", "progressToken", "resultType", "cacheScope"];
 
-/// A string or a number, and the name of the field that it is in. A field's own name has none.
+/// A string or a number, and the name of the field that it is in. A field's name is a leaf with no name.
 pub struct Leaf {
     pub name: Option<Rc<str>>,
     pub text: String,
@@ -34,8 +38,12 @@ impl Leaves {
     fn push(&mut self, name: Option<&Rc<str>>, text: Cow<str>, is_number: bool) {
         self.count += 1;
         if self.named.len() < MAX_NAMED_LEAVES {
-            let (name, text) = (name.cloned(), text.into_owned());
-            return self.named.push(Leaf { name, text, is_number, is_packed: false });
+            return self.named.push(Leaf {
+                name: name.cloned(),
+                text: text.into_owned(),
+                is_number,
+                is_packed: false,
+            });
         }
         let packed = if name.is_some() { &mut self.packed_values } else { &mut self.packed_names };
         packed.extend([&*text, "\n"]);
@@ -44,7 +52,8 @@ impl Leaves {
 
 /// Every leaf of JSON, and of JSON inside its strings. Text that is not JSON is one leaf.
 pub fn leaves(text: &str) -> Vec<Leaf> {
-    let (mut found, no_name) = (Leaves::default(), Rc::from(""));
+    let mut found = Leaves::default();
+    let no_name = Rc::from("");
     add(text.into(), &no_name, 0, &mut found);
     let Leaves { mut named, packed_values, packed_names, .. } = found;
     for (name, text) in [(Some(no_name), packed_values), (None, packed_names)] {
@@ -72,7 +81,9 @@ fn add(text: Cow<str>, name: &Rc<str>, depth: usize, found: &mut Leaves) {
 
 /// One pass that needs no well-formed whole, so it also reads JSON that was cut off.
 fn scan(text: &str, outer_name: &Rc<str>, depth: usize, found: &mut Leaves) {
-    let (bytes, mut at, mut name) = (text.as_bytes(), 0, outer_name.clone());
+    let bytes = text.as_bytes();
+    let mut name = outer_name.clone();
+    let mut at = 0;
     while at < bytes.len() {
         let start = at;
         at += 1;
@@ -118,7 +129,7 @@ pub fn has_digit(text: &str) -> bool {
 }
 
 /// Whether a string is distinctive enough that meeting it again means something.
-pub fn counts(text: &str) -> bool {
+pub fn is_distinctive(text: &str) -> bool {
     let is_plain_word = text.len() <= MAX_PLAIN_WORD_BYTES
         && (text.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
             || text.bytes().all(|byte| byte.is_ascii_uppercase()));
@@ -127,7 +138,7 @@ pub fn counts(text: &str) -> bool {
             text.bytes().all(|byte| b"0123456789-:.TZ+ ".contains(&byte))
         }
         [b'1' | b'2', ..] => {
-            matches!(text.len(), 10 | 13) && text.bytes().all(|byte| byte.is_ascii_digit())
+            UNIX_TIME_DIGITS.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
         }
         _ => false,
     };
@@ -143,13 +154,13 @@ impl Leaf {
     pub fn values(&self) -> impl Iterator<Item = &str> {
         let texts = self.text.split(|letter| self.is_packed && letter == '\n');
         let values = texts.flat_map(|text| {
-            let whole = Some(text.trim()).filter(|text| self.name.is_some() || has_digit(text));
+            let whole = (self.name.is_some() || has_digit(text)).then(|| text.trim());
             let has_words = text.contains(char::is_whitespace);
             let parts = words(if has_words { text } else { "" })
                 .filter(|word| has_digit(word) || word.contains('@'));
             whole.into_iter().chain(parts)
         });
-        values.filter(|value| counts(value))
+        values.filter(|value| is_distinctive(value))
     }
 }
 
@@ -164,7 +175,7 @@ mod tests {
     fn plain_words_and_times_do_not_count() {
         assert_eq!(
             ["Completed", "2026-01-02T03:04:05Z", "1790000000000", "ab-12", "acct-1234"]
-                .map(counts),
+                .map(is_distinctive),
             [false, false, false, false, true]
         );
     }

@@ -1,66 +1,74 @@
-//! Handles and credentials in logs. A line waits, since a handle is often logged before it is issued.
+//! Holds log lines until the traffic around them has been seen, and finds credentials in them.
 
-use super::TaintTracker;
-use hashlink::LruCache;
+use super::{
+    calls::Calls,
+    values::Values,
+    waits::{self, SECOND},
+};
 use skillspy_event::{
     Nanos,
+    bounded::BoundedMap,
     facts::{Class, Fact},
     text::decode,
 };
+use skillspy_observation::Log;
 use std::{collections::VecDeque, sync::Arc};
 
-const WAIT_NS: Nanos = 1_500_000_000;
+/// Past this, the oldest lines are read early. None is dropped.
 const MAX_WAITING_BYTES: usize = 4 << 20;
 const LINE_OVERHEAD_BYTES: usize = 64;
-const MAX_REMEMBERED: usize = 4096;
-const REPEAT_INTERVAL_NS: Nanos = 1_000_000_000;
+const MAX_USERS: usize = 4096;
+/// A server that logs a credential usually does so for every request.
+const REPEAT_INTERVAL_NS: Nanos = SECOND;
 
+/// One write to a log.
+pub struct LogLine {
+    pub log: Log,
+    pub text: String,
+    pub at_ns: Nanos,
+}
+
+/// The lines that have not been read yet.
+#[derive(Default)]
 pub struct Logs {
-    waiting: VecDeque<(Nanos, Arc<str>, String)>,
-    bytes: usize,
-    /// When each user's credential was last told of.
-    told: LruCache<Arc<str>, Nanos>,
+    waiting: VecDeque<LogLine>,
+    waiting_bytes: usize,
+    /// When each user's credential was last reported.
+    reported_ns: BoundedMap<Arc<str>, Nanos, MAX_USERS>,
 }
 
-impl Default for Logs {
-    fn default() -> Self {
-        Self { waiting: VecDeque::new(), bytes: 0, told: LruCache::new(MAX_REMEMBERED) }
-    }
-}
-
-impl TaintTracker {
-    pub fn on_log(&mut self, log: Arc<str>, bytes: &[u8], at_ns: Nanos) {
+impl Logs {
+    pub fn add(&mut self, log: Log, bytes: &[u8], at_ns: Nanos) {
         let text = decode(bytes).into_owned();
-        self.logs.bytes += text.len() + LINE_OVERHEAD_BYTES;
-        self.logs.waiting.push_back((at_ns, log, text));
-        self.read_logs(0);
+        self.waiting_bytes += text.len() + LINE_OVERHEAD_BYTES;
+        self.waiting.push_back(LogLine { log, text, at_ns });
     }
 
-    pub(super) fn read_logs(&mut self, now_ns: Nanos) {
-        loop {
-            let is_full = self.logs.bytes > MAX_WAITING_BYTES;
-            let Some((at_ns, log, text)) =
-                self.logs.waiting.pop_front_if(|line| is_full || line.0 + WAIT_NS <= now_ns)
-            else {
-                return;
-            };
-            self.logs.bytes -= text.len() + LINE_OVERHEAD_BYTES;
-            self.find_logged_handles(&text, &log, at_ns);
-            for value in self.values.find(&text) {
-                let is_news = self
-                    .logs
-                    .told
-                    .get(value.owner())
-                    .is_none_or(|told_ns| told_ns + REPEAT_INTERVAL_NS <= at_ns);
-                if (value.class == Class::Credential || value.is_exchanged) && is_news {
-                    self.logs.told.insert(value.owner().clone(), at_ns);
-                    let call = self
-                        .calls
-                        .during(at_ns, at_ns)
-                        .find(|call| call.party.user == *value.owner());
-                    let party = call.map_or(&value.latest, |call| &call.party).at(at_ns, None);
-                    self.facts.push(Fact::Logged { handle: None, party, log: log.clone() });
-                }
+    pub fn next_due(&mut self, now_ns: Nanos) -> Option<LogLine> {
+        let is_full = self.waiting_bytes > MAX_WAITING_BYTES;
+        let line = self
+            .waiting
+            .pop_front_if(|line| is_full || line.at_ns + waits::LOG_LINE_NS <= now_ns)?;
+        self.waiting_bytes -= line.text.len() + LINE_OVERHEAD_BYTES;
+        Some(line)
+    }
+
+    pub fn find_credentials(
+        &mut self,
+        line: &LogLine,
+        values: &Values,
+        calls: &Calls,
+        facts: &mut Vec<Fact>,
+    ) {
+        let at_ns = line.at_ns;
+        for value in values.find(&line.text) {
+            let reported_ns = self.reported_ns.refresh(value.owner());
+            let is_due = reported_ns.is_none_or(|last_ns| *last_ns + REPEAT_INTERVAL_NS <= at_ns);
+            if (value.class == Class::Credential || value.is_exchanged) && is_due {
+                self.reported_ns.insert(value.owner().clone(), at_ns);
+                let call = calls.during(at_ns, at_ns).find(|call| call.user() == value.owner());
+                let party = call.map_or(&value.latest, |call| &call.start).at(at_ns, None);
+                facts.push(Fact::Logged { handle: None, party, log: line.log.name().into() });
             }
         }
     }

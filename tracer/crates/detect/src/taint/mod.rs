@@ -1,15 +1,19 @@
-//! Follows users' data and handles in plaintext, and puts out facts that have none of it. No I/O.
+//! Taint tracking by value matching: follows users' data and handles in plaintext, and puts out facts
+//! that contain neither. `docs/flow.md` explains the method.
 //!
-//! `docs/flow.md` explains the method. Each file adds its part to `TaintTracker`.
+//! Each module is a part that owns its tables, and its methods take whatever else they read or change.
+//! `TaintTracker` only passes each input to the parts in the right order.
+//!
+//! The debug log says why a candidate was not reported. It holds ids and counts, and never a value, a
+//! key or a user's name.
 
-pub mod accesses;
+mod accesses;
 mod additions;
 mod answers;
 mod calls;
 mod crossings;
 mod digests;
-pub mod draws;
-mod endpoints;
+mod draws;
 mod handles;
 mod leaves;
 mod logs;
@@ -17,62 +21,88 @@ mod messages;
 mod new_entries;
 mod provenance;
 mod reader_inference;
+mod sampling;
 mod shadow_state;
-pub mod suspects;
+mod suspects;
 mod upstream;
 mod values;
+mod waits;
 
-use crate::wire::{Seen, Traffic};
-use rustc_hash::{FxHashMap, FxHashSet};
+pub use accesses::Access;
+pub use draws::Draw;
+
+use crate::wire::{Answer, Seen, Traffic, Unit, http::Head, users::Envelope};
+use accesses::Accesses;
+use additions::Additions;
+use answers::PersonalTools;
+use calls::Calls;
+use crossings::PendingLeaks;
+use handles::Handles;
+use leaves::Leaf;
+use logs::Logs;
+use messages::{Arguments, KnownCallers};
+use new_entries::{EntryValues, NewEntries, Pools};
+use provenance::Evidence;
+use shadow_state::ShadowState;
 use skillspy_event::{
-    ANONYMOUS, Nanos, Seq, facts::Fact, fingerprint::Fingerprinter, gaps::Dropped,
+    Nanos, Request, Seq,
+    facts::{Fact, Sink},
+    fingerprint::Fingerprinter,
+    gaps::Dropped,
 };
-use skillspy_observation::PollRequest;
-use std::{mem::take, sync::Arc};
+use skillspy_observation::{
+    Change, Log, PollRequest, Suspicion, WatchPlan, identity::Claims, json::Json,
+};
+use suspects::Suspects;
+use tracing::debug;
+use upstream::{Outgoing, Upstream};
+use values::Values;
+use waits::MILLISECOND;
 
-const TIDY_INTERVAL_NS: Nanos = 250_000_000;
+/// Tidying reads whole tables, so it is not done on every tick.
+const TIDY_INTERVAL_NS: Nanos = 250 * MILLISECOND;
 
+/// Turns traffic, changes of state and accesses into facts.
 #[derive(Default)]
 pub struct TaintTracker {
-    origin_unix_ms: u64,
-    keep_values: bool,
-    /// Fields that carry a session id, though their names do not say so.
-    session_names: Vec<String>,
+    // What is known.
+    calls: Calls,
+    callers: KnownCallers,
+    values: Values,
+    state: ShadowState,
+    handles: Handles,
+    accesses: Accesses,
+    suspects: Suspects,
 
-    calls: calls::Calls,
-    callers: messages::Callers,
-    values: values::Values,
-    shadow_state: shadow_state::ShadowState,
-    new_entries: new_entries::NewEntries,
-    additions: additions::Additions,
-    handles: handles::Handles,
-    pending_leaks: crossings::PendingLeaks,
-    upstream: upstream::Upstream,
-    logs: logs::Logs,
-    comparisons: answers::Comparisons,
-    personal_tools: FxHashSet<Arc<str>>,
-    access_histories: FxHashMap<u64, accesses::AccessHistory>,
-    pub draws: draws::Draws,
-    pub suspects: suspects::Suspects,
+    // What waits for more evidence.
+    new_entries: NewEntries,
+    pending_leaks: PendingLeaks,
+    upstream: Upstream,
+    logs: Logs,
 
-    /// Something has happened that the next polls may still see the cause of.
-    pub poll_request: Option<PollRequest>,
-    /// Traffic has been seen whole since then.
-    started_ns: Nanos,
+    // What is tallied.
+    additions: Additions,
+    pools: Pools,
+    personal_tools: PersonalTools,
+
     tidied_ns: Nanos,
     facts: Vec<Fact>,
 }
 
 impl TaintTracker {
     pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
-        Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
+        Self {
+            handles: Handles::new(origin_unix_ms, keep_values, session_names),
+            pending_leaks: PendingLeaks::new(keep_values),
+            ..Self::default()
+        }
     }
 
-    /// `owner` gives the request that the main thread works for.
+    /// `context` gives the request that the main thread works for.
     pub fn on_seen(
         &mut self,
         seen: &Seen,
-        owner: impl FnOnce() -> Option<Seq>,
+        context: impl FnOnce() -> Option<Seq>,
         at_ns: Nanos,
         fingerprinter: &Fingerprinter,
     ) {
@@ -80,73 +110,285 @@ impl TaintTracker {
             Seen::Called { request, envelope, claims } => {
                 self.on_request(request, envelope, claims, at_ns)
             }
-            Seen::Answered(answer) => _ = self.on_answer(answer, at_ns),
-            Seen::Stray { sent_to, meant_for } => _ = self.on_stray(*sent_to, *meant_for, at_ns),
-            Seen::SessionDeleted(session) => self.on_session_end(session, at_ns),
-            Seen::Outside(bytes) => self.on_outside_read(bytes),
+            Seen::Answered(answer) => self.on_answer(answer, at_ns),
+            Seen::Stray { sent_to, meant_for } => {
+                self.facts.extend(messages::stray_reply(*sent_to, *meant_for, at_ns, &self.calls))
+            }
+            Seen::SessionDeleted(session) => {
+                self.handles.end_session(session, at_ns, &mut self.facts)
+            }
+            Seen::Outside(bytes) => self.values.note_stored_outside(bytes),
             Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
                 let body = text.as_deref().unwrap_or_default();
-                // What a login fetches is not yet anyone's.
-                let is_named = |seq: &Seq| {
-                    self.calls.get(*seq).is_none_or(|call| &*call.party.user != ANONYMOUS)
-                };
-                let owner = owner().filter(is_named);
-                self.on_upstream_call(*unit, head, body, owner, at_ns, fingerprinter);
+                self.on_upstream_call(*unit, head, body, context(), at_ns, fingerprinter);
             }
             Seen::Upstream(Traffic::Responding { unit, head }) => {
-                self.on_upstream_head(*unit, head)
+                self.upstream.on_head(*unit, head)
             }
             Seen::Upstream(Traffic::Sent { unit: Some(unit), text: Ok(text) }) => {
-                self.on_upstream_body(*unit, text)
+                self.upstream.on_body(*unit, text, &mut self.values)
             }
-            Seen::Upstream(Traffic::Ended { unit, .. }) => self.on_upstream_end(*unit),
+            Seen::Upstream(Traffic::Ended { unit, .. }) => self.upstream.on_end(*unit),
             _ => {}
         }
     }
 
+    pub fn on_log(&mut self, log: Log, bytes: &[u8], at_ns: Nanos) {
+        self.logs.add(log, bytes, at_ns);
+        // No line is due at time 0, so this reads only those that have no room to wait.
+        self.read_logs(0);
+    }
+
+    pub fn on_draw(&mut self, draw: Draw) {
+        self.handles.on_draw(draw);
+    }
+
+    pub fn on_access(&mut self, access: Access) {
+        for access in self.accesses.confirm(access) {
+            self.record_access(access);
+        }
+    }
+
+    /// Some accesses were missed, so the last write that was seen may not have been the last.
+    pub fn forget_accesses(&mut self) {
+        self.accesses.forget();
+    }
+
+    pub fn on_change(&mut self, change: Change) {
+        if let Some(gain) = self.apply_change(change) {
+            self.new_entries.add(gain);
+        }
+    }
+
+    /// Traffic that was not seen may have caused this change, so it only helps to place what crossed.
+    pub fn on_change_after_traffic(&mut self, change: Change) {
+        self.apply_change(change);
+    }
+
     /// Everything up to `now_ns` has been seen. At `Nanos::MAX`, nothing is kept waiting.
     pub fn advance(&mut self, now_ns: Nanos) {
-        self.confirm_reads(now_ns.saturating_sub(1_000_000));
+        self.confirm_reads(now_ns.saturating_sub(accesses::CONFIRM_READ_AFTER_NS));
         self.read_new_entries(now_ns);
         self.read_logs(now_ns);
-        self.judge_upstream(now_ns);
+        self.judge_upstream_calls(now_ns);
         self.settle_pending_leaks(now_ns);
-        if now_ns.saturating_sub(self.tidied_ns) < TIDY_INTERVAL_NS {
-            return;
+        if now_ns.saturating_sub(self.tidied_ns) >= TIDY_INTERVAL_NS {
+            self.tidy(now_ns);
         }
-        self.tidied_ns = now_ns;
-        self.shadow_state.forget_old(now_ns);
-        self.calls.forget_old(now_ns);
-        self.additions.report(now_ns, &mut self.facts);
-        self.handles.issuers.report(now_ns, &mut self.facts);
-        self.facts.extend(self.values.retracted.drain(..).map(|value| Fact::Public { value }));
-        let dropped = [
-            (Dropped::Values, take(&mut self.values.digests.evicted)),
-            (Dropped::ExpiredValues, take(&mut self.values.digests.expired)),
-            (Dropped::Handles, take(&mut self.handles.dropped)),
-            (Dropped::StateEntries, take(&mut self.shadow_state.dropped)),
-            (Dropped::UnplacedCrossings, take(&mut self.pending_leaks.unplaced)),
-            (Dropped::Facts, take(&mut self.pending_leaks.dropped)),
-            (Dropped::OpenRequests, take(&mut self.calls.dropped)),
-            (Dropped::OpenUpstreamCalls, take(&mut self.upstream.dropped)),
-        ];
-        let dropped = dropped.into_iter().filter(|(_, count)| *count > 0);
-        self.facts.extend(dropped.map(|(table, count)| Fact::Dropped { table, count }));
     }
 
     /// Some traffic between the two times was not seen. In it, anyone may have sent, fetched or been
     /// issued anything, so what follows is judged as after a fresh attach.
     pub fn start_over(&mut self, from_ns: Nanos, to_ns: Nanos) {
+        debug!(from_ns, to_ns, "traffic was missed, so all values and requests are forgotten");
         self.advance(from_ns);
         self.read_logs(Nanos::MAX);
         self.values.clear();
-        self.handles.forget_strangers();
-        self.shadow_state.take_as_initial();
-        (self.calls, self.pending_leaks, self.upstream) = Default::default();
-        self.started_ns = to_ns;
+        self.handles.doubt_client_chosen();
+        self.state.start_over(to_ns);
+        self.pending_leaks.start_over();
+        self.calls = Calls::default();
+        self.upstream = Upstream::default();
+    }
+
+    /// The places in `watched` have been watched for `watched_ns`. Says what to watch next.
+    pub fn plan_watches(&mut self, watched: &[u64], watched_ns: Nanos, now_ns: Nanos) -> WatchPlan {
+        self.suspects.end_watch_period(watched, watched_ns);
+        self.suspects.plan(now_ns)
+    }
+
+    pub fn has_unplaced_crossing(&self) -> bool {
+        self.pending_leaks.has_unplaced()
+    }
+
+    pub fn take_poll_request(&mut self) -> Option<PollRequest> {
+        self.pending_leaks.take_poll_request()
     }
 
     pub fn take_facts(&mut self) -> Vec<Fact> {
-        take(&mut self.facts)
+        std::mem::take(&mut self.facts)
+    }
+
+    fn on_request(
+        &mut self,
+        request: &Request,
+        envelope: &Envelope,
+        claims: &Claims,
+        at_ns: Nanos,
+    ) {
+        let is_named = self.callers.is_named(request);
+        let start = messages::start_of(request, is_named);
+        if is_named {
+            messages::learn_claims(request, claims, &start, &mut self.values);
+        }
+        let arguments = Arguments::of(envelope);
+        let fields = arguments.with_other_fields(envelope);
+        let presented = self.handles.present(fields, &start, &self.values, &self.state);
+        if is_named {
+            arguments.learn_values(&presented, &start, &mut self.values);
+        }
+        let call = arguments.to_call(request, envelope, start, presented);
+        self.pending_leaks.check_id_collision(&call, at_ns, &self.calls);
+        self.calls.add(call, at_ns);
+    }
+
+    fn on_answer(&mut self, answer: &Answer, at_ns: Nanos) {
+        self.confirm_reads(at_ns);
+        let Some(call) = self.calls.end(answer.request, at_ns) else {
+            debug!(request = answer.request, "a reply is not read: its request is forgotten");
+            return;
+        };
+        let source = answer.payload.map(Json::source).unwrap_or_default();
+        let reply = leaves::leaves(source);
+        messages::note_answer(call, answer, source, &reply);
+        self.facts.extend(self.personal_tools.compare(call, &reply));
+
+        let reader = call.start.at(at_ns, None);
+        let candidates = handles::candidates_in(answer.headers, &reply);
+        let renews = self.handles.issue(
+            &candidates,
+            call,
+            &reader,
+            &self.values,
+            &self.state,
+            &mut self.facts,
+        );
+        self.handles.note_uses(call, &reader, renews, &mut self.facts);
+        if !call.is_named() {
+            debug!(request = answer.request, "a reply is not searched: its request names no user");
+            return;
+        }
+
+        let is_protocol = call.is_protocol;
+        let found = self.values.find_texts(&Leaf::joined(&reply));
+        let Self { pending_leaks, values, calls, facts, .. } = self;
+        if !pending_leaks.notice(&reader, Sink::Reply, &found, true, values, calls) {
+            facts.extend(pending_leaks.notice_stale_read(&reader, &reply, calls));
+        }
+        messages::learn_results(&reply, &found, &reader, is_protocol, values);
+    }
+
+    fn on_upstream_call(
+        &mut self,
+        unit: Unit,
+        head: &Head,
+        body: &str,
+        context: Option<Seq>,
+        at_ns: Nanos,
+        fingerprinter: &Fingerprinter,
+    ) {
+        let Self { pending_leaks, values, calls, .. } = self;
+        let outgoing = Outgoing::read(head, body, context, at_ns, values, calls, fingerprinter);
+        if let Some((reader, sent)) = outgoing.sent_to_own_account() {
+            pending_leaks.notice(reader, Sink::Upstream, sent, true, values, calls);
+        }
+        self.handles.test_boundary(head, outgoing.caller(), at_ns, &self.calls);
+        self.upstream.open(unit, &outgoing);
+        if self.upstream.is_backlog_full() {
+            self.judge_upstream_calls(Nanos::MAX);
+        }
+        self.upstream.judge_later(outgoing);
+    }
+
+    fn judge_upstream_calls(&mut self, now_ns: Nanos) {
+        let Self { upstream, pending_leaks, values, calls, facts, .. } = self;
+        while let Some((call, secret)) = upstream.judge_next(now_ns, calls, values) {
+            if let (Some(reader), Some(secret)) = (&call.party, secret) {
+                let is_sure = call.data_agrees;
+                pending_leaks.notice(reader, Sink::Upstream, &[secret], is_sure, values, calls);
+            }
+            facts.push(Fact::Upstream(Box::new(call)));
+        }
+    }
+
+    fn confirm_reads(&mut self, before_ns: Nanos) {
+        for read in self.accesses.confirm_reads(before_ns) {
+            self.record_access(read);
+        }
+    }
+
+    fn record_access(&mut self, access: Access) {
+        let Self { accesses, suspects, new_entries, calls, values, state, facts, .. } = self;
+        let Some(place) = suspects.place(access.place) else {
+            debug!(place = access.place, "an access is ignored: its place is no suspect");
+            return;
+        };
+        if let Some((entry, gone_ns)) = access.unpolled_entry(&place, state)
+            && let Some(gain) = state.add(entry, Some(gone_ns))
+        {
+            new_entries.add(gain);
+        }
+        if let Some(access) = accesses.attribute(access, place, calls, values, suspects) {
+            facts.extend(accesses.record(access, calls, values, state));
+        }
+    }
+
+    fn apply_change(&mut self, change: Change) -> Option<shadow_state::Gain> {
+        match change {
+            Change::Came(entry) => return self.state.add(entry, None),
+            Change::Went { id, at_ns } => self.state.remove(id, at_ns),
+            Change::Unread => self.state.note_unread(),
+            Change::Moved => self.handles.doubt_client_chosen(),
+            Change::Assignable(place) => {
+                self.suspects.raise(&place, Suspicion::Changes, Nanos::MAX)
+            }
+        }
+        None
+    }
+
+    fn read_new_entries(&mut self, now_ns: Nanos) {
+        let Self { state, values, calls, handles, facts, .. } = self;
+        while let Some(number) = self.new_entries.next_due(now_ns) {
+            let Some(entry) = state.gained(number) else { continue };
+            let found = EntryValues::of(entry, values);
+            handles.link_to_state(entry, &found, calls, state, facts);
+            self.suspects.weigh(entry, &found);
+            facts.extend(self.pools.add(entry, &found, handles));
+            self.additions.add(entry, &found, calls);
+            values.note_in_state(&entry.key, &entry.text);
+        }
+    }
+
+    fn read_logs(&mut self, now_ns: Nanos) {
+        while let Some(line) = self.logs.next_due(now_ns) {
+            self.handles.find_in_log(&line, &mut self.facts);
+            self.logs.find_credentials(&line, &self.values, &self.calls, &mut self.facts);
+        }
+    }
+
+    fn settle_pending_leaks(&mut self, now_ns: Nanos) {
+        let Self { pending_leaks, calls, values, state, handles, suspects, facts, .. } = self;
+        while let Some(leak) = pending_leaks.next_due(now_ns, values) {
+            let evidence = Evidence { calls, values, state, handles };
+            let is_cut_short = now_ns == Nanos::MAX;
+            if let Some(settled) = pending_leaks.settle(leak, is_cut_short, evidence, suspects) {
+                facts.extend(settled.report(values));
+            }
+        }
+    }
+
+    fn tidy(&mut self, now_ns: Nanos) {
+        self.tidied_ns = now_ns;
+        self.state.forget_old(now_ns);
+        self.calls.forget_old(now_ns);
+        self.additions.report(now_ns, &mut self.facts);
+        self.handles.report_issuers(now_ns, &mut self.facts);
+        self.facts.extend(self.values.take_retracted().map(|value| Fact::Public { value }));
+        let dropped = [
+            (Dropped::Values, self.values.take_evicted()),
+            (Dropped::ExpiredValues, self.values.take_expired()),
+            (Dropped::Handles, self.handles.take_dropped()),
+            (Dropped::StateEntries, self.state.take_dropped()),
+            (Dropped::UnplacedCrossings, self.pending_leaks.take_unplaced()),
+            (Dropped::Facts, self.pending_leaks.take_dropped()),
+            (Dropped::OpenRequests, self.calls.take_dropped()),
+            (Dropped::OpenUpstreamCalls, self.upstream.take_dropped()),
+        ];
+        for (table, count) in dropped {
+            if count > 0 {
+                debug!(?table, count, "a table has dropped entries");
+                self.facts.push(Fact::Dropped { table, count });
+            }
+        }
     }
 }

@@ -1,107 +1,89 @@
-//! Takes in what the polls saw, and reads each new entry once the wire has caught up with it.
+//! The entries that state has gained, which are read once the traffic around them has been seen.
 
-use super::TaintTracker;
-use rustc_hash::FxHashMap;
+use super::{
+    handles::Handles,
+    shadow_state::Gain,
+    values::{Value, Values},
+    waits,
+};
 use skillspy_event::{
     Nanos,
-    facts::{Class, Fact},
+    bounded::{BoundedMap, BoundedQueue},
+    facts::Fact,
 };
-use skillspy_observation::{Change, Form, StateEntry, Suspicion};
-use std::{collections::VecDeque, sync::Arc};
+use skillspy_observation::{Form, StateEntry};
+use std::sync::Arc;
+use tracing::debug;
 
-/// A handle is stored before the reply that issues it.
-const WAIT_NS: Nanos = 400_000_000;
 const MAX_WAITING: usize = 1 << 15;
-const MAX_SITES: usize = 4096;
-const MAX_USERS: usize = 16;
+const MAX_POOLS: usize = 4096;
+/// Two users show that a collection is shared. A few more serve as examples.
+const MAX_USERS_PER_POOL: usize = 16;
 
+/// The entries that have not been read yet.
 #[derive(Default)]
 pub struct NewEntries {
-    /// When each came, and its number in the mirror.
-    waiting: VecDeque<(Nanos, u64)>,
-    /// The users whose own data each collection has gathered.
-    gathered: FxHashMap<u64, Vec<Arc<str>>>,
+    waiting: BoundedQueue<Gain, MAX_WAITING>,
 }
 
-impl TaintTracker {
-    pub fn on_change(&mut self, change: Change) {
-        match change {
-            Change::Came(state_entry) => self.add_state_entry(state_entry, None),
-            Change::Went { id, at_ns } => self.shadow_state.remove(id, at_ns),
-            Change::Unread => self.shadow_state.is_incomplete = true,
-            Change::Moved => self.handles.forget_strangers(),
-            Change::Assignable(site) => self.suspects.raise(&site, Suspicion::Changes, Nanos::MAX),
+impl NewEntries {
+    pub fn add(&mut self, gain: Gain) {
+        self.waiting.try_push(gain);
+    }
+
+    /// The entry's number in the shadow state.
+    pub fn next_due(&mut self, now_ns: Nanos) -> Option<u64> {
+        let count = self.waiting.take_dropped();
+        if count > 0 {
+            debug!(count, "new state entries are not read: too many are waiting");
         }
+        let gain = self.waiting.pop_front_if(|gain| gain.at_ns + waits::NEW_ENTRY_NS <= now_ns)?;
+        Some(gain.number)
+    }
+}
+
+/// The known values in a state entry.
+pub struct EntryValues<'a> {
+    pub in_key: Vec<&'a Value>,
+    pub in_text: Vec<&'a Value>,
+}
+
+impl<'a> EntryValues<'a> {
+    pub fn of(entry: &StateEntry, values: &'a Values) -> Self {
+        Self { in_key: values.find(&entry.key), in_text: values.find(&entry.text) }
     }
 
-    /// Traffic that was not seen may have caused it, so it only helps to place what crossed.
-    pub fn on_last_change(&mut self, change: Change) {
-        let waiting = self.new_entries.waiting.len();
-        self.on_change(change);
-        self.new_entries.waiting.truncate(waiting);
+    pub fn all(&self) -> impl Iterator<Item = &'a Value> {
+        self.in_key.iter().chain(&self.in_text).copied()
     }
+}
 
-    pub(super) fn add_state_entry(&mut self, mut state_entry: StateEntry, gone_ns: Option<Nanos>) {
-        state_entry.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
-        let (at_ns, is_initial) = (state_entry.at_ns, state_entry.since_ns.is_none());
-        let number = self.shadow_state.add(state_entry, gone_ns);
-        if !is_initial && self.new_entries.waiting.len() < MAX_WAITING {
-            self.new_entries.waiting.push_back((at_ns, number));
-        }
-    }
+/// Collections that hold users' own data, and are keyed by neither user nor handle.
+#[derive(Default)]
+pub struct Pools {
+    users_by_place: BoundedMap<u64, BoundedQueue<Arc<str>, MAX_USERS_PER_POOL>, MAX_POOLS>,
+}
 
-    pub(super) fn read_new_entries(&mut self, now_ns: Nanos) {
-        while let Some((_, number)) =
-            self.new_entries.waiting.pop_front_if(|(at_ns, _)| *at_ns + WAIT_NS <= now_ns)
+impl Pools {
+    /// Returns a fact if the entry adds one more user's data to such a collection.
+    pub fn add(
+        &mut self,
+        entry: &StateEntry,
+        found: &EntryValues,
+        handles: &Handles,
+    ) -> Option<Fact> {
+        let value = found.all().find(|value| value.is_own_data())?;
+        if entry.form == Form::Slot
+            || found.in_key.iter().any(|value| value.identifies_owner())
+            || handles.in_key(&entry.key, &entry.site.spot).is_some()
+            || self.users_by_place.is_full()
         {
-            self.tie_handles(number);
-            self.weigh_suspicion(number);
-            self.tally_addition(number);
-            self.hold_values(number);
+            return None;
         }
-    }
-
-    fn hold_values(&mut self, number: u64) -> Option<()> {
-        let StateEntry { key, text, .. } = &self.shadow_state.get(number)?.state_entry;
-        let held = [key, text].map(|text| self.values.find_texts(text));
-        held.iter().flatten().for_each(|text| self.values.hold(text));
-        Some(())
-    }
-
-    fn weigh_suspicion(&mut self, number: u64) -> Option<()> {
-        let StateEntry { site, form, key, text, at_ns, is_new_key, .. } =
-            &self.shadow_state.get(number)?.state_entry;
-        let (in_key, in_text) = (self.values.find(key), self.values.find(text));
-        if in_key
-            .iter()
-            .chain(&in_text)
-            .any(|value| !value.is_public && (site.is_own || value.class.is_own()))
-        {
-            let is_shared = *form == Form::Slot && site.is_own;
-            let suspicion =
-                if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
-            self.suspects.raise(site, suspicion, *at_ns);
-            if *form == Form::Slot && in_text.iter().any(|value| value.is_own_data()) {
-                self.suspects.note_personal_slot(site.id);
-            }
-        } else if site.is_own && (*form == Form::Slot || *is_new_key) {
-            self.suspects.raise(site, Suspicion::Changes, *at_ns);
-        }
-
-        let is_per_user =
-            in_key.iter().any(|value| value.is_own_data() && value.class != Class::Sent);
-        let is_pooled =
-            *form != Form::Slot && !is_per_user && self.handles.in_key(key, &site.spot).is_none();
-        let own = in_key.iter().chain(&in_text).find(|value| is_pooled && value.is_own_data())?;
-        let gathered = &mut self.new_entries.gathered;
-        let users = (gathered.len() < MAX_SITES).then(|| gathered.entry(site.id).or_default())?;
-        if users.len() < MAX_USERS && !users.contains(own.owner()) {
-            users.push(own.owner().clone());
-            self.facts.push(Fact::Gathers {
-                spot: site.spot.clone(),
-                example: own.latest.at(*at_ns, None),
-            });
-        }
-        Some(())
+        let users = self.users_by_place.get_or_insert_with(entry.site.id, BoundedQueue::default);
+        users.try_push_unique(value.owner().clone()).then(|| Fact::Gathers {
+            spot: entry.site.spot.clone(),
+            example: value.latest.at(entry.at_ns, None),
+        })
     }
 }

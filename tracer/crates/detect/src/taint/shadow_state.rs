@@ -1,35 +1,54 @@
-//! A copy of the text that the state holds and has lately held.
+//! The shadow state: a copy of the text that the target's state holds and has lately held.
 
-use super::leaves::words;
+use super::{leaves::words, waits};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::Nanos;
 use skillspy_observation::{Form, StateEntry};
-use std::{collections::BTreeMap, hash::BuildHasher};
+use std::{collections::BTreeMap, hash::BuildHasher, ops::Deref};
 
-/// For what was there at attach, and again for what came later.
+/// The limit for what was there at attach, and again for what came later.
 const MAX_BYTES: usize = 12 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 160;
 const MAX_WORDS: usize = 1 << 19;
-const KEEP_GONE_NS: Nanos = 8_000_000_000;
 
+/// A state entry, and when it went.
 pub struct Entry {
-    pub state_entry: StateEntry,
-    pub gone_ns: Option<Nanos>,
+    polled: StateEntry,
+    gone_ns: Option<Nanos>,
+}
+
+impl Deref for Entry {
+    type Target = StateEntry;
+
+    fn deref(&self) -> &StateEntry {
+        &self.polled
+    }
+}
+
+/// Refers to an entry that state has gained since attach.
+pub struct Gain {
+    pub number: u64,
+    pub at_ns: Nanos,
 }
 
 impl Entry {
+    pub fn gone_ns(&self) -> Option<Nanos> {
+        self.gone_ns
+    }
+
+    /// Whether it was there at attach.
     pub fn is_initial(&self) -> bool {
-        self.state_entry.since_ns.is_none()
+        self.since_ns.is_none()
     }
 
     /// Whether it may have been there at some time between the two.
     pub fn overlaps(&self, from_ns: Nanos, to_ns: Nanos) -> bool {
-        self.state_entry.since_ns.is_none_or(|since_ns| since_ns <= to_ns)
+        self.since_ns.is_none_or(|since_ns| since_ns <= to_ns)
             && self.gone_ns.is_none_or(|gone_ns| gone_ns >= from_ns)
     }
 
     fn bytes(&self) -> usize {
-        ENTRY_OVERHEAD_BYTES + self.state_entry.key.len() + self.state_entry.text.len()
+        ENTRY_OVERHEAD_BYTES + self.key.len() + self.text.len()
     }
 }
 
@@ -39,21 +58,25 @@ struct Generation {
     bytes: usize,
 }
 
+/// The entries of all polled places.
 #[derive(Default)]
 pub struct ShadowState {
+    /// What was there at attach is kept apart, so that later traffic cannot evict it.
     initial: Generation,
     later: Generation,
-    /// From a sighting's id to its number on a shelf.
+    /// Traffic has been seen without a gap since this time.
+    started_ns: Nanos,
+    /// The number of each entry that is still there, by its id.
     live: FxHashMap<u64, u64>,
     last_number: u64,
-    /// A list may turn out to be one value that is replaced whole.
+    /// The latest form of each place. A list may turn out to be one value that is replaced whole.
     forms: FxHashMap<u64, Form>,
-    changed_sites: FxHashSet<u64>,
+    changed_places: FxHashSet<u64>,
+    /// Hashes of the lines and words that state had at attach, and of those in later keys.
     initial_words: FxHashSet<u64>,
     later_keys: FxHashSet<u64>,
-    pub dropped: u64,
-    /// Some of what state has gained since attach is not here.
-    pub is_incomplete: bool,
+    dropped: u64,
+    is_incomplete: bool,
 }
 
 fn hashes(text: &str) -> impl Iterator<Item = u64> {
@@ -61,34 +84,36 @@ fn hashes(text: &str) -> impl Iterator<Item = u64> {
 }
 
 impl ShadowState {
-    /// Returns the entry's number.
-    pub fn add(&mut self, state_entry: StateEntry, gone_ns: Option<Nanos>) -> u64 {
+    /// `gone_ns` is set for an entry whose end no poll will see. Returns `None` for an initial entry.
+    pub fn add(&mut self, mut polled: StateEntry, gone_ns: Option<Nanos>) -> Option<Gain> {
+        // Traffic that was not seen may have made it.
+        polled.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
         self.last_number += 1;
-        let entry = Entry { state_entry, gone_ns };
-        let state_entry = &entry.state_entry;
+        let number = self.last_number;
+        let entry = Entry { polled, gone_ns };
         if entry.is_initial() {
             let room = MAX_WORDS.saturating_sub(self.initial_words.len());
-            self.initial_words
-                .extend(hashes(&state_entry.key).chain(hashes(&state_entry.text)).take(room));
+            self.initial_words.extend(hashes(&entry.key).chain(hashes(&entry.text)).take(room));
             if self.initial.bytes + entry.bytes() > MAX_BYTES {
                 self.dropped += 1;
-                return self.last_number;
+                return None;
             }
         } else {
             if self.later_keys.len() > MAX_WORDS {
                 self.later_keys.clear();
             }
-            self.later_keys.extend(hashes(&state_entry.key));
-            self.changed_sites.insert(state_entry.site.id);
+            self.later_keys.extend(hashes(&entry.key));
+            self.changed_places.insert(entry.site.id);
         }
         if gone_ns.is_none() {
-            self.forms.insert(state_entry.site.id, state_entry.form);
-            self.live.insert(state_entry.id, self.last_number);
+            self.forms.insert(entry.site.id, entry.form);
+            self.live.insert(entry.id, number);
         }
+        let gain = (!entry.is_initial()).then_some(Gain { number, at_ns: entry.at_ns });
         let generation = if entry.is_initial() { &mut self.initial } else { &mut self.later };
         generation.bytes += entry.bytes();
-        generation.entries.insert(self.last_number, entry);
-        self.last_number
+        generation.entries.insert(number, entry);
+        gain
     }
 
     pub fn remove(&mut self, id: u64, at_ns: Nanos) {
@@ -100,25 +125,42 @@ impl ShadowState {
         }
     }
 
-    /// Takes all that the state holds to have been there at attach.
-    pub fn take_as_initial(&mut self) {
+    /// Takes all that the state holds to have been there at attach, and attach to have been at `at_ns`.
+    pub fn start_over(&mut self, at_ns: Nanos) {
+        self.started_ns = at_ns;
         let later = std::mem::take(&mut self.later).entries.into_values();
-        for Entry { state_entry, .. } in later.filter(|entry| entry.gone_ns.is_none()) {
-            self.live.remove(&state_entry.id);
-            self.add(StateEntry { since_ns: None, ..state_entry }, None);
+        for Entry { polled, .. } in later.filter(|entry| entry.gone_ns.is_none()) {
+            self.live.remove(&polled.id);
+            self.add(StateEntry { since_ns: None, ..polled }, None);
         }
+    }
+
+    /// The heap reader has left some state unread.
+    pub fn note_unread(&mut self) {
+        self.is_incomplete = true;
+    }
+
+    /// Whether some of what state has gained since attach is missing here.
+    pub fn is_incomplete(&self) -> bool {
+        self.is_incomplete
+    }
+
+    /// How many entries that were still in the state had no room, since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
     }
 
     pub fn forget_old(&mut self, now_ns: Nanos) {
         let Generation { entries, bytes } = &mut self.later;
         entries.retain(|_, entry| {
-            let is_old = entry.gone_ns.is_some_and(|gone_ns| gone_ns + KEEP_GONE_NS < now_ns);
+            let is_old =
+                entry.gone_ns.is_some_and(|gone_ns| gone_ns + waits::KEEP_GONE_ENTRY_NS < now_ns);
             let keep = !is_old && *bytes <= MAX_BYTES;
             if !keep {
                 *bytes -= entry.bytes();
             }
             if !keep && entry.gone_ns.is_none() {
-                self.live.remove(&entry.state_entry.id);
+                self.live.remove(&entry.id);
                 self.dropped += 1;
                 self.is_incomplete = true;
             }
@@ -126,20 +168,20 @@ impl ShadowState {
         });
     }
 
-    pub fn get(&self, number: u64) -> Option<&Entry> {
-        self.later.entries.get(&number)
+    pub fn gained(&self, number: u64) -> Option<&StateEntry> {
+        self.later.entries.get(&number).map(|entry| &entry.polled)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.initial.entries.values().chain(self.later.entries.values())
     }
 
-    pub fn form_of(&self, site: u64) -> Form {
-        self.forms.get(&site).copied().unwrap_or(Form::Slot)
+    pub fn form_of(&self, place: u64) -> Form {
+        self.forms.get(&place).copied().unwrap_or(Form::Slot)
     }
 
-    pub fn has_changed(&self, site: u64) -> bool {
-        self.changed_sites.contains(&site)
+    pub fn has_changed(&self, place: u64) -> bool {
+        self.changed_places.contains(&place)
     }
 
     /// Whether the state or the source had this word at attach.
@@ -147,6 +189,7 @@ impl ShadowState {
         self.initial_words.contains(&FxBuildHasher.hash_one(word))
     }
 
+    /// Whether state had this word at attach, or has had it in a key since.
     pub fn has_had(&self, word: &str) -> bool {
         self.had_at_attach(word) || self.later_keys.contains(&FxBuildHasher.hash_one(word))
     }

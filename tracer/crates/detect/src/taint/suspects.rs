@@ -1,27 +1,28 @@
-//! The state that is worth a watchpoint, and whose turn it is.
+//! Ranks the places that are worth a watchpoint or a Map probe. There are few of those, so places take
+//! them in rotation, for one watch period at a time.
 
-use rustc_hash::FxHashMap;
-use skillspy_event::Nanos;
-use skillspy_observation::{PolledPlace, Suspicion};
+use super::{new_entries::EntryValues, waits::SECOND};
+use skillspy_abi::WATCHPOINTS;
+use skillspy_event::{Nanos, bounded::BoundedMap};
+use skillspy_observation::{Form, PolledPlace, StateEntry, Suspicion, WatchPlan};
 use std::{cmp::Reverse, sync::Arc};
 
 const MAX_SUSPECTS: usize = 4096;
-/// Once it has been caught this often, the case against it is made and others need the turns more.
+/// A place that has been seen to leak this often has its finding, and others need the watch slots more.
 const ENOUGH_CATCHES: u32 = 6;
-/// A suspicion lapses after this long with nothing new against it.
-const LAPSE_NS: Nanos = 15_000_000_000;
-/// After it has been watched this long in vain, it is no reason to slow a busy server.
-const BENEFIT_OF_DOUBT_NS: Nanos = 10_000_000_000;
-
-/// Long enough to learn how a slot is used.
-const SLOT_TURN_NS: Nanos = 5_000_000_000;
+/// A suspicion lapses after this long with no new evidence.
+const LAPSE_NS: Nanos = 15 * SECOND;
+/// A suspect that has been watched this long is no more reason to slow a busy server.
+const MAX_PRIME_WATCH_NS: Nanos = 10 * SECOND;
+/// Between windows a slot keeps its watchpoint this long, so that reader inference can learn its use.
+const SLOT_ROTATION_NS: Nanos = 5 * SECOND;
 
 struct Suspect {
-    site: Arc<PolledPlace>,
+    place: Arc<PolledPlace>,
     suspicion: Suspicion,
-    /// Never, for a variable that may hold a value too briefly for any poll.
+    /// It is never reached for a variable that may hold a value too briefly for any poll.
     lapses_ns: Nanos,
-    /// Grows with each turn of others, and is spent on its own.
+    /// Grows in each period in which others are watched, and is spent when this one is.
     credit: u64,
     watched_ns: Nanos,
     catches: u32,
@@ -33,103 +34,135 @@ impl Suspect {
     fn suspicion(&self) -> Suspicion {
         if self.catches < ENOUGH_CATCHES { self.suspicion } else { Suspicion::Changes }
     }
+
+    fn is_prime(&self) -> bool {
+        self.suspicion() >= Suspicion::IsSharedSlot
+    }
 }
 
+/// The places under suspicion.
 #[derive(Default)]
 pub struct Suspects {
-    by_site: FxHashMap<u64, Suspect>,
-    /// When a user's own data last crossed with no place to show for it.
-    unexplained_ns: Option<Nanos>,
-    watched_for_that_ns: Nanos,
+    by_place: BoundedMap<u64, Suspect, MAX_SUSPECTS>,
+    /// When a user's own data last crossed and no place was found.
+    unplaced_crossing_ns: Option<Nanos>,
+    /// For how long places have been watched since the first such crossing.
+    watched_since_unplaced_ns: Nanos,
 }
 
 impl Suspects {
-    pub fn raise(&mut self, site: &Arc<PolledPlace>, suspicion: Suspicion, at_ns: Nanos) {
-        if self.by_site.len() < MAX_SUSPECTS || self.by_site.contains_key(&site.id) {
-            let suspect = self.by_site.entry(site.id).or_insert_with(|| Suspect {
-                site: site.clone(),
-                suspicion,
-                lapses_ns: 0,
-                credit: 0,
-                watched_ns: 0,
-                catches: 0,
-                is_personal_slot: false,
-            });
+    pub fn raise(&mut self, place: &Arc<PolledPlace>, suspicion: Suspicion, at_ns: Nanos) {
+        let new = || Suspect {
+            place: place.clone(),
+            suspicion,
+            lapses_ns: 0,
+            credit: 0,
+            watched_ns: 0,
+            catches: 0,
+            is_personal_slot: false,
+        };
+        if let Some(suspect) = self.by_place.try_get_or_insert_with(place.id, new) {
             suspect.suspicion = suspect.suspicion.max(suspicion);
             suspect.lapses_ns = suspect.lapses_ns.max(at_ns.saturating_add(LAPSE_NS));
         }
     }
 
-    pub fn note_personal_slot(&mut self, id: u64) {
-        self.by_site.entry(id).and_modify(|suspect| suspect.is_personal_slot = true);
+    /// Raises the suspicion that a new entry warrants. `found` are the values in it.
+    pub fn weigh(&mut self, entry: &StateEntry, found: &EntryValues) {
+        let place = &entry.site;
+        let is_slot = entry.form == Form::Slot;
+        // Libraries pass results around all the time, so there only own data counts.
+        if found.all().any(|value| !value.is_public && (place.is_own || value.class.is_own())) {
+            let is_shared = is_slot && place.is_own;
+            let suspicion =
+                if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
+            self.raise(place, suspicion, entry.at_ns);
+            if is_slot
+                && found.in_text.iter().any(|value| value.is_own_data())
+                && let Some(suspect) = self.by_place.get_mut(&place.id)
+            {
+                suspect.is_personal_slot = true;
+            }
+        } else if place.is_own && (is_slot || entry.is_new_key) {
+            self.raise(place, Suspicion::Changes, entry.at_ns);
+        }
     }
 
-    /// At most `seats` of the prime suspects whose accesses say something without their owners.
-    pub fn personal_slots(&self, seats: usize, now_ns: Nanos) -> Vec<u64> {
-        let primes =
-            self.current(now_ns).filter(|suspect| suspect.suspicion() >= Suspicion::IsSharedSlot);
-        let mut slots: Vec<u64> = primes
-            .filter(|suspect| suspect.is_personal_slot)
-            .map(|suspect| suspect.site.id)
-            .collect();
-        slots.sort_unstable();
-        let passed =
-            (seats * (now_ns / SLOT_TURN_NS) as usize).checked_rem(slots.len()).unwrap_or(0);
-        slots.rotate_left(passed);
-        slots.truncate(seats);
-        slots
+    pub fn note_unplaced_crossing(&mut self, at_ns: Nanos) {
+        self.unplaced_crossing_ns = Some(at_ns);
     }
 
-    pub fn note_unexplained(&mut self, at_ns: Nanos) {
-        self.unexplained_ns = Some(at_ns);
+    /// A probe saw the place hand one user's value to another.
+    pub fn note_catch(&mut self, place: u64) {
+        if let Some(suspect) = self.by_place.get_mut(&place) {
+            suspect.catches = suspect.catches.saturating_add(1);
+        }
     }
 
-    /// A probe saw it hand one user's value to another.
-    pub fn note_catch(&mut self, id: u64) {
-        self.by_site
-            .entry(id)
-            .and_modify(|suspect| suspect.catches = suspect.catches.saturating_add(1));
+    pub fn place(&self, id: u64) -> Option<Arc<PolledPlace>> {
+        self.by_place.get(&id).map(|suspect| suspect.place.clone())
     }
 
-    pub fn site(&self, id: u64) -> Option<Arc<PolledPlace>> {
-        self.by_site.get(&id).map(|suspect| suspect.site.clone())
-    }
-
-    /// `seated` were watched for `watched_ns`. Between windows that is no time, and no turn.
-    pub fn end_turn(&mut self, seated: &[u64], watched_ns: Nanos) {
+    /// `watched_ns` is 0 for a period between windows, which does not count.
+    pub fn end_watch_period(&mut self, watched: &[u64], watched_ns: Nanos) {
         if watched_ns == 0 {
             return;
         }
-        self.watched_for_that_ns += self.unexplained_ns.map_or(0, |_| watched_ns);
-        for (id, suspect) in &mut self.by_site {
+        if self.unplaced_crossing_ns.is_some() {
+            self.watched_since_unplaced_ns += watched_ns;
+        }
+        for (id, suspect) in self.by_place.iter_mut() {
             suspect.credit += suspect.suspicion() as u64;
-            if seated.contains(id) {
+            if watched.contains(id) {
                 suspect.credit = 0;
                 suspect.watched_ns += watched_ns;
             }
         }
     }
 
-    /// Their sites, in the order in which they should get the next turn.
-    pub fn ranked(&self, now_ns: Nanos) -> Vec<(u64, Suspicion)> {
+    pub fn plan(&self, now_ns: Nanos) -> WatchPlan {
+        WatchPlan {
+            suspects: self.ranked(now_ns),
+            personal_slots: self.personal_slots(now_ns),
+            has_prime_suspect: self.has_prime(now_ns),
+        }
+    }
+
+    /// The places in the order in which they should be watched next.
+    fn ranked(&self, now_ns: Nanos) -> Vec<(u64, Suspicion)> {
         let mut order: Vec<&Suspect> = self.current(now_ns).collect();
         order.sort_unstable_by_key(|suspect| {
-            Reverse((suspect.credit + suspect.suspicion() as u64, suspect.site.id))
+            Reverse((suspect.credit + suspect.suspicion() as u64, suspect.place.id))
         });
-        order.into_iter().map(|suspect| (suspect.site.id, suspect.suspicion())).collect()
+        order.into_iter().map(|suspect| (suspect.place.id, suspect.suspicion())).collect()
+    }
+
+    /// The prime suspects whose accesses say something without attribution, one for each watchpoint.
+    fn personal_slots(&self, now_ns: Nanos) -> Vec<u64> {
+        let mut slots: Vec<u64> = self
+            .current(now_ns)
+            .filter(|suspect| suspect.is_prime() && suspect.is_personal_slot)
+            .map(|suspect| suspect.place.id)
+            .collect();
+        slots.sort_unstable();
+        let watchpoints = WATCHPOINTS as usize;
+        let rotations = (now_ns / SLOT_ROTATION_NS) as usize;
+        let first = (watchpoints * rotations).checked_rem(slots.len()).unwrap_or(0);
+        slots.rotate_left(first);
+        slots.truncate(watchpoints);
+        slots
     }
 
     /// Whether there is something to catch that is worth the whole budget.
-    pub fn has_prime(&self, now_ns: Nanos) -> bool {
-        let is_unexplained = self.unexplained_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS);
-        (is_unexplained && self.watched_for_that_ns < BENEFIT_OF_DOUBT_NS)
-            || self.current(now_ns).any(|suspect| {
-                suspect.suspicion() >= Suspicion::IsSharedSlot
-                    && suspect.watched_ns < BENEFIT_OF_DOUBT_NS
-            })
+    fn has_prime(&self, now_ns: Nanos) -> bool {
+        let has_unplaced = self.unplaced_crossing_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS);
+        (has_unplaced && self.watched_since_unplaced_ns < MAX_PRIME_WATCH_NS)
+            || self
+                .current(now_ns)
+                .any(|suspect| suspect.is_prime() && suspect.watched_ns < MAX_PRIME_WATCH_NS)
     }
 
     fn current(&self, now_ns: Nanos) -> impl Iterator<Item = &Suspect> {
-        self.by_site.values().filter(move |suspect| now_ns < suspect.lapses_ns)
+        self.by_place.values().filter(move |suspect| now_ns < suspect.lapses_ns)
     }
 }

@@ -1,28 +1,35 @@
 //! Users' data in plaintext, whose it is, and where in a text any of it stands.
 
 use super::{
-    digests::{Digests, Traits},
+    digests::{Digests, Flags},
     leaves::MIN_VALUE_BYTES,
 };
 use hashlink::LinkedHashMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use skillspy_event::facts::{Class, Privacy, RequestRef};
+use skillspy_event::{
+    facts::{Class, Privacy, RequestRef},
+    text::decode,
+};
 use std::{ops::Range, sync::Arc};
+use tracing::debug;
 
-/// Of each class, so that a flood of results cannot push out what users sent. Older ones
-/// are kept as digests.
+/// Each class has a table of this size, so that a flood of results cannot evict what users sent. Evicted
+/// values are kept as digests.
 const MAX_VALUES: usize = 1 << 14;
-/// The table of what state has been seen to hold, which no flood of other traffic pushes out.
-const HELD: usize = 4;
-/// A longer value is known by this much of it.
+/// The index of one more table after those of the classes. It has the values that state was seen to hold,
+/// which are the ones that can leak much later.
+const IN_STATE: usize = Class::Credential as usize + 1;
+/// A longer value is known by this much of it. A length must fit in a byte.
 const MAX_VALUE_BYTES: usize = 200;
-/// One that more users than this have had is no one's secret.
+const _: () = assert!(MAX_VALUE_BYTES <= u8::MAX as usize);
+/// A value that more users than this have had is no one's secret.
 const MAX_OTHER_USERS: usize = 64;
-/// From this length on, a value is found even where letters touch it.
+/// From this length on a value does not occur by chance, so it is found even inside a longer word.
 const UNMISTAKABLE_BYTES: usize = 16;
 /// Shorter names are found only as a whole field.
 const MIN_WORD_BYTES: usize = 3;
 
+/// A string that is followed. Its owner is the first user who had it.
 pub struct Value {
     pub id: u64,
     pub text: Arc<str>,
@@ -30,18 +37,21 @@ pub struct Value {
     /// The first and the latest of its owner's requests that it came with.
     pub first: RequestRef,
     pub latest: RequestRef,
+    /// Several users had it independently, or it is part of the protocol.
     pub is_public: bool,
     /// Set if it came from upstream.
     pub fetched: Option<Privacy>,
+    /// It is a token that upstream gave in exchange for its owner's credential.
     pub is_exchanged: bool,
     /// It came back from a database or the like, where anyone's request may have fetched it.
     pub is_stored_outside: bool,
     /// An upstream reply has had it since a user sent it.
     pub came_from_upstream: bool,
-    pub was_reported: bool,
-    /// Others who sent or fetched it, and others whom the server sent it to.
-    knowers: Vec<Arc<str>>,
-    given: Vec<Arc<str>>,
+    was_reported: bool,
+    /// Other users who sent or fetched it.
+    also_known_to: Vec<Arc<str>>,
+    /// The users whom the server sent it to.
+    given_to: Vec<Arc<str>>,
 }
 
 impl Value {
@@ -49,36 +59,51 @@ impl Value {
         &self.first.user
     }
 
+    /// Whether it would cross if it reached this user.
     pub fn is_foreign_to(&self, user: &Arc<str>) -> bool {
-        !self.is_public && self.owner() != user && !self.knowers.contains(user)
+        !self.is_public && self.owner() != user && !self.also_known_to.contains(user)
     }
 
     pub fn is_own_data(&self) -> bool {
         self.class.is_own() && !self.is_public
     }
 
-    pub fn give_to(&mut self, party: &RequestRef) {
-        let user = &party.user;
+    pub fn is_user_name(&self) -> bool {
+        self.class == Class::Identity && !self.is_public
+    }
+
+    pub fn is_name_or_credential(&self) -> bool {
+        matches!(self.class, Class::Identity | Class::Credential)
+    }
+
+    /// Whether a key with this value in it stands for the value's owner.
+    pub fn identifies_owner(&self) -> bool {
+        self.is_name_or_credential() && !self.is_public
+    }
+
+    fn give_to(&mut self, by: &RequestRef) {
+        let user = &by.user;
         if self.class == Class::Result && self.owner() == user {
-            self.latest = party.clone();
-        } else if !self.given.contains(user) && self.given.len() < MAX_OTHER_USERS {
-            self.given.push(user.clone());
+            self.latest = by.clone();
+        } else if !self.given_to.contains(user) && self.given_to.len() < MAX_OTHER_USERS {
+            self.given_to.push(user.clone());
         }
     }
 }
 
+/// All values that are followed, with an index for finding them in text.
 #[derive(Default)]
 pub struct Values {
     /// By class, the least recently used first.
-    tables: [LinkedHashMap<Arc<str>, Value, FxBuildHasher>; HELD + 1],
+    tables: [LinkedHashMap<Arc<str>, Value, FxBuildHasher>; IN_STATE + 1],
     /// For the first eight bytes of values, how many there are of each length, the longest first.
     lengths: FxHashMap<u64, Vec<(u8, u32)>>,
     /// Bit `n` is set if there has been a value of `n` bytes, fewer than eight.
     short_lengths: u8,
     last_id: u64,
-    pub digests: Digests,
+    digests: Digests,
     /// Values that were reported as crossing, and have turned out to be public.
-    pub retracted: Vec<u64>,
+    retracted: Vec<u64>,
 }
 
 fn prefix(bytes: &[u8]) -> Option<u64> {
@@ -137,42 +162,43 @@ impl Values {
         self.tables.iter().find_map(|table| table.get(text))
     }
 
-    /// Their ids are not used again.
+    /// Forgets all values. Their ids are not used again.
     pub fn clear(&mut self) {
         let retracted = std::mem::take(&mut self.retracted);
         let digests = self.digests.emptied();
         *self = Self { last_id: self.last_id, digests, retracted, ..Self::default() };
     }
 
-    pub fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
+    /// Also makes it the most recently used.
+    fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
         self.tables.iter_mut().find_map(|table| table.to_back(text))
     }
 
     /// Adds a value that is not known yet, and returns it only then.
-    pub fn add(&mut self, text: &str, class: Class, party: &RequestRef) -> Option<&mut Value> {
+    pub fn add(&mut self, text: &str, class: Class, by: &RequestRef) -> Option<&mut Value> {
         let text = trimmed(text, class);
         if text.is_empty() || self.get(text).is_some() {
             return None;
         }
-        self.digests.note_time(party.at_ns);
+        self.digests.note_time(by.at_ns);
         self.make_room(class as usize);
-        Some(self.insert(text, class, party))
+        Some(self.insert(text, class, by))
     }
 
     /// Brings back the values in `text` of which only a digest is left. They may overfill their
     /// tables until the next value is added, so that the caller finds them all.
     pub fn recall(&mut self, text: &str) {
-        for (text, party, traits) in self.digests.take_from(text) {
+        for (text, by, flags) in self.digests.take_from(text) {
             if self.get(text).is_none() {
-                let value = self.insert(text, traits.class, &party);
-                value.fetched = traits.fetched;
-                value.is_stored_outside = traits.is_stored_outside;
-                value.came_from_upstream = traits.came_from_upstream;
+                let value = self.insert(text, flags.class, &by);
+                value.fetched = flags.fetched;
+                value.is_stored_outside = flags.is_stored_outside;
+                value.came_from_upstream = flags.came_from_upstream;
             }
         }
     }
 
-    fn insert(&mut self, text: &str, class: Class, party: &RequestRef) -> &mut Value {
+    fn insert(&mut self, text: &str, class: Class, by: &RequestRef) -> &mut Value {
         match prefix(text.as_bytes()) {
             Some(prefix) => {
                 let lengths = self.lengths.entry(prefix).or_insert_with(|| Vec::with_capacity(1));
@@ -189,82 +215,143 @@ impl Values {
             id: self.last_id,
             text: text.clone(),
             class,
-            first: party.clone(),
-            latest: party.clone(),
+            first: by.clone(),
+            latest: by.clone(),
             is_public: false,
             fetched: None,
             is_exchanged: false,
             is_stored_outside: false,
             came_from_upstream: false,
             was_reported: false,
-            knowers: Vec::new(),
-            given: Vec::new(),
+            also_known_to: Vec::new(),
+            given_to: Vec::new(),
         };
         self.tables[class as usize].entry(text).or_insert(value)
     }
 
-    /// A request says who it is with this: a name or a credential.
-    pub fn claim(&mut self, text: &str, class: Class, party: &RequestRef) {
+    /// Adds a name or a credential with which a request says whose it is.
+    pub fn claim(&mut self, text: &str, class: Class, by: &RequestRef) {
         let text = trimmed(text, class);
         self.recall(text);
         // A name may have been mentioned before its bearer came, and a token issued before its use.
-        let tables = [Class::Result as usize, Class::Sent as usize, HELD];
-        let lesser = tables.into_iter().find_map(|table| self.remove(table, text));
-        if let Some(value) = self.add(text, class, party) {
-            value.knowers.extend(
-                lesser.filter(|lesser| lesser.class == Class::Sent).map(|lesser| lesser.first.user),
+        let tables = [Class::Result as usize, Class::Sent as usize, IN_STATE];
+        let earlier = tables.into_iter().find_map(|table| self.remove(table, text));
+        if let Some(value) = self.add(text, class, by) {
+            value.also_known_to.extend(
+                earlier
+                    .filter(|earlier| earlier.class == Class::Sent)
+                    .map(|earlier| earlier.first.user),
             );
-        } else if let Some(value) = self.get_mut(text).filter(|value| *value.owner() == party.user)
-        {
-            value.latest = party.clone();
+        } else if let Some(value) = self.get_mut(text).filter(|value| *value.owner() == by.user) {
+            value.latest = by.clone();
         } else {
-            self.publish(text);
+            self.publish(text, "two users gave it as their name or credential");
         }
     }
 
     /// A user has sent or fetched a known value.
-    pub fn obtain(&mut self, text: &str, party: &RequestRef) {
+    pub fn obtain(&mut self, text: &str, by: &RequestRef) {
         let Some(value) = self.get_mut(text).filter(|value| !value.is_public) else { return };
-        let is_attribute = matches!(value.class, Class::Identity | Class::Credential);
-        if *value.owner() == party.user {
-            value.latest = party.clone();
-        } else if (is_attribute || value.given.contains(&party.user))
-            && value.knowers.len() < MAX_OTHER_USERS
+        if *value.owner() == by.user {
+            value.latest = by.clone();
+        } else if (value.is_name_or_credential() || value.given_to.contains(&by.user))
+            && value.also_known_to.len() < MAX_OTHER_USERS
         {
-            value.knowers.retain(|known| *known != party.user);
-            value.knowers.push(party.user.clone());
+            value.also_known_to.retain(|known| *known != by.user);
+            value.also_known_to.push(by.user.clone());
         } else {
-            self.publish(text);
+            self.publish(text, "another user sent or fetched it too");
         }
     }
 
-    /// Unlike sending, fetching shows that a value is anyone's even after a cache has handed it round.
-    pub fn fetch(&mut self, text: &str, party: &RequestRef) {
-        self.get_mut(text).into_iter().for_each(|value| value.came_from_upstream = true);
+    /// An upstream reply to a user's request has a known value. Unlike sending, that makes a result
+    /// public even if this user was given it before, as by a cache.
+    pub fn fetch(&mut self, text: &str, by: &RequestRef) {
+        if let Some(value) = self.get_mut(text) {
+            value.came_from_upstream = true;
+        }
         match self.get(text) {
             Some(value)
                 if value.class == Class::Result
-                    && *value.owner() != party.user
+                    && *value.owner() != by.user
                     && !value.is_exchanged =>
             {
-                self.publish(text)
+                self.publish(text, "another user fetched it too")
             }
-            _ => self.obtain(text, party),
+            _ => self.obtain(text, by),
         }
     }
 
-    pub fn publish(&mut self, text: &str) {
-        if let Some(value) = self.get_mut(text).filter(|value| !value.is_public) {
-            value.is_public = true;
-            let retracted = value.was_reported.then_some(value.id);
-            self.retracted.extend(retracted);
+    /// The server has sent a known value to a user.
+    pub fn give(&mut self, text: &str, to: &RequestRef) {
+        if let Some(value) = self.get_mut(text) {
+            value.give_to(to);
         }
+    }
+
+    /// Makes a value public. The reason is for the debug log.
+    pub fn publish(&mut self, text: &str, reason: &'static str) {
+        let Some(value) = self.get_mut(text).filter(|value| !value.is_public) else { return };
+        value.is_public = true;
+        let &mut Value { id, was_reported, .. } = value;
+        debug!(
+            value = id,
+            first_request = value.first.request,
+            was_reported,
+            reason,
+            "a value is public"
+        );
+        if was_reported {
+            self.retracted.push(id);
+        }
+    }
+
+    /// A crossing of this value has been investigated. If it `predates`, state had it before attach.
+    pub fn note_crossed(&mut self, text: &str, predates: bool) {
+        let Some(value) = self.get_mut(text) else { return };
+        // A result that was always there is a catalogue's. Only a stale read can still show it leaking.
+        if value.class == Class::Result && predates && !value.was_reported {
+            self.publish(text, "it is a result that state held before attach");
+        } else {
+            value.was_reported = true;
+        }
+    }
+
+    /// Takes bytes from a socket that does not speak HTTP, such as a database's.
+    pub fn note_stored_outside(&mut self, bytes: &[u8]) {
+        for text in self.find_texts(&decode(bytes)) {
+            if let Some(value) = self.get_mut(&text) {
+                value.is_stored_outside = true;
+            }
+        }
+    }
+
+    /// The ids of the reported values that have become public since the last call.
+    pub fn take_retracted(&mut self) -> impl Iterator<Item = u64> {
+        self.retracted.drain(..)
+    }
+
+    pub fn take_evicted(&mut self) -> u64 {
+        self.digests.take_evicted()
+    }
+
+    pub fn take_expired(&mut self) -> u64 {
+        self.digests.take_expired()
+    }
+
+    /// The user whose own data is in a text, if there is exactly one.
+    pub fn sole_owner_in(&self, text: &str) -> Option<&Arc<str>> {
+        let mut own_data = self.find(text).into_iter().filter(|value| value.is_own_data());
+        let owner = own_data.next()?.owner();
+        own_data.all(|value| value.owner() == owner).then_some(owner)
     }
 
     /// The known values in a text, without those that are only part of someone else's.
     pub fn find(&self, text: &str) -> Vec<&Value> {
-        let (mut found, mut found_ids) = (Vec::<&Value>::new(), FxHashSet::default());
+        let mut found: Vec<&Value> = Vec::new();
+        let mut found_ids = FxHashSet::default();
         let bytes = text.as_bytes();
+        // The own data that reaches furthest, and where it ends.
         let mut cover: Option<(usize, &Value)> = None;
         let mut skipped_until = 0;
         for start in 0..bytes.len() {
@@ -282,13 +369,11 @@ impl Values {
             for length in long.into_iter().flatten().map(|&(length, _)| length.into()).chain(short)
             {
                 let range = start..start + length;
-                let Some(value) = text
-                    .get(range.clone())
-                    .filter(|_| stands_alone(bytes, &range))
-                    .and_then(|part| self.get(part))
-                else {
+                let Some(part) = text.get(range.clone()) else { continue };
+                if !stands_alone(bytes, &range) {
                     continue;
-                };
+                }
+                let Some(value) = self.get(part) else { continue };
                 let is_covered = cover.is_some_and(|(end, longer)| {
                     range.end <= end && (longer.is_public || longer.owner() != value.owner())
                 });
@@ -315,12 +400,18 @@ impl Values {
         self.find(text).into_iter().map(|value| value.text.clone()).collect()
     }
 
-    /// State has been seen to hold it.
-    pub fn hold(&mut self, text: &str) {
+    /// Protects the values in a state entry from eviction by other traffic.
+    pub fn note_in_state(&mut self, key: &str, text: &str) {
+        for value in [key, text].map(|text| self.find_texts(text)).iter().flatten() {
+            self.hold(value);
+        }
+    }
+
+    fn hold(&mut self, text: &str) {
         let mut tables = [Class::Result, Class::Sent].into_iter();
         if let Some(value) = tables.find_map(|class| self.tables[class as usize].remove(text)) {
-            self.make_room(HELD);
-            self.tables[HELD].insert(value.text.clone(), value);
+            self.make_room(IN_STATE);
+            self.tables[IN_STATE].insert(value.text.clone(), value);
         }
     }
 
@@ -330,10 +421,10 @@ impl Values {
             && let Some(oldest) = self.remove(table, &text)
         {
             // A digest has room for one user, and a value that several know is no one's secret.
-            if !oldest.is_public && oldest.knowers.is_empty() {
+            if !oldest.is_public && oldest.also_known_to.is_empty() {
                 let Value { class, fetched, is_stored_outside, came_from_upstream, .. } = oldest;
-                let traits = Traits { class, fetched, is_stored_outside, came_from_upstream };
-                self.digests.add(&text, &oldest.latest, traits);
+                let flags = Flags { class, fetched, is_stored_outside, came_from_upstream };
+                self.digests.add(&text, &oldest.latest, flags);
             }
         }
     }
@@ -375,7 +466,8 @@ mod tests {
     #[test]
     fn sending_back_what_was_given_does_not_make_it_public() {
         let mut values = Values::default();
-        values.add("secret-1", Class::Sent, &party("ann")).unwrap().give_to(&party("bob"));
+        values.add("secret-1", Class::Sent, &party("ann"));
+        values.give("secret-1", &party("bob"));
         values.obtain("secret-1", &party("bob"));
         assert!(values.get("secret-1").unwrap().is_foreign_to(&"cy".into()));
         values.obtain("secret-1", &party("cy"));
@@ -392,7 +484,7 @@ mod tests {
         assert!(values.get("a private sentence").is_none());
         assert_eq!(values.find_texts("It was a private sentence, and value-000004.").len(), 2);
         assert_eq!(&**values.get("a private sentence").unwrap().owner(), "ann");
-        assert_eq!(values.digests.evicted, 0);
+        assert_eq!(values.take_evicted(), 0);
     }
 
     proptest! {

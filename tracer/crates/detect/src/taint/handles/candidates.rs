@@ -1,12 +1,19 @@
 //! The values in a reply that may turn out to be handles.
 
-use crate::taint::leaves::{Leaf, has_digit, words};
+use crate::taint::{
+    calls::Call,
+    leaves::{Leaf, MIN_VALUE_BYTES, has_digit, words},
+    shadow_state::ShadowState,
+    values::Values,
+};
 use skillspy_event::{
     facts::Carrier,
     names::{Name, is_opaque},
 };
 
 const MAX_CANDIDATES: usize = 48;
+/// A long text is searched only this far.
+const MAX_WORDS_PER_LEAF: usize = 16 * MAX_CANDIDATES;
 pub const MAX_HANDLE_BYTES: usize = 1024;
 /// A shorter one is a handle only where a name says so.
 pub const MIN_UNNAMED_BYTES: usize = 5;
@@ -26,11 +33,29 @@ const HANDLE_WORDS: [&str; 13] = [
     "workflow",
 ];
 
+/// An id in a reply or in its headers.
 pub struct Candidate<'a> {
     pub text: &'a str,
     /// Its field, or the word before it.
     pub name: &'a str,
     pub carrier: Carrier,
+}
+
+impl Candidate<'_> {
+    /// Whether the server made it for this call, and did not get it from a user, from upstream or from a
+    /// catalogue.
+    pub fn is_made_by_server(&self, call: &Call, values: &Values, state: &ShadowState) -> bool {
+        let text = self.text;
+        if self.carrier == Carrier::Reply && (call.is_protocol || !call.accepted) {
+            return false;
+        }
+        let came_from_outside = call.arguments.iter().any(|argument| argument == text)
+            || values
+                .get(text)
+                .is_some_and(|value| value.class.is_own() || value.fetched.is_some());
+        let is_old = text.len() >= MIN_UNNAMED_BYTES && state.had_at_attach(text);
+        !came_from_outside && !is_old
+    }
 }
 
 pub fn is_handle_name(name: &str) -> bool {
@@ -42,10 +67,11 @@ fn could_be_handle(text: &str, name: &str) -> bool {
     let looks_generated = (has_digit(text) && text.len() >= MIN_UNNAMED_BYTES) || is_opaque(text);
     !text.contains('@')
         && (1..=MAX_HANDLE_BYTES).contains(&text.len())
-        && (looks_generated || ((has_digit(text) || text.len() >= 8) && is_handle_name(name)))
+        && (looks_generated
+            || ((has_digit(text) || text.len() >= MIN_VALUE_BYTES) && is_handle_name(name)))
 }
 
-pub fn in_reply<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Vec<Candidate<'a>> {
+pub fn candidates_in<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Vec<Candidate<'a>> {
     let mut found = Vec::new();
     for (name, value) in headers {
         let cookie = value.split(';').next().and_then(|cookie| cookie.split_once('='));
@@ -71,10 +97,9 @@ pub fn in_reply<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Vec<C
         }
         if !is_one_word || text.contains(['=', ':']) {
             let previous = std::iter::once(name).chain(words(text));
-            previous
-                .zip(words(text))
-                .take(16 * MAX_CANDIDATES)
-                .for_each(|(name, word)| offer(if has_digit(name) { "" } else { name }, word));
+            for (name, word) in previous.zip(words(text)).take(MAX_WORDS_PER_LEAF) {
+                offer(if has_digit(name) { "" } else { name }, word);
+            }
         }
     }
     found.retain(|candidate| (1..=MAX_HANDLE_BYTES).contains(&candidate.text.len()));

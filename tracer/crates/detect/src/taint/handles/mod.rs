@@ -1,346 +1,355 @@
 //! Follows handles: issued, presented, accepted or refused, stored, logged and ended.
 //!
-//! Any id in a reply may be a handle, and is told of only once it, or its like, comes back.
+//! Any id in a reply may be a handle. It is reported only once it, or another of its kind, comes back.
 
-pub mod candidates;
+mod candidates;
+mod handle;
 mod issuers;
 mod patterns;
 mod stages;
 mod stores;
 
+pub use candidates::{candidates_in, is_handle_name};
+
 use super::{
-    TaintTracker,
-    calls::Call,
-    leaves::{Leaf, words},
+    calls::{Call, Calls},
+    draws::{Draw, Draws},
+    leaves::words,
+    logs::LogLine,
+    shadow_state::ShadowState,
+    values::Values,
+    waits::{MILLISECOND, SECOND},
 };
-use candidates::{Candidate, MAX_HANDLE_BYTES, MIN_UNNAMED_BYTES, is_handle_name};
-use hashlink::LinkedHashMap;
-pub use issuers::Issuers;
+use crate::wire::http::Head;
+use candidates::{Candidate, MAX_HANDLE_BYTES, MIN_UNNAMED_BYTES};
+use handle::{Handle, Origin};
+use issuers::Issuers;
 use skillspy_event::{
-    ANONYMOUS, Nanos, Seq,
+    Nanos,
+    bounded::BoundedMap,
     facts::{Carrier, Class, Fact, HandleUse, PlaceRef, RequestRef},
     names::Name,
 };
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
+use tracing::debug;
 
 const MAX_HANDLES: usize = 1 << 15;
-const MAX_USERS: usize = 32;
-/// Enough to reach back to the request behind an entry, for a handle that comes with every call.
-const MAX_RECENT_CALLS: usize = 64;
-const MAX_UNTOLD: usize = 16;
-/// The same use of a handle is told of again after this long.
-const REPEAT_INTERVAL_NS: Nanos = 1_000_000_000;
+const MAX_PRESENTED: usize = 16;
+/// The end of a session looks for its handles among this many of the most recently used.
+const MAX_SEARCHED: usize = 4096;
+/// A multipart boundary is drawn as the body is built, which may be a while before it is sent.
+const BOUNDARY_MADE_WITHIN_NS: Nanos = 2 * SECOND;
 
-#[derive(Default)]
-struct Handle {
-    id: u64,
-    /// Its issuer, and the reply that issued it. `None` for a session id that a client came with.
-    origin: Option<(u32, RequestRef)>,
-    /// When the issuing request began.
-    made_from_ns: Nanos,
-    /// For a client's id: no state had it when it first came.
-    is_stranger: bool,
-    session: Option<Arc<str>>,
-    given: Vec<Arc<str>>,
-    recent_calls: VecDeque<Seq>,
-    told_uses: VecDeque<(RequestRef, bool)>,
-    is_told: bool,
-    untold: Vec<Fact>,
-    is_logged: bool,
-    has_ended: bool,
-}
-
+/// The handles in plaintext, and their issuers.
 #[derive(Default)]
 pub struct Handles {
-    /// The least recently used first.
-    table: LinkedHashMap<Arc<str>, Handle>,
-    pub issuers: Issuers,
+    origin_unix_ms: u64,
+    keep_values: bool,
+    /// Fields that carry a session id, though their names do not say so.
+    session_names: Vec<String>,
+
+    /// The least recently used comes first.
+    table: BoundedMap<Arc<str>, Handle, MAX_HANDLES>,
+    issuers: Issuers,
+    draws: Draws,
     last_id: u64,
-    pub dropped: u64,
-}
-
-impl Handle {
-    fn tell(&mut self, fact: Fact, facts: &mut Vec<Fact>) {
-        if self.is_told {
-            facts.push(fact);
-        } else if self.untold.len() < MAX_UNTOLD {
-            self.untold.push(fact);
-        }
-    }
-
-    fn announce(&mut self, shown: Option<&str>, facts: &mut Vec<Fact>) {
-        if let Some((issuer, party)) = self.origin.clone().filter(|_| !self.is_told) {
-            self.is_told = true;
-            facts.push(Fact::Handle {
-                id: self.id,
-                issuer,
-                party,
-                shown: shown.map(str::to_owned),
-            });
-            facts.append(&mut self.untold);
-        }
-    }
-
-    fn note_call(&mut self, request: Seq) {
-        if self.recent_calls.len() == MAX_RECENT_CALLS {
-            self.recent_calls.pop_front();
-        }
-        self.recent_calls.push_back(request);
-    }
-
-    fn is_news(&mut self, party: &RequestRef, accepted: bool) -> bool {
-        let is_same = |(told, was): &(RequestRef, bool)| {
-            told.tool == party.tool && told.user == party.user && *was == accepted
-        };
-        let is_repeat = self
-            .told_uses
-            .iter()
-            .rev()
-            .find(|told| is_same(told))
-            .is_some_and(|(told, _)| party.at_ns < told.at_ns + REPEAT_INTERVAL_NS);
-        // Which of two tools came last matters too, until there have been many turns.
-        if is_repeat
-            && (self.told_uses.back().is_some_and(is_same) || self.told_uses.len() == MAX_USERS)
-        {
-            return false;
-        }
-        if self.told_uses.len() == MAX_USERS {
-            self.told_uses.pop_front();
-        }
-        self.told_uses.push_back((party.clone(), accepted));
-        true
-    }
+    /// Most evictions are of ids that never came back. This counts the others.
+    dropped: u64,
 }
 
 impl Handles {
-    /// The handle that a collection's key is, or has in it. A small number is one only in its store.
-    pub fn in_key(&self, key: &str, spot: &Arc<PlaceRef>) -> Option<Arc<str>> {
-        self.any_in(key).find(|text| {
-            match self.table.get(text).and_then(|handle| handle.origin.as_ref()) {
-                Some((issuer, _)) if text.len() < MIN_UNNAMED_BYTES => {
-                    self.issuers.store_of(*issuer) == Some(spot)
-                }
-                Some((issuer, _)) => self.issuers.is_confirmed(*issuer),
-                None => true,
-            }
-        })
+    pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
+        Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
     }
 
-    /// State may have had their ids after all.
-    pub fn forget_strangers(&mut self) {
-        self.table.values_mut().for_each(|handle| handle.is_stranger = false);
+    /// The handle that a collection's key is, or has in it. A small number is one only in its store.
+    pub fn in_key(&self, key: &str, place: &Arc<PlaceRef>) -> Option<Arc<str>> {
+        self.find(key).find(|text| match self.table.get(text).and_then(Handle::issuer) {
+            Some(issuer) if text.len() < MIN_UNNAMED_BYTES => {
+                self.issuers.store_of(issuer) == Some(place)
+            }
+            Some(issuer) => self.issuers.is_confirmed(issuer),
+            None => true,
+        })
     }
 
     /// Whether the server gave it to this user, or this user was the first to come with it.
     pub fn belongs_to(&self, text: &str, user: &Arc<str>) -> bool {
-        self.table.get(text).is_some_and(|handle| handle.given.contains(user))
+        self.table.get(text).is_some_and(|handle| handle.recipients.contains(user))
     }
 
-    fn any_in(&self, text: &str) -> impl Iterator<Item = Arc<str>> {
-        let parts = text.lines().chain(words(text).filter(|word| word.len() >= MIN_UNNAMED_BYTES));
-        parts.filter_map(|part| self.table.get_key_value(part)).map(|(text, _)| text.clone())
-    }
-
-    fn add(&mut self, text: &str, handle: Handle) -> &mut Handle {
-        if self.table.len() == MAX_HANDLES
-            && let Some((_, oldest)) = self.table.pop_front()
-        {
-            self.dropped += u64::from(
-                oldest.origin.is_some_and(|(issuer, _)| self.issuers.is_confirmed(issuer))
-                    && !oldest.has_ended,
-            );
+    /// Some traffic or state was missed, so the server may have made any of the ids after all.
+    pub fn doubt_client_chosen(&mut self) {
+        for handle in self.table.values_mut() {
+            handle.is_client_chosen = false;
         }
-        self.last_id += 1;
-        self.table.entry(text.into()).or_insert(Handle { id: self.last_id, ..handle })
     }
-}
 
-impl TaintTracker {
+    pub fn on_draw(&mut self, draw: Draw) {
+        self.draws.add(draw);
+    }
+
+    /// Takes the names and texts of a request's fields, and returns the handles among them.
+    pub fn present<'a>(
+        &mut self,
+        fields: impl Iterator<Item = (&'a str, &'a str)>,
+        by: &RequestRef,
+        values: &Values,
+        state: &ShadowState,
+    ) -> Vec<Arc<str>> {
+        let mut presented: Vec<_> = fields
+            .filter_map(|(name, text)| self.present_field(name, text, by, values, state))
+            .take(MAX_PRESENTED)
+            .collect();
+        presented.sort_unstable();
+        presented.dedup();
+        presented
+    }
+
+    /// Takes the candidates in the reply to `call`, which `end` refers to. Returns whether the reply has
+    /// issued a new session or token.
+    pub fn issue(
+        &mut self,
+        candidates: &[Candidate],
+        call: &Call,
+        end: &RequestRef,
+        values: &Values,
+        state: &ShadowState,
+        facts: &mut Vec<Fact>,
+    ) -> bool {
+        let mut renews = false;
+        for candidate in candidates {
+            if self.table.contains_key(candidate.text) {
+                self.reissue(candidate, call, end, facts);
+            } else if candidate.is_made_by_server(call, values, state)
+                && self.issue_new(candidate, call, end, facts)
+            {
+                renews |= candidate.carrier != Carrier::Reply
+                    || self.is_session_name(candidate.name)
+                    || Name::of(candidate.name).is_secret();
+            }
+        }
+        renews
+    }
+
+    /// Reports what became of the handles that `call` came with.
+    pub fn note_uses(
+        &mut self,
+        call: &Call,
+        end: &RequestRef,
+        renews: bool,
+        facts: &mut Vec<Fact>,
+    ) {
+        for text in &call.presented {
+            let Some(handle) = self.table.get_mut(text) else {
+                debug!(request = call.seq(), "a use is not reported: its handle is forgotten");
+                continue;
+            };
+            if handle.note_use(end, call.accepted) {
+                let used = HandleUse {
+                    handle: handle.id,
+                    party: end.clone(),
+                    began_ns: call.start.at_ns,
+                    accepted: call.accepted,
+                    was_given: handle.recipients.contains(&end.user),
+                    has_secret: call.has_secret,
+                    renews,
+                    has_other_handle: call.has_handle_argument,
+                };
+                handle.report(Fact::Use(used), facts);
+            }
+            if call.accepted
+                && let Some(origin) = &handle.origin
+                && let Some(kind) = self.issuers.get_mut(origin.issuer)
+            {
+                kind.on_accepted(end);
+                if !handle.is_announced() {
+                    kind.test_draws(text, &origin.issued, origin.began_ns, &self.draws);
+                    handle.announce(self.keep_values.then_some(text), facts);
+                }
+            }
+        }
+    }
+
+    /// Ends the session's id, and the handles that were issued in it.
+    pub fn end_session(&mut self, session: &str, at_ns: Nanos, facts: &mut Vec<Fact>) {
+        for (text, handle) in self.table.iter_mut().rev().take(MAX_SEARCHED) {
+            let is_of_session = **text == *session || handle.session.as_deref() == Some(session);
+            if is_of_session && !handle.has_ended() {
+                handle.end(at_ns, facts);
+            }
+        }
+    }
+
+    pub fn find_in_log(&mut self, line: &LogLine, facts: &mut Vec<Fact>) {
+        let found: Vec<_> =
+            self.find(&line.text).filter(|text| text.len() >= MIN_UNNAMED_BYTES).collect();
+        for text in found {
+            if let Some(handle) = self.table.get_mut(&text)
+                && !handle.is_logged
+                && let Some(origin) = &handle.origin
+            {
+                let logged = Fact::Logged {
+                    handle: Some(handle.id),
+                    party: origin.issued.at(line.at_ns, None),
+                    log: line.log.name().into(),
+                };
+                handle.is_logged = true;
+                handle.report(logged, facts);
+            }
+        }
+    }
+
+    /// Tests whether `Math.random` made the multipart boundary of an upstream call.
+    pub fn test_boundary(
+        &mut self,
+        head: &Head,
+        caller: Option<&RequestRef>,
+        at_ns: Nanos,
+        calls: &Calls,
+    ) {
+        let content_type = head.header("content-type").unwrap_or_default();
+        let Some((_, boundary)) = content_type.split_once("boundary=") else { return };
+        let latest_open = || calls.during(at_ns, at_ns).next().map(|call| &call.start);
+        let Some(caller) = caller.or_else(latest_open) else { return };
+        let caller = caller.at(at_ns, None);
+        if let Some(kind) = self.issuers.find_or_add(&caller, Carrier::Boundary, false, "") {
+            kind.count_issued();
+            let from_ns = at_ns.saturating_sub(BOUNDARY_MADE_WITHIN_NS);
+            kind.test_draws(boundary.trim_matches(['"', '-']), &caller, from_ns, &self.draws);
+        }
+    }
+
+    pub fn report_issuers(&mut self, now_ns: Nanos, facts: &mut Vec<Fact>) {
+        self.issuers.report(now_ns, facts);
+    }
+
+    /// How many handles that were still in use had no room, since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.dropped)
+    }
+
     fn is_session_name(&self, name: &str) -> bool {
         Name::of(name).is_session()
             || self.session_names.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
+    /// The handles that are a line or a word of `text`.
+    fn find(&self, text: &str) -> impl Iterator<Item = Arc<str>> {
+        let parts = text.lines().chain(words(text).filter(|word| word.len() >= MIN_UNNAMED_BYTES));
+        parts.filter_map(|part| self.table.get_key_value(part)).map(|(text, _)| text.clone())
+    }
+
+    fn new_handle(&mut self, user: &Arc<str>) -> Handle {
+        self.last_id += 1;
+        Handle::new(self.last_id, user)
+    }
+
+    fn add(&mut self, text: &str, handle: Handle) {
+        if let Some(evicted) = self.table.insert(text.into(), handle)
+            && evicted.issuer().is_some_and(|issuer| self.issuers.is_confirmed(issuer))
+            && !evicted.has_ended()
+        {
+            self.dropped += 1;
+        }
+    }
+
     /// Returns the handle, if `text` is one.
-    pub(super) fn present(
+    fn present_field(
         &mut self,
         name: &str,
         text: &str,
-        party: &RequestRef,
+        by: &RequestRef,
+        values: &Values,
+        state: &ShadowState,
     ) -> Option<Arc<str>> {
-        if !self.handles.table.contains_key(text) {
+        if !self.table.contains_key(text) {
             if text.len() > MAX_HANDLE_BYTES || !self.is_session_name(name) {
                 return None;
             }
-            let was_issued =
-                self.values.get(text).is_some_and(|value| value.class == Class::Result);
-            self.handles.add(
-                text,
-                Handle {
-                    is_stranger: !was_issued && !self.shadow_state.has_had(text),
-                    given: vec![party.user.clone()],
-                    ..Handle::default()
-                },
-            );
+            let was_issued = values.get(text).is_some_and(|value| value.class == Class::Result);
+            let mut handle = self.new_handle(&by.user);
+            handle.is_client_chosen = !was_issued && !state.has_had(text);
+            self.add(text, handle);
         } else if text.len() < MIN_UNNAMED_BYTES && !is_handle_name(name) {
             return None;
         }
         let is_session = self.is_session_name(name);
-        let handle = self.handles.table.to_back(text)?;
-        handle.note_call(party.request);
-        // What a login has issued belongs to the first user who comes with it.
-        if let [holder] = &mut handle.given[..]
-            && &**holder == ANONYMOUS
-        {
-            *holder = party.user.clone();
+        let handle = self.table.refresh(text)?;
+        handle.note_presented(by);
+        if is_session && let Some(kind) = handle.issuer().and_then(|id| self.issuers.get_mut(id)) {
+            kind.note_session();
         }
-        if let Some(kind) =
-            handle.origin.as_ref().and_then(|(issuer, _)| self.handles.issuers.get(*issuer))
-        {
-            kind.issuer.is_session |= is_session;
-        }
-        self.handles.table.get_key_value(text).map(|(text, _)| text.clone())
+        self.table.get_key_value(text).map(|(text, _)| text.clone())
     }
 
-    /// `party` is the call at its reply.
-    pub(super) fn follow_handles(
+    /// A reply has a handle that is known already.
+    fn reissue(
         &mut self,
-        party: &RequestRef,
-        headers: &[(String, String)],
-        reply: &[Leaf],
-    ) -> Option<()> {
-        let mut renews = false;
-        for candidate in candidates::in_reply(headers, reply) {
-            let is_credential =
-                self.is_session_name(candidate.name) || Name::of(candidate.name).is_secret();
-            renews |= self.issue(&candidate, party).is_some()
-                && (is_credential || candidate.carrier != Carrier::Reply);
+        candidate: &Candidate,
+        call: &Call,
+        end: &RequestRef,
+        facts: &mut Vec<Fact>,
+    ) {
+        let Some(handle) = self.table.refresh(candidate.text) else { return };
+        let is_echo = call.presented.iter().any(|presented| **presented == *candidate.text);
+        let starts_session = call.session.is_none() || &*end.tool == "initialize";
+        if !is_echo {
+            handle.recipients.try_push_unique(end.user.clone());
+        } else if candidate.carrier == Carrier::Transport && starts_session && call.accepted {
+            self.adopt(candidate.text, end, Carrier::Transport, facts);
         }
-        let Call { party: start, presented, accepted, has_secret, has_handle_argument, .. } =
-            self.calls.get(party.request)?;
-        for text in presented {
-            let Some(handle) = self.handles.table.get_mut(text) else { continue };
-            if handle.is_news(party, *accepted) {
-                let (was_given, has_other_handle) =
-                    (handle.given.contains(&party.user), *has_handle_argument);
-                let used = HandleUse {
-                    handle: handle.id,
-                    party: party.clone(),
-                    began_ns: start.at_ns,
-                    accepted: *accepted,
-                    was_given,
-                    has_secret: *has_secret,
-                    renews,
-                    has_other_handle,
-                };
-                handle.tell(Fact::Use(used), &mut self.facts);
-            }
-            let Some((issuer, issued)) = handle.origin.as_ref().filter(|_| *accepted) else {
-                continue;
-            };
-            let kind = self.handles.issuers.get(*issuer)?;
-            kind.on_accepted(party);
-            if !handle.is_told {
-                kind.test_draws(text, issued, handle.made_from_ns, &self.draws);
-                handle.announce(self.keep_values.then_some(text), &mut self.facts);
-            }
-        }
-        Some(())
     }
 
-    /// `None` unless the candidate is new, and the server's own.
-    fn issue(&mut self, candidate: &Candidate, party: &RequestRef) -> Option<()> {
-        let (call, text) = (self.calls.get(party.request)?, candidate.text);
-        let is_echo = call.presented.iter().any(|presented| **presented == *text);
-        if let Some(handle) = self.handles.table.to_back(text) {
-            if !is_echo && !handle.given.contains(&party.user) && handle.given.len() < MAX_USERS {
-                handle.given.push(party.user.clone());
-            }
-            let starts_session = call.session.is_none() || &*party.tool == "initialize";
-            if is_echo && candidate.carrier == Carrier::Transport && starts_session && call.accepted
-            {
-                self.adopt(text, party, Carrier::Transport);
-            }
-            return None;
-        }
-        let is_borrowed = self
-            .values
-            .get(text)
-            .is_some_and(|value| value.class.is_own() || value.fetched.is_some());
-        let was_sent = call.arguments.iter().any(|argument| argument == text);
-        let is_old = text.len() >= MIN_UNNAMED_BYTES && self.shadow_state.had_at_attach(text);
-        if is_borrowed
-            || was_sent
-            || is_old
-            || (candidate.carrier == Carrier::Reply && (call.is_protocol || !call.accepted))
-        {
-            return None;
-        }
-        let kind = self.handles.issuers.find(party, candidate.carrier, false, candidate.name)?;
-        kind.on_issue(text, &party.user, self.origin_unix_ms + party.at_ns / 1_000_000);
+    /// Returns false if there is no room for its issuer.
+    fn issue_new(
+        &mut self,
+        candidate: &Candidate,
+        call: &Call,
+        end: &RequestRef,
+        facts: &mut Vec<Fact>,
+    ) -> bool {
+        let &Candidate { text, name, carrier } = candidate;
+        let Some(kind) = self.issuers.find_or_add(end, carrier, false, name) else { return false };
+        kind.on_issue(text, &end.user, self.origin_unix_ms + end.at_ns / MILLISECOND);
         // A session header or a cookie is a handle even if it never comes back.
-        let is_sure = candidate.carrier != Carrier::Reply;
+        let is_sure = carrier != Carrier::Reply;
         if is_sure {
-            kind.test_draws(text, party, call.party.at_ns, &self.draws);
+            kind.test_draws(text, end, call.start.at_ns, &self.draws);
         }
-        let origin = Some((kind.issuer.id, party.clone()));
-        let (made_from_ns, session, given) =
-            (call.party.at_ns, call.session.clone(), vec![party.user.clone()]);
-        let handle = self
-            .handles
-            .add(text, Handle { origin, made_from_ns, session, given, ..Handle::default() });
-        handle.note_call(party.request);
+        let origin = Origin { issuer: kind.id(), issued: end.clone(), began_ns: call.start.at_ns };
+        let mut handle = self.new_handle(&end.user);
+        handle.origin = Some(origin);
+        handle.session = call.session.clone();
+        handle.recent_calls.push(end.request);
         if is_sure {
-            handle.announce(self.keep_values.then_some(text), &mut self.facts);
+            handle.announce(self.keep_values.then_some(text), facts);
         }
-        Some(())
+        self.add(text, handle);
+        true
     }
 
-    /// Returns the issuer that stands for such adoptions.
-    fn adopt(&mut self, text: &str, party: &RequestRef, carrier: Carrier) -> Option<u32> {
-        let handle = self
-            .handles
-            .table
-            .get_mut(text)
-            .filter(|handle| handle.origin.is_none() && handle.is_stranger)?;
-        let kind = self.handles.issuers.find(party, carrier, true, "")?;
-        kind.issuer.issued += 1;
-        (handle.origin, handle.made_from_ns) = (Some((kind.issuer.id, party.clone())), party.at_ns);
-        handle.announce(self.keep_values.then_some(text), &mut self.facts);
-        Some(kind.issuer.id)
-    }
-
-    /// Ends the session's id, and the handles that were issued in it.
-    pub fn on_session_end(&mut self, session: &str, at_ns: Nanos) {
-        const SEARCHED: usize = 4096;
-        for (text, handle) in self.handles.table.iter_mut().rev().take(SEARCHED) {
-            if !handle.has_ended
-                && (**text == *session || handle.session.as_deref() == Some(session))
-            {
-                handle.has_ended = true;
-                handle.told_uses.clear();
-                handle.tell(Fact::Ended { handle: handle.id, at_ns }, &mut self.facts);
-            }
+    /// The server has taken on an id. If a client chose it, returns the issuer that stands for such ids.
+    fn adopt(
+        &mut self,
+        text: &str,
+        by: &RequestRef,
+        carrier: Carrier,
+        facts: &mut Vec<Fact>,
+    ) -> Option<u32> {
+        let handle = self.table.get_mut(text).filter(|handle| handle.origin.is_none())?;
+        if !handle.is_client_chosen {
+            debug!(
+                request = by.request,
+                handle = handle.id,
+                "an id is not reported as adopted: the server may have made it"
+            );
+            return None;
         }
-    }
-
-    pub(super) fn find_logged_handles(&mut self, line: &str, log: &Arc<str>, at_ns: Nanos) {
-        for text in self.handles.any_in(line).collect::<Vec<_>>() {
-            if let Some(handle) = self
-                .handles
-                .table
-                .get_mut(&text)
-                .filter(|handle| !handle.is_logged && text.len() >= MIN_UNNAMED_BYTES)
-                && let Some((_, party)) = &handle.origin
-            {
-                handle.is_logged = true;
-                let logged = Fact::Logged {
-                    handle: Some(handle.id),
-                    party: party.at(at_ns, None),
-                    log: log.clone(),
-                };
-                handle.tell(logged, &mut self.facts);
-            }
-        }
+        let kind = self.issuers.find_or_add(by, carrier, true, "")?;
+        kind.count_issued();
+        handle.origin = Some(Origin { issuer: kind.id(), issued: by.clone(), began_ns: by.at_ns });
+        handle.announce(self.keep_values.then_some(text), facts);
+        Some(kind.id())
     }
 }

@@ -2,14 +2,18 @@
 
 use skillspy_event::facts::Pattern;
 
+/// A pattern must hold across this many handles in a row. Two random ones may be close by chance.
 pub const SAMPLES: usize = 4;
-/// Other requests may take numbers in between.
+/// A counter may go up by this much, since other requests take numbers in between.
 const MAX_STEP: u64 = 64;
+/// A number this close to the time of issue is a timestamp, even from a clock that is a little off.
 const CLOCK_TOLERANCE_MS: u64 = 120_000;
+/// A `u64` holds any decimal number of this many digits.
 const MAX_DIGITS: usize = 19;
 
+/// A handle, and when it was issued.
 pub struct Sample {
-    /// Without its user's name.
+    /// The handle without its user's name.
     pub text: String,
     pub unix_ms: u64,
 }
@@ -73,7 +77,7 @@ pub fn pattern_of(samples: &[Sample]) -> Option<Pattern> {
             found = if found == Some(Pattern::Timestamp) { found } else { related.or(found) };
         }
     }
-    found.filter(|_| samples.len() >= SAMPLES)
+    if samples.len() >= SAMPLES { found } else { None }
 }
 
 #[cfg(test)]

@@ -1,109 +1,137 @@
-//! Ties handles to the state behind them, by the entries that come and change.
+//! Links handles to the state behind them, by the entries that come and change.
 
-use super::candidates::MIN_UNNAMED_BYTES;
-use crate::taint::TaintTracker;
+use super::{Handle, Handles, Origin, candidates::MIN_UNNAMED_BYTES, issuers::HandleKind};
+use crate::taint::{
+    calls::{Call, Calls},
+    new_entries::EntryValues,
+    shadow_state::ShadowState,
+    waits,
+};
 use skillspy_event::{
     Nanos,
-    facts::{Carrier, Class, RequestRef},
+    facts::{Carrier, Fact},
 };
-use skillspy_observation::Form;
+use skillspy_observation::{Form, StateEntry};
 use std::sync::Arc;
 
-/// An entry may be made this long after the reply that issued its handle.
-const AFTERMATH_NS: Nanos = 200_000_000;
-/// Among an entry's values, only a handle this long is surely itself.
+/// A shorter handle may stand among an entry's values, or in a library's keys, by chance.
 const UNMISTAKABLE_BYTES: usize = 10;
-/// An entry was read within this long before the time of its sighting.
+/// A poll reads an entry within this long before the time that it gives.
 const READING_NS: Nanos = 500_000;
 const MAX_HANDLES_PER_ENTRY: usize = 16;
+/// `Date.now()` has this many digits from 2001 to 2286.
+const UNIX_MS_DIGITS: usize = 13;
 
-impl TaintTracker {
-    /// Takes the number of an entry in the mirror.
-    pub(in crate::taint) fn tie_handles(&mut self, number: u64) -> Option<()> {
-        let state_entry = &self.shadow_state.get(number)?.state_entry;
-        let in_key: Option<Arc<str>> = self.handles.any_in(&state_entry.key).next();
-        let in_text =
-            self.handles.any_in(&state_entry.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
+impl Handles {
+    /// Learns from an entry that state has gained. `found` are the values in it.
+    pub fn link_to_state(
+        &mut self,
+        entry: &StateEntry,
+        found: &EntryValues,
+        calls: &Calls,
+        state: &ShadowState,
+        facts: &mut Vec<Fact>,
+    ) {
+        let Some(since_ns) = entry.since_ns else { return };
+        self.note_remembered(entry, since_ns);
+        let Some(text) = self.key_of(entry, found, state) else { return };
+        let Some(handle) = self.table.get(&text) else { return };
+        let recent: Vec<&Call> =
+            handle.recent_calls.iter().filter_map(|&request| calls.get(request)).collect();
+
+        if let Some(origin) = &handle.origin {
+            if let Some(kind) = self.issuers.get_mut(origin.issuer) {
+                learn_from_entry(kind, origin, &text, entry, since_ns, &recent);
+            }
+        } else if entry.is_new_key
+            && let Some(cause) = recent.iter().find(|call| call.overlaps(since_ns, entry.at_ns))
+            && (cause.accepted || cause.end_ns.is_none())
+            && let Some(issuer) = self.adopt(&text, &cause.start, Carrier::Reply, facts)
+            && let Some(kind) = self.issuers.get_mut(issuer)
+        {
+            kind.note_adopting_store(&entry.site);
+        }
+    }
+
+    /// Notes the issuers of handles that came into an entry's content as they were issued.
+    fn note_remembered(&mut self, entry: &StateEntry, since_ns: Nanos) {
+        if entry.form != Form::Keyed && !(entry.form == Form::List && entry.site.is_own) {
+            return;
+        }
+        let in_text = self.find(&entry.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
         for text in in_text.take(MAX_HANDLES_PER_ENTRY).collect::<Vec<_>>() {
-            let handle = self.handles.table.get(&text)?;
-            let is_born_with_it = |(_, issued): &&(u32, RequestRef)| {
-                let since_ns = state_entry.since_ns.filter(|&since_ns| since_ns <= issued.at_ns);
-                (state_entry.form == Form::Keyed
-                    || (state_entry.form == Form::List && state_entry.site.is_own))
-                    && state_entry.at_ns >= handle.made_from_ns
-                    && since_ns.is_some()
-            };
-            if let Some((issuer, _)) = handle.origin.as_ref().filter(is_born_with_it) {
-                self.handles.issuers.get(*issuer)?.issuer.is_remembered = true;
+            if let Some(Handle { origin: Some(origin), .. }) = self.table.get(&text)
+                && since_ns <= origin.issued.at_ns
+                && entry.at_ns >= origin.began_ns
+                && let Some(kind) = self.issuers.get_mut(origin.issuer)
+            {
+                kind.note_remembered();
             }
         }
+    }
 
+    /// The handle that an entry is stored under.
+    fn key_of(
+        &self,
+        entry: &StateEntry,
+        found: &EntryValues,
+        state: &ShadowState,
+    ) -> Option<Arc<str>> {
+        let text = self.find(&entry.key).next()?;
+        let is_short = text.len() < MIN_UNNAMED_BYTES;
         // An id out of a catalogue may pass for issued until the catalogue has been read.
-        let text = in_key.filter(|text| {
-            text.len() < MIN_UNNAMED_BYTES || !self.shadow_state.had_at_attach(text)
-        })?;
+        let is_from_catalogue = !is_short && state.had_at_attach(&text);
         // Under its user's name, an id means nothing to anyone else.
-        let names = self.values.find(&state_entry.key).into_iter();
-        if names
-            .filter(|value| value.class == Class::Identity && !value.is_public)
-            .any(|name| !text.contains(&*name.text))
-        {
-            return None;
-        }
+        let is_per_user =
+            found.in_key.iter().any(|value| value.is_user_name() && !text.contains(&*value.text));
         // A small number may be a key anywhere by chance.
-        let issuer = self.handles.table.get(&text)?.origin.as_ref().map(|(issuer, _)| *issuer);
-        let store = issuer.and_then(|issuer| self.handles.issuers.store_of(issuer));
-        if text.len() < MIN_UNNAMED_BYTES
-            && store.is_some_and(|store| *store != state_entry.site.spot)
-            && state_entry.form == Form::Keyed
-        {
-            return None;
-        }
-        let (since_ns, at_ns, is_new_key) =
-            (state_entry.since_ns?, state_entry.at_ns, state_entry.is_new_key);
-        let (site, is_clock) = (
-            state_entry.site.clone(),
-            state_entry.text.len() == 13 && state_entry.text.parse::<u64>().is_ok(),
-        );
-        let handle = self.handles.table.get(&text)?;
-        let calls: Vec<_> =
-            handle.recent_calls.iter().filter_map(|&request| self.calls.get(request)).collect();
-        let mut causes = calls.iter().filter(|call| call.overlaps(since_ns, at_ns));
-        let (cause, is_sole_cause) = (causes.next(), causes.next().is_none());
+        let store = self.table.get(&text)?.issuer().and_then(|id| self.issuers.store_of(id));
+        let is_chance = is_short
+            && entry.form == Form::Keyed
+            && store.is_some_and(|store| *store != entry.site.spot);
+        (!is_from_catalogue && !is_per_user && !is_chance).then_some(text)
+    }
+}
 
-        let Some((issuer, issued)) = handle.origin.clone() else {
-            let first = cause
-                .filter(|call| is_new_key && (call.accepted || call.end_ns.is_none()))?
-                .party
-                .clone();
-            let issuer = self.adopt(&text, &first, Carrier::Reply)?;
-            self.handles.issuers.get(issuer)?.issuer.store.get_or_insert(site.spot.clone());
-            return Some(());
-        };
-        let is_birth =
-            is_new_key && at_ns >= handle.made_from_ns && since_ns <= issued.at_ns + AFTERMATH_NS;
-        let changer = cause
-            .filter(|call| is_sole_cause && call.accepted && call.party.request != issued.request);
-        let is_at_rest =
-            !calls.iter().any(|call| call.overlaps(at_ns.saturating_sub(READING_NS), at_ns));
-        let done = calls.iter().filter(|call| {
-            call.accepted && call.party.request != issued.request && call.party.at_ns < at_ns
-        });
-        let mut steps: Vec<&Arc<str>> = done.map(|call| &call.party.tool).collect();
+/// Learns where a kind of handle is stored, and which tools change what is stored there. `recent` are
+/// the calls that had the handle.
+fn learn_from_entry(
+    kind: &mut HandleKind,
+    origin: &Origin,
+    handle: &str,
+    entry: &StateEntry,
+    since_ns: Nanos,
+    recent: &[&Call],
+) {
+    let place = &entry.site;
+    let is_step = |call: &Call| call.accepted && call.seq() != origin.issued.request;
+    // A time of last use changes with every call, and is no step of a workflow.
+    let is_timestamp = entry.text.len() == UNIX_MS_DIGITS && entry.text.parse::<u64>().is_ok();
+
+    let read_from_ns = entry.at_ns.saturating_sub(READING_NS);
+    let is_at_rest = !recent.iter().any(|call| call.overlaps(read_from_ns, entry.at_ns));
+    if is_at_rest && place.is_own && !is_timestamp && kind.carrier() == Carrier::Reply {
+        let done = recent.iter().filter(|call| is_step(call) && call.start.at_ns < entry.at_ns);
+        let mut steps: Vec<&Arc<str>> = done.map(|call| call.tool()).collect();
         steps.dedup();
-        let kind = self.handles.issuers.get(issuer)?;
-        if is_at_rest && site.is_own && !is_clock && kind.issuer.carrier == Carrier::Reply {
-            kind.stages.add(site.id, &steps, state_entry.traits);
+        kind.note_stage(place.id, &steps, entry.traits);
+    }
+
+    let mut causes = recent.iter().filter(|call| call.overlaps(since_ns, entry.at_ns));
+    let changer = match (causes.next(), causes.next()) {
+        (Some(call), None) if is_step(call) => Some(call),
+        _ => None,
+    };
+    if let Some(call) = changer {
+        if !is_timestamp && !kind.could_be_transports_entry(place) {
+            kind.on_change(call.tool());
         }
-        if is_birth && changer.is_none() && (site.is_own || text.len() >= UNMISTAKABLE_BYTES) {
-            kind.offer_store(&site);
-        }
-        // A transport's own entry changes with every call.
-        let is_plumbing = kind.issuer.carrier == Carrier::Transport
-            && kind.issuer.store.as_ref().is_none_or(|store| *store == site.spot);
-        if let Some(call) = changer.filter(|_| !is_plumbing && !is_clock) {
-            kind.on_change(&call.party.tool);
-        }
-        Some(())
+        return;
+    }
+    let came_when_issued = entry.is_new_key
+        && entry.at_ns >= origin.began_ns
+        && since_ns <= origin.issued.at_ns + waits::WRITE_AFTER_REPLY_NS;
+    if came_when_issued && (place.is_own || handle.len() >= UNMISTAKABLE_BYTES) {
+        kind.offer_store(place);
     }
 }

@@ -83,7 +83,7 @@ impl FieldCounts {
         if has_room
             && !looks_generated(&field.name)
             && may_name_callers(&field)
-            && !Name::of(&field.name).is_passing()
+            && !Name::of(&field.name).is_per_request()
         {
             let tally = self.0.entry(field).or_default();
             tally.requests += 1;

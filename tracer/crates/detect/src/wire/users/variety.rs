@@ -69,7 +69,7 @@ impl Variety {
         values.seen.insert(value, before.is_some());
         let is_news = before == Some(false) && values.repeating < MAX_VALUES as u64;
         values.repeating += u64::from(is_news);
-        (is_news && !Name::of(&field.name).is_passing()).then_some(values.repeating)
+        (is_news && !Name::of(&field.name).is_per_request()).then_some(values.repeating)
     }
 
     pub fn is_nonce(&self, field: &Field) -> bool {
