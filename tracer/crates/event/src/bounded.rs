@@ -185,6 +185,10 @@ impl<T, const LIMIT: usize> BoundedQueue<T, LIMIT> {
         self.items.get_mut(index)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut()
+    }
+
     pub fn remove(&mut self, index: usize) -> Option<T> {
         self.items.remove(index)
     }

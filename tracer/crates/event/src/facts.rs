@@ -4,6 +4,7 @@ use crate::{Location, Nanos, Seq, gaps::Dropped};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+/// One conclusion of taint tracking.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
 pub enum Fact {
@@ -46,12 +47,12 @@ pub enum Fact {
         shown: Option<String>,
     },
     Use(HandleUse),
-    /// Its MCP session was deleted.
+    /// The handle's MCP session was deleted.
     Ended {
         handle: u64,
         at_ns: Nanos,
     },
-    /// With no handle, the party's credential.
+    /// A handle was written to a log. With no handle, the credential of `party`'s user was.
     Logged {
         handle: Option<u64>,
         party: RequestRef,
@@ -67,6 +68,7 @@ pub enum Fact {
 }
 
 impl Fact {
+    /// The requests that it is about.
     pub fn parties_mut(&mut self) -> Vec<&mut RequestRef> {
         match self {
             Self::Crossing(crossing) => {
@@ -138,7 +140,7 @@ impl Fact {
         }
     }
 
-    /// The state that it is about.
+    /// The places that it is about.
     pub fn spots_mut(&mut self) -> Vec<&mut Arc<PlaceRef>> {
         match self {
             Self::Crossing(crossing) => {
@@ -202,23 +204,27 @@ impl PlaceRef {
     }
 }
 
-/// In rising order of how much a leak matters.
+/// The kind of a user's value, in rising order of how much its leak matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     /// It first appeared in a reply to the user, or in an upstream reply to their request.
     Result,
+    /// The user's name.
     Identity,
+    /// The user sent it before the server had sent it to anyone.
     Sent,
     Credential,
 }
 
 impl Class {
+    /// Whether it is *own data*: what the user supplied, as opposed to a result.
     pub fn is_own(self) -> bool {
         self != Self::Result
     }
 }
 
+/// Where a user's data went out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sink {
@@ -232,15 +238,16 @@ pub struct Crossing {
     pub reader: RequestRef,
     pub writer: RequestRef,
     pub sink: Sink,
-    /// Of the value that matters most, and that value's number.
+    /// The class of the value that matters most.
     pub class: Class,
+    /// That value's id, or 0 if a watchpoint saw a value that is not followed.
     pub value: u64,
     /// The value itself, only with `--keep-values`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<String>,
-    /// This crossing, and the like ones before it that were not looked into.
+    /// Counts this crossing, and those of its kind since the last one that were not investigated.
     pub count: u64,
-    /// The reader is known by more than the owner probes' word.
+    /// The reader is known from more than the async context, which a queue or a limiter can mislead.
     pub is_reader_sure: bool,
     /// The reply names the writer, and no other user.
     pub names_writer_alone: bool,
@@ -251,19 +258,24 @@ pub struct Crossing {
     pub holders: Vec<Holder>,
 }
 
+/// A reply went to another request with the same JSON-RPC id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Misrouting {
     /// A table with that id as a key.
     pub through: Option<Arc<PlaceRef>>,
 }
 
+/// How a place kept a value that crossed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
+    /// In a single variable or field.
     Slot,
+    /// Under a handle.
     ByHandle,
     /// Under a key that the reader looked up, and that does not hold the user.
     ByArgument,
+    /// In a collection that gathers the entries of many requests.
     Accumulated,
 }
 
@@ -275,7 +287,7 @@ pub enum Basis {
     Initial,
     /// It gained the value through the writer's request.
     Gained,
-    /// And no state held the value before.
+    /// It gained the value, and no state held the value before.
     Fresh,
     /// It gained the value, and the reader was seen reading it there.
     Witnessed,
@@ -287,21 +299,23 @@ pub struct Holder {
     pub spot: Arc<PlaceRef>,
     pub shape: Shape,
     pub basis: Basis,
-    /// As in `Crossing`, among the values that it held, and how many those were.
+    /// The class and the id of the value that matters most among those that it held.
     pub class: Class,
     pub value: u64,
+    /// How many of the values it held.
     pub covers: u32,
     pub write: RequestRef,
     pub read: Option<RequestRef>,
-    /// The two requests were in flight together, and the writer's still was as the value crossed.
+    /// The two requests were in flight together.
     pub is_concurrent: bool,
+    /// The writer's request was still in flight as the value crossed.
     pub was_writer_in_flight: bool,
     /// The writer's call had arguments, and was not the reader's call.
     pub depends_on_request: bool,
     pub privacy: Privacy,
 }
 
-/// What speaks for an entry being one user's, weakest first.
+/// The evidence that an entry is private to one user, weakest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Privacy {
@@ -322,6 +336,7 @@ pub struct Overwrite {
     pub read: RequestRef,
 }
 
+/// What an upstream call authenticates with.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Credential {
@@ -330,12 +345,15 @@ pub enum Credential {
     Service {
         fingerprint: Arc<str>,
     },
+    /// A user's.
     Of {
         user: Arc<str>,
+        /// It is a token that upstream gave in exchange for the user's credential.
         exchanged: bool,
     },
 }
 
+/// An HTTP call that the server made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpstreamCall {
     /// The request that it was made for.
@@ -344,12 +362,14 @@ pub struct UpstreamCall {
     pub credential: Credential,
     /// It carries data that this very request brought.
     pub data_agrees: bool,
-    /// It went out before the request's reply, and no call with the user's own credential did.
+    /// The request's own credential went unused: this call went out before its reply, and no call with
+    /// its user's credential did.
     pub is_starved: bool,
     /// How often its credential went out for each request that its user then had in flight.
     pub uses_per_request: u32,
 }
 
+/// Where a kind of handle is issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Carrier {
@@ -358,10 +378,11 @@ pub enum Carrier {
     Transport,
     Header,
     Cookie,
-    /// Of a multipart body that went upstream.
+    /// The boundary of a multipart body that went upstream.
     Boundary,
 }
 
+/// How the next handle follows from the last ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pattern {
@@ -374,8 +395,9 @@ pub enum Pattern {
 pub struct Issuer {
     pub id: u32,
     pub carrier: Carrier,
-    /// The first that it issued, and the first of them to be accepted.
+    /// The request that issued the first handle.
     pub first: RequestRef,
+    /// The first request in which one was accepted.
     pub accepted: Option<RequestRef>,
     pub issued: u64,
     pub accepted_by: Vec<Arc<str>>,
@@ -395,16 +417,17 @@ pub struct Issuer {
 /// Numbers from `Math.random` are in the handles.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Drawn {
-    /// With the stack of the call.
+    /// The request, with the time and the stack of the call of `Math.random`.
     pub party: RequestRef,
     pub form: Arc<str>,
     pub bits: u32,
 }
 
+/// A request came with a handle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HandleUse {
     pub handle: u64,
-    /// At its reply.
+    /// The request at its reply.
     pub party: RequestRef,
     pub began_ns: Nanos,
     pub accepted: bool,

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use std::sync::Arc;
 
+/// Makes keyed hashes of secrets.
 #[derive(Clone)]
 pub struct Fingerprinter([u8; blake3::KEY_LEN]);
 

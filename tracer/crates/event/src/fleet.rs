@@ -11,7 +11,7 @@ use std::{
 pub const CUT_OFF: &str = "the recording was cut off: it is read up to its last whole event";
 const OVERLAP: &str =
     "some recordings are of one process at one time, and what they share counts twice";
-/// Of one recording. The events of further ones count as its first process's.
+/// One recording may have this many processes. The events of further ones count as its first process's.
 const MAX_PROCESSES: usize = 4096;
 
 struct Source<'a> {
@@ -29,6 +29,7 @@ struct Source<'a> {
     end: Option<EndReason>,
 }
 
+/// Reads several recordings together, in the order of their times.
 pub struct Fleet<'a> {
     sources: Vec<Source<'a>>,
     /// Each source that has more, by the time of its next event.
@@ -37,7 +38,7 @@ pub struct Fleet<'a> {
     ready: VecDeque<Event>,
 }
 
-/// What is the same wherever it is deployed.
+/// Identifies an application by what is the same wherever it is deployed: its script and its name.
 fn application(header: &Header) -> Option<(&str, Option<&str>)> {
     Some((
         header.script.as_deref()?.strip_prefix(header.root.as_deref()?)?,

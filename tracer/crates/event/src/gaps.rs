@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// A value is followed for at least this long after its owner last had it.
 pub const VALUE_AGE_SECONDS: u64 = 60;
 
-/// Those that can hide a leak come first, in the order in which a verdict names them.
+/// A kind of gap. Those that can hide a leak come first, in the order in which a verdict names them.
 #[derive(
     Clone,
     Copy,
@@ -224,7 +224,7 @@ pub struct Hazard {
 /// What was dropped at a limit. Its name is its key in `coverage.dropped`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Dropped {
-    /// They were younger than `VALUE_AGE_SECONDS`.
+    /// Values that were younger than `VALUE_AGE_SECONDS`.
     #[serde(rename = "users' values")]
     Values,
     #[serde(rename = "expired values")]
@@ -235,14 +235,14 @@ pub enum Dropped {
     HandleHistories,
     #[serde(rename = "entries of state")]
     StateEntries,
-    /// No place was found for them, and some state had not been read.
+    /// Crossings for which no place was found, while some state had not been read.
     #[serde(rename = "crossings with no place")]
     UnplacedCrossings,
     #[serde(rename = "open requests")]
     OpenRequests,
     #[serde(rename = "open upstream calls")]
     OpenUpstreamCalls,
-    /// Of the kinds that a leak is reported from.
+    /// Facts of the kinds that a leak is reported from.
     #[serde(rename = "facts")]
     Facts,
     #[serde(rename = "facts that show no leak")]

@@ -1,6 +1,8 @@
 //! History that stays small however long it gets: the older it is, the coarser.
 
-use crate::{Event, Group, Nanos, TargetInfo, facts::Fact, memory::MemoryBreakdown};
+use crate::{
+    Event, Group, Nanos, TargetInfo, bounded::BoundedQueue, facts::Fact, memory::MemoryBreakdown,
+};
 use std::collections::BTreeMap;
 
 /// At most two to this power of points are kept for each doubling of their age.
@@ -8,9 +10,10 @@ const FINEST: u32 = 6;
 const MAX_SERIES: usize = 1 << 17;
 const MAX_EVENTS: usize = 1 << 18;
 const MAX_PROCESSES: usize = 4096;
+/// How many memory breakdowns are kept.
 pub const MAX_LEDGERS: usize = 1024;
 const MAX_SIZES: usize = 192;
-const MAX_CENSUSES: usize = 16;
+const MAX_HISTOGRAMS: usize = 16;
 const MAX_FACTS: usize = 1024;
 
 /// Brings `points` under `limit`, and keeps the first and the last. Of neighbours, the one with the
@@ -25,6 +28,7 @@ pub fn thin<T>(
         return;
     }
     let (first, Some(last)) = (points.remove(0), points.pop()) else { return };
+    // Thinning goes well below the limit, so that the next points need none.
     let goal = limit.saturating_sub(2) * 3 / 4;
     for fineness in (0..=FINEST).rev() {
         let bucket = |point: &T| {
@@ -52,7 +56,7 @@ pub fn trough(breakdown: &MemoryBreakdown) -> u64 {
     breakdown.in_use_bytes().unwrap_or(0)
 }
 
-/// In the order in which they are written.
+/// Events that are thinned together. They are written in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Series {
     Place(u32),
@@ -75,11 +79,11 @@ enum Series {
 /// What of a recording still matters long afterwards.
 #[derive(Default)]
 pub struct Digest {
-    processes: Vec<TargetInfo>,
+    processes: BoundedQueue<TargetInfo, MAX_PROCESSES>,
     current: u32,
     series: BTreeMap<(u32, Series), Vec<Event>>,
     events: usize,
-    /// Of each figure, it keeps only the last.
+    /// It keeps only the last value of each figure.
     is_brief: bool,
 }
 
@@ -104,9 +108,8 @@ impl Digest {
     pub fn add(&mut self, event: &Event) {
         let (series, limit) = match event {
             Event::Process(target) => {
-                return self
-                    .processes
-                    .extend((self.processes.len() < MAX_PROCESSES).then(|| target.clone()));
+                self.processes.try_push(target.clone());
+                return;
             }
             &Event::In { process } => return self.current = process,
             Event::Place(place) => (Series::Place(place.id), 1),
@@ -114,7 +117,7 @@ impl Digest {
             Event::Size { place, .. } => (Series::Size(*place), MAX_SIZES),
             Event::Bytes { place, .. } => (Series::Bytes(*place), 1),
             Event::Memory { .. } => (Series::Memory, 1),
-            Event::HeapHistogram(_) => (Series::HeapHistogram, MAX_CENSUSES),
+            Event::HeapHistogram(_) => (Series::HeapHistogram, MAX_HISTOGRAMS),
             Event::MemoryBreakdown(_) => (Series::MemoryBreakdown, MAX_LEDGERS),
             Event::Death { .. } => (Series::Death, 1),
             Event::Probes { group, .. } => (Series::Probes(*group), 1),
@@ -140,9 +143,9 @@ impl Digest {
         thin_events(events, limit);
         self.events += events.len();
         if self.events > MAX_EVENTS + self.series.len() {
-            self.series
-                .values_mut()
-                .for_each(|events| thin_events(events, 2.max(events.len() / 2)));
+            for events in self.series.values_mut() {
+                thin_events(events, 2.max(events.len() / 2));
+            }
             self.events = self.series.values().map(Vec::len).sum();
         }
     }

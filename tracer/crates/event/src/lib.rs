@@ -2,8 +2,8 @@
 //!
 //! Their serialized form is the recording format: `docs/recording.md` says what may change.
 
-// A new kind of event or fact must not pass through redaction by default.
 #![forbid(unsafe_code)]
+// A new kind of event or fact must not pass through redaction by default.
 #![deny(clippy::wildcard_enum_match_arm)]
 
 pub mod bounded;
@@ -33,6 +33,7 @@ pub type Nanos = u64;
 /// Requests are numbered from 1, in the order in which they arrive.
 pub type Seq = u64;
 
+/// The first line of a recording.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub tracer: String,
@@ -63,6 +64,7 @@ pub struct Header {
     pub is_merged: bool,
 }
 
+/// A traced process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TargetInfo {
     pub pid: u32,
@@ -70,11 +72,12 @@ pub struct TargetInfo {
     pub command: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// What telemetry calls the skill.
+    /// The server's name in telemetry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
 
+/// One line of a recording after its header.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
@@ -144,7 +147,7 @@ pub enum Event {
     Memory {
         at_ns: Nanos,
         rss_bytes: u64,
-        /// Of its cgroup.
+        /// The memory limit of the process's cgroup.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit_bytes: Option<u64>,
     },
@@ -152,7 +155,7 @@ pub enum Event {
     MemoryBreakdown(Box<memory::MemoryBreakdown>),
     #[serde(rename = "census")]
     HeapHistogram(Box<memory::HeapHistogram>),
-    /// The process has exited. Its last ledger comes just before.
+    /// The process has exited. Its last memory breakdown comes just before.
     Death {
         at_ns: Nanos,
         /// Whether its cgroup counted an OOM kill as it did. `None` if that could not be read.
@@ -175,7 +178,7 @@ pub enum Event {
         field: String,
         values: u64,
     },
-    /// Replaces the last one.
+    /// The totals of the OTLP export so far. They replace the last ones.
     Export(Delivery),
     /// A gap that the tracer met. Others follow from the rest of the events.
     BlindSpot {
@@ -237,6 +240,7 @@ impl Event {
 pub enum Group {
     Wire,
     Gc,
+    /// The attribution probes.
     Owners,
     Random,
     Samples,
@@ -257,10 +261,11 @@ impl Group {
     ];
 }
 
+/// An MCP request, or a plain HTTP request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub seq: Seq,
-    /// Of its first byte.
+    /// The time of its first byte.
     pub at_ns: Nanos,
     pub rpc_id: String,
     pub method: Arc<str>,
@@ -294,6 +299,7 @@ pub struct Delivery {
     pub problem: Option<String>,
 }
 
+/// How a request reached the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Transport {
@@ -301,17 +307,18 @@ pub enum Transport {
     Stdio,
 }
 
+/// The end of a request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub request: Seq,
     pub at_ns: Nanos,
     pub outcome: Outcome,
-    /// Whether the owner probes could tell this request's work from all other work.
+    /// Whether the attribution probes could tell this request's work from all other work.
     pub owned: bool,
-    /// Of its HTTP response.
+    /// The status of its HTTP response.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    /// Of its JSON-RPC error.
+    /// The code of its JSON-RPC error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_code: Option<i32>,
     /// Replaces the request's, when the reply starts a session.
@@ -319,6 +326,7 @@ pub struct Reply {
     pub caller: Option<Caller>,
 }
 
+/// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -334,6 +342,7 @@ pub enum Outcome {
     Unknown,
 }
 
+/// A function in a stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Arc<str>,
@@ -353,7 +362,7 @@ impl Frame {
     }
 }
 
-/// A place in the source.
+/// A position in the source.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub file: Arc<str>,
@@ -375,7 +384,7 @@ pub struct Moment {
     /// There is no `request`, though it may have been for one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unsure: bool,
-    /// There is no `request`, because the owner probes were off.
+    /// There is no `request`, because the attribution probes were off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwatched: bool,
     /// A sample stands for this many more, which were not taken.
@@ -412,6 +421,7 @@ impl Place {
     }
 }
 
+/// Whose code declares a place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -420,6 +430,7 @@ pub enum Origin {
     Node,
 }
 
+/// What a place holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -443,6 +454,7 @@ pub enum Skip {
     Partial,
 }
 
+/// Why a trace ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EndReason {

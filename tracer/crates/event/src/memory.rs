@@ -1,10 +1,12 @@
-//! Where a process's memory is: the ledger of its parts, and the census of its live objects.
+//! Where a process's memory is: the breakdown into its parts, and the histogram of its live objects.
 
 use crate::{Frame, Location, Nanos};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// What V8 would have to say is `None` in a build whose statistics cannot be read.
+/// The parts of resident memory. Recordings call it `ledger`.
+///
+/// The figures that come from V8 are `None` in a build whose statistics cannot be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemoryBreakdown {
@@ -15,7 +17,7 @@ pub struct MemoryBreakdown {
     pub external_bytes: Option<u64>,
     /// Resident, and free for new objects.
     pub spare_heap_bytes: u64,
-    /// Both of those, for all Workers.
+    /// The heap and the external memory of all Workers.
     pub worker_bytes: u64,
     /// Mapped from files, or compiled by V8.
     pub code_bytes: u64,
@@ -23,25 +25,27 @@ pub struct MemoryBreakdown {
     pub heap_limit_bytes: Option<u64>,
     /// The part of that which lasting objects can have: `--max-old-space-size`.
     pub old_limit_bytes: Option<u64>,
-    /// Of its cgroup, and what counts against that.
+    /// Its cgroup's limit, and what counts against that.
     pub limit_bytes: Option<u64>,
     pub cgroup_bytes: Option<u64>,
     /// What the machine could still give.
     pub available_bytes: Option<u64>,
 }
 
+/// A process's descendants.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Children {
     pub count: u32,
-    /// Of those, the ones that init has adopted.
+    /// How many of them init has adopted.
     pub orphans: u32,
     /// Their resident bytes, added up.
     pub bytes: u64,
-    /// The name of a program's file.
+    /// The file name of the program that most of them run.
     pub commonest: Option<String>,
 }
 
+/// The live objects on the heap, by kind and by what retains them. Recordings call it `census`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HeapHistogram {
@@ -53,7 +57,7 @@ pub struct HeapHistogram {
     pub objects: u64,
     pub heap_bytes: u64,
     pub external_bytes: u64,
-    /// Of both, what the application's and its libraries' variables, timers and listeners hold.
+    /// The part of both that the application's and its libraries' variables, timers and listeners hold.
     pub named_bytes: u64,
     pub kinds: Vec<Kind>,
     pub holders: Vec<Holder>,
@@ -67,13 +71,13 @@ pub struct Kind {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<Frame>,
     pub count: u64,
-    /// With the tables, the captured variables and the buffers that they own.
+    /// Their size, with the tables, the captured variables and the buffers that they own.
     pub bytes: u64,
-    /// The commonest first.
+    /// What retains them, the commonest path first.
     pub paths: Vec<Holder>,
 }
 
-/// Objects that one path leads to.
+/// A retaining path, and the objects that it leads to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holder {
@@ -86,13 +90,13 @@ pub struct Holder {
     pub column: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<u32>,
-    /// Of a timer or a listener.
+    /// The callback, if the path starts at a timer or a listener.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<Frame>,
     /// What most of them are.
     pub kind: Arc<str>,
     pub count: u64,
-    /// With all that is reached through them first.
+    /// Their size, with all that the walk reached through them first.
     pub heap_bytes: u64,
     pub external_bytes: u64,
 }

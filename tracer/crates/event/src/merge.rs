@@ -1,10 +1,9 @@
 //! Makes one stream of the events of several processes, each of which numbers things for itself.
 
-use crate::{Event, Seq, TargetInfo, facts::Fact};
+use crate::{Event, Seq, TargetInfo, bounded::BoundedQueue, facts::Fact};
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
 
-/// Evidence from before this many requests of its process points to none.
+/// A reference to a request older than this many of its process's becomes 0, which is no request.
 const MAX_REQUESTS: usize = 1 << 18;
 const MAX_NUMBERS: usize = 1 << 20;
 const UNKNOWN: u32 = u32::MAX;
@@ -22,17 +21,18 @@ enum Kind {
 #[derive(Default)]
 struct Numbers {
     /// A process's own numbers in order, each with the common one.
-    requests: VecDeque<(Seq, Seq)>,
+    requests: BoundedQueue<(Seq, Seq), MAX_REQUESTS>,
     others: FxHashMap<(Kind, u32), u32>,
 }
 
+/// Renumbers the events of each process, so that no two processes share a number.
 #[derive(Default)]
 pub struct Merger {
     processes: FxHashMap<u32, Numbers>,
     last_process: u32,
     current: u32,
     last_request: Seq,
-    /// By `Kind`.
+    /// The next common number of each `Kind`.
     next: [u32; 4],
 }
 
@@ -56,11 +56,10 @@ impl Merger {
             Event::Request(request) => {
                 self.last_request += 1;
                 let requests = &mut self.processes.entry(process).or_default().requests;
-                requests.push_back((
+                requests.push((
                     std::mem::replace(&mut request.seq, self.last_request),
                     self.last_request,
                 ));
-                requests.drain(..requests.len().saturating_sub(MAX_REQUESTS));
             }
             Event::Reply(reply) => self.request(&mut reply.request),
             Event::Slice { request, .. } => self.request(request),
@@ -70,7 +69,9 @@ impl Merger {
                 frames.iter_mut().for_each(|frame| self.number(Kind::Frame, frame));
             }
             Event::Random(moment) | Event::Sample(moment) | Event::WorkerSample(moment) => {
-                moment.request.iter_mut().for_each(|request| self.request(request));
+                if let Some(request) = &mut moment.request {
+                    self.request(request);
+                }
                 self.number(Kind::Stack, &mut moment.stack);
             }
             Event::Place(place) => self.number(Kind::Place, &mut place.id),
@@ -99,9 +100,11 @@ impl Merger {
     }
 
     fn fact(&mut self, fact: &mut Fact) {
-        for party in fact.parties_mut() {
-            self.request(&mut party.request);
-            party.stack.iter_mut().for_each(|stack| self.number(Kind::Stack, stack));
+        for request in fact.parties_mut() {
+            self.request(&mut request.request);
+            if let Some(stack) = &mut request.stack {
+                self.number(Kind::Stack, stack);
+            }
         }
         let ids: Vec<&mut u64> = match fact {
             Fact::Crossing(crossing) => crossing
@@ -138,10 +141,8 @@ impl Merger {
     }
 
     fn number(&mut self, kind: Kind, id: &mut u32) {
-        let (known, next) = (
-            &mut self.processes.entry(self.current).or_default().others,
-            &mut self.next[kind as usize],
-        );
+        let known = &mut self.processes.entry(self.current).or_default().others;
+        let next = &mut self.next[kind as usize];
         if *id != UNKNOWN && known.len() < MAX_NUMBERS {
             known
                 .entry((kind, *id))

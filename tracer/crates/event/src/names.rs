@@ -1,6 +1,6 @@
 //! What a field's name says about its value.
 
-/// Named like credentials, and different for each request or for none of a user's reasons.
+/// Fields with these words may be named like credentials, but vary by request and not by user.
 const PER_REQUEST: [&str; 16] = [
     "progress",
     "idempotency",
@@ -110,10 +110,14 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Few names are this long, and fewer of half the length mix in digits or letter cases.
+const OPAQUE_BYTES: usize = 24;
+
 /// Whether a value looks generated, as keys and tokens do, and not like a name.
 pub fn is_opaque(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.bytes().any(|byte| class(&byte));
     let is_mixed =
         has(u8::is_ascii_digit) || (has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase));
-    !value.contains('@') && (value.len() >= 24 || (value.len() >= 12 && is_mixed))
+    !value.contains('@')
+        && (value.len() >= OPAQUE_BYTES || (value.len() >= OPAQUE_BYTES / 2 && is_mixed))
 }

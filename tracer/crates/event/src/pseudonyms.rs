@@ -12,11 +12,13 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Of each kind. Further names get a keyed fingerprint, and no number.
+/// This many users, and this many hosts, are numbered. Further names get a keyed fingerprint, and no number.
 const MAX_NUMBERED: usize = 1 << 16;
+/// A longer JSON-RPC id is no counter, and may identify a client.
 const MAX_PLAIN_ID_DIGITS: usize = 7;
 const PACKAGES: &str = "node_modules/";
 
+/// The pseudonyms that have been given out in one trace.
 pub struct Pseudonyms {
     fingerprinter: Fingerprinter,
     root: Option<String>,
@@ -67,7 +69,11 @@ impl Pseudonyms {
                     *id = self.fingerprinter.label("id", id).to_string();
                 }
             }
-            Event::Reply(reply) => reply.caller.iter_mut().for_each(|caller| self.caller(caller)),
+            Event::Reply(reply) => {
+                if let Some(caller) = &mut reply.caller {
+                    self.caller(caller);
+                }
+            }
             Event::Frame { frame, .. } => {
                 frame.file = self.file(&frame.file).into();
                 frame.function = self.without_users(&frame.function).into();
@@ -112,10 +118,10 @@ impl Pseudonyms {
     }
 
     fn fact(&mut self, fact: &mut Fact) {
-        for spot in fact.spots_mut() {
+        for place in fact.spots_mut() {
             let (path, file) =
-                (self.without_users(&spot.path).into(), self.file(&spot.file).into());
-            *spot = Arc::new(PlaceRef { path, file, ..**spot });
+                (self.without_users(&place.path).into(), self.file(&place.file).into());
+            *place = Arc::new(PlaceRef { path, file, ..**place });
         }
         fact.hide_values();
         match fact {
@@ -148,9 +154,9 @@ impl Pseudonyms {
             | Fact::Dropped { .. }
             | Fact::Unknown => {}
         }
-        for party in fact.parties_mut() {
-            (party.user, party.tool) =
-                (self.user(&party.user), self.without_users(&party.tool).into());
+        for request in fact.parties_mut() {
+            (request.user, request.tool) =
+                (self.user(&request.user), self.without_users(&request.tool).into());
         }
     }
 

@@ -31,6 +31,7 @@ struct FirstLine<T> {
 #[derive(Deserialize)]
 struct Anything {}
 
+/// Writes a recording.
 pub struct Writer<W: Write> {
     lines: BufWriter<zstd::Encoder<'static, W>>,
 }
@@ -84,6 +85,7 @@ impl<R: Read> BufRead for Counted<R> {
     }
 }
 
+/// Reads a recording, which may be damaged or hostile.
 pub struct Reader<'a> {
     lines: BufReader<Box<dyn Read + 'a>>,
     line: Vec<u8>,

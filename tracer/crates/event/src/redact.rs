@@ -7,13 +7,17 @@ use std::borrow::Cow;
 pub const HIDDEN: &str = "*";
 /// A run of letters and digits that is shorter holds too little to be a key.
 const MIN_SECRET_BYTES: usize = 8;
+/// From this length on, a run must consist mostly of words to count as a name.
 const LONG_RUN_BYTES: usize = 16;
+/// A name stays within each of the following limits, and a random key of any length soon passes one.
 const MAX_DIGITS: usize = 6;
 const MAX_NUMBERS: usize = 2;
 const MAX_CONSONANTS: usize = 6;
 const MAX_WORD_BYTES: usize = 24;
 const MAX_ACRONYM_BYTES: usize = 8;
 const MAX_FRAGMENTS_IN_A_ROW: usize = 4;
+/// "Mostly words" means this share of the bytes.
+const MIN_WORD_PERCENT: usize = 55;
 const MAX_HOST_BYTES: usize = 128;
 const SHORT_WORDS: [&str; 21] = [
     "a", "an", "as", "at", "be", "by", "db", "do", "go", "id", "if", "in", "is", "it", "my", "no",
@@ -54,7 +58,7 @@ fn is_random(run: &[u8]) -> bool {
         !is_fragment(piece) && !is_shouted && most_consonants(piece) < MAX_CONSONANTS
     };
     let word_bytes: usize = pieces.iter().filter(is_word).map(|piece| piece.len()).sum();
-    let has_few_words = (pieces.len() >= 3 && 100 * word_bytes < 55 * run.len())
+    let has_few_words = (pieces.len() >= 3 && 100 * word_bytes < MIN_WORD_PERCENT * run.len())
         || (pieces.len() >= 7 && 2 * count(is_fragment) >= pieces.len());
     count(|piece| piece[0].is_ascii_digit()) > MAX_NUMBERS
         || count(|piece| most_consonants(piece) > MAX_CONSONANTS || piece.len() > MAX_WORD_BYTES)

@@ -14,7 +14,9 @@ impl Event {
                 at_ns
             }
             Self::Fact(fact) => {
-                fact.parties_mut().into_iter().for_each(|party| party.at_ns = map(party.at_ns));
+                fact.parties_mut()
+                    .into_iter()
+                    .for_each(|request| request.at_ns = map(request.at_ns));
                 match fact {
                     Fact::Added { at_ns, .. } | Fact::Ended { at_ns, .. } => at_ns,
                     Fact::Use(used) => &mut used.began_ns,
@@ -73,7 +75,7 @@ impl Event {
             Self::Fact(fact) => fact
                 .spots_mut()
                 .into_iter()
-                .for_each(|spot| replace(&mut Arc::<PlaceRef>::make_mut(spot).file)),
+                .for_each(|place| replace(&mut Arc::<PlaceRef>::make_mut(place).file)),
             Self::Process(_)
             | Self::In { .. }
             | Self::Probes { .. }
