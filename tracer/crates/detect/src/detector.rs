@@ -22,6 +22,7 @@ const HTTP2: &str = "the server answers over HTTP/2, which is not read: those re
 const WEBSOCKET: &str =
     "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen";
 
+/// What detection needs to know before its first observation.
 #[derive(Clone, Default)]
 pub struct Settings {
     /// The wall clock at time 0, for ids that are made from it.
@@ -35,12 +36,14 @@ pub struct Settings {
     pub has_children: bool,
 }
 
+/// The results of a batch of observations.
 #[derive(Default)]
 pub struct Output {
     pub events: Vec<Event>,
     pub feedback: Vec<Feedback>,
 }
 
+/// All the state of detection for one process.
 pub struct Detector {
     wire: Wire,
     attributor: Attributor,
@@ -51,7 +54,7 @@ pub struct Detector {
     feedback: Vec<Feedback>,
 }
 
-/// Clients count their requests or give them UUIDs. Some use a session's token.
+/// Most clients number their requests or give them UUIDs, but some use a session's token as the id.
 fn may_be_secret(id: &str) -> bool {
     let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     looks_generated(id) && !is_uuid && id.parse::<f64>().is_err()
@@ -112,7 +115,7 @@ impl Detector {
                 self.attributor.on_switch(token, at_ns, cpu_ns, is_late)
             }
             Observed::JsonParse { token, parent, length, start } => {
-                self.attributor.contexts.on_parse(token, parent, length, &start)
+                self.attributor.on_parse(token, parent, length, &start)
             }
             Observed::Draw { token, stack, number } => {
                 self.attributor.add_moment(Event::Random, token, at_ns, stack, 0);
@@ -147,7 +150,7 @@ impl Detector {
             }
             Observed::AccessesMissed => self.taint.forget_accesses(),
             Observed::StateChange(change) => self.on_state_change(change),
-            Observed::Event(event) => self.attributor.events.push(event),
+            Observed::Event(event) => self.attributor.push(event),
             Observed::Gap { from_ns, wire, other } => self.on_gap(from_ns, at_ns, wire, other),
             Observed::Tick => self.taint.advance(at_ns),
             Observed::WatchPeriodEnded { watched, watched_ns } => {
@@ -156,8 +159,9 @@ impl Detector {
             }
             Observed::ProbesOff => {
                 self.are_probes_off = true;
-                self.feedback
-                    .extend(self.taint.has_unplaced_crossing().then_some(Feedback::LastPoll));
+                if self.taint.has_unplaced_crossing() {
+                    self.feedback.push(Feedback::LastPoll);
+                }
             }
             Observed::End => self.taint.advance(Nanos::MAX),
         }
@@ -168,10 +172,10 @@ impl Detector {
         let Self { wire, attributor, taint, fingerprinter, reported_gaps, feedback, .. } = self;
         wire.observe(activity, at_ns, attributor.request_of(token), &mut |seen| {
             taint.on_seen(&seen, || attributor.request_of(token), at_ns, fingerprinter);
-            if let Some((code, text)) =
-                gap_in(&seen).filter(|(code, _)| reported_gaps.insert(*code))
+            if let Some((code, text)) = gap_in(&seen)
+                && reported_gaps.insert(code)
             {
-                attributor.events.push(Event::blind_spot(code, text));
+                attributor.push(Event::blind_spot(code, text));
             }
             match (seen, log) {
                 (Seen::Printed(bytes), Some(log)) => taint.on_log(log, bytes, at_ns),
@@ -194,9 +198,10 @@ impl Detector {
     }
 
     fn on_gap(&mut self, from_ns: Nanos, at_ns: Nanos, wire: u64, other: u64) {
-        self.attributor.events.push(Event::Gap { from_ns, at_ns, wire, other });
+        self.attributor.push(Event::Gap { from_ns, at_ns, wire, other });
         self.attributor.on_gap();
         self.taint.forget_accesses();
+        // With no dropped records at all, the trace was paused.
         let has_missed_traffic = wire > 0 || other == 0;
         if has_missed_traffic {
             self.taint.start_over(from_ns, at_ns);
@@ -207,8 +212,8 @@ impl Detector {
     fn take_output(&mut self) -> Output {
         let mut lines = Vec::new();
         for mut fact in self.taint.take_facts() {
-            lines.extend(fact.spots_mut().into_iter().map(|spot| spot.location()));
-            self.attributor.events.push(Event::Fact(fact));
+            lines.extend(fact.spots_mut().into_iter().map(|place| place.location()));
+            self.attributor.push(Event::Fact(fact));
         }
         let mut events = self.attributor.take_events();
         for event in &mut events {
@@ -219,9 +224,11 @@ impl Detector {
             }
         }
         let mut feedback = std::mem::take(&mut self.feedback);
-        feedback.extend((!lines.is_empty()).then_some(Feedback::SourceLines(lines)));
+        if !lines.is_empty() {
+            feedback.push(Feedback::SourceLines(lines));
+        }
         feedback.extend(self.taint.take_poll_request().map(Feedback::Poll));
-        feedback.push(Feedback::WindowSampled(self.attributor.sample.done_ns));
+        feedback.push(Feedback::WindowSampled(self.attributor.window_sampled_ns()));
         Output { events, feedback }
     }
 }

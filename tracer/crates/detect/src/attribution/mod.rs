@@ -1,4 +1,5 @@
-//! Gives events their requests.
+//! Attribution: gives each event the request that the main thread worked for. `docs/owners.md` explains
+//! the method.
 
 mod contexts;
 mod sample;
@@ -6,28 +7,44 @@ mod slices;
 
 use crate::wire::{Answer, Seen, Unit};
 use contexts::{Context, Contexts};
-use hashlink::LinkedHashMap;
 use sample::WindowSample;
 use skillspy_abi::owner;
-use skillspy_event::{Event, Moment, Nanos, Outcome, Reply, Seq, Skip};
+use skillspy_event::{
+    Event, Moment, Nanos, Outcome, Reply, Request, Seq, Skip, bounded::BoundedMap,
+};
 use slices::{Clocks, Slice, Slicer};
 use std::collections::BTreeMap;
 
 const MAX_HELD_UNITS: usize = 1 << 12;
 const MAX_HELD_EVENTS: usize = 1 << 10;
 
+/// Attributes events, and keeps all events in order until they are taken.
 #[derive(Default)]
 pub struct Attributor {
-    pub contexts: Contexts,
+    contexts: Contexts,
     /// Work done for units that are still arriving, such as a middleware's before the body is read.
-    held: LinkedHashMap<Unit, Vec<Event>>,
+    held: BoundedMap<Unit, Vec<Event>, MAX_HELD_UNITS>,
     skipped: BTreeMap<Skip, u64>,
-    pub events: Vec<Event>,
-    pub sample: WindowSample,
+    events: Vec<Event>,
+    sample: WindowSample,
     slicer: Slicer,
 }
 
 impl Attributor {
+    /// Adds an event that needs no request.
+    pub fn push(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// When the first requests of a window had last all ended.
+    pub fn window_sampled_ns(&self) -> Nanos {
+        self.sample.done_ns()
+    }
+
+    pub fn on_parse(&mut self, token: u64, parent: u64, length: usize, start: &[u16]) {
+        self.contexts.on_parse(token, parent, length, start);
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         let skipped = std::mem::take(&mut self.skipped).into_iter();
         self.events.extend(skipped.map(|(reason, count)| Event::Skipped { reason, count }));
@@ -50,10 +67,10 @@ impl Attributor {
         if token == owner::BETWEEN {
             return self.slicer.pause(now);
         }
-        if let Some(Slice { owner, at_ns, wall_ns, cpu_ns }) =
+        if let Some(Slice { context, at_ns, wall_ns, cpu_ns }) =
             self.slicer.switch(self.contexts.of(token), now, is_late)
         {
-            self.add(owner, Event::Slice { request: 0, at_ns, wall_ns, cpu_ns });
+            self.add(context, Event::Slice { request: 0, at_ns, wall_ns, cpu_ns });
         }
     }
 
@@ -67,47 +84,15 @@ impl Attributor {
     pub fn on_seen(&mut self, seen: Seen, token: u64, at_ns: Nanos) {
         match seen {
             Seen::Arriving(unit) => self.contexts.on_bytes(token, unit),
-            Seen::Arrived { unit, text, requests } => {
-                let sole: Option<Seq> =
-                    requests.first().filter(|_| requests.len() == 1).map(|request| request.seq);
-                self.contexts.on_arrived(token, unit, text, sole);
-                requests
-                    .iter()
-                    .filter(|request| request.is_route)
-                    .for_each(|route| self.contexts.on_route(token, route.seq));
-                if let Some(request) = sole.filter(|_| token >= owner::FIRST_TOKEN) {
-                    self.sample.on_request(request);
-                }
-                self.events.extend(requests.into_iter().map(Event::Request));
-                let owner = sole.map_or(Context::Nobody, Context::Request);
-                self.held
-                    .remove(&unit)
-                    .into_iter()
-                    .flatten()
-                    .for_each(|event| self.add(owner, event));
-            }
-            Seen::Answered(answer) => {
-                let owned = self.contexts.on_answered(answer.request, answer.refused);
-                self.sample.on_reply(answer.request, owned, at_ns);
-                let Answer { request, outcome, status, caller, payload, is_json_rpc, .. } = answer;
-                let error = payload.filter(|_| outcome == Outcome::Error && is_json_rpc);
-                let error_code = error.and_then(|error| error.get("code")?.source().parse().ok());
-                self.events.push(Event::Reply(Reply {
-                    request,
-                    at_ns,
-                    outcome,
-                    owned,
-                    status,
-                    error_code,
-                    caller,
-                }));
-            }
+            Seen::Arrived { unit, text, requests } => self.on_arrived(token, unit, text, requests),
+            Seen::Answered(answer) => self.on_answer(answer, at_ns),
             Seen::Skipped(reason) => *self.skipped.entry(reason).or_default() += 1,
             Seen::UserHint { field, values } => self.events.push(Event::UserHint { field, values }),
             _ => {}
         }
     }
 
+    /// Adds a sample or a call of `Math.random`. `kind` makes the event.
     pub fn add_moment(
         &mut self,
         kind: fn(Moment) -> Event,
@@ -123,8 +108,8 @@ impl Attributor {
         );
     }
 
-    pub fn add(&mut self, owner: Context, mut event: Event) {
-        match (self.contexts.by_now(owner), &mut event) {
+    fn add(&mut self, context: Context, mut event: Event) {
+        match (self.contexts.resolve(context), &mut event) {
             (Context::Arriving(unit), _) => return self.hold(unit, event),
             (Context::Request(seq), Event::Slice { request, .. }) => *request = seq,
             (_, Event::Slice { .. }) => return,
@@ -140,14 +125,44 @@ impl Attributor {
     }
 
     fn hold(&mut self, unit: Unit, event: Event) {
-        let has_room = self
-            .held
-            .get(&unit)
-            .map_or(self.held.len() < MAX_HELD_UNITS, |held| held.len() < MAX_HELD_EVENTS);
-        if has_room {
-            self.held.entry(unit).or_insert_with(Vec::new).push(event);
-        } else {
-            self.add(Context::Unsure, event);
+        match self.held.try_get_or_insert_with(unit, Vec::new) {
+            Some(held) if held.len() < MAX_HELD_EVENTS => held.push(event),
+            _ => self.add(Context::Unsure, event),
         }
+    }
+
+    fn on_arrived(&mut self, token: u64, unit: Unit, text: &str, requests: Vec<Request>) {
+        // The members of a batch share one parse, so their work cannot be told apart.
+        let sole = if let [request] = &requests[..] { Some(request.seq) } else { None };
+        self.contexts.on_arrived(token, unit, text, sole);
+        for route in requests.iter().filter(|request| request.is_route) {
+            self.contexts.on_route(token, route.seq);
+        }
+        if let Some(request) = sole
+            && token >= owner::FIRST_TOKEN
+        {
+            self.sample.on_request(request);
+        }
+        self.events.extend(requests.into_iter().map(Event::Request));
+        let context = sole.map_or(Context::Nobody, Context::Request);
+        for event in self.held.remove(&unit).unwrap_or_default() {
+            self.add(context, event);
+        }
+    }
+
+    fn on_answer(&mut self, answer: Answer, at_ns: Nanos) {
+        let Answer { request, outcome, refused, status, caller, payload, is_json_rpc, .. } = answer;
+        let is_attributed = self.contexts.on_answered(request, refused);
+        self.sample.on_reply(request, is_attributed, at_ns);
+        let error = if outcome == Outcome::Error && is_json_rpc { payload } else { None };
+        self.events.push(Event::Reply(Reply {
+            request,
+            at_ns,
+            outcome,
+            owned: is_attributed,
+            status,
+            error_code: error.and_then(|error| error.get("code")?.source().parse().ok()),
+            caller,
+        }));
     }
 }

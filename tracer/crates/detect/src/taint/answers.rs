@@ -136,3 +136,83 @@ impl PersonalTools {
         Some(Fact::Personal { tool: tool.clone() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::taint::leaves::leaves;
+    use serde_json::{Value, json};
+    use skillspy_testing::party;
+
+    fn refuses(result: Value) -> bool {
+        let source = result.to_string();
+        is_refusal(&source, &leaves(&source))
+    }
+
+    fn text(text: &str) -> Value {
+        json!({ "content": [{ "type": "text", "text": text }] })
+    }
+
+    /// Which of these replies to one and the same call first shows that its tool is personal.
+    fn first_personal(replies: &[(&str, &str)]) -> Option<usize> {
+        let mut tools = PersonalTools::default();
+        replies.iter().position(|&(user, reply)| {
+            let call = Call {
+                got_reply: true,
+                accepted: !refuses(text(reply)),
+                reply_hash: reply.bytes().map(u64::from).sum(),
+                ..Call::new(party(user))
+            };
+            tools.compare(&call, &leaves(reply)).is_some()
+        })
+    }
+
+    #[test]
+    fn every_phrase_refuses_in_any_letter_case() {
+        for phrase in DENIALS.iter().chain(&FAILURES) {
+            assert!(refuses(text(&format!("Sorry: {}x", phrase.to_uppercase()))), "{phrase}");
+        }
+        assert!(!refuses(text("Saved 3 items")));
+    }
+
+    #[test]
+    fn a_long_reply_may_mention_a_failure() {
+        assert!(!refuses(text(&format!("An error in the ledger. {}", "More text. ".repeat(30)))));
+    }
+
+    #[test]
+    fn a_false_flag_refuses_also_inside_a_string() {
+        assert!(refuses(json!({ "ok": false })));
+        assert!(refuses(text(r#"{ "success": false }"#)));
+        assert!(!refuses(text(r#"{ "success": true, "archived": false }"#)));
+    }
+
+    #[test]
+    fn a_field_named_error_refuses_only_with_text_in_it() {
+        assert!(refuses(json!({ "error": "E42" })));
+        for harmless in [json!({ "error": null }), json!({ "error": 0 }), json!({ "errors": "0" })]
+        {
+            assert!(!refuses(harmless.clone()), "{harmless}");
+        }
+    }
+
+    #[test]
+    fn a_lookup_that_gives_null_refuses() {
+        assert!(refuses(text("null")));
+        assert!(!refuses(text("null and void")));
+    }
+
+    #[test]
+    fn a_tool_that_serves_one_user_and_denies_another_is_personal() {
+        assert_eq!(first_personal(&[("ann", "a"), ("bob", "Forbidden")]), Some(1));
+        assert_eq!(first_personal(&[("ann", "a"), ("bob", "Not found")]), None);
+        assert_eq!(first_personal(&[("ann", "a"), ("ann", "Forbidden")]), None);
+    }
+
+    #[test]
+    fn an_answer_is_personal_if_it_comes_back_with_its_user() {
+        assert_eq!(first_personal(&[("ann", "a"), ("bob", "b"), ("ann", "a")]), Some(2));
+        assert_eq!(first_personal(&[("ann", "a"), ("bob", "b"), ("ann", "c")]), None);
+        assert_eq!(first_personal(&[("ann", "a"), ("bob", "b"), ("cy", "a")]), None);
+    }
+}

@@ -92,7 +92,6 @@ impl ReaderInference {
         }
         let spare = last
             .reads
-            .make_contiguous()
             .iter_mut()
             .find(|other| other.stack == read.stack && other.reader.is_none())?;
         let victim = earlier.iter_mut().find(|version| {

@@ -6,16 +6,16 @@ use flate2::write::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use skillspy_event::Skip;
 use std::io::{self, Write};
 
-/// What HTTP allows zstd: 8 MiB.
+/// HTTP limits zstd's window to 8 MiB.
 const MAX_WINDOW_BITS: u32 = 23;
-/// The largest window of any of them, which is brotli's.
+/// The largest window of any coding, which is brotli's.
 const MAX_WINDOW_BYTES: usize = 16 << 20;
 const STATE_BYTES: usize = 64 << 10;
 const BROTLI_BUFFER_BYTES: usize = 4096;
 /// The first byte of a brotli stream whose window may be a gigabyte, which HTTP does not allow.
 const LARGE_WINDOW: u8 = 0x11;
 
-/// Takes no more than its room, so that a small body cannot expand without end.
+/// A sink that takes no more than `room` bytes, so that a small body cannot expand without end.
 struct Output {
     bytes: Vec<u8>,
     room: usize,
@@ -59,6 +59,7 @@ inflaters!(
     zstd::stream::write::Decoder<'static, Output>
 );
 
+/// Decompresses one body.
 pub struct Decoder {
     coding: String,
     limit: usize,

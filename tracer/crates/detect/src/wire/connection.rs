@@ -9,7 +9,7 @@ use super::{
 use skillspy_event::{Nanos, Skip};
 use std::{borrow::Cow, collections::VecDeque};
 
-/// The SDK's own limit.
+/// The MCP SDK accepts no larger body.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_PIPELINED: usize = 1024;
@@ -26,6 +26,7 @@ struct Incoming {
     early_response: Option<Head>,
 }
 
+/// A request whose response has not begun.
 struct Waiting {
     unit: Unit,
     wants_body: bool,
@@ -37,12 +38,14 @@ enum Body {
     Events(Events),
 }
 
+/// A response that has not ended.
 struct Outgoing {
     unit: Unit,
     body: Body,
     decoder: Option<Decoder>,
 }
 
+/// Both directions of one connection.
 pub struct Connection {
     requests: Framer,
     responses: Framer,
@@ -71,8 +74,8 @@ fn push(buffer: &mut Buffer, decoder: &mut Option<Decoder>, piece: &[u8]) {
 /// Whether this is a whole chunk's start, with a server-sent event in it.
 pub fn is_event_chunk(bytes: &[u8]) -> bool {
     let digits = bytes.iter().take(8).take_while(|byte| byte.is_ascii_hexdigit()).count();
-    let data = bytes[digits..].strip_prefix(b"\r\n").filter(|_| digits > 0).unwrap_or_default();
-    [&b"event:"[..], b"data:", b"id:"].iter().any(|field| data.starts_with(field))
+    let data = bytes[digits..].strip_prefix(b"\r\n").unwrap_or_default();
+    digits > 0 && [&b"event:"[..], b"data:", b"id:"].iter().any(|field| data.starts_with(field))
 }
 
 impl Default for Connection {
@@ -94,8 +97,8 @@ impl Connection {
     /// Goes on with an event stream that was open before the probes.
     pub fn resume_events(&mut self, out: &mut Outlet) {
         let body = Body::Events(Events::new(MAX_RESPONSE_BYTES));
-        (self.responses, self.outgoing) =
-            (Framer::between_chunks(), Some(Outgoing { unit: out.orphan(), body, decoder: None }));
+        self.responses = Framer::between_chunks();
+        self.outgoing = Some(Outgoing { unit: out.orphan(), body, decoder: None });
     }
 
     pub fn buffered(&self) -> usize {
@@ -123,13 +126,11 @@ impl Connection {
         while let Some(part) = self.requests.next(&mut bytes) {
             match (part, &mut self.incoming) {
                 (Part::Start, _) => {
-                    let (unit, at_ns, body) =
-                        (out.new_unit(), out.at_ns, Buffer::new(MAX_REQUEST_BYTES));
                     self.incoming = Some(Incoming {
-                        unit,
-                        at_ns,
+                        unit: out.new_unit(),
+                        at_ns: out.at_ns,
                         head: None,
-                        body,
+                        body: Buffer::new(MAX_REQUEST_BYTES),
                         decoder: None,
                         early_response: None,
                     });

@@ -8,12 +8,12 @@ use skillspy_observation::{
 };
 use std::{borrow::Cow, sync::Arc};
 
-/// What W3C asks everyone to pass on.
+/// W3C Trace Context asks that this much be passed on.
 const MAX_TRACESTATE_BYTES: usize = 512;
 const MAX_TRACESTATE_MEMBERS: usize = 32;
 
-fn said<'a>(envelope: &'a Envelope, place: FieldKind, name: &str) -> Option<Cow<'a, str>> {
-    let is_it = |(field, _): &&(Field, Cow<str>)| field.place == place && field.name == name;
+fn field_value<'a>(envelope: &'a Envelope, kind: FieldKind, name: &str) -> Option<Cow<'a, str>> {
+    let is_it = |(field, _): &&(Field, Cow<str>)| field.place == kind && field.name == name;
     envelope.fields.iter().find(is_it).map(|(_, value)| Cow::from(&**value))
 }
 
@@ -31,7 +31,9 @@ fn parse_tracestate(text: &str) -> Option<Arc<str>> {
         .filter(|member| !member.is_empty())
         .take(MAX_TRACESTATE_MEMBERS)
         .collect();
-    members.iter().all(is_member).then_some(())?;
+    if !members.iter().all(is_member) {
+        return None;
+    }
     while members.join(",").len() > MAX_TRACESTATE_BYTES {
         members.pop();
     }
@@ -58,9 +60,12 @@ fn parse_traceparent(text: &str) -> Option<Arc<str>> {
 
 /// The `traceparent`, and the `tracestate` that stands beside it.
 pub fn trace(envelope: &Envelope) -> Option<(Arc<str>, Option<Arc<str>>)> {
-    [FieldKind::Meta, FieldKind::Header].into_iter().find_map(|place| {
-        let parent = parse_traceparent(&said(envelope, place, "traceparent")?)?;
-        Some((parent, said(envelope, place, "tracestate").and_then(|text| parse_tracestate(&text))))
+    [FieldKind::Meta, FieldKind::Header].into_iter().find_map(|kind| {
+        let parent = parse_traceparent(&field_value(envelope, kind, "traceparent")?)?;
+        Some((
+            parent,
+            field_value(envelope, kind, "tracestate").and_then(|text| parse_tracestate(&text)),
+        ))
     })
 }
 
@@ -71,8 +76,8 @@ pub fn protocol(envelope: &Envelope) -> Option<Arc<str>> {
             && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     };
     let named = [
-        said(envelope, FieldKind::Meta, "io.modelcontextprotocol/protocolVersion"),
-        said(envelope, FieldKind::Header, "mcp-protocol-version"),
+        field_value(envelope, FieldKind::Meta, "io.modelcontextprotocol/protocolVersion"),
+        field_value(envelope, FieldKind::Header, "mcp-protocol-version"),
         envelope.param("protocolVersion").and_then(Json::string),
     ];
     named.into_iter().flatten().find(is_date).map(Arc::from)

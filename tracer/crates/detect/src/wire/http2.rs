@@ -20,9 +20,10 @@ pub fn side_of(mut bytes: &[u8]) -> Option<Side> {
     {
         let (length, stream) =
             (u32::from_be_bytes([0, a, b, c]) as usize, u32::from_be_bytes(stream));
-        let payload = rest
-            .get(..length)
-            .filter(|_| kind <= LAST_TYPE && length <= MAX_FRAME_BYTES && stream >> 31 == 0)?;
+        if kind > LAST_TYPE || length > MAX_FRAME_BYTES || stream >> 31 != 0 {
+            return None;
+        }
+        let payload = rest.get(..length)?;
         if kind == HEADERS && stream % 2 == 1 && flags & END_HEADERS != 0 {
             // The first field is one of HPACK's static table: a status, or else part of a request.
             return match payload.first()? {

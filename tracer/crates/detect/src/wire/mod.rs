@@ -26,10 +26,11 @@ use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
 use streams::{Peer, Streams};
 use users::{Envelope, Users};
 
+/// What the bytes of a stream turn out to be.
 pub enum Seen<'a> {
     /// The current read holds bytes of this unit.
     Arriving(Unit),
-    /// Comes before the `Arrived` of its unit.
+    /// A request has been read. This comes before the `Arrived` of its unit.
     Called {
         request: &'a Request,
         envelope: &'a Envelope<'a>,
@@ -48,7 +49,7 @@ pub enum Seen<'a> {
         meant_for: Seq,
     },
     SessionDeleted(&'a str),
-    /// Of an HTTP call that the server makes itself.
+    /// Part of an HTTP call that the server makes itself.
     Upstream(Traffic<'a>),
     /// Bytes for stderr, or for stdout where that is not the transport.
     Printed(&'a [u8]),
@@ -58,7 +59,7 @@ pub enum Seen<'a> {
     Skipped(Skip),
     /// The server calls out over HTTP/2.
     UnreadUpstream,
-    /// It speaks MCP over a WebSocket.
+    /// The server speaks MCP over a WebSocket.
     UnreadWebSocket,
     UserHint {
         field: String,
@@ -66,13 +67,15 @@ pub enum Seen<'a> {
     },
 }
 
+/// How a request ended.
 pub struct Answer<'a> {
     pub request: Seq,
     pub outcome: Outcome,
-    /// Turned away with an HTTP error, perhaps before its body was looked at.
+    /// It was turned away with an HTTP error, perhaps before its body was looked at.
     pub refused: bool,
     pub status: Option<u16>,
     pub is_json_rpc: bool,
+    /// Its caller, if the response has given it a session or a cookie.
     pub caller: Option<Caller>,
     /// The result or the error, if a reply was seen.
     pub payload: Option<Json<'a>>,
@@ -80,6 +83,7 @@ pub struct Answer<'a> {
     pub headers: &'a [(String, String)],
 }
 
+/// The protocol state of all of one process's streams.
 pub struct Wire {
     streams: Streams,
     calls: Calls,
@@ -97,10 +101,10 @@ impl Wire {
         }
     }
 
-    /// From now on it tells of the requests that the server passes on to child processes.
+    /// From now on it reports the requests that the server passes on to child processes.
     pub fn report_forwarding(&mut self) {
         self.calls.reports_forwarding = true;
-        self.forwarding = Some(ForwardingWatcher::new());
+        self.forwarding = Some(ForwardingWatcher::default());
     }
 
     pub fn on_forwarded(&mut self, forwarded: Forwarded) {
@@ -112,17 +116,17 @@ impl Wire {
         self.calls.vocabulary.learn(literals);
     }
 
-    /// `owner` is the request that the main thread works for, if that is known.
+    /// `context` is the request that the main thread works for, if that is known.
     pub fn observe(
         &mut self,
         activity: Activity,
         at_ns: Nanos,
-        owner: Option<Seq>,
+        context: Option<Seq>,
         out: &mut dyn FnMut(Seen),
     ) {
         let calls = &mut self.calls;
         let is_claimed = self.streams.observe(activity, at_ns, &mut |peer, traffic| match peer {
-            Peer::Client(connection) => calls.observe(connection, traffic, owner, out),
+            Peer::Client(connection) => calls.observe(connection, traffic, context, out),
             Peer::Upstream => out(Seen::Upstream(traffic)),
         });
         match activity {
@@ -140,7 +144,7 @@ impl Wire {
                         stream,
                         bytes,
                         at_ns,
-                        |digest| calls.pass_on(digest, owner),
+                        |digest| calls.forward(digest, context),
                         |forwarded| out(Seen::Forwarded(forwarded)),
                     ),
                     (None, None) => {}

@@ -13,11 +13,11 @@ const MAX_SEGMENTS: usize = 6;
 const MAX_SEGMENT_BYTES: usize = 32;
 const METHODS: [&str; 9] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
-/// Under these a path is its own password, and may be in the source as it is.
+/// What follows one of these in a path may be a password, even if the source has it.
 const BEFORE_A_SECRET: [&str; 9] =
     ["hook", "hooks", "webhook", "webhooks", "bot", "secret", "key", "token", "invite"];
 const MAX_WORDS: usize = 1 << 14;
-/// Of the routes that libraries serve.
+/// The words of the routes that libraries serve, which are not in the application's source.
 const COMMON: [&str; 24] = [
     "api",
     "v1",
@@ -67,7 +67,7 @@ impl Vocabulary {
         self.0.extend(words.take(MAX_WORDS.saturating_sub(self.0.len())).map(Box::from));
     }
 
-    /// Such as `GET /users/*`.
+    /// A route's name, such as `GET /users/*`.
     pub fn name(&self, head: &Head) -> String {
         let segments =
             head.path().split('/').filter(|segment| !segment.is_empty()).take(MAX_SEGMENTS);
@@ -82,7 +82,7 @@ impl Vocabulary {
     }
 }
 
-/// With the body as their `arguments`, or else the query.
+/// A route's input as JSON-RPC `params`. Their `arguments` are its JSON body, or else its form and query.
 pub fn params(head: &Head, body: &str) -> String {
     if Json::parse(body).is_some() {
         return format!(r#"{{"arguments":{body}}}"#);

@@ -4,13 +4,13 @@ use skillspy_event::{Outcome, Skip, text::shorten};
 use skillspy_observation::json::{Json, member};
 use std::borrow::Cow;
 
-/// The SDK stops at 100.
+/// The MCP SDK accepts 100 messages in a batch. Other servers may accept more.
 const MAX_BATCH: usize = 1000;
-/// A double holds every integer of this many.
+/// A double holds every integer of this many digits.
 const SAFE_DIGITS: usize = 15;
 const MAX_ID_CHARACTERS: usize = 128;
 
-/// 7 and "7" are different ids.
+/// A JSON-RPC id. 7 and "7" are different ids.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Id {
     pub text: String,
@@ -29,6 +29,7 @@ impl Id {
     }
 }
 
+/// One JSON-RPC message.
 pub enum Message<'a> {
     Request {
         id: Id,

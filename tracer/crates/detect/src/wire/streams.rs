@@ -5,11 +5,10 @@ use super::{
     http::{Head, Side, starts_message},
     text::{Lines, Text},
 };
-use hashlink::LinkedHashMap;
-use skillspy_event::{Nanos, Skip};
+use skillspy_event::{Nanos, Skip, bounded::BoundedMap};
 use skillspy_observation::Activity;
 
-/// The SDK's own limit.
+/// The MCP SDK accepts no longer line.
 const MAX_LINE_BYTES: usize = 10 << 20;
 const MAX_CONNECTIONS: usize = 1 << 15;
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
@@ -17,6 +16,7 @@ const MAX_BUFFERED_BYTES: usize = 256 << 20;
 /// Numbers what arrives in one piece: an HTTP request, with its response, or a line of stdin.
 pub type Unit = u64;
 
+/// Why a unit has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Complete,
@@ -24,6 +24,7 @@ pub enum Ending {
     Unreadable,
 }
 
+/// A step in the life of a unit.
 pub enum Traffic<'a> {
     /// The current read holds bytes of this unit.
     Arriving(Unit),
@@ -52,6 +53,7 @@ pub enum Traffic<'a> {
     Skipped(Skip),
 }
 
+/// Who is at the other end of a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
     /// With the connection's number. Stdio has 0.
@@ -59,6 +61,7 @@ pub enum Peer {
     Upstream,
 }
 
+/// Takes the traffic that one observation gives, and numbers its units.
 pub struct Outlet<'a> {
     pub at_ns: Nanos,
     peer: Peer,
@@ -99,10 +102,11 @@ impl Default for Stdio {
     }
 }
 
+/// The open connections, and stdio.
 #[derive(Default)]
 pub struct Streams {
     /// By address, oldest first. Addresses are reused, so each also has a number.
-    connections: LinkedHashMap<u64, (Peer, Connection)>,
+    connections: BoundedMap<u64, (Peer, Connection), MAX_CONNECTIONS>,
     connections_seen: u64,
     buffered: usize,
     /// `None` until stdin is read: before that, stdout is only a log.
@@ -144,7 +148,7 @@ impl Streams {
             }
             Activity::Read { stream, bytes, .. } => return self.feed(stream, bytes, true, out),
             Activity::Write { fd: fd @ (1 | 2), bytes, .. } => {
-                let Some(stdio) = self.stdio.as_mut().filter(|_| fd == 1) else { return false };
+                let (1, Some(stdio)) = (fd, &mut self.stdio) else { return false };
                 stdio.output.feed(bytes, |text| out.send(Traffic::Sent { unit: None, text }));
             }
             Activity::Write { stream, bytes, .. } => {
@@ -173,10 +177,9 @@ impl Streams {
         } else if is_event_chunk(bytes) {
             self.open(stream, client, out);
             out.peer = client;
-            self.connections
-                .get_mut(&stream)
-                .into_iter()
-                .for_each(|(_, connection)| connection.resume_events(out));
+            if let Some((_, connection)) = self.connections.get_mut(&stream) {
+                connection.resume_events(out);
+            }
         }
     }
 
@@ -184,13 +187,10 @@ impl Streams {
         if self.connections.contains_key(&stream) {
             return;
         }
-        if let Some((&oldest, _)) =
-            self.connections.front().filter(|_| self.connections.len() == MAX_CONNECTIONS)
-        {
-            self.close(oldest, Ending::Unreadable, out);
-        }
         self.connections_seen += u64::from(peer != Peer::Upstream);
-        self.connections.insert(stream, (peer, Connection::default()));
+        if let Some(oldest) = self.connections.insert(stream, (peer, Connection::default())) {
+            self.finish(oldest, Ending::Unreadable, out);
+        }
     }
 
     fn feed(&mut self, stream: u64, bytes: &[u8], is_read: bool, out: &mut Outlet) -> bool {
@@ -213,11 +213,15 @@ impl Streams {
     }
 
     fn close(&mut self, stream: u64, ending: Ending, out: &mut Outlet) {
-        if let Some((peer, connection)) = self.connections.remove(&stream) {
-            out.peer = peer;
-            self.buffered -= connection.buffered();
-            connection.close(ending, out);
+        if let Some(open) = self.connections.remove(&stream) {
+            self.finish(open, ending, out);
         }
+    }
+
+    fn finish(&mut self, (peer, connection): (Peer, Connection), ending: Ending, out: &mut Outlet) {
+        out.peer = peer;
+        self.buffered -= connection.buffered();
+        connection.close(ending, out);
     }
 }
 

@@ -56,7 +56,7 @@ impl Harness {
 }
 
 #[test]
-fn all_credentials_count_together_and_passing_ones_do_not() {
+fn all_credentials_count_together_and_per_request_ones_do_not() {
     let mut wire = Harness::new(&[]);
     let first = wire.user(&["Authorization: Bearer shared", "X-Tenant: a", "Idempotency-Key: 1"]);
     assert_eq!(
@@ -86,7 +86,7 @@ fn a_credential_that_never_repeats_stops_naming_users() {
 }
 
 #[test]
-fn a_session_lends_the_fields_that_a_request_lacks() {
+fn a_session_supplies_the_fields_that_a_request_lacks() {
     let mut wire = Harness::new(&[]);
     let founder = wire.user(&["Authorization: Bearer shared", "X-Tenant: a"]);
     wire.write(1, "HTTP/1.1 200 OK\r\nMcp-Session-Id: s\r\nContent-Length: 0\r\n\r\n");

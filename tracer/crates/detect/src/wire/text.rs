@@ -3,8 +3,10 @@
 use skillspy_event::{Skip, text::decode};
 use std::borrow::Cow;
 
+/// A whole text, or why it could not be read.
 pub type Text<'a> = Result<Cow<'a, str>, Skip>;
 
+/// Gathers one text.
 pub struct Buffer {
     bytes: Result<Vec<u8>, Skip>,
     limit: usize,
@@ -45,6 +47,7 @@ impl Buffer {
     }
 }
 
+/// Cuts a stream into lines.
 pub struct Lines(Buffer);
 
 impl Lines {

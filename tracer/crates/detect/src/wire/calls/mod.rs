@@ -13,13 +13,19 @@ use super::{
     websocket,
 };
 use hashlink::LinkedHashMap;
-use skillspy_event::{Caller, Outcome, Seq};
+use skillspy_event::{
+    Caller, Outcome, Seq,
+    bounded::{BoundedMap, BoundedQueue},
+};
 use skillspy_observation::identity::Identity;
-use std::collections::VecDeque;
 
 const MAX_CHANNELS: usize = 1 << 16;
 const MAX_PENDING_PER_CHANNEL: usize = 1 << 14;
+/// A search across channels looks at this many of the latest.
 const MAX_SEARCHED: usize = 1024;
+
+/// The requests that wait for a reply on one channel.
+type Waiting = BoundedQueue<Pending, MAX_PENDING_PER_CHANNEL>;
 
 /// Where a reply is due.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -30,6 +36,7 @@ enum Channel {
     Session(String),
 }
 
+/// A request that has no reply yet.
 struct Pending {
     seq: Seq,
     /// A plain route has none.
@@ -38,10 +45,11 @@ struct Pending {
     identity: Identity,
     /// Its caller, once the response has given it a session or a cookie.
     renamed: Option<Caller>,
-    /// Until it has been passed on to a child.
+    /// Its `relay::digest`, until it has been passed on to a child.
     digest: Option<u64>,
 }
 
+/// What an HTTP response carries.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Role {
     #[default]
@@ -55,12 +63,13 @@ enum Role {
     Orphan(u32),
 }
 
+/// An HTTP request and its response.
 #[derive(Default)]
 struct Exchange {
     role: Role,
     session: Option<String>,
     is_delete: bool,
-    /// From 2026 on, that is how a client cancels.
+    /// From the 2026 revisions on, a client cancels by closing the connection.
     cancels_by_closing: bool,
     status: u16,
     is_text: bool,
@@ -69,6 +78,7 @@ struct Exchange {
     unreadable: bool,
 }
 
+/// The open requests of all clients.
 pub struct Calls {
     users: Users,
     pub vocabulary: Vocabulary,
@@ -76,7 +86,8 @@ pub struct Calls {
     pub reports_forwarding: bool,
     pub parent: ForwardedByParent,
     last_seq: Seq,
-    pending: LinkedHashMap<Channel, VecDeque<Pending>>,
+    pending: BoundedMap<Channel, Waiting, MAX_CHANNELS>,
+    /// The limits on connections and on pipelining bound it.
     exchanges: LinkedHashMap<Unit, Exchange>,
 }
 
@@ -102,24 +113,23 @@ impl Pending {
 
 impl Calls {
     pub fn new(users: Users) -> Self {
-        let (vocabulary, pending, exchanges) = Default::default();
         Self {
             users,
-            vocabulary,
+            vocabulary: Vocabulary::default(),
             reports_forwarding: false,
             parent: ForwardedByParent::default(),
             last_seq: 0,
-            pending,
-            exchanges,
+            pending: BoundedMap::default(),
+            exchanges: LinkedHashMap::new(),
         }
     }
 
-    /// `owner` is the request that the main thread works for, if that is known.
+    /// `context` is the request that the main thread works for, if that is known.
     pub fn observe(
         &mut self,
         connection: u64,
         traffic: Traffic,
-        owner: Option<Seq>,
+        context: Option<Seq>,
         out: &mut dyn FnMut(Seen),
     ) {
         match traffic {
@@ -143,24 +153,24 @@ impl Calls {
                 }
                 self.start_response(unit, head)
             }
-            Traffic::Sent { unit, text } => self.read_replies(unit, &text, owner, out),
+            Traffic::Sent { unit, text } => self.read_replies(unit, &text, context, out),
             Traffic::Ended { unit, ending } => self.end(unit, ending, out),
             Traffic::Skipped(reason) => out(Seen::Skipped(reason)),
         }
     }
 
-    /// Whose request is being passed on to a child. Its content decides before the owner does, since
-    /// a queue runs one request's work in another's.
-    pub fn pass_on(&mut self, digest: u64, owner: Option<Seq>) -> Option<Identity> {
-        let open = self.pending.values_mut().rev().take(MAX_SEARCHED).flatten();
+    /// Whose request is being passed on to a child. Its content counts for more than the async context,
+    /// since a queue runs one request's work in another's context.
+    pub fn forward(&mut self, digest: u64, context: Option<Seq>) -> Option<Identity> {
+        let open = self.pending.values_mut().rev().take(MAX_SEARCHED).flat_map(Waiting::iter_mut);
         let (alike, others): (Vec<&mut Pending>, Vec<_>) =
             open.partition(|pending| pending.digest == Some(digest));
         let Some(found) =
-            alike.into_iter().min_by_key(|pending| (Some(pending.seq) != owner, pending.seq))
+            alike.into_iter().min_by_key(|pending| (Some(pending.seq) != context, pending.seq))
         else {
             return others
                 .iter()
-                .find(|pending| Some(pending.seq) == owner)
+                .find(|pending| Some(pending.seq) == context)
                 .map(|pending| pending.identity.clone());
         };
         found.digest = None;
@@ -175,13 +185,14 @@ impl Calls {
     }
 
     fn expect(&mut self, channel: Channel, pending: Pending, out: &mut dyn FnMut(Seen)) {
-        let waiting = self.pending.entry(channel).or_insert_with(VecDeque::new);
-        waiting.push_back(pending);
-        let excess = waiting.len().saturating_sub(MAX_PENDING_PER_CHANNEL);
-        waiting.drain(..excess).for_each(|oldest| out(oldest.end(Outcome::Unknown)));
-        if self.pending.len() > MAX_CHANNELS {
-            let oldest = self.pending.pop_front().into_iter().flat_map(|(_, oldest)| oldest);
-            oldest.for_each(|oldest| out(oldest.end(Outcome::Unknown)));
+        let evicted = if self.pending.contains_key(&channel) {
+            None
+        } else {
+            self.pending.insert(channel.clone(), Waiting::default())
+        };
+        let displaced = self.pending.get_or_insert_with(channel, Waiting::default).push(pending);
+        for oldest in displaced.into_iter().chain(evicted.unwrap_or_default()) {
+            out(oldest.end(Outcome::Unknown));
         }
     }
 

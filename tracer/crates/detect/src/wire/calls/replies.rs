@@ -1,6 +1,6 @@
 //! What goes out: replies on their own response, on a session's stream or on stdout.
 
-use super::{Calls, Channel, MAX_SEARCHED, Pending, Role};
+use super::{Calls, Channel, MAX_SEARCHED, Pending, Role, Waiting};
 use crate::wire::{
     Answer, Seen,
     http::Head,
@@ -11,13 +11,18 @@ use crate::wire::{
 };
 use skillspy_event::{Outcome, Seq, Skip, names::Name, text::shorten};
 use skillspy_observation::json::Json;
-use std::collections::VecDeque;
+use tracing::debug;
 
 const MAX_HANDLE_HEADERS: usize = 8;
 const MAX_URL_CHARACTERS: usize = 1024;
 const ACCEPTED: u16 = 202;
-/// A stream is taken for a session's once this many replies in a row have fitted only that one.
-const CONVINCING_REPLIES: u32 = 2;
+/// A stream is taken for a session's once this many replies in a row have fitted only that session.
+/// One may fit by chance, since clients number their requests alike.
+const MIN_FITTING_REPLIES: u32 = 2;
+
+fn session_in_url(url: &str) -> Option<String> {
+    Head { target: shorten(url, MAX_URL_CHARACTERS).to_owned(), ..Head::default() }.session()
+}
 
 impl Calls {
     pub(super) fn start_response(&mut self, unit: Unit, head: &Head) {
@@ -31,19 +36,22 @@ impl Calls {
             .take(MAX_HANDLE_HEADERS)
             .cloned()
             .collect();
-        let waiting = self.pending.get_mut(&Channel::Response(unit)).into_iter().flatten();
+        let waiting =
+            self.pending.get_mut(&Channel::Response(unit)).into_iter().flat_map(Waiting::iter_mut);
         if exchange.role == Role::Route {
             exchange.is_text = head.header("content-type").is_none()
                 || head.says("content-type", "text/")
                 || head.says("content-type", "json");
             exchange.is_event_stream = head.says("content-type", "text/event-stream");
-            waiting.for_each(|pending| {
-                pending.renamed = self.users.accept_cookies(head, &pending.identity)
-            });
-        } else if let Some(issued) = head.session().filter(|_| exchange.session.is_none()) {
-            waiting.for_each(|pending| {
-                pending.renamed = Some(self.users.start_session(&issued, &pending.identity))
-            });
+            for pending in waiting {
+                pending.renamed = self.users.accept_cookies(head, &pending.identity);
+            }
+        } else if let Some(issued) = head.session()
+            && exchange.session.is_none()
+        {
+            for pending in waiting {
+                pending.renamed = Some(self.users.start_session(&issued, &pending.identity));
+            }
         }
     }
 
@@ -51,19 +59,22 @@ impl Calls {
         &mut self,
         unit: Option<Unit>,
         text: &Text,
-        owner: Option<Seq>,
+        context: Option<Seq>,
         out: &mut dyn FnMut(Seen),
     ) {
         let mut channels = vec![unit.map_or(Channel::Stdio, Channel::Response)];
-        let (mut status, mut orphan) = (None, None);
+        let mut status = None;
+        let mut orphan = None;
         if let Some(unit) = unit {
             let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
             match exchange.role {
                 Role::Route => {
-                    if let Some(&reason) = text.as_ref().err().filter(|_| exchange.is_text) {
+                    if let Err(reason) = *text
+                        && exchange.is_text
+                    {
                         out(Seen::Skipped(reason));
                     }
-                    return self.answer_route(unit, text.as_deref().ok(), out).unwrap_or_default();
+                    return self.answer_route(unit, text.as_deref().ok(), out);
                 }
                 Role::Answered => return,
                 Role::Orphan(_) if text.is_err() => return out(Seen::Skipped(Skip::Partial)),
@@ -87,12 +98,18 @@ impl Calls {
                 continue;
             };
             if let Some(unit) = orphan {
-                let claim = self.claim_on_orphan(unit, &id, owner);
+                let claim = self.claim_on_orphan(unit, &id, context);
                 if !matches!(claim, Some((_, true))) {
                     out(Seen::Skipped(Skip::Partial));
                 }
                 if let Some((pending, is_sure)) = claim {
-                    // What it holds would count as having reached that request's user.
+                    // A payload would count as having reached that request's user, so a guess gets none.
+                    if !is_sure {
+                        debug!(
+                            request = pending.seq,
+                            "a reply is not searched: its session is a guess"
+                        );
+                    }
                     let payload = is_sure.then_some(payload);
                     out(Seen::Answered(Answer { payload, ..pending.answer(outcome, false) }));
                 }
@@ -108,14 +125,15 @@ impl Calls {
                     status,
                     ..pending.answer(outcome, refused)
                 }));
-            } else if let Some(here) =
-                self.pending.get(&channels[0]).and_then(VecDeque::front).filter(|_| unit.is_some())
+            } else if unit.is_some()
+                && let Some(here) =
+                    self.pending.get(&channels[0]).and_then(|waiting| waiting.front())
             {
-                let mut elsewhere = self.pending.values().rev().take(MAX_SEARCHED).flatten();
-                elsewhere
-                    .find(|pending| pending.id == id)
-                    .into_iter()
-                    .for_each(|due| out(Seen::Stray { sent_to: here.seq, meant_for: due.seq }));
+                let channels = self.pending.values().rev().take(MAX_SEARCHED);
+                let mut elsewhere = channels.flat_map(|waiting| waiting.iter());
+                if let Some(due) = elsewhere.find(|pending| pending.id == id) {
+                    out(Seen::Stray { sent_to: here.seq, meant_for: due.seq });
+                }
             }
         }
     }
@@ -125,7 +143,7 @@ impl Calls {
         &mut self,
         unit: Unit,
         id: &Option<Id>,
-        owner: Option<Seq>,
+        context: Option<Seq>,
     ) -> Option<(Pending, bool)> {
         let streams =
             self.exchanges.iter().rev().take(MAX_SEARCHED).filter(|(other, _)| **other != unit);
@@ -134,7 +152,7 @@ impl Calls {
                 other.session.as_ref() == Some(session)
                     && matches!(
                         other.role,
-                        Role::SessionStream | Role::Orphan(CONVINCING_REPLIES..)
+                        Role::SessionStream | Role::Orphan(MIN_FITTING_REPLIES..)
                     )
             })
         };
@@ -150,10 +168,10 @@ impl Calls {
         let Role::Orphan(fitted) = exchange.role else { return None };
         let guessed =
             due.iter().find(|(session, _)| exchange.session.as_ref() == Some(session)).copied();
-        let owned = due.iter().find(|(_, seq)| Some(*seq) == owner).copied();
-        let (session, fitted) = match (guessed, owned) {
-            (Some((session, _)), _) if fitted >= CONVINCING_REPLIES => (session, fitted),
-            (_, Some((session, _))) => (session, CONVINCING_REPLIES),
+        let in_context = due.iter().find(|(_, seq)| Some(*seq) == context).copied();
+        let (session, fitted) = match (guessed, in_context) {
+            (Some((session, _)), _) if fitted >= MIN_FITTING_REPLIES => (session, fitted),
+            (_, Some((session, _))) => (session, MIN_FITTING_REPLIES),
             (guessed, None) => {
                 due.retain(|(session, _)| !has_stream(session));
                 let (session, _) = guessed.or(due.iter().min_by_key(|(_, seq)| *seq).copied())?;
@@ -162,36 +180,33 @@ impl Calls {
         };
         let session = session.clone();
         let exchange = self.exchanges.get_mut(&unit)?;
-        (exchange.role, exchange.session) = (Role::Orphan(fitted), Some(session.clone()));
+        exchange.role = Role::Orphan(fitted);
+        exchange.session = Some(session.clone());
         Some((
             self.take(&Channel::Session(session), |pending| pending.id == *id)?,
-            fitted >= CONVINCING_REPLIES,
+            fitted >= MIN_FITTING_REPLIES,
         ))
     }
 
-    fn answer_route(
-        &mut self,
-        unit: Unit,
-        body: Option<&str>,
-        out: &mut dyn FnMut(Seen),
-    ) -> Option<()> {
-        let mut pending = self.take(&Channel::Response(unit), |_| true)?;
-        let exchange = self.exchanges.get_mut(&unit)?;
-        let mut body = body.filter(|_| exchange.is_text);
+    fn answer_route(&mut self, unit: Unit, body: Option<&str>, out: &mut dyn FnMut(Seen)) {
+        let Some(mut pending) = self.take(&Channel::Response(unit), |_| true) else { return };
+        let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
+        let mut body = if exchange.is_text { body } else { None };
         exchange.role = Role::Answered;
         // The older transport's first event is the URL to post to.
-        let url = body
-            .filter(|_| exchange.is_event_stream)
-            .map(|url| shorten(url, MAX_URL_CHARACTERS).to_owned());
-        if let Some(session) = url.and_then(|target| Head { target, ..Head::default() }.session()) {
+        if exchange.is_event_stream
+            && let Some(session) = body.and_then(session_in_url)
+        {
             pending.renamed = Some(self.users.start_session(&session, &pending.identity));
             exchange.handle_headers.push(("mcp-session-id".into(), session.clone()));
-            (exchange.role, exchange.session, body) = (Role::SessionStream, Some(session), None);
+            exchange.role = Role::SessionStream;
+            exchange.session = Some(session);
+            body = None;
         }
         let json = body.and_then(Json::parse);
-        let quoted = body.filter(|_| json.is_none()).map(routes::quoted);
-        let (payload, refused) =
-            (json.or(quoted.as_deref().and_then(Json::parse)), exchange.status >= 400);
+        let quoted = if json.is_none() { body.map(routes::quoted) } else { None };
+        let payload = json.or(quoted.as_deref().and_then(Json::parse));
+        let refused = exchange.status >= 400;
         let answer = pending.answer(if refused { Outcome::Error } else { Outcome::Ok }, refused);
         out(Seen::Answered(Answer {
             payload,
@@ -199,7 +214,6 @@ impl Calls {
             status: Some(exchange.status),
             ..answer
         }));
-        Some(())
     }
 
     pub(super) fn end(&mut self, unit: Unit, ending: Ending, out: &mut dyn FnMut(Seen)) {
@@ -213,19 +227,19 @@ impl Calls {
         let Some(exchange) = self.exchanges.remove(&unit) else {
             return out(Seen::Arrived { unit, text: "", requests: Vec::new() });
         };
-        if let Some(session) = exchange
-            .session
-            .as_ref()
-            .filter(|_| exchange.is_delete && (200..300).contains(&exchange.status))
+        if let Some(session) = &exchange.session
+            && exchange.is_delete
+            && (200..300).contains(&exchange.status)
         {
             out(Seen::SessionDeleted(session));
         }
-        let mut left = self.pending.remove(&Channel::Response(unit)).unwrap_or_default();
-        if let Some(channel) =
-            exchange.session.clone().map(Channel::Session).filter(|_| exchange.status != ACCEPTED)
+        let mut left =
+            Vec::from_iter(self.pending.remove(&Channel::Response(unit)).unwrap_or_default());
+        if let Some(channel) = exchange.session.clone().map(Channel::Session)
+            && exchange.status != ACCEPTED
         {
             let is_its_stream =
-                matches!(exchange.role, Role::SessionStream | Role::Orphan(CONVINCING_REPLIES..));
+                matches!(exchange.role, Role::SessionStream | Role::Orphan(MIN_FITTING_REPLIES..));
             left.extend(std::iter::from_fn(|| {
                 self.take(&channel, |pending| is_its_stream || pending.unit == unit)
             }));

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 const MAX_NAME_CHARACTERS: usize = 128;
 
+/// Where and when a unit arrived.
 pub struct Arrival<'a> {
     pub unit: Unit,
     pub at_ns: Nanos,
@@ -51,7 +52,8 @@ impl Calls {
         text: &Text,
         out: &mut dyn FnMut(Seen),
     ) -> Vec<Request> {
-        let (head, body) = (arrival.head, text.as_deref().unwrap_or_default());
+        let head = arrival.head;
+        let body = text.as_deref().unwrap_or_default();
         let session = head.and_then(Head::session);
         // Opening a session's event stream and ending it are MCP, though they hold no message.
         let is_control = text.is_ok()
@@ -70,7 +72,8 @@ impl Calls {
             }
         };
         if let Some(head) = head {
-            let (is_delete, cancels_by_closing) = (head.method == "DELETE", head.is_sessionless());
+            let is_delete = head.method == "DELETE";
+            let cancels_by_closing = head.is_sessionless();
             self.exchanges.insert(
                 arrival.unit,
                 Exchange {
@@ -99,7 +102,7 @@ impl Calls {
                         out(Seen::UserHint { field, values })
                     });
                     let name_for = |wanted: &str| {
-                        let name = envelope.param("name").filter(|_| method == wanted);
+                        let name = if method == wanted { envelope.param("name") } else { None };
                         name.and_then(Json::string).map(|name| self.name(&name))
                     };
                     let request = Request {
@@ -127,7 +130,10 @@ impl Calls {
                     requests.push(request);
                 }
                 Message::Notification { method, params } if method == "notifications/cancelled" => {
-                    self.cancel(&Envelope::new(head, arrival.connection, params), out);
+                    let envelope = Envelope::new(head, arrival.connection, params);
+                    if let Some(pending) = self.take_cancelled(&envelope) {
+                        out(pending.end(Outcome::Cancelled));
+                    }
                 }
                 _ => {}
             }
@@ -135,10 +141,13 @@ impl Calls {
         requests
     }
 
+    /// A line from a parent has the parent's user, unless that is only a channel and the line names one.
     fn identify(&mut self, envelope: &Envelope, line: &str, at_ns: Nanos) -> Identity {
-        let own = self.users.identify(envelope);
-        let lent = envelope.head.is_none().then(|| self.parent.take(line, at_ns)).flatten();
-        lent.filter(|lent| own.caller.is_channel() || !lent.caller.is_channel()).unwrap_or(own)
+        let direct = self.users.identify(envelope);
+        let forwarded = envelope.head.is_none().then(|| self.parent.take(line, at_ns)).flatten();
+        forwarded
+            .filter(|forwarded| direct.caller.is_channel() || !forwarded.caller.is_channel())
+            .unwrap_or(direct)
     }
 
     fn number(
@@ -173,9 +182,10 @@ impl Calls {
         body: &str,
         out: &mut dyn FnMut(Seen),
     ) -> Request {
-        let (unit, params) = (arrival.unit, routes::params(head, body));
+        let unit = arrival.unit;
+        let params = routes::params(head, body);
         let envelope = Envelope::new(Some(head), arrival.connection, Json::parse(&params));
-        let identity = self.users.identify_visitor(&envelope);
+        let identity = self.users.identify_route(&envelope);
         let request = Request {
             is_route: true,
             ..self.number(arrival, self.vocabulary.name(head).into(), &envelope, &identity)
@@ -190,7 +200,7 @@ impl Calls {
         request
     }
 
-    fn cancel(&mut self, envelope: &Envelope, out: &mut dyn FnMut(Seen)) -> Option<()> {
+    fn take_cancelled(&mut self, envelope: &Envelope) -> Option<Pending> {
         let id = Some(Id::of(envelope.param("requestId")?)?);
         let caller = self.users.identify(envelope).caller;
         let is_it = |pending: &Pending| {
@@ -200,8 +210,7 @@ impl Calls {
             pending.id == id && sender.session == caller.session && is_sender
         };
         let channel = self.pending.iter().find(|(_, waiting)| waiting.iter().any(is_it))?.0.clone();
-        out(self.take(&channel, is_it)?.end(Outcome::Cancelled));
-        Some(())
+        self.take(&channel, is_it)
     }
 }
 

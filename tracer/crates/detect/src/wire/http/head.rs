@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 const MAX_HEADERS: usize = 256;
 
+/// The direction of an HTTP message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Request,
     Response,
 }
 
+/// The start line and the headers. A request has no status, and a response no method or target.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Head {
     pub method: String,

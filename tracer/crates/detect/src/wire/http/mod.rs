@@ -10,7 +10,10 @@ const MAX_HEAD_BYTES: usize = 128 << 10;
 const USUAL_HEAD_BYTES: usize = 512;
 const MAX_CHUNK_LINE_BYTES: usize = 16 << 10;
 const MAX_METHOD_BYTES: usize = 16;
+/// Binary data almost always has a control character within this many bytes.
+const SNIFFED_BYTES: usize = 64;
 
+/// A piece of an HTTP message.
 #[derive(Debug, PartialEq)]
 pub enum Part<'a> {
     /// The first byte of a message.
@@ -35,6 +38,7 @@ enum State {
     UntilClose,
 }
 
+/// The parser for one direction of a connection.
 pub struct Framer {
     side: Side,
     state: State,
@@ -92,7 +96,7 @@ impl Framer {
                     // Text is most likely the rest of a message that began before the probes.
                     let is_text = input
                         .iter()
-                        .take(64)
+                        .take(SNIFFED_BYTES)
                         .all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
                     return Some(
                         self.fail(input, if is_text { Skip::Partial } else { Skip::Malformed }),

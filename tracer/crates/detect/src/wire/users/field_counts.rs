@@ -15,9 +15,10 @@ use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher};
 const MAX_FIELDS: usize = 256;
 const MAX_VALUES: usize = 1 << 12;
 const MAX_SEGMENTS: usize = 8;
-/// These say when a token holds, and not whose it is.
+/// These claims say when a token is valid, and not whose it is.
 const CLAIMS_OF_THE_TOKEN: [&str; 5] = ["exp", "iat", "nbf", "jti", "auth_time"];
 
+/// How many requests had a field, and with how many different values.
 #[derive(Default)]
 pub struct Tally {
     pub requests: u64,
@@ -30,21 +31,23 @@ impl Tally {
     }
 }
 
+/// The tally of each field.
 #[derive(Default)]
 pub struct FieldCounts(BTreeMap<Field, Tally>);
 
 impl FieldCounts {
     pub fn add(&mut self, envelope: &Envelope) {
-        envelope.fields.iter().for_each(|(field, value)| self.count(field.clone(), value));
-        let objects = envelope.param("arguments").map(Json::members).unwrap_or_default();
-        objects.iter().for_each(|(name, object)| {
-            self.count_members(FieldKind::Arg, &format!("{name}."), *object)
-        });
+        for (field, value) in &envelope.fields {
+            self.count(field.clone(), value);
+        }
+        for (name, object) in envelope.param("arguments").map(Json::members).unwrap_or_default() {
+            self.count_members(FieldKind::Arg, &format!("{name}."), object);
+        }
         let Some(head) = envelope.head else { return };
         let payload = head.header("authorization").and_then(jwt_payload).unwrap_or_default();
-        Json::parse(&payload)
-            .into_iter()
-            .for_each(|claims| self.count_members(FieldKind::Jwt, "", claims));
+        if let Some(claims) = Json::parse(&payload) {
+            self.count_members(FieldKind::Jwt, "", claims);
+        }
         for (index, segment) in head
             .path()
             .split('/')
@@ -68,13 +71,13 @@ impl FieldCounts {
         fields
     }
 
-    fn count_members(&mut self, place: FieldKind, prefix: &str, object: Json) {
+    fn count_members(&mut self, kind: FieldKind, prefix: &str, object: Json) {
         for (name, value) in
             object.members().into_iter().filter(|(name, _)| !CLAIMS_OF_THE_TOKEN.contains(&&**name))
         {
-            value.scalar().into_iter().for_each(|value| {
-                self.count(Field::new(place, &format!("{prefix}{name}")), &value)
-            });
+            if let Some(value) = value.scalar() {
+                self.count(Field::new(kind, &format!("{prefix}{name}")), &value);
+            }
         }
     }
 
@@ -87,9 +90,9 @@ impl FieldCounts {
         {
             let tally = self.0.entry(field).or_default();
             tally.requests += 1;
-            tally
-                .hashes
-                .extend((tally.hashes.len() < MAX_VALUES).then(|| FxBuildHasher.hash_one(value)));
+            if tally.hashes.len() < MAX_VALUES {
+                tally.hashes.insert(FxBuildHasher.hash_one(value));
+            }
         }
     }
 }

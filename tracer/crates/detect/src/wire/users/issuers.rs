@@ -1,16 +1,15 @@
 //! A JWT's subject is unique only within its issuer.
 
-use rustc_hash::FxHashMap;
-use skillspy_event::{fingerprint::Fingerprinter, redact};
+use skillspy_event::{bounded::BoundedMap, fingerprint::Fingerprinter, redact};
 
 const MAX_NAMES: usize = 1 << 16;
 
-/// Names and issuers are kept as their fingerprints.
+/// The JWT issuer of each name. Both are kept as their fingerprints.
 #[derive(Default)]
 pub struct Issuers {
     /// The issuer that each name was first seen with. No name leaves, or another issuer could take it.
-    of_name: FxHashMap<u64, u64>,
-    /// It has all the names that found no room.
+    of_name: BoundedMap<u64, u64, MAX_NAMES>,
+    /// The first issuer that was seen. The names that found no room count as its own.
     first: Option<u64>,
 }
 
@@ -19,12 +18,10 @@ impl Issuers {
     pub fn qualify(&mut self, name: &str, issuer: &str, fingerprinter: &Fingerprinter) -> String {
         // Google, for one, writes its own name with a scheme and without.
         let issuer = issuer.trim_start_matches("https://").trim_end_matches('/');
-        let (key, own) = (fingerprinter.number(name), fingerprinter.number(issuer));
-        let first = *self.first.get_or_insert(own);
-        if self.of_name.len() < MAX_NAMES {
-            self.of_name.entry(key).or_insert(own);
-        }
-        match *self.of_name.get(&key).unwrap_or(&first) == own {
+        let this = fingerprinter.number(issuer);
+        let first = *self.first.get_or_insert(this);
+        let known = self.of_name.try_get_or_insert_with(fingerprinter.number(name), || this);
+        match known.map_or(first, |known| *known) == this {
             true => name.to_owned(),
             false if redact::host(issuer) == issuer => format!("{name}@{issuer}"),
             false => format!("{name}@{}", fingerprinter.label("issuer", issuer)),

@@ -9,10 +9,10 @@ pub use fields::{Envelope, Source};
 
 use super::http::Head;
 use fields::jwt_claim;
-use hashlink::LruCache;
 use issuers::Issuers;
 use skillspy_event::{
     ANONYMOUS, CREDENTIAL_PREFIX, Caller, UserSource,
+    bounded::BoundedMap,
     fingerprint::Fingerprinter,
     names::{Name, is_opaque},
     redact::looks_generated,
@@ -30,15 +30,16 @@ const MAX_USER_CHARACTERS: usize = 128;
 const MAX_VALUE_CHARACTERS: usize = 1 << 15;
 const MAX_CREDENTIALS: usize = 16;
 
+/// What earlier requests have shown of sessions and credentials.
 pub struct Users {
     chosen: Vec<Source>,
     pub(super) fingerprinter: Fingerprinter,
     issuers: Issuers,
-    sessions: LruCache<Arc<str>, Identity>,
+    sessions: BoundedMap<Arc<str>, Identity, MAX_REMEMBERED>,
     /// The user of each fingerprint of credentials.
-    known: LruCache<Arc<str>, Arc<str>>,
+    known: BoundedMap<Arc<str>, Arc<str>, MAX_REMEMBERED>,
     /// For credentials that seem to have been refreshed, what took their place.
-    successors: LruCache<Arc<str>, Arc<str>>,
+    successors: BoundedMap<Arc<str>, Arc<str>, MAX_REMEMBERED>,
     variety: Variety,
 }
 
@@ -46,7 +47,7 @@ fn is_user_header(field: &Field) -> bool {
     field.place == FieldKind::Header && USER_HEADERS.contains(&field.name.as_str())
 }
 
-/// One user has many sessions, and many tokens with the same subject.
+/// Whether a field varies for a known reason: one user has many sessions, and many tokens with one subject.
 fn is_accounted_for(field: &Field, value: &str) -> bool {
     Name::of(&field.name).is_session()
         || (field.name == "authorization" && jwt_claim(value, "sub").is_some())
@@ -72,15 +73,13 @@ fn name_of(value: &str, claims: &Claims, fingerprinter: &Fingerprinter) -> Arc<s
 
 impl Users {
     pub fn new(chosen: Vec<Source>, fingerprinter: Fingerprinter) -> Self {
-        let (sessions, known) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
-        let successors = LruCache::new(MAX_REMEMBERED);
         Self {
             chosen,
             fingerprinter,
             issuers: Issuers::default(),
-            sessions,
-            known,
-            successors,
+            sessions: BoundedMap::default(),
+            known: BoundedMap::default(),
+            successors: BoundedMap::default(),
             variety: Variety::default(),
         }
     }
@@ -88,7 +87,7 @@ impl Users {
     pub fn identify(&mut self, envelope: &Envelope) -> Identity {
         let session =
             envelope.head.and_then(Head::session).map(|id| self.fingerprinter.label("s", &id));
-        let earlier = session.as_ref().and_then(|session| self.sessions.get(session)).cloned();
+        let earlier = session.as_ref().and_then(|session| self.sessions.refresh(session)).cloned();
         let mut claims = self.claims_in(envelope);
         if let Some(earlier) = &earlier {
             // With a credential of its own, it may be someone else who has the session's id.
@@ -134,19 +133,19 @@ impl Users {
 
         let identity =
             Identity { caller: Caller { user, user_source, session }, claims: Arc::new(claims) };
-        let is_holder = |earlier: Identity| {
+        let is_same_user = |earlier: Identity| {
             earlier.caller.user == identity.caller.user || earlier.claims.is_empty()
         };
-        if let Some(session) =
-            identity.caller.session.clone().filter(|_| earlier.is_none_or(is_holder))
+        if let Some(session) = identity.caller.session.clone()
+            && earlier.is_none_or(is_same_user)
         {
             self.sessions.insert(session, identity.clone());
         }
         identity
     }
 
-    /// For a plain route. Health checks and browsers open many connections, which name no one.
-    pub fn identify_visitor(&mut self, envelope: &Envelope) -> Identity {
+    /// As `identify`, for a plain route. Health checks and browsers open many connections, which name no one.
+    pub fn identify_route(&mut self, envelope: &Envelope) -> Identity {
         let mut identity = self.identify(envelope);
         if matches!(identity.caller.user_source, UserSource::Connection | UserSource::Argument) {
             (identity.caller.user, identity.caller.user_source) =
@@ -157,7 +156,7 @@ impl Users {
 
     /// A response sets cookies, and whoever comes with those is the same user. Returns that user if
     /// the request had none.
-    pub fn accept_cookies(&mut self, response: &Head, visitor: &Identity) -> Option<Caller> {
+    pub fn accept_cookies(&mut self, response: &Head, sender: &Identity) -> Option<Caller> {
         let headers =
             response.headers.iter().filter(|header| header.0 == "set-cookie").take(MAX_CREDENTIALS);
         let cookies =
@@ -168,11 +167,11 @@ impl Users {
             .peekable();
         set.peek()?;
         let fingerprint =
-            self.fingerprint(&(*visitor.claims).clone().into_iter().chain(set).collect())?;
-        if visitor.caller.user_source == UserSource::Credential {
-            self.known.insert(fingerprint.clone(), visitor.caller.user.clone());
+            self.fingerprint(&(*sender.claims).clone().into_iter().chain(set).collect())?;
+        if sender.caller.user_source == UserSource::Credential {
+            self.known.insert(fingerprint.clone(), sender.caller.user.clone());
         }
-        (&*visitor.caller.user == ANONYMOUS).then_some(Caller {
+        (&*sender.caller.user == ANONYMOUS).then_some(Caller {
             user: fingerprint,
             user_source: UserSource::Credential,
             session: None,
@@ -180,14 +179,14 @@ impl Users {
     }
 
     /// The server has answered a request with a new session. Returns its caller as of now.
-    pub fn start_session(&mut self, id: &str, founder: &Identity) -> Caller {
+    pub fn start_session(&mut self, id: &str, initiator: &Identity) -> Caller {
         let session = self.fingerprinter.label("s", id);
-        let mut caller = Caller { session: Some(session.clone()), ..founder.caller.clone() };
+        let mut caller = Caller { session: Some(session.clone()), ..initiator.caller.clone() };
         if matches!(caller.user_source, UserSource::Connection | UserSource::None) {
             (caller.user, caller.user_source) = (session.clone(), UserSource::Session);
         }
         self.sessions
-            .insert(session, Identity { caller: caller.clone(), claims: founder.claims.clone() });
+            .insert(session, Identity { caller: caller.clone(), claims: initiator.claims.clone() });
         caller
     }
 
@@ -197,11 +196,11 @@ impl Users {
         let channel = session.map_or(envelope.connection, |id| self.fingerprinter.number(&id));
         for (field, value) in &envelope.fields {
             let count = self.variety.add(field, value, channel).filter(|&count| count > 1);
-            if let Some(count) = count.filter(|_| {
-                !self.is_chosen(field)
-                    && !is_accounted_for(field, value)
-                    && !looks_generated(&field.name)
-            }) {
+            if let Some(count) = count
+                && !self.is_chosen(field)
+                && !is_accounted_for(field, value)
+                && !looks_generated(&field.name)
+            {
                 hint(field.to_string(), count);
             }
         }
@@ -277,7 +276,7 @@ impl Users {
         if let Some(successor) = self.successors.remove(&fingerprint) {
             self.known.insert(successor.clone(), successor);
         }
-        if let Some(user) = self.known.get(&fingerprint) {
+        if let Some(user) = self.known.refresh(&fingerprint) {
             return Some(user.clone());
         }
         let is_same_tenant = |earlier: &&Identity| {
