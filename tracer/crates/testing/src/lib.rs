@@ -41,10 +41,12 @@ impl Script {
         self.child.id()
     }
 
+    /// Writes an empty line to its stdin.
     pub fn poke(&mut self) {
         self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     }
 
+    /// Waits for the next line of its stdout.
     pub fn line(&mut self) -> String {
         let mut line = String::new();
         self.stdout.read_line(&mut line).unwrap();
@@ -59,6 +61,7 @@ impl Drop for Script {
     }
 }
 
+/// A request of this user, for tests in which its other fields do not matter.
 pub fn party(user: &str) -> skillspy_event::facts::RequestRef {
     skillspy_event::facts::RequestRef {
         request: 1,
