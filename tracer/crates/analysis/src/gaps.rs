@@ -13,11 +13,13 @@ use skillspy_event::{
 use std::collections::BTreeSet;
 
 const NO_PROBES: &str = "no probes were set, so no request, user or leak between users was seen";
-/// Turning groups on and off takes a moment, which is no gap worth a word.
+/// Turning groups on and off takes a moment, which is not worth reporting.
 const NEGLIGIBLE_OFF_NS: u64 = 100_000_000;
-/// The last traps of a window, and the rounding of its times, are no excess worth a word.
+/// The last probe hits of a window and the rounding of its times can exceed the budget by this factor.
 const NEGLIGIBLE_EXCESS: f64 = 1.02;
+/// Only this many processes get gaps of their own, to keep the list readable.
 const MAX_PROCESSES: usize = 32;
+/// The shortest rise that the growth rules report.
 const GROWTH_NS: u64 = 20_000_000_000;
 const TOO_SHORT: &str = "growth takes 20 s to show, and the trace is shorter";
 
@@ -35,7 +37,7 @@ impl Gap {
         self.code.hazard().filter(|_| !self.is_accepted)
     }
 
-    /// With its code and what to do, if it can hide a leak.
+    /// The text, followed by the code and the fix if the gap can hide a leak.
     pub fn sentence(&self) -> String {
         let (text, code) = (&self.text, self.code.name());
         match self.code.hazard() {
@@ -85,19 +87,20 @@ pub fn callers(users: &[UserRow]) -> u64 {
     users.iter().filter(|user| user.calls_mcp).count() as u64
 }
 
-/// Data is followed within each process, so only these could have shown a leak.
+/// The processes that served two users. Data is tracked within each process, so only these can show a leak.
 fn with_two_users(model: &Model) -> BTreeSet<u32> {
-    let (mut first_users, mut found) = (FxHashMap::default(), BTreeSet::new());
+    let mut first_users = FxHashMap::default();
+    let mut found = BTreeSet::new();
     for row in model.requests.rows().filter(|row| !row.request.is_route) {
         let user = &row.request.caller.user;
-        found.extend(
-            (*first_users.entry(row.process).or_insert(user) != user).then_some(row.process),
-        );
+        if *first_users.entry(row.process).or_insert(user) != user {
+            found.insert(row.process);
+        }
     }
     found
 }
 
-/// `None` while nothing is amiss.
+/// The sentence about dropped telemetry, if any was dropped.
 pub fn export(Delivery { sent, dropped, problem }: &Delivery) -> Option<String> {
     let cause = problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
     (*dropped > 0).then(|| {
@@ -189,13 +192,13 @@ fn of_users(model: &Model, users: &[UserRow]) -> Vec<(GapCode, String)> {
     }
     if model.header.is_merged {
         let shared = with_two_users(model).len();
-        let lonely = model.processes().count().saturating_sub(shared);
+        let single_user = model.processes().count().saturating_sub(shared);
         if shared == 0 && callers(users) >= 2 {
             gaps.push((GapCode::TooFewUsers, "no one process was seen with two users".into()));
         }
-        if lonely > 0 {
+        if single_user > 0 {
             gaps.push((GapCode::SingleUserProcesses, format!(
-                "{lonely} of the processes had fewer than two users, so nothing could cross there"
+                "{single_user} of the processes had fewer than two users, so nothing could cross there"
             )));
         }
     }
@@ -203,7 +206,8 @@ fn of_users(model: &Model, users: &[UserRow]) -> Vec<(GapCode, String)> {
 }
 
 fn of_requests(model: &Model) -> Vec<(GapCode, String)> {
-    let (coverage, mut gaps) = (&model.coverage, Vec::new());
+    let coverage = &model.coverage;
+    let mut gaps = Vec::new();
     let unfollowed = model.requests.ended().saturating_sub(model.followed_count());
     if unfollowed > 0 {
         let (requests, share) = (count(unfollowed, "request"), percent(model.attributed_share()));
@@ -272,6 +276,7 @@ fn all(model: &Model, users: &[UserRow]) -> Vec<(GapCode, String)> {
     gaps
 }
 
+/// All gaps of a trace.
 pub fn list(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Gap> {
     let gap = |(code, text)| Gap { code, text, is_accepted: policy.accept_gaps.contains(&code) };
     all(model, users).into_iter().map(gap).collect()

@@ -12,13 +12,15 @@ use model::{Model, UserRow};
 use policy::Policy;
 use rules::Finding;
 
-/// A model with what follows from it.
+/// A model with its findings and its gaps. Every report and screen is made from one.
 pub struct Analysis<'a> {
     pub model: &'a Model,
     pub users: Vec<UserRow>,
     pub findings: Vec<Finding>,
+    /// The findings that the policy silences. They are not in `findings`.
     pub silenced: Vec<Finding>,
     pub gaps: Vec<gaps::Gap>,
+    /// The share of ended requests whose work was all attributed.
     pub attributed_share: f64,
 }
 

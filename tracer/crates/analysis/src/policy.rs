@@ -2,26 +2,35 @@
 
 use crate::rules::{Finding, Severity};
 use skillspy_event::{Nanos, gaps::GapCode};
+use tracing::debug;
 
 const ANY_TOOL: &str = "*";
 
+/// The settings that change findings. `docs/config.md` explains each.
 #[derive(Debug, Default)]
 pub struct Policy {
+    /// Tools that log a user in, though their names do not say so.
     pub logins: Vec<String>,
     pub workflows: Vec<Workflow>,
     pub accept_gaps: Vec<GapCode>,
+    /// Tools whose replies are only for the user who asked.
     pub private_tools: Vec<String>,
+    /// The paths of state that users share on purpose.
     pub shared_state: Vec<String>,
+    /// For each issuing tool, how long its handles may work.
     pub handle_ages: Vec<(String, Nanos)>,
+    /// For each rule id, the severity that replaces its own.
     pub severities: Vec<(&'static str, Severity)>,
     pub silences: Vec<Silence>,
 }
 
+/// Tools that must be called on a handle in this order.
 #[derive(Debug)]
 pub struct Workflow {
     pub steps: Vec<String>,
 }
 
+/// Silences a rule's findings: all of them, or those about some state or tool.
 #[derive(Debug)]
 pub struct Silence {
     pub rule: &'static str,
@@ -40,7 +49,7 @@ impl Policy {
         self.private_tools.iter().any(|private| private == tool)
     }
 
-    /// Of the handles that this tool issues.
+    /// How long the handles that this tool issues may work.
     pub fn max_age(&self, tool: &str) -> Option<Nanos> {
         [tool, ANY_TOOL]
             .iter()
@@ -51,13 +60,13 @@ impl Policy {
     /// Applies the severities and the silences.
     pub fn adjust(&self, finding: &mut Finding) {
         let id = finding.rule.id;
-        finding.severity = self
-            .severities
-            .iter()
-            .find(|(rule, _)| *rule == id)
-            .map_or(finding.severity, |(_, severity)| *severity);
+        let request = finding.first_request();
+        if let Some(&(_, severity)) = self.severities.iter().find(|(rule, _)| *rule == id) {
+            debug!(rule = id, request, ?severity, "severity set by the config");
+            finding.severity = severity;
+        }
         let is_in = |pattern: &String| {
-            finding.state.as_ref().is_some_and(|spot| covers(pattern, &spot.path))
+            finding.state.as_ref().is_some_and(|place| covers(pattern, &place.path))
         };
         let silence = self.silences.iter().find(|silence| {
             silence.rule == id
@@ -69,5 +78,8 @@ impl Policy {
         finding.silenced = silence
             .map(|silence| silence.reason.clone())
             .or(is_shared.then(|| "shared on purpose".to_owned()));
+        if finding.silenced.is_some() {
+            debug!(rule = id, request, is_shared, "finding silenced by the config");
+        }
     }
 }

@@ -3,15 +3,20 @@
 use crate::{Analysis, gaps, rules::Severity, words::count};
 use std::collections::BTreeSet;
 
+/// The kind of verdict, which decides its colour.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
+    /// A finding of high or critical severity shows data crossing between users.
     Crossing,
+    /// There is some other finding of medium severity or above.
     Faulty,
+    /// No crossing was found, but a gap could have hidden one.
     Blind,
     Quiet,
 }
 
+/// The summary of a trace in one line.
 #[derive(serde::Serialize)]
 pub struct Verdict {
     pub level: Level,
@@ -23,9 +28,9 @@ impl Verdict {
         let Analysis { users, findings, silenced, gaps, .. } = analysis;
         let alarms = findings.iter().filter(|finding| finding.severity >= Severity::Medium);
         let crossings = alarms.clone().filter(|finding| !finding.handovers.is_empty());
-        let gravest = crossings.clone().map(|finding| finding.severity).max();
+        let most_severe = crossings.clone().map(|finding| finding.severity).max();
         let (alarms, crossings) = (alarms.count() as u64, crossings.count() as u64);
-        let (level, mut text) = match (gravest, gaps::too_little_seen(gaps)) {
+        let (level, mut text) = match (most_severe, gaps::too_little_seen(gaps)) {
             (Some(Severity::Medium), _) => (
                 Level::Faulty,
                 format!("Data may be crossing between users: {}", count(crossings, "finding")),

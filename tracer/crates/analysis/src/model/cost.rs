@@ -3,10 +3,11 @@
 use skillspy_event::{Group, Nanos};
 use std::collections::{BTreeMap, VecDeque};
 
-/// As for the budget.
+/// The period over which the budget is kept.
 const PERIOD_NS: Nanos = 10_000_000_000;
 const MAX_READINGS: usize = 64;
 
+/// The CPU time that the probes have taken from one process.
 #[derive(Clone, Default)]
 pub struct Cost {
     pub spent_ns: BTreeMap<Group, Nanos>,
@@ -32,7 +33,7 @@ impl Cost {
         self.peak = self.peak.max(self.recent(PERIOD_NS).unwrap_or(0.0));
     }
 
-    /// Of one core, over the whole trace. `None` until it is first measured, as are the next two.
+    /// The share of one core over the whole trace. All three shares are `None` until the first reading.
     pub fn share(&self) -> Option<f64> {
         self.readings.back().map(|&(at_ns, total_ns)| {
             total_ns as f64 / at_ns.saturating_sub(self.since_ns.unwrap_or(0)).max(1) as f64
@@ -43,7 +44,7 @@ impl Cost {
         self.recent(1)
     }
 
-    /// Over the dearest period.
+    /// The share in the most expensive period.
     pub fn peak_share(&self) -> Option<f64> {
         self.readings.back().map(|_| self.peak)
     }

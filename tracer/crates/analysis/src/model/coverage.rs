@@ -6,6 +6,7 @@ use std::{
     ops::Range,
 };
 
+/// These two bound the memory of a trace that runs for days.
 const MAX_SPANS: usize = 1 << 16;
 const MAX_NOTES: usize = 256;
 
@@ -35,8 +36,9 @@ impl Spans {
     }
 }
 
+/// When one group of probes was on and off.
 #[derive(Clone, Default)]
-struct Switchboard {
+struct GroupHistory {
     off: Spans,
     on_since: Option<Nanos>,
     off_since: Nanos,
@@ -45,11 +47,12 @@ struct Switchboard {
     cuts: u64,
 }
 
+/// When each group of probes was on, and what was lost or skipped.
 #[derive(Clone, Default)]
 pub struct Coverage {
-    groups: BTreeMap<Group, Switchboard>,
+    groups: BTreeMap<Group, GroupHistory>,
     gaps: Spans,
-    /// Math.random calls whose owner could not be told.
+    /// The times of Math.random calls that could not be attributed to a request.
     doubts: Spans,
     pub unsure_draws: u64,
     pub lost_wire: u64,
@@ -68,19 +71,19 @@ impl Coverage {
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::Probes { at_ns, group, on, cut } => {
-                let board = self.groups.entry(group).or_default();
-                board.windows += u64::from(on);
-                board.cuts += u64::from(cut);
-                match (on, board.on_since.take()) {
+                let history = self.groups.entry(group).or_default();
+                history.windows += u64::from(on);
+                history.cuts += u64::from(cut);
+                match (on, history.on_since.take()) {
                     (true, since) => {
-                        board.on_since = since.or(Some(at_ns));
-                        board.off.add(board.off_since..since.unwrap_or(at_ns));
+                        history.on_since = since.or(Some(at_ns));
+                        history.off.add(history.off_since..since.unwrap_or(at_ns));
                     }
                     (false, since) => {
-                        board.on_ns = board
+                        history.on_ns = history
                             .on_ns
                             .saturating_add(at_ns.saturating_sub(since.unwrap_or(at_ns)));
-                        board.off_since = at_ns;
+                        history.off_since = at_ns;
                     }
                 }
             }
@@ -124,8 +127,8 @@ impl Coverage {
     }
 
     pub fn was_on(&self, group: Group, from: Nanos, to: Nanos) -> bool {
-        let Some(board) = self.groups.get(&group) else { return false };
-        (board.on_since.is_some() || to < board.off_since) && !board.off.touch(from, to)
+        let Some(history) = self.groups.get(&group) else { return false };
+        (history.on_since.is_some() || to < history.off_since) && !history.off.touch(from, to)
     }
 
     pub fn saw_owners(&self, from: Nanos, to: Nanos) -> bool {
@@ -138,28 +141,28 @@ impl Coverage {
         self.lost_wire.saturating_add(self.lost_other)
     }
 
-    /// Those that were ever on.
+    /// The groups that were ever on.
     pub fn groups(&self) -> impl Iterator<Item = Group> {
         self.groups.keys().copied()
     }
 
     pub fn is_on(&self, group: Group) -> bool {
-        self.groups.get(&group).is_some_and(|board| board.on_since.is_some())
+        self.groups.get(&group).is_some_and(|history| history.on_since.is_some())
     }
 
     /// How often a group came on.
     pub fn windows(&self, group: Group) -> u64 {
-        self.groups.get(&group).map_or(0, |board| board.windows)
+        self.groups.get(&group).map_or(0, |history| history.windows)
     }
 
     /// How often the kernel side cut it off.
     pub fn cuts(&self, group: Group) -> u64 {
-        self.groups.get(&group).map_or(0, |board| board.cuts)
+        self.groups.get(&group).map_or(0, |history| history.cuts)
     }
 
     /// For how long a group has been on, up to `now_ns`.
     pub fn on_ns(&self, group: Group, now_ns: Nanos) -> Nanos {
-        let Some(board) = self.groups.get(&group) else { return 0 };
-        board.on_ns.saturating_add(now_ns.saturating_sub(board.on_since.unwrap_or(now_ns)))
+        let Some(history) = self.groups.get(&group) else { return 0 };
+        history.on_ns.saturating_add(now_ns.saturating_sub(history.on_since.unwrap_or(now_ns)))
     }
 }

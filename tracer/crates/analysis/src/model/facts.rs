@@ -13,13 +13,23 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
+use tracing::debug;
 
+/// Bounds each table of places, tools or issuers. A real server has far fewer.
 const MAX_KEYS: usize = 4096;
+/// There is a group for each tool's replies, and one for its upstream calls.
 const MAX_CROSSING_GROUPS: usize = 256;
+/// Enough for a clear vote on the place to blame, whose cost grows with the square of this.
 const MAX_CROSSINGS_PER_GROUP: usize = 192;
+/// A finding shows only a few examples.
 const MAX_EXAMPLES: usize = 16;
-const MAX_STORIES: usize = 1 << 14;
+/// Bounds memory on a server that issues a handle with every call.
+const MAX_HISTORIES: usize = 1 << 14;
+/// How many of the oldest histories are searched for one that no rule needs, when room must be made.
+const EVICTION_CANDIDATES: usize = 256;
+/// Bounds the history of a session id, which comes with every call.
 const MAX_USES: usize = 64;
+/// Bounds the ids of values that turned out to be public, at a few megabytes.
 const MAX_PUBLIC: usize = 1 << 18;
 
 /// How often something happened, and its first few times.
@@ -53,7 +63,7 @@ impl<T> Tally<T> {
     }
 }
 
-/// One handle's life.
+/// What happened to one handle.
 #[derive(Clone)]
 pub struct HandleHistory {
     pub issuer: u32,
@@ -69,13 +79,15 @@ impl HandleHistory {
         self.uses.iter().filter(|used| used.accepted)
     }
 
+    /// The evidence of its being issued.
     pub fn issuance(&self) -> String {
         self.shown.as_ref().map_or("was issued the handle".into(), |handle| {
             format!("was issued the handle {handle}")
         })
     }
 
-    fn is_remarkable(&self) -> bool {
+    /// Whether it worked for another user or after its end, so that a rule may report it.
+    fn is_suspicious(&self) -> bool {
         let is_odd = |used: &HandleUse| {
             used.party.user != self.issued.user
                 || self.ended_ns.is_some_and(|at_ns| at_ns < used.party.at_ns)
@@ -91,21 +103,26 @@ pub struct UpstreamKey {
     pub host: Arc<str>,
     pub user: Option<Arc<str>>,
     pub credential: Credential,
+    /// The call carries data that its request brought.
     pub data_agrees: bool,
+    /// The request succeeded, and no call carried its user's own credential.
     pub is_starved: bool,
     pub uses_per_request: u32,
 }
 
+/// The detector's facts, grouped as the rules read them.
 #[derive(Clone, Default)]
 pub struct Facts {
     /// By the reader's tool.
     pub crossings: BTreeMap<(Arc<str>, Sink), Vec<Crossing>>,
+    /// The ids of values that crossed, and then turned out to be public.
     pub public: FxHashSet<u64>,
     pub overwrites: BTreeMap<Arc<PlaceRef>, Tally<Overwrite>>,
     /// A request of each user whose data a collection has gathered.
     pub gathered: BTreeMap<Arc<PlaceRef>, Tally<RequestRef>>,
+    /// Tools whose answer to the same call depends on who asks.
     pub personal_tools: BTreeSet<Arc<str>>,
-    /// To whom each went, and for whom it was meant.
+    /// Replies on the wrong connection: the request that got each, and the one that it was meant for.
     pub strays: Tally<(RequestRef, RequestRef)>,
     pub upstream: BTreeMap<UpstreamKey, Tally<Option<RequestRef>>>,
     pub issuers: BTreeMap<u32, Issuer>,
@@ -140,6 +157,7 @@ impl Facts {
     pub fn apply(&mut self, fact: Fact) {
         let kind = if may_show_leak(&fact) { Dropped::Facts } else { Dropped::BackgroundFacts };
         if self.keep(fact).is_none() {
+            debug!(?kind, "fact dropped: its table is full, or its handle is forgotten");
             self.count_dropped(kind, 1);
         }
     }
@@ -149,6 +167,7 @@ impl Facts {
         *total = total.saturating_add(count);
     }
 
+    /// Returns `None` if the fact could not be kept.
     fn keep(&mut self, fact: Fact) -> Option<()> {
         match fact {
             Fact::Crossing(crossing) => self.add_crossing(*crossing)?,
@@ -242,7 +261,7 @@ impl Facts {
         Some(())
     }
 
-    /// A full group lets go of its least telling crossing, and keeps that one's count.
+    /// A full group drops the crossing with the weakest evidence, and keeps that one's count.
     fn add_crossing(&mut self, mut crossing: Crossing) -> Option<()> {
         let group = within(
             &mut self.crossings,
@@ -268,16 +287,17 @@ impl Facts {
     }
 
     fn make_room_for_history(&mut self) {
-        if self.histories.len() >= MAX_STORIES {
+        if self.histories.len() >= MAX_HISTORIES {
             let ordinary = self
                 .histories
                 .iter()
-                .take(MAX_EXAMPLES * MAX_EXAMPLES)
-                .find(|(_, history)| !history.is_remarkable());
-            let oldest = ordinary
-                .or(self.histories.iter().nth(MAX_EXAMPLES * MAX_EXAMPLES))
-                .map(|(id, _)| *id);
-            oldest.into_iter().for_each(|id| _ = self.histories.remove(&id));
+                .take(EVICTION_CANDIDATES)
+                .find(|(_, history)| !history.is_suspicious());
+            let oldest =
+                ordinary.or(self.histories.iter().nth(EVICTION_CANDIDATES)).map(|(id, _)| *id);
+            if let Some(id) = oldest {
+                self.histories.remove(&id);
+            }
             self.count_dropped(Dropped::HandleHistories, 1);
         }
     }

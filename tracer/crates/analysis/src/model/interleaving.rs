@@ -6,7 +6,7 @@ use skillspy_event::Seq;
 /// Each request lists at most this many others.
 const MAX_LISTED: usize = 256;
 
-/// For each row, the requests that had begun to run and had no reply yet when it had too.
+/// For each row, the requests that overlapped it. A request lasts from its first slice to its reply.
 pub fn interleavings<'a>(rows: impl ExactSizeIterator<Item = &'a RequestRow>) -> Vec<Vec<Seq>> {
     let mut lists = vec![Vec::new(); rows.len()];
     let spans = rows.enumerate().filter_map(|(index, row)| {
@@ -33,6 +33,8 @@ pub fn interleavings<'a>(rows: impl ExactSizeIterator<Item = &'a RequestRow>) ->
             }
         }
     }
-    lists.iter_mut().for_each(|list| list.sort_unstable());
+    for list in &mut lists {
+        list.sort_unstable();
+    }
     lists
 }

@@ -20,12 +20,13 @@ use skillspy_event::{
 };
 use std::ops::RangeInclusive;
 
-/// An owner that the probes cannot name may be a request that ran this shortly before.
+/// Work that could not be attributed may belong to a request that ran up to this long before it.
 const DOUBT_NS: Nanos = 20_000_000;
 
-/// How many stacks are kept, which goes with how many requests are.
+/// The number of stacks that are kept follows the number of requests, within these bounds.
 const STACKS: RangeInclusive<usize> = 1 << 17..=1 << 20;
 
+/// Bounds what a damaged or hostile recording can make the model allocate.
 const MAX_PROCESSES: usize = 4096;
 
 /// A process that was traced beside the header's. Its `coverage` has only its own probes and gaps.
@@ -38,15 +39,16 @@ pub struct Other {
     pub memory: memory::Memory,
 }
 
+/// Everything that is known of a trace so far. `apply` adds one event.
 #[derive(Clone)]
 pub struct Model {
     pub header: Header,
     pub others: Vec<Other>,
-    /// The number of the process that events are of.
+    /// The number of the process that the next events belong to.
     current: u32,
     /// Stacks, and additions to state, count only within this time.
     pub focus: RangeInclusive<Nanos>,
-    /// Of the latest event.
+    /// The time of the latest event.
     pub now_ns: Nanos,
     pub end: Option<EndReason>,
     pub requests: Requests,
@@ -65,7 +67,6 @@ pub struct Model {
 impl Model {
     /// Keeps the latest `retention` requests one by one, and older ones as totals.
     pub fn new(header: Header, retention: usize) -> Self {
-        let (state, coverage, cost, facts) = Default::default();
         let profile = Profile::new(retention.clamp(*STACKS.start(), *STACKS.end()));
         let requests = Requests::new(retention);
         Self {
@@ -77,10 +78,10 @@ impl Model {
             end: None,
             requests,
             profile,
-            state,
-            coverage,
-            cost,
-            facts,
+            state: State::default(),
+            coverage: Coverage::default(),
+            cost: cost::Cost::default(),
+            facts: facts::Facts::default(),
             rss_bytes: None,
             limit_bytes: None,
             memory: memory::Memory::default(),
@@ -118,7 +119,9 @@ impl Model {
                 let row = moment.request.and_then(|seq| self.requests.get_mut(seq));
                 self.profile
                     .add_draw(moment.stack, row.as_ref().map(|row| &row.request.caller.user));
-                row.into_iter().for_each(|row| row.draws += 1);
+                if let Some(row) = row {
+                    row.draws += 1;
+                }
                 self.count(Measure::Random, &moment);
                 if moment.unsure {
                     let own = self
@@ -141,8 +144,8 @@ impl Model {
             Event::Size { place, at_ns, kind, size } => self.state.resize(place, at_ns, kind, size),
             Event::Bytes { place, bytes, .. } => self.state.weigh(place, bytes),
             Event::Memory { rss_bytes, limit_bytes, .. } => {
-                (self.rss_bytes, self.limit_bytes) =
-                    (Some(rss_bytes), limit_bytes.or(self.limit_bytes))
+                self.rss_bytes = Some(rss_bytes);
+                self.limit_bytes = limit_bytes.or(self.limit_bytes);
             }
             Event::MemoryBreakdown(_) | Event::HeapHistogram(_) | Event::Death { .. } => {
                 let other = self.current.checked_sub(1).map(|index| {
@@ -196,12 +199,12 @@ impl Model {
         self.other(process).map_or(&self.header.target, |other| &other.target)
     }
 
-    /// By their numbers.
+    /// The numbers of all traced processes.
     pub fn processes(&self) -> std::ops::RangeInclusive<u32> {
         0..=self.others.len() as u32
     }
 
-    /// `None` unless it stands for several recordings.
+    /// A process's host, if the model was merged from several recordings.
     pub fn host_among_several(&self, process: u32) -> Option<&str> {
         self.target_of(process).host.as_deref().filter(|_| self.header.is_merged)
     }
@@ -232,7 +235,7 @@ impl Model {
         }
     }
 
-    /// Whether the owner and Math.random probes saw all of it, from its first byte to its reply.
+    /// Whether the attribution and Math.random probes saw all of a request, from its first byte to its reply.
     pub fn is_followed(&self, row: &RequestRow) -> bool {
         let Some(reply) =
             row.reply.filter(|reply| reply.owned && reply.outcome != Outcome::Unknown)
@@ -251,7 +254,7 @@ impl Model {
             + self.requests.rows().filter(|row| self.is_followed(row)).count() as u64
     }
 
-    /// Of the requests that have ended. 0 if none has.
+    /// The share of ended requests that were followed throughout. It is 0 if none has ended.
     pub fn attributed_share(&self) -> f64 {
         self.followed_count() as f64 / self.requests.ended().max(1) as f64
     }

@@ -6,13 +6,15 @@ use skillspy_event::{Event, Frame, Location};
 use std::sync::Arc;
 
 pub const NO_STACK: u32 = u32::MAX;
+/// These bound what a damaged or hostile recording can make the model allocate.
 const MAX_DEPTH: usize = 1024;
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_LINES: usize = 1 << 14;
 const MAX_USERS_PER_SITE: usize = 1024;
 
 /// What a flamegraph counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum Measure {
     /// CPU samples
     #[default]
@@ -23,7 +25,7 @@ pub enum Measure {
     Growth,
 }
 
-/// Whose work something was.
+/// What a stack is attributed to. It is the root of that stack in a flamegraph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Root {
     Request { user: Arc<str>, operation: Arc<str> },
@@ -32,21 +34,23 @@ pub enum Root {
     Worker,
 }
 
+/// A call site of `Math.random`.
 #[derive(Clone, Default)]
 pub struct Site {
     pub calls: u64,
     pub users: FxHashSet<Arc<str>>,
-    /// Of its first call.
+    /// The stack of its first call.
     pub stack: u32,
 }
 
+/// The frames, stacks and source lines of a trace, and the counts on each stack.
 #[derive(Clone, Default)]
 pub struct Profile {
-    /// Entries of each kind. Later ones count as unknown.
+    /// The most entries in each table. Later ones count as unknown.
     limit: usize,
     frames: FxHashMap<u32, Frame>,
     stacks: FxHashMap<u32, Vec<u32>>,
-    /// Those that no kept request holds.
+    /// The counts that belong to no request that is still kept.
     counts: FxHashMap<(Measure, Root, u32), u64>,
     lines: FxHashMap<Location, String>,
     sites: FxHashMap<Option<Frame>, Site>,
@@ -106,9 +110,9 @@ impl Profile {
     }
 
     pub fn retire(&mut self, row: &RequestRow) {
-        row.counts.iter().for_each(|(&(measure, stack), &count)| {
-            self.add_count(measure, root_of(row), stack, count)
-        });
+        for (&(measure, stack), &count) in &row.counts {
+            self.add_count(measure, root_of(row), stack, count);
+        }
     }
 
     pub fn add_draw(&mut self, stack: u32, user: Option<&Arc<str>>) {
@@ -128,7 +132,7 @@ impl Profile {
         sites
     }
 
-    /// By whose work they were, and by stack.
+    /// The counts of one measure, by root and by stack.
     pub fn counts(&self, wanted: Measure, requests: &Requests) -> FxHashMap<(Root, u32), u64> {
         let own = self.counts.iter().filter(|(key, _)| key.0 == wanted);
         let mut counts: FxHashMap<(Root, u32), u64> =

@@ -10,14 +10,18 @@ const MAX_STACKS_PER_REQUEST: usize = 1 << 14;
 /// Past either of these, a slice is merged into its request's last.
 const MAX_RUNS_PER_REQUEST: usize = 1024;
 const RUNS_PER_KEPT_REQUEST: usize = 16;
+/// Start times are sampled for the growth rules. When there are this many, every other one is dropped.
 const MAX_STARTS: usize = 1 << 13;
+/// Fewer start times cannot be cut into quarters, so those of all processes are used.
 const MIN_STARTS: usize = 8;
 const OTHER_USERS: &str = "(other users)";
 
+/// How and when a request ended.
 #[derive(Clone, Copy)]
 pub struct Ending {
     pub at_ns: Nanos,
     pub outcome: Outcome,
+    /// All of its work could be attributed to it.
     pub owned: bool,
 }
 
@@ -29,6 +33,7 @@ pub struct Run {
     pub cpu_ns: Nanos,
 }
 
+/// A request, with its reply and the work that was attributed to it.
 #[derive(Clone)]
 pub struct RequestRow {
     pub request: Request,
@@ -42,11 +47,12 @@ pub struct RequestRow {
     pub counts: FxHashMap<(Measure, u32), u64>,
 }
 
+/// The totals of one user's requests.
 #[derive(Clone, Default)]
 pub struct UserRow {
     pub user: Arc<str>,
     pub source: UserSource,
-    /// Else they have only asked for plain routes, as a health check does.
+    /// It is false for a user who has only asked for plain routes, as a health check does.
     pub calls_mcp: bool,
     pub requests: u64,
     pub in_flight: u64,
@@ -64,6 +70,7 @@ impl UserRow {
     }
 }
 
+/// The latest requests one by one, and totals for the older ones.
 #[derive(Clone)]
 pub struct Requests {
     retention: usize,

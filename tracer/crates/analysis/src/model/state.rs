@@ -8,11 +8,13 @@ use skillspy_event::{
 };
 use std::{cmp::Reverse, collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
+/// These two bound what a damaged or hostile recording can make the model allocate.
 const MAX_PLACES: usize = 1 << 18;
 const MAX_ADDERS: usize = 1 << 15;
 /// A longer history is thinned to half.
 const MAX_HISTORY: usize = 256;
 
+/// A place, with the history of its size.
 #[derive(Clone)]
 pub struct StateRow {
     pub place: Place,
@@ -20,10 +22,11 @@ pub struct StateRow {
     pub kind: Kind,
     /// A point for each change, and never empty once the place is measured.
     pub history: Vec<(Nanos, u64)>,
-    /// `None` until it has been weighed.
+    /// Its reachable size, once that has been measured.
     pub bytes: Option<u64>,
 }
 
+/// All places, and the requests that add to each.
 #[derive(Clone, Default)]
 pub struct State {
     rows: BTreeMap<u32, StateRow>,
@@ -31,7 +34,7 @@ pub struct State {
     adder_count: usize,
 }
 
-/// How many entries were seen to come through whose work, and at which stack.
+/// How many entries a collection gained, by user and tool and by stack.
 pub type Adders = BTreeMap<(Root, u32), u64>;
 
 impl StateRow {
@@ -105,7 +108,7 @@ impl State {
         self.adders.get(&row.spot())
     }
 
-    /// What grows comes first, then the application's own, then the rest by weight.
+    /// What grows comes first, then the application's own, then the rest by size.
     pub fn rows(&self) -> Vec<&StateRow> {
         let mut rows: Vec<&StateRow> = self.rows.values().collect();
         rows.sort_by_key(|row| {

@@ -7,6 +7,7 @@ use super::{
     session_store::is_store,
 };
 use skillspy_event::facts::{Basis, Class, Crossing, Holder, Shape, Sink};
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-004",
@@ -17,7 +18,7 @@ pub static RULE: Rule = Rule {
 
 fn growing(context: &RuleContext, growth: &Growth) -> Finding {
     let Some(gathered) =
-        context.model.facts.gathered.get(&growth.spot).filter(|gathered| gathered.count > 1)
+        context.model.facts.gathered.get(&growth.place).filter(|gathered| gathered.count > 1)
     else {
         return growth.finding(&RULE, "A collection only grows");
     };
@@ -30,12 +31,18 @@ fn growing(context: &RuleContext, growth: &Growth) -> Finding {
     Finding { severity: Severity::High, confidence: Confidence::Observed, ..finding }
 }
 
-/// Own data crossed, and no state in the process can be held to account.
+/// Reports a user's own data that crossed with no place to blame.
 fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
+    // Other rules report misrouted replies and upstream calls.
+    if crossing.misrouted.is_some() || crossing.sink != Sink::Reply {
+        return None;
+    }
+    if crossing.predates {
+        let request = crossing.reader.request;
+        debug!(rule = RULE.id, request, "finding dropped: the value was there before it was sent");
+        return None;
+    }
     let (severity, summary) = match crossing.class {
-        _ if crossing.predates || crossing.misrouted.is_some() || crossing.sink != Sink::Reply => {
-            return None;
-        }
         Class::Sent if context.policy.is_private(&crossing.reader.tool) => {
             (Severity::High, "A private tool gives one user another's data")
         }
@@ -64,11 +71,12 @@ fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
     )
 }
 
-/// Where one object keeps the data in several collections and no read was seen, any may have given it.
+/// If one object keeps the data in several collections and no read was seen, any of them may have leaked
+/// it. So each is blamed.
 fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a> {
-    let (leak, object_of) = (*leak, |holder: &'a Holder| {
-        Some((&holder.spot.file, holder.spot.path.rsplit_once('.')?.0))
-    });
+    let leak = *leak;
+    let object_of =
+        |holder: &'a Holder| Some((&holder.spot.file, holder.spot.path.rsplit_once('.')?.0));
     let siblings = leak.crossing.holders.iter().filter(move |other| {
         let is_alike = (other.shape, other.basis, other.class)
             == (Shape::Accumulated, Basis::Fresh, leak.holder.class);
@@ -88,7 +96,7 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     let growing = context
         .growth
         .iter()
-        .filter(|growth| !is_store(context, &growth.spot))
+        .filter(|growth| !is_store(context, &growth.place))
         .map(|growth| growing(context, growth));
     returned
         .chain(growing)

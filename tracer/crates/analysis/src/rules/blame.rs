@@ -1,16 +1,27 @@
-//! Picks the place behind each crossing. Several may hold a value, so a tool's crossings vote.
+//! Picks the place that is to blame for each crossing.
+//!
+//! Several places may hold the value that crossed. So all crossings of one tool vote, and the places that
+//! explain them best are blamed.
 
 use super::{Confidence, Finding, Rule, Severity};
 use crate::model::facts::Facts;
 use skillspy_event::facts::{Basis, Class, Crossing, Holder, PlaceRef, Shape, Sink};
 use std::collections::{BTreeMap, BTreeSet};
+use tracing::debug;
 
-/// A slot whose occupant the replies name this often, and this reliably, is where the name is from.
-const CONVINCING_CROSSINGS: usize = 5;
-const CONVINCING_SHARE: f64 = 0.7;
-/// A place that was never seen being read must explain this share of its tool's crossings.
+/// A variable may hold the name in a reply by chance. With no other evidence, it is blamed only if it held
+/// the name in this many crossings, and in this share of the tool's crossings that name one user.
+const MIN_NAME_MATCHES: usize = 5;
+const MIN_NAME_MATCH_SHARE: f64 = 0.7;
+/// A runner-up that was never seen being read must explain this share of its tool's crossings. Below
+/// that, it more likely holds a copy of the data.
 const MIN_SHARE: f64 = 0.25;
+/// The votes for each value that a place held. Polls miss many of a variable's values and few of a
+/// collection's, so a variable's count for more.
+const VARIABLE_VOTES: u32 = 5;
+const COLLECTION_VOTES: u32 = 2;
 
+/// A crossing, with the place that is blamed for it.
 #[derive(Clone, Copy)]
 pub struct Leak<'a> {
     pub crossing: &'a Crossing,
@@ -19,24 +30,30 @@ pub struct Leak<'a> {
     pub is_certain: bool,
 }
 
+/// All crossings, sorted by how well a place explains them.
 #[derive(Default)]
 pub struct Blame<'a> {
     pub leaks: Vec<Leak<'a>>,
     /// Replies that name one other user, out of state that has held that name since before attach.
     pub prefilled: Vec<Leak<'a>>,
-    /// Of tools for which no place was found.
+    /// The crossings of tools for which no place was found.
     pub unplaced: Vec<&'a Crossing>,
 }
 
+/// What speaks for one place, over all crossings of one tool.
 #[derive(Default)]
 struct Votes<'a> {
+    /// A reader was seen reading the value there.
     is_witnessed: bool,
+    /// It gained a value that no state held before.
     is_fresh: bool,
     weight: u32,
+    /// How often it was a variable that held the only name in the reply.
     sole_names: usize,
     writers: BTreeSet<&'a str>,
 }
 
+/// The word for a class of data in a finding's evidence.
 pub fn data_of(class: Class) -> &'static str {
     match class {
         Class::Result => "results",
@@ -46,11 +63,10 @@ pub fn data_of(class: Class) -> &'static str {
     }
 }
 
+/// The evidence on the reader's side of a crossing.
 pub fn reached(crossing: &Crossing, class: Class, owner: &str) -> String {
-    let (data, shown) = (
-        data_of(class),
-        crossing.shown.as_ref().map(|value| format!(" ({value})")).unwrap_or_default(),
-    );
+    let data = data_of(class);
+    let shown = crossing.shown.as_ref().map(|value| format!(" ({value})")).unwrap_or_default();
     match crossing.sink {
         Sink::Reply => format!("got {owner}'s {data} in the reply{shown}"),
         Sink::Upstream => format!("called upstream with {owner}'s {data}{shown}"),
@@ -63,6 +79,10 @@ impl<'a> Blame<'a> {
         for group in facts.crossings.values() {
             let crossings: Vec<&Crossing> =
                 group.iter().filter(|crossing| !facts.public.contains(&crossing.value)).collect();
+            if crossings.len() < group.len() {
+                let count = group.len() - crossings.len();
+                debug!(count, "crossings dropped: their values turned out to be public");
+            }
             let leaks = vote(&crossings, facts);
             if !leaks.is_empty() {
                 blame.leaks.extend(leaks);
@@ -99,7 +119,8 @@ impl<'a> Blame<'a> {
         blame
     }
 
-    /// A call that is the reader's only by the owner probes' word convicts no state.
+    /// The leaks from places of one shape. An upstream call that only attribution ties to its request is
+    /// left out, because a queue may have run it in another request's async context.
     pub fn shaped(&self, shape: Shape) -> impl Iterator<Item = &Leak<'a>> + Clone {
         let counts = move |leak: &&Leak| {
             leak.holder.shape == shape
@@ -110,8 +131,9 @@ impl<'a> Blame<'a> {
     }
 }
 
-/// A cache had more of what crossed than this place, or as much and from the reader's own tool.
-fn is_bystander(crossing: &Crossing, holder: &Holder) -> bool {
+/// Whether a cache explains the crossing better than this place: it held more of what crossed, or as much
+/// and from the reader's own tool.
+fn is_outranked_by_cache(crossing: &Crossing, holder: &Holder) -> bool {
     let fit = |holder: &Holder| (holder.covers, holder.write.tool == crossing.reader.tool);
     let explains_it = |cache: &Holder| {
         cache.shape == Shape::ByArgument && cache.basis >= Basis::Fresh && fit(cache) > fit(holder)
@@ -119,49 +141,77 @@ fn is_bystander(crossing: &Crossing, holder: &Holder) -> bool {
     holder.read.is_none() && crossing.holders.iter().any(explains_it)
 }
 
+/// Logs why a place was not blamed. It gives the declaration, since a path may hold a user's name.
+fn log_not_blamed(place: &PlaceRef, crossing: Option<&Crossing>, reason: &str) {
+    let request = crossing.map(|crossing| crossing.reader.request);
+    debug!(file = &*place.file, line = place.line, request, "place not blamed: {reason}");
+}
+
+/// Takes the crossings of one tool, and returns those for which a place can be blamed.
 fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
-    // An array passes for a list until it has been seen to be replaced whole, and a store for a
-    // cache until its keys are known as handles.
-    let spots = |shape: Shape| -> BTreeSet<&PlaceRef> {
+    // Early crossings may have a place's shape wrong. An array counts as a list until it is seen being
+    // replaced whole, and a store counts as a cache until its keys are known to be handles.
+    let places_of = |shape: Shape| -> BTreeSet<&PlaceRef> {
         let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
         holders.filter(|holder| holder.shape == shape).map(|holder| &*holder.spot).collect()
     };
-    let (slots, stores) = (&spots(Shape::Slot), &spots(Shape::ByHandle));
-    let candidates = |crossing: &'a Crossing| {
-        let is_harmless = move |holder: &Holder| {
-            (holder.shape == Shape::Accumulated && !holder.class.is_own())
-                || (holder.shape != Shape::Slot && slots.contains(&*holder.spot))
-                || (holder.shape == Shape::ByArgument && stores.contains(&*holder.spot))
-        };
-        crossing.holders.iter().filter(move |holder| {
-            holder.basis > Basis::Initial
-                && !is_harmless(holder)
-                && !is_bystander(crossing, holder)
-                && !facts.public.contains(&holder.value)
-        })
+    let slots = &places_of(Shape::Slot);
+    let stores = &places_of(Shape::ByHandle);
+    let why_excluded = |crossing: &Crossing, holder: &Holder| {
+        if holder.basis == Basis::Initial {
+            Some("it has held the value since before attach")
+        } else if holder.shape == Shape::Accumulated && !holder.class.is_own() {
+            Some("it is a collection of results, which are no user's own data")
+        } else if (holder.shape != Shape::Slot && slots.contains(&*holder.spot))
+            || (holder.shape == Shape::ByArgument && stores.contains(&*holder.spot))
+        {
+            Some("other crossings show it to have another shape")
+        } else if is_outranked_by_cache(crossing, holder) {
+            Some("a cache explains the crossing better")
+        } else if facts.public.contains(&holder.value) {
+            Some("its value turned out to be public")
+        } else {
+            None
+        }
     };
+    let candidates = |crossing: &'a Crossing| {
+        crossing.holders.iter().filter(move |holder| why_excluded(crossing, holder).is_none())
+    };
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        for crossing in crossings {
+            for holder in &crossing.holders {
+                if let Some(reason) = why_excluded(crossing, holder) {
+                    log_not_blamed(&holder.spot, Some(crossing), reason);
+                }
+            }
+        }
+    }
     let mut votes: BTreeMap<&PlaceRef, Votes> = BTreeMap::new();
     for (crossing, holder) in crossings
         .iter()
         .flat_map(|crossing| candidates(crossing).map(move |holder| (crossing, holder)))
     {
-        let (votes, is_slot) =
-            (votes.entry(&holder.spot).or_default(), holder.shape == Shape::Slot);
+        let votes = votes.entry(&holder.spot).or_default();
+        let is_slot = holder.shape == Shape::Slot;
         let is_one_name_of_many =
             holder.class == Class::Identity && holder.covers == 1 && !crossing.names_writer_alone;
         votes.is_witnessed |= holder.basis == Basis::Witnessed;
         votes.is_fresh |= holder.basis == Basis::Fresh && !is_one_name_of_many;
-        // Polls miss many of a slot's values, and few of a collection's.
-        votes.weight =
-            votes.weight.saturating_add(holder.covers.saturating_mul(if is_slot { 5 } else { 2 }));
+        let per_value = if is_slot { VARIABLE_VOTES } else { COLLECTION_VOTES };
+        votes.weight = votes.weight.saturating_add(holder.covers.saturating_mul(per_value));
         votes.sole_names += usize::from(is_slot && crossing.names_writer_alone);
         votes.writers.insert(&holder.write.user);
     }
     let sole_names = crossings.iter().filter(|crossing| crossing.names_writer_alone).count();
-    votes.retain(|_, votes| {
-        let is_regular = votes.sole_names >= CONVINCING_CROSSINGS
-            && votes.sole_names as f64 >= CONVINCING_SHARE * sole_names as f64;
-        votes.is_witnessed || votes.is_fresh || (is_regular && votes.writers.len() > 1)
+    votes.retain(|place, votes| {
+        let is_regular = votes.sole_names >= MIN_NAME_MATCHES
+            && votes.sole_names as f64 >= MIN_NAME_MATCH_SHARE * sole_names as f64;
+        let has_evidence =
+            votes.is_witnessed || votes.is_fresh || (is_regular && votes.writers.len() > 1);
+        if !has_evidence {
+            log_not_blamed(place, None, "no read was seen, and the value may be from elsewhere");
+        }
+        has_evidence
     });
 
     let leaks = crossings.iter().filter_map(|&crossing| {
@@ -176,19 +226,20 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     let leader = votes
         .iter()
         .max_by_key(|(_, votes)| (votes.is_witnessed, votes.weight))
-        .map(|(spot, _)| *spot);
-    let stands = |leak: &&Leak| {
-        let spot = &*leak.holder.spot;
-        let share = leaks.iter().filter(|other| *other.holder.spot == *spot).count() as f64
+        .map(|(place, _)| *place);
+    let is_main_cause = |leak: &&Leak| {
+        let place = &*leak.holder.spot;
+        let share = leaks.iter().filter(|other| *other.holder.spot == *place).count() as f64
             / leaks.len() as f64;
         let is_slot_led = leaks
             .iter()
             .any(|other| Some(&*other.holder.spot) == leader && other.holder.shape == Shape::Slot);
-        Some(spot) == leader
-            || votes.get(spot).is_some_and(|votes| votes.is_witnessed)
+        Some(place) == leader
+            || votes.get(place).is_some_and(|votes| votes.is_witnessed)
             || (share >= MIN_SHARE && !is_slot_led)
     };
-    // An old entry, whose request is forgotten, may not show that it is a cache's.
+    // Once the request that filled an entry is forgotten, a cache may look like an accumulator. The shape
+    // that most crossings saw decides.
     let mut as_cache: BTreeMap<&PlaceRef, isize> = BTreeMap::new();
     for Leak { holder, .. } in &leaks {
         *as_cache.entry(&holder.spot).or_default() +=
@@ -196,11 +247,22 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     }
     let is_misread =
         |leak: &&Leak| leak.holder.shape == Shape::Accumulated && as_cache[&*leak.holder.spot] > 0;
-    leaks.iter().filter(stands).filter(|leak| !is_misread(leak)).copied().collect()
+    let mut blamed = Vec::new();
+    for leak in &leaks {
+        let place = &leak.holder.spot;
+        if !is_main_cause(&leak) {
+            log_not_blamed(place, Some(leak.crossing), "another place explains more crossings");
+        } else if is_misread(&leak) {
+            log_not_blamed(place, Some(leak.crossing), "most crossings show it to be a cache");
+        } else {
+            blamed.push(*leak);
+        }
+    }
+    blamed
 }
 
 impl Leak<'_> {
-    /// With the evidence of both sides.
+    /// Makes a finding with the evidence of the writer and of the reader.
     pub fn finding(&self, rule: &'static Rule, severity: Severity, summary: &str) -> Finding {
         let Self { crossing, holder, is_certain } = *self;
         let confidence = match holder.basis {
@@ -208,7 +270,8 @@ impl Leak<'_> {
             _ if is_certain && holder.class.is_own() => Confidence::Proven,
             _ => Confidence::Observed,
         };
-        let (path, data) = (&holder.spot.path, data_of(holder.class));
+        let path = &holder.spot.path;
+        let data = data_of(holder.class);
         let wrote = match holder.basis {
             Basis::Initial => format!("had their {data} in {path} before the trace began"),
             _ => format!("put their {data} in {path}"),

@@ -3,16 +3,21 @@
 use super::Rule;
 use serde::Serialize;
 use skillspy_event::{
-    Frame,
+    Frame, Seq,
     facts::{PlaceRef, RequestRef},
 };
 use std::{collections::BTreeSet, sync::Arc};
 
+/// A reader needs only a few occurrences to understand a finding. The rest are counted.
 const MAX_EXAMPLES: usize = 3;
+/// Enough to mark a timeline. The latest are kept.
 const MAX_HANDOVERS: usize = 256;
+/// Bounds a finding's lists of tools and of users, since clients choose those names.
 const MAX_NAMES: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+/// How much harm a finding stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Info,
@@ -22,10 +27,11 @@ pub enum Severity {
     Critical,
 }
 
+/// How strong a finding's evidence is, weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Confidence {
-    /// By shape or statistics.
+    /// Only a pattern or a statistic points to the fault.
     Suspected,
     /// The mechanism was seen.
     Observed,
@@ -33,9 +39,10 @@ pub enum Confidence {
     Proven,
 }
 
+/// One step of an occurrence: which request did what.
 #[derive(Clone)]
 pub struct Evidence {
-    /// `None` for what was seen of the state alone.
+    /// `None` for an observation of state that no request is tied to.
     pub party: Option<RequestRef>,
     pub what: String,
 }
@@ -48,6 +55,7 @@ pub struct Handover {
     pub read: RequestRef,
 }
 
+/// A fault at one place, with the evidence of its occurrences.
 #[derive(Clone)]
 pub struct Finding {
     pub rule: &'static Rule,
@@ -57,20 +65,20 @@ pub struct Finding {
     pub state: Option<Arc<PlaceRef>>,
     /// The function that calls `Math.random`.
     pub function: Option<Frame>,
-    /// Stands for the place where there is neither state nor a function.
+    /// A tool or a log. It identifies the finding if there is neither state nor a function.
     pub subject: Arc<str>,
     pub tools: BTreeSet<Arc<str>>,
     pub users: BTreeSet<Arc<str>>,
-    /// By their numbers.
+    /// The numbers of the processes in which it was seen.
     pub processes: BTreeSet<u32>,
     pub count: u64,
     /// Each is the evidence of one occurrence, in the order of events.
     pub examples: Vec<Vec<Evidence>>,
-    /// A sample of them. Empty if the fault is not that something crossed.
+    /// A sample of the handovers. It is empty for a fault in which nothing crosses between users.
     pub handovers: Vec<Handover>,
-    /// It holds only if these are two people.
+    /// The finding holds only if these two users are different people.
     pub rests_on: Option<(Arc<str>, Arc<str>)>,
-    /// The reason that the config gives.
+    /// The reason that the config gives for silencing it.
     pub silenced: Option<String>,
 }
 
@@ -81,8 +89,6 @@ impl Finding {
         confidence: Confidence,
         summary: String,
     ) -> Self {
-        let (tools, users, processes, subject) = Default::default();
-        let examples = vec![Vec::new()];
         Self {
             rule,
             severity,
@@ -90,67 +96,79 @@ impl Finding {
             summary,
             state: None,
             function: None,
-            subject,
-            tools,
-            users,
-            processes,
+            subject: Arc::default(),
+            tools: BTreeSet::new(),
+            users: BTreeSet::new(),
+            processes: BTreeSet::new(),
             count: 1,
-            examples,
+            examples: vec![Vec::new()],
             handovers: Vec::new(),
             rests_on: None,
             silenced: None,
         }
     }
 
+    /// Sets the place that is at fault.
     pub fn in_state(self, state: Option<&Arc<PlaceRef>>) -> Self {
         Self { state: state.cloned(), ..self }
     }
 
+    /// Sets the subject.
     pub fn about(self, subject: &Arc<str>) -> Self {
         Self { subject: subject.clone(), ..self }
     }
 
+    /// Sets how many occurrences it stands for.
     pub fn times(self, count: u64) -> Self {
         Self { count, ..self }
     }
 
+    /// Says that the finding holds only if the users of these requests are different people.
     pub fn between(self, one: &RequestRef, other: &RequestRef) -> Self {
         Self { rests_on: Some((one.user.clone(), other.user.clone())), ..self }
     }
 
+    /// Adds a handover.
     pub fn handed(mut self, write: Option<&RequestRef>, read: &RequestRef) -> Self {
         self.handovers.push(Handover { write: write.cloned(), read: read.clone() });
         self
     }
 
+    /// Adds evidence of what a request did.
     pub fn seen(mut self, party: &RequestRef, what: impl Into<String>) -> Self {
         self.tools.insert(party.tool.clone());
         self.users.insert(party.user.clone());
         self.add(Some(party.clone()), what.into())
     }
 
+    /// Adds evidence that no request is tied to.
     pub fn noted(self, what: String) -> Self {
         self.add(None, what)
     }
 
     fn add(mut self, party: Option<RequestRef>, what: String) -> Self {
-        self.examples.last_mut().into_iter().for_each(|example| {
-            example.push(Evidence { party: party.clone(), what: what.clone() })
-        });
+        if let Some(example) = self.examples.last_mut() {
+            example.push(Evidence { party, what });
+        }
         self
     }
 
-    /// Findings with the same key are one.
+    /// Identifies the occurrence in the debug log, which names no user.
+    pub(crate) fn first_request(&self) -> Option<Seq> {
+        self.examples.iter().flatten().find_map(|evidence| Some(evidence.party.as_ref()?.request))
+    }
+
+    /// Findings with the same key are merged into one.
     pub fn key(&self) -> (&'static str, String) {
         let place = match (&self.function, &self.state) {
             (Some(frame), _) => format!("{}:{:?}", frame.file, (frame.line, frame.column)),
-            (None, Some(spot)) => format!("{}:{}", spot.file, spot.path),
+            (None, Some(state)) => format!("{}:{}", state.file, state.path),
             (None, None) => self.subject.to_string(),
         };
         (self.rule.id, place)
     }
 
-    /// The better of the two speaks first.
+    /// Merges another finding into this one. The more severe or better proven one gives the summary.
     pub fn absorb(&mut self, mut other: Self) {
         let rank = |finding: &Self| {
             let stacks = finding.examples.iter().take(1).flatten().filter(|evidence| {

@@ -14,6 +14,7 @@ pub static RULE: Rule = Rule {
     check,
 };
 
+/// Words that mark a tool as a login by themselves.
 const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
 
 fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
@@ -25,7 +26,11 @@ fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
         || context.policy.logins.iter().any(|login| login.eq_ignore_ascii_case(tool))
 }
 
-fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Option<Finding> {
+fn check_session(
+    context: &RuleContext,
+    issuer: &Issuer,
+    history: &HandleHistory,
+) -> Option<Finding> {
     let finding = |severity, summary: &str| {
         let origin = if issuer.adopts {
             "chose a session id, and the server took it on"
@@ -37,15 +42,16 @@ fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Opt
         finding.in_state(issuer.store.as_ref()).about(&history.issued.tool)
     };
     let mut logins = history.accepted().filter(|used| is_login(context, used) && !used.renews);
-    let second_user = logins.clone().find(|login| login.party.user != history.issued.user);
-    if let Some(login) = second_user.filter(|_| issuer.adopts) {
+    if issuer.adopts
+        && let Some(login) = logins.clone().find(|login| login.party.user != history.issued.user)
+    {
         let planted =
             finding(Severity::Critical, "A user logs in to a session whose id another has chosen");
         return Some(
             planted.seen(&login.party, "logged in to it").between(&history.issued, &login.party),
         );
     }
-    // The transport's id cannot change, so it matters only if the login is kept under it.
+    // An MCP session's id cannot change, so it matters only if the login is stored under that id.
     let kept = logins.find(|login| {
         issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.party.tool)
     });
@@ -69,6 +75,6 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     context
         .handles()
         .filter(|(issuer, _)| issuer.is_session)
-        .filter_map(|(issuer, history)| judge(context, issuer, history))
+        .filter_map(|(issuer, history)| check_session(context, issuer, history))
         .collect()
 }

@@ -1,6 +1,7 @@
 //! SPY-HANDLE-001: a handle that was issued to one user works for another.
 
 use super::{Confidence, Finding, Rule, RuleContext, Severity};
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SPY-HANDLE-001",
@@ -10,34 +11,38 @@ pub static RULE: Rule = Rule {
 };
 
 fn check(context: &RuleContext) -> Vec<Finding> {
-    let findings =
-        context.handles().filter(|(issuer, _)| !issuer.adopts).flat_map(|(issuer, history)| {
-            // An anonymous session belongs to whoever then logs in to it.
-            let is_anonymous =
-                context.users.get(&*history.issued.user).is_some_and(|user| user.is_channel())
-                    && issuer.is_session;
-            let foreign = history.accepted().filter(move |used| {
-                used.party.user != history.issued.user && !used.was_given && !is_anonymous
-            });
-            // The reply that gave it to them may be among what was lost.
-            foreign
-                .filter(|used| {
-                    !context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns)
-                })
-                .map(move |used| {
-                    Finding::new(
-                        &RULE,
-                        Severity::High,
-                        Confidence::Observed,
-                        "A handle that was issued to one user works for another".into(),
-                    )
-                    .seen(&history.issued, history.issuance())
-                    .seen(&used.party, "presented it, and it was accepted")
-                    .in_state(issuer.store.as_ref())
-                    .about(&history.issued.tool)
-                    .between(&history.issued, &used.party)
-                    .handed(Some(&history.issued), &used.party)
-                })
-        });
-    findings.collect()
+    let mut findings = Vec::new();
+    for (issuer, history) in context.handles() {
+        let issued = &history.issued;
+        // An anonymous session belongs to whoever then logs in to it.
+        let is_anonymous_session = issuer.is_session
+            && context.users.get(&*issued.user).is_some_and(|user| user.is_channel());
+        // An id that a client chose is a matter for the rule on session fixation.
+        if issuer.adopts || is_anonymous_session {
+            continue;
+        }
+        for used in history.accepted() {
+            if used.party.user == issued.user || used.was_given {
+                continue;
+            }
+            if context.model.coverage.has_gap(issued.at_ns, used.party.at_ns) {
+                debug!(
+                    rule = RULE.id,
+                    request = used.party.request,
+                    "finding dropped: a reply that gave this user the handle may have been lost"
+                );
+                continue;
+            }
+            let summary = "A handle that was issued to one user works for another";
+            let finding = Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
+                .seen(issued, history.issuance())
+                .seen(&used.party, "presented it, and it was accepted")
+                .in_state(issuer.store.as_ref())
+                .about(&issued.tool)
+                .between(issued, &used.party)
+                .handed(Some(issued), &used.party);
+            findings.push(finding);
+        }
+    }
+    findings
 }

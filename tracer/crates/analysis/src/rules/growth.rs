@@ -1,4 +1,4 @@
-//! Stores that rise with traffic and do not level off.
+//! Finds collections that grow with traffic and do not level off. Two rules report them.
 
 use super::{Confidence, Finding, Rule, Severity};
 use crate::{
@@ -7,20 +7,40 @@ use crate::{
 };
 use skillspy_event::{Group, Nanos, Origin, facts::PlaceRef};
 use std::sync::Arc;
+use tracing::debug;
 
 const SECOND: Nanos = 1_000_000_000;
-/// Sizes are polled twice a second, so a rise of 20 s is seen for at least this long.
-const MIN_RISE_NS: Nanos = 19 * SECOND + SECOND / 2;
+/// Sizes are polled twice a second.
+const POLL_INTERVAL_NS: Nanos = SECOND / 2;
+/// A shorter rise than 20 s may be a cache that is warming up. The polls may miss one interval of it.
+const MIN_RISE_NS: Nanos = 20 * SECOND - POLL_INTERVAL_NS;
+/// Fewer entries may be requests in flight, or a small bounded history.
 const MIN_GAIN: u64 = 20;
+/// Losing more than one entry in this many at once is a sweep of expired entries, not ordinary turnover.
+const SWEEP_DIVISOR: u64 = 4;
+/// The traffic is cut into this many parts, and a collection must grow in each.
 const QUARTERS: usize = 4;
+/// Each quarter must add a tenth of the gain. An even rise adds a quarter, so this allows for bursts.
+const QUARTER_GAIN_DIVISOR: u64 = 10;
+/// Requests this soon after the peak do not count against growth: the polls may not have caught up.
+const PEAK_LAG_NS: Nanos = 2 * SECOND;
+/// A collection has levelled off if the requests since its peak should have added more entries than this.
+const MAX_MISSING_ENTRIES: u64 = 10;
+/// A gain of up to this many entries for each user is taken to be state for each user, which is bounded.
+const ENTRIES_PER_USER: u64 = 2;
+/// If this many users arrive in the second half of a rise, they may explain the growth of nested state.
+const MIN_NEW_USERS: usize = 4;
+/// With no probes the requests are not seen. This many evenly spaced times stand in for them.
 const EVEN_STEPS: u64 = 100;
+/// A rate is projected over a day only once it has held this long.
 const LONG_RISE_NS: Nanos = 600 * SECOND;
 const MINUTES_IN_A_DAY: f64 = 1440.0;
-/// V8's largest default heap, which holds where no cgroup is tighter.
+/// V8's largest default heap, which is the limit where no cgroup is tighter.
 const HEAP_LIMIT_BYTES: u64 = 4 << 30;
 
+/// A collection that keeps growing.
 pub struct Growth<'a> {
-    pub spot: Arc<PlaceRef>,
+    pub place: Arc<PlaceRef>,
     row: &'a StateRow,
     rise_ns: Nanos,
     gain: u64,
@@ -29,70 +49,132 @@ pub struct Growth<'a> {
     is_urgent: bool,
 }
 
-fn rise<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growth<'a>> {
-    // What came before the last sweep says nothing about now.
-    let sweep = row
-        .history
-        .windows(2)
-        .rposition(|pair| pair[1].1 < pair[0].1 - pair[0].1 / 4 && pair[0].1 >= MIN_GAIN);
-    let history = &row.history[sweep.map_or(0, |at| at + 1)..];
-    let (base, peak) = (history.first()?.1, history.iter().rev().max_by_key(|point| point.1)?);
-    // A place that appeared late has been rising since then.
-    let first_rise_ns = history.iter().find(|point| point.1 > base)?.0.saturating_sub(SECOND / 2);
-    let (rise_ns, gain) =
-        (peak.0.saturating_sub(first_rise_ns), row.size_last().checked_sub(base)?);
-    if rise_ns < MIN_RISE_NS || gain < MIN_GAIN {
-        return None;
-    }
-
-    // Quarters of the traffic, not of the time, so that a pause is no plateau.
-    let breakdown = model.memory_of(row.process).breakdown();
-    let starts = match model.coverage_of(row.process).windows(Group::Wire) {
-        // With no probes the traffic is not seen, and is taken to be even.
-        0 if breakdown.is_some() => {
-            let step_ns = breakdown?.at_ns.saturating_sub(first_rise_ns) / EVEN_STEPS;
-            (0..EVEN_STEPS).map(|step| first_rise_ns + step * step_ns).collect()
-        }
-        _ => model.requests.starts(row.process),
-    };
-    let starts = &starts[starts.partition_point(|&at_ns| at_ns < first_rise_ns)..];
-    let mut sizes = vec![base];
-    sizes.extend((1..QUARTERS).filter_map(|quarter| {
-        Some(row.size_at(history[0].0.max(*starts.get(starts.len() * quarter / QUARTERS)?)))
-    }));
-    sizes.push(row.size_last());
-    let is_steady = sizes.len() > QUARTERS
-        && sizes.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) >= gain / 10);
-    let since_peak =
-        starts.iter().rev().take_while(|&&at_ns| at_ns > peak.0.saturating_add(2 * SECOND)).count();
-    let has_levelled = since_peak as u64 * gain.min(u32::MAX.into()) > 10 * starts.len() as u64;
-
-    let people = users.iter().filter(|user| user.calls_mcp && !user.is_channel());
-    let newcomers = people
-        .clone()
-        .filter(|user| user.first_ns > first_rise_ns.saturating_add(rise_ns / 2))
-        .count();
-    let follows_users = gain <= 2 * people.count() as u64
-        || (newcomers >= QUARTERS && row.place.path.contains("[*]"));
-    let spot = Arc::new(row.spot());
-    let ever_shrank = history.windows(2).any(|pair| pair[1].1 < pair[0].1);
-    let mut growth = Growth { spot, row, rise_ns, gain, ever_shrank, is_urgent: false };
-    let (limit, rss) = breakdown.map_or((model.limit_bytes, model.rss_bytes), |breakdown| {
-        (breakdown.limit_bytes, Some(breakdown.rss_bytes))
-    });
-    let room = limit.unwrap_or(u64::MAX).min(HEAP_LIMIT_BYTES).saturating_sub(rss.unwrap_or(0));
-    growth.is_urgent = rise_ns >= LONG_RISE_NS
-        && growth.bytes_a_minute().is_some_and(|rate| rate * MINUTES_IN_A_DAY >= room as f64);
-    (is_steady && !has_levelled && !follows_users).then_some(growth)
+/// A collection's sizes since its last sweep. What came before that says nothing about now.
+struct Rise<'a> {
+    row: &'a StateRow,
+    history: &'a [(Nanos, u64)],
+    start_ns: Nanos,
+    peak_ns: Nanos,
+    gain: u64,
 }
 
+impl<'a> Rise<'a> {
+    fn of(row: &'a StateRow) -> Option<Self> {
+        let sweep = row.history.windows(2).rposition(|pair| {
+            let (before, after) = (pair[0].1, pair[1].1);
+            before >= MIN_GAIN && after < before - before / SWEEP_DIVISOR
+        });
+        let history = &row.history[sweep.map_or(0, |at| at + 1)..];
+        let &(_, base) = history.first()?;
+        let &(peak_ns, _) = history.iter().rev().max_by_key(|(_, size)| *size)?;
+        let &(first_gain_ns, _) = history.iter().find(|(_, size)| *size > base)?;
+        let start_ns = first_gain_ns.saturating_sub(POLL_INTERVAL_NS);
+        Some(Self { row, history, start_ns, peak_ns, gain: row.size_last().checked_sub(base)? })
+    }
+
+    fn duration_ns(&self) -> Nanos {
+        self.peak_ns.saturating_sub(self.start_ns)
+    }
+
+    /// When the requests since the start of the rise began. Growth is measured against these and not
+    /// against time, so that a pause in the traffic does not look like a plateau.
+    fn request_times(&self, model: &Model) -> Vec<Nanos> {
+        let process = self.row.process;
+        if model.coverage_of(process).windows(Group::Wire) == 0
+            && let Some(breakdown) = model.memory_of(process).breakdown()
+        {
+            let step_ns = breakdown.at_ns.saturating_sub(self.start_ns) / EVEN_STEPS;
+            return (0..EVEN_STEPS).map(|step| self.start_ns + step * step_ns).collect();
+        }
+        let mut times = model.requests.starts(process);
+        times.split_off(times.partition_point(|&at_ns| at_ns < self.start_ns))
+    }
+
+    fn is_steady(&self, requests: &[Nanos]) -> bool {
+        let (first_ns, base) = self.history[0];
+        let mut sizes = vec![base];
+        for quarter in 1..QUARTERS {
+            let Some(&at_ns) = requests.get(requests.len() * quarter / QUARTERS) else {
+                return false;
+            };
+            sizes.push(self.row.size_at(first_ns.max(at_ns)));
+        }
+        sizes.push(self.row.size_last());
+        let min_gain = self.gain / QUARTER_GAIN_DIVISOR;
+        sizes.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) >= min_gain)
+    }
+
+    fn has_levelled_off(&self, requests: &[Nanos]) -> bool {
+        let settled_ns = self.peak_ns.saturating_add(PEAK_LAG_NS);
+        let since_peak = requests.iter().rev().take_while(|&&at_ns| at_ns > settled_ns).count();
+        // The gain is capped so that the product cannot overflow.
+        since_peak as u64 * self.gain.min(u32::MAX.into())
+            > MAX_MISSING_ENTRIES * requests.len() as u64
+    }
+
+    fn follows_users(&self, users: &[UserRow]) -> bool {
+        let people = users.iter().filter(|user| user.calls_mcp && !user.is_channel());
+        let halfway_ns = self.start_ns.saturating_add(self.duration_ns() / 2);
+        let new_users = people.clone().filter(|user| user.first_ns > halfway_ns).count();
+        self.gain <= ENTRIES_PER_USER * people.count() as u64
+            || (new_users >= MIN_NEW_USERS && self.row.place.path.contains("[*]"))
+    }
+
+    /// The reason why this rise is not reported, if there is one.
+    fn why_harmless(&self, model: &Model, users: &[UserRow]) -> Option<&'static str> {
+        if self.duration_ns() < MIN_RISE_NS || self.gain < MIN_GAIN {
+            return Some("the rise is too short or too small");
+        }
+        let requests = self.request_times(model);
+        if !self.is_steady(&requests) {
+            Some("it did not grow in each quarter of the traffic")
+        } else if self.has_levelled_off(&requests) {
+            Some("it has levelled off")
+        } else if self.follows_users(users) {
+            Some("it grows with the number of users")
+        } else {
+            None
+        }
+    }
+}
+
+/// How much more memory the process may take.
+fn free_bytes(model: &Model, process: u32) -> u64 {
+    let (limit, rss) = match model.memory_of(process).breakdown() {
+        Some(breakdown) => (breakdown.limit_bytes, Some(breakdown.rss_bytes)),
+        None => (model.limit_bytes, model.rss_bytes),
+    };
+    limit.unwrap_or(u64::MAX).min(HEAP_LIMIT_BYTES).saturating_sub(rss.unwrap_or(0))
+}
+
+fn growth_of<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<Growth<'a>> {
+    let rise = Rise::of(row)?;
+    if let Some(reason) = rise.why_harmless(model, users) {
+        debug!(place = row.place.id, gain = rise.gain, "growth not reported: {reason}");
+        return None;
+    }
+    let mut growth = Growth {
+        place: Arc::new(row.spot()),
+        row,
+        rise_ns: rise.duration_ns(),
+        gain: rise.gain,
+        ever_shrank: rise.history.windows(2).any(|pair| pair[1].1 < pair[0].1),
+        is_urgent: false,
+    };
+    let fills_memory = |rate: f64| rate * MINUTES_IN_A_DAY >= free_bytes(model, row.process) as f64;
+    growth.is_urgent =
+        growth.rise_ns >= LONG_RISE_NS && growth.bytes_a_minute().is_some_and(fills_memory);
+    Some(growth)
+}
+
+/// The growing collections, without those that grow only as a part of another.
 pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
     let rows =
         model.state.rows().into_iter().filter(|row| {
             row.growth() > 0 && !row.place.is_weak && row.place.origin != Origin::Node
         });
-    let mut all: Vec<Growth> = rows.filter_map(|row| rise(model, row, users)).collect();
-    all.sort_by_key(|growth| growth.spot.path.matches(['.', '[']).count());
+    let mut all: Vec<Growth> = rows.filter_map(|row| growth_of(model, row, users)).collect();
+    all.sort_by_key(|growth| growth.place.path.matches(['.', '[']).count());
     let mut distinct: Vec<Growth> = Vec::new();
     for growth in all {
         if !distinct.iter().any(|known| known.explains(&growth)) {
@@ -103,21 +185,22 @@ pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
 }
 
 impl Growth<'_> {
-    /// What is inside a growing store's entries grows with it, and so do the inner tables of the
-    /// object that has it, where that is itself deep inside another.
+    /// Whether `other` grows only because this does. That is so for what is inside this collection's
+    /// entries. If this collection is a field of a nested object, it is also so for that object's deeper
+    /// tables.
     fn explains(&self, other: &Self) -> bool {
-        let inside = |prefix: &str| other.spot.path.strip_prefix(prefix).unwrap_or_default();
-        let holder = self
-            .spot
+        let inside = |prefix: &str| other.place.path.strip_prefix(prefix).unwrap_or_default();
+        let parent = self
+            .place
             .path
             .rsplit_once('.')
-            .map(|(holder, _)| holder)
-            .filter(|holder| holder.contains('.'));
-        let is_inner_table = holder.is_some_and(|holder| {
-            inside(holder).starts_with('.') && inside(holder)[1..].contains('.')
+            .map(|(parent, _)| parent)
+            .filter(|parent| parent.contains('.'));
+        let is_inner_table = parent.is_some_and(|parent| {
+            inside(parent).starts_with('.') && inside(parent)[1..].contains('.')
         });
-        self.spot.file == other.spot.file
-            && (inside(&self.spot.path).starts_with("[*]") || is_inner_table)
+        self.place.file == other.place.file
+            && (inside(&self.place.path).starts_with("[*]") || is_inner_table)
     }
 
     fn bytes_a_minute(&self) -> Option<f64> {
@@ -126,7 +209,8 @@ impl Growth<'_> {
     }
 
     pub fn finding(&self, rule: &'static Rule, summary: &str) -> Finding {
-        let (time, gain) = (words::duration(self.rise_ns), self.gain);
+        let time = words::duration(self.rise_ns);
+        let gain = self.gain;
         let course = if self.ever_shrank { "no plateau" } else { "never smaller" };
         let rate = self
             .bytes_a_minute()
@@ -144,7 +228,7 @@ impl Growth<'_> {
         );
         Finding {
             processes: [self.row.process].into(),
-            ..finding.in_state(Some(&self.spot)).noted(seen)
+            ..finding.in_state(Some(&self.place)).noted(seen)
         }
     }
 }

@@ -14,7 +14,7 @@ pub static RULE: Rule = Rule {
 /// A session that is deleted this soon is of little use to whoever reads the log.
 const BRIEF_NS: Nanos = 10_000_000_000;
 
-/// Whether the logged sessions of an issuer are as a rule deleted at once.
+/// Whether at least half of an issuer's logged sessions were deleted, and none has outlived `BRIEF_NS`.
 fn are_brief(context: &RuleContext, issuer: u32) -> bool {
     let logged = context
         .model

@@ -1,21 +1,10 @@
-//! The rules: pure functions from the model and the config to findings. `docs/rules.md` explains each.
+//! The rules: pure functions from the model and the policy to findings. `docs/rules.md` explains each.
+//!
+//! To add a rule, write a file with a `RULE` in it, and name that file in the list below.
 
-mod accumulator;
 mod blame;
 mod finding;
-mod fixation;
-mod foreign_handle;
 mod growth;
-mod logged_handle;
-mod race;
-mod random_id;
-mod session_store;
-mod shared_cache;
-mod skipped_step;
-mod stale_value;
-mod undying_handle;
-mod wrong_connection;
-mod wrong_credential;
 
 pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
 
@@ -28,34 +17,51 @@ use rustc_hash::FxHashMap;
 use skillspy_event::{
     ANONYMOUS,
     facts::{Carrier, Issuer},
+    is_named_by_credential,
 };
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, btree_map::Entry},
 };
+use tracing::debug;
 
-pub struct Rule {
-    pub id: &'static str,
-    pub name: &'static str,
-    pub fix: &'static str,
-    check: fn(&RuleContext) -> Vec<Finding>,
+/// Declares each rule's module and lists its `RULE`. `cargo fmt` does not look inside a macro, so these
+/// files are formatted by naming them: `rustfmt --edition 2024 FILE`.
+macro_rules! rules {
+    ($($module:ident,)*) => {
+        $(mod $module;)*
+
+        /// Every rule, in the order in which reports list them.
+        pub static RULES: [&Rule; [$(stringify!($module)),*].len()] = [$(&$module::RULE),*];
+    };
 }
 
-pub static RULES: [&Rule; 13] = [
-    &race::RULE,
-    &skipped_step::RULE,
-    &random_id::RULE,
-    &fixation::RULE,
-    &stale_value::RULE,
-    &session_store::RULE,
-    &shared_cache::RULE,
-    &accumulator::RULE,
-    &foreign_handle::RULE,
-    &logged_handle::RULE,
-    &undying_handle::RULE,
-    &wrong_connection::RULE,
-    &wrong_credential::RULE,
-];
+rules! {
+    race,
+    skipped_step,
+    random_id,
+    fixation,
+    stale_value,
+    session_store,
+    shared_cache,
+    accumulator,
+    foreign_handle,
+    logged_handle,
+    undying_handle,
+    wrong_connection,
+    wrong_credential,
+}
+
+/// One kind of fault, and the function that looks for it.
+pub struct Rule {
+    /// Config files and scripts name the rule by this, so it never changes.
+    pub id: &'static str,
+    pub name: &'static str,
+    /// One sentence of advice, shown with each finding.
+    pub fix: &'static str,
+    /// Returns a finding for each occurrence. Those at one place are merged afterwards.
+    check: fn(&RuleContext) -> Vec<Finding>,
+}
 
 /// All that a rule may look at.
 struct RuleContext<'a> {
@@ -67,7 +73,7 @@ struct RuleContext<'a> {
 }
 
 impl<'a> RuleContext<'a> {
-    /// The handles that the server made for one user, unlike ids out of a catalogue.
+    /// The handles that the server made for one user. Ids from a shared catalogue are left out.
     fn handles(&self) -> impl Iterator<Item = (&'a Issuer, &'a HandleHistory)> + use<'a> {
         let facts = &self.model.facts;
         let all = facts
@@ -83,62 +89,71 @@ impl<'a> RuleContext<'a> {
         })
     }
 
-    /// The most that a finding can weigh if it rests on two users being different people, and why.
-    fn doubt(&self, one: &str, other: &str) -> Option<(Severity, &'static str)> {
-        let (one, other) = (self.users.get(one)?, self.users.get(other)?);
-        let is_token = |user: &UserRow| skillspy_event::is_named_by_credential(&user.user);
-        let took_turns = one.last_ns < other.first_ns || other.last_ns < one.first_ns;
+    /// If two users may be one person: the highest severity of a finding between them, and the reason.
+    fn severity_cap(&self, one: &str, other: &str) -> Option<(Severity, &'static str)> {
+        let one = self.users.get(one)?;
+        let other = self.users.get(other)?;
         if one.is_channel() || other.is_channel() {
             return Some((
                 Severity::Medium,
                 "the users are known only by session or connection, and may be one person",
             ));
         }
-        (is_token(one) && is_token(other) && took_turns).then_some((
+        let is_token = |user: &UserRow| is_named_by_credential(&user.user);
+        let never_overlapped = one.last_ns < other.first_ns || other.last_ns < one.first_ns;
+        (is_token(one) && is_token(other) && never_overlapped).then_some((
             Severity::Low,
             "the two tokens were never in use together, so one may be a refresh of the other",
         ))
     }
+
+    /// Lowers or drops a finding that holds only if two users are different people.
+    fn allow_for_same_person(&self, mut finding: Finding) -> Option<Finding> {
+        let Some((one, other)) = &finding.rests_on else { return Some(finding) };
+        let rule = finding.rule.id;
+        let request = finding.first_request();
+        if [&**one, &**other].contains(&ANONYMOUS) {
+            debug!(rule, request, "finding dropped: an anonymous caller may be either user");
+            return None;
+        }
+        if let Some((cap, reason)) = self.severity_cap(one, other)
+            && finding.severity > cap
+        {
+            debug!(rule, request, from = ?finding.severity, to = ?cap, "finding capped: {reason}");
+            finding.severity = cap;
+            finding.summary = format!("{}. But {reason}", finding.summary);
+            finding.confidence = finding.confidence.min(Confidence::Observed);
+        }
+        Some(finding)
+    }
 }
 
-/// The gravest first, and the silenced ones last.
+/// Runs every rule. The most severe findings come first, and the silenced ones last.
 pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Finding> {
-    let (blame, growth) = (Blame::of(&model.facts), growth::find(model, users));
     let context = RuleContext {
         model,
         policy,
         users: users.iter().map(|user| (&*user.user, user)).collect(),
-        blame,
-        growth,
+        blame: Blame::of(&model.facts),
+        growth: growth::find(model, users),
     };
     let mut merged = BTreeMap::new();
-    for mut finding in RULES.iter().flat_map(|rule| (rule.check)(&context)) {
-        // Whoever does not say who they are may be anyone.
-        if finding
-            .rests_on
-            .as_ref()
-            .is_some_and(|(one, other)| [&**one, &**other].contains(&ANONYMOUS))
-        {
-            continue;
-        }
-        let doubt = finding.rests_on.as_ref().and_then(|(one, other)| context.doubt(one, other));
-        if let Some((limit, reason)) = doubt.filter(|(limit, _)| finding.severity > *limit) {
-            (finding.severity, finding.summary) =
-                (limit, format!("{}. But {reason}", finding.summary));
-            finding.confidence = finding.confidence.min(Confidence::Observed);
-        }
-        let parties =
+    for finding in RULES.iter().flat_map(|rule| (rule.check)(&context)) {
+        let Some(mut finding) = context.allow_for_same_person(finding) else { continue };
+        let requests =
             finding.examples.iter().flatten().filter_map(|evidence| evidence.party.as_ref());
         finding
             .processes
-            .extend(parties.filter_map(|party| Some(model.requests.get(party.request)?.process)));
+            .extend(requests.filter_map(|party| Some(model.requests.get(party.request)?.process)));
         match merged.entry(finding.key()) {
-            Entry::Vacant(place) => _ = place.insert(finding),
-            Entry::Occupied(mut place) => place.get_mut().absorb(finding),
+            Entry::Vacant(entry) => _ = entry.insert(finding),
+            Entry::Occupied(mut entry) => entry.get_mut().absorb(finding),
         }
     }
     let mut findings: Vec<Finding> = merged.into_values().collect();
-    findings.iter_mut().for_each(|finding| policy.adjust(finding));
+    for finding in &mut findings {
+        policy.adjust(finding);
+    }
     findings.sort_by_key(|finding| {
         (finding.silenced.is_some(), Reverse((finding.severity, finding.confidence)))
     });

@@ -1,4 +1,4 @@
-//! SA-SKL-SESS-001: a request writes a slot and yields, another overwrites it, and the first reads it.
+//! SA-SKL-SESS-001: a request writes a variable and yields, another overwrites it, and the first reads it.
 
 use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::Leak};
 use skillspy_event::facts::Shape;
@@ -10,16 +10,18 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// Decided for a tool and a slot as a whole, since requests also overlap by chance. A tool that
-/// writes the slot itself races if it mostly overlaps with the writer, and any other only if the
-/// writer is always still in flight.
+/// Tells a race from a stale value. Requests also overlap by chance, so this is decided for a tool and a
+/// variable as a whole. A tool that writes the variable itself races if most of its reads overlap with the
+/// writer's request. Any other tool races only if the writer is always still in flight.
 pub fn is_race(context: &RuleContext, leak: &Leak) -> bool {
     let tool = &leak.crossing.reader.tool;
-    let here =
+    let at_place =
         context.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
-    let mut reads =
-        here.clone().filter(|other| other.crossing.reader.tool == *tool).map(|other| other.holder);
-    if here.into_iter().any(|other| other.holder.write.tool == *tool) {
+    let mut reads = at_place
+        .clone()
+        .filter(|other| other.crossing.reader.tool == *tool)
+        .map(|other| other.holder);
+    if at_place.into_iter().any(|other| other.holder.write.tool == *tool) {
         return 2 * reads.clone().filter(|holder| holder.is_concurrent).count() > reads.count();
     }
     reads.all(|holder| holder.was_writer_in_flight)

@@ -10,7 +10,7 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// A callback with no name, as in `template.replace(/x/g, () => …)`, goes by the function around it.
+/// A callback with no name, as in `template.replace(/x/g, () => …)`, is named after the function around it.
 fn call_site(context: &RuleContext, stack: u32) -> Option<Frame> {
     let mut frames = context.model.profile.frames(stack).rev().peekable();
     let site = (*frames.peek()?).clone();

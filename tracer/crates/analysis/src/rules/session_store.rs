@@ -2,6 +2,7 @@
 
 use super::{Confidence, Finding, Rule, RuleContext, Severity};
 use skillspy_event::facts::{Carrier, Issuer, Pattern, PlaceRef, Shape};
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-002",
@@ -10,15 +11,21 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-pub fn is_store(context: &RuleContext, spot: &PlaceRef) -> bool {
-    context.model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == Some(spot))
+/// Whether handles are the keys of this place.
+pub fn is_store(context: &RuleContext, place: &PlaceRef) -> bool {
+    context.model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == Some(place))
 }
 
 fn guessable(issuer: &Issuer) -> Option<Finding> {
-    let (pattern, accepted) = (issuer.pattern?, issuer.accepted.as_ref()?);
-    // An id that finds no state, such as an offset into a list, opens nothing.
+    let pattern = issuer.pattern?;
+    let accepted = issuer.accepted.as_ref()?;
+    // Guessing an id that leads to no state, such as an offset into a list, gains nothing.
     let opens_state =
         issuer.store.is_some() || issuer.is_session || issuer.carrier == Carrier::Cookie;
+    if !opens_state {
+        debug!(rule = RULE.id, issuer = issuer.id, "finding dropped: the ids lead to no state");
+        return None;
+    }
     let kind = if pattern == Pattern::Counter { "counter" } else { "timestamp" };
     let summary = format!("Handles are {kind}s, so one user can work out another's");
     let mut finding = Finding::new(&RULE, Severity::Critical, Confidence::Observed, summary)
@@ -28,7 +35,7 @@ fn guessable(issuer: &Issuer) -> Option<Finding> {
         .about(&issuer.first.tool)
         .times(issuer.issued);
     finding.tools.extend(issuer.accepted_by.iter().cloned());
-    opens_state.then_some(finding)
+    Some(finding)
 }
 
 fn check(context: &RuleContext) -> Vec<Finding> {
@@ -49,10 +56,10 @@ fn check(context: &RuleContext) -> Vec<Finding> {
             "A reply names another user, out of an entry from before the trace",
         )
     });
-    let piling = context.growth.iter().filter(|growth| is_store(context, &growth.spot));
+    let growing = context.growth.iter().filter(|growth| is_store(context, &growth.place));
     guessable
         .chain(given)
         .chain(prefilled)
-        .chain(piling.map(|growth| growth.finding(&RULE, "Entries pile up")))
+        .chain(growing.map(|growth| growth.finding(&RULE, "Entries pile up")))
         .collect()
 }

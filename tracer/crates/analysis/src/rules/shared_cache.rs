@@ -10,7 +10,8 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-fn weigh(context: &RuleContext, leak: &Leak) -> (Severity, &'static str) {
+/// The severity goes by how sure it is that the entry is private. The text gives the reason.
+fn severity_of(context: &RuleContext, leak: &Leak) -> (Severity, &'static str) {
     let tool = &leak.crossing.reader.tool;
     match leak.holder.privacy {
         _ if leak.holder.class.is_own() => (Severity::Critical, "which holds that user's own data"),
@@ -31,7 +32,7 @@ fn weigh(context: &RuleContext, leak: &Leak) -> (Severity, &'static str) {
 
 fn check(context: &RuleContext) -> Vec<Finding> {
     let served = context.blame.shaped(Shape::ByArgument).map(|leak| {
-        let (severity, reason) = weigh(context, leak);
+        let (severity, reason) = severity_of(context, leak);
         leak.finding(
             &RULE,
             severity,

@@ -3,7 +3,8 @@
 use super::{Confidence, Finding, Rule, RuleContext, Severity};
 use crate::model::facts::HandleHistory;
 use skillspy_event::facts::{Carrier, HandleUse, Issuer};
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-002",
@@ -12,7 +13,10 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-const CONVINCING_FLOWS: usize = 8;
+/// An order is learnt from this many flows that keep it. Fewer may be one client's habit.
+const MIN_ORDERLY_FLOWS: usize = 8;
+/// They must also be this share of all flows. A step that is skipped more often is likely optional.
+const MIN_ORDERLY_PERCENT: usize = 80;
 
 /// The first success of `step`, and whether `earlier` had succeeded by then.
 fn reaches<'a>(
@@ -26,9 +30,12 @@ fn reaches<'a>(
         || history
             .accepted()
             .any(|other| &*other.party.tool == earlier && other.party.at_ns <= used.party.at_ns);
-    // The missing step may be among what was lost.
-    (came_first || !context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns))
-        .then_some((used, came_first))
+    if !came_first && context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns) {
+        let request = used.party.request;
+        debug!(rule = RULE.id, request, "finding dropped: the earlier step may have been lost");
+        return None;
+    }
+    Some((used, came_first))
 }
 
 fn skipped(
@@ -51,19 +58,20 @@ fn skipped(
     .seen(&history.issued, history.issuance())
     .seen(&used.party, format!("succeeded on it with no {earlier} before"));
     finding.tools.insert(earlier.into());
-    finding
-        .in_state(issuer.store.as_ref().filter(|_| issuer.carrier != Carrier::Transport))
-        .about(step)
+    // The table of MCP sessions is not where a workflow's stage is kept.
+    let store = if issuer.carrier == Carrier::Transport { None } else { issuer.store.as_ref() };
+    finding.in_state(store).about(step)
 }
 
+/// Skips of a step that the config puts first.
 fn declared(context: &RuleContext) -> Vec<Finding> {
     let facts = &context.model.facts;
     let pairs = context.policy.workflows.iter().flat_map(|workflow| workflow.steps.windows(2));
     let findings = pairs.flat_map(|pair| {
         let (earlier, step) = (pair[0].as_str(), pair[1].as_str());
         facts.histories.values().filter_map(move |history| {
-            let (issuer, (used, came_first)) =
-                (facts.issuers.get(&history.issuer)?, reaches(context, history, earlier, step)?);
+            let issuer = facts.issuers.get(&history.issuer)?;
+            let (used, came_first) = reaches(context, history, earlier, step)?;
             // A call also presents its session, and ids from elsewhere, which are not this flow's.
             let is_of_workflow = context.policy.workflows.iter().any(|workflow| {
                 workflow.steps.first().is_some_and(|first| **first == *history.issued.tool)
@@ -86,8 +94,19 @@ fn declared(context: &RuleContext) -> Vec<Finding> {
     findings.collect()
 }
 
+/// One handle on which a step succeeded.
+struct Flow<'a> {
+    issuer: &'a Issuer,
+    history: &'a HandleHistory,
+    used: &'a HandleUse,
+    /// The earlier step had succeeded before it.
+    came_first: bool,
+}
+
+/// Skips of a step that changes the handle's state and usually comes first.
 fn learnt(context: &RuleContext) -> Vec<Finding> {
-    let mut flows: BTreeMap<(u32, &Arc<str>, &Arc<str>), Vec<_>> = BTreeMap::new();
+    // The key is an issuer, a step that changes state, and a step that may depend on it.
+    let mut flows: BTreeMap<_, Vec<Flow>> = BTreeMap::new();
     for (issuer, history) in
         context.handles().filter(|(issuer, _)| issuer.carrier != Carrier::Transport)
     {
@@ -96,21 +115,32 @@ fn learnt(context: &RuleContext) -> Vec<Finding> {
             .iter()
             .flat_map(|earlier| issuer.accepted_by.iter().map(move |step| (earlier, step)));
         for (earlier, step) in pairs.filter(|(earlier, step)| earlier != step) {
-            let flow = reaches(context, history, earlier, step)
-                .map(|(used, came_first)| (issuer, history, used, came_first));
+            let flow = reaches(context, history, earlier, step).map(|(used, came_first)| Flow {
+                issuer,
+                history,
+                used,
+                came_first,
+            });
             flows.entry((issuer.id, earlier, step)).or_default().extend(flow);
         }
     }
-    let findings = flows.iter().flat_map(|((_, earlier, _), flows)| {
-        let orderly = flows.iter().filter(|flow| flow.3).count();
+    let mut findings = Vec::new();
+    for ((issuer, earlier, _), flows) in &flows {
+        let orderly = flows.iter().filter(|flow| flow.came_first).count();
+        if orderly < MIN_ORDERLY_FLOWS || 100 * orderly < MIN_ORDERLY_PERCENT * flows.len() {
+            if 0 < orderly && orderly < flows.len() {
+                let flows = flows.len();
+                debug!(rule = RULE.id, issuer, orderly, flows, "finding dropped: no usual order");
+            }
+            continue;
+        }
         let why = format!("which came first in {orderly} of {} flows", flows.len());
-        let is_custom = orderly >= CONVINCING_FLOWS && 5 * orderly >= 4 * flows.len();
-        let skips = flows.iter().filter(move |flow| is_custom && !flow.3);
-        skips.map(move |(issuer, history, used, _)| {
-            skipped(issuer, history, used, earlier, Severity::Medium, &why)
-        })
-    });
-    findings.collect()
+        for flow in flows.iter().filter(|flow| !flow.came_first) {
+            let Flow { issuer, history, used, .. } = flow;
+            findings.push(skipped(issuer, history, used, earlier, Severity::Medium, &why));
+        }
+    }
+    findings
 }
 
 fn check(context: &RuleContext) -> Vec<Finding> {

@@ -1,8 +1,9 @@
-//! SA-SKL-MEM-001: a request reads what another user's finished request left in a slot.
+//! SA-SKL-MEM-001: a request reads what another user's finished request left in a variable.
 
 use super::{Finding, Rule, RuleContext, Severity, blame::Leak, race::is_race};
 use skillspy_event::facts::{Basis, Privacy, Shape};
 use std::collections::BTreeSet;
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-001",
@@ -11,25 +12,25 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-const CONVINCING_WRITES: usize = 3;
+/// A public value is also replaced now and then, so one or two writes show no pattern.
+const MIN_WRITES: usize = 3;
+/// If more than one crossing in this many is the writing tool returning the stored value, the variable is
+/// a cache. Fewer can be chance: two searches may find the same results.
+const CROSSINGS_PER_CHANCE_HIT: usize = 5;
 
-/// A public value is refreshed by whoever comes and served to the next. Results are replaced by
-/// every call, with what its arguments asked for.
+/// Tells one user's results from a public value. Every call replaces results with what its arguments asked
+/// for. A public value is refreshed by one call, and then served to later calls of the same tool.
 fn holds_results(leaks: &[&Leak], leak: &Leak) -> bool {
-    let here = || leaks.iter().filter(|other| other.holder.spot == leak.holder.spot);
-    let writes: BTreeSet<_> = here().map(|other| other.holder.write.request).collect();
-    let writers: BTreeSet<_> = here().map(|other| &other.holder.write.user).collect();
-    let served = here().filter(|other| {
+    let at_place = || leaks.iter().filter(|other| other.holder.spot == leak.holder.spot);
+    let writes: BTreeSet<_> = at_place().map(|other| other.holder.write.request).collect();
+    let writers: BTreeSet<_> = at_place().map(|other| &other.holder.write.user).collect();
+    let served = at_place().filter(|other| {
         other.crossing.reader.tool == leak.holder.write.tool
             && other.holder.basis >= Basis::Fresh
             && !other.holder.is_concurrent
     });
-    // A search may also come upon the last one's results by itself.
-    let is_served_from_slot = 5 * served.count() > here().count();
-    leak.holder.depends_on_request
-        && writes.len() >= CONVINCING_WRITES
-        && writers.len() > 1
-        && !is_served_from_slot
+    let is_cache = CROSSINGS_PER_CHANCE_HIT * served.count() > at_place().count();
+    leak.holder.depends_on_request && writes.len() >= MIN_WRITES && writers.len() > 1 && !is_cache
 }
 
 fn check(context: &RuleContext) -> Vec<Finding> {
@@ -48,13 +49,13 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         let is_private = context.policy.is_private(tool)
             || (is_same_call && context.model.facts.personal_tools.contains(tool))
             || leak.holder.privacy >= Privacy::SaidByUpstream;
-        (is_private || holds_results(&leaks, leak)).then(|| {
-            leak.finding(
-                &RULE,
-                Severity::High,
-                "One user gets the results that another's request left behind",
-            )
-        })
+        if !is_private && !holds_results(&leaks, leak) {
+            let request = leak.crossing.reader.request;
+            debug!(rule = RULE.id, request, "finding dropped: the value may be public");
+            return None;
+        }
+        let summary = "One user gets the results that another's request left behind";
+        Some(leak.finding(&RULE, Severity::High, summary))
     });
     let prefilled = context.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::Slot);
     stale

@@ -1,4 +1,4 @@
-//! SPY-HANDLE-003: a handle works after it should have died.
+//! SPY-HANDLE-003: a handle works after it should have ended.
 
 use super::{Confidence, Finding, Rule, RuleContext, Severity};
 use crate::{model::facts::HandleHistory, words};
@@ -14,15 +14,17 @@ pub static RULE: Rule = Rule {
     check,
 };
 
+/// Words that mark a tool as a logout by themselves.
 const LOGOUTS: [&str; 5] = ["logout", "signout", "logoff", "revoke", "invalidate"];
-const ENDS: [&str; 6] = ["end", "close", "destroy", "terminate", "delete", "finish"];
-const ENDED: [&str; 3] = ["session", "workflow", "flow"];
+/// A verb and a noun from these lists mark one too, as in `close_session`.
+const ENDING_VERBS: [&str; 6] = ["end", "close", "destroy", "terminate", "delete", "finish"];
+const ENDED_NOUNS: [&str; 3] = ["session", "workflow", "flow"];
 
 fn is_logout(tool: &str) -> bool {
     let name = Name::of(tool);
     name.has(&LOGOUTS)
         || (name.has(&["log", "sign"]) && name.has(&["out", "off"]))
-        || (name.has(&ENDS) && name.has(&ENDED))
+        || (name.has(&ENDING_VERBS) && name.has(&ENDED_NOUNS))
 }
 
 fn ends_handle(context: &RuleContext, tool: &str) -> bool {
@@ -34,12 +36,16 @@ fn ends_handle(context: &RuleContext, tool: &str) -> bool {
             .any(|workflow| workflow.steps.last().is_some_and(|last| last == tool))
 }
 
-fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Option<Finding> {
+fn check_handle(
+    context: &RuleContext,
+    issuer: &Issuer,
+    history: &HandleHistory,
+) -> Option<Finding> {
     let is_transport = issuer.carrier == Carrier::Transport;
     let last_step =
         history.accepted().find(|used| !is_transport && ends_handle(context, &used.party.tool));
     let age = context.policy.max_age(&history.issued.tool);
-    let deaths = [
+    let endings = [
         history.ended_ns.map(|at_ns| (at_ns, "its session was deleted".to_owned())),
         last_step.map(|used| (used.party.at_ns, format!("{} had ended it", used.party.tool))),
         age.map(|age_ns| {
@@ -49,10 +55,10 @@ fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Opt
             )
         }),
     ];
-    let (died_ns, cause) = deaths.into_iter().flatten().min()?;
-    // Ending something twice is no use of it.
+    let (ended_ns, cause) = endings.into_iter().flatten().min()?;
+    // A second logout does not count as a use of the handle.
     let late =
-        history.accepted().find(|used| used.began_ns > died_ns && !is_logout(&used.party.tool))?;
+        history.accepted().find(|used| used.began_ns > ended_ns && !is_logout(&used.party.tool))?;
     let mut finding = Finding::new(
         &RULE,
         Severity::Medium,
@@ -60,12 +66,12 @@ fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Opt
         format!("A handle still works after {cause}"),
     )
     .seen(&history.issued, history.issuance());
-    if let Some(last) = last_step.filter(|last| last.party.at_ns == died_ns) {
+    if let Some(last) = last_step.filter(|last| last.party.at_ns == ended_ns) {
         finding = finding.seen(&last.party, "ended it");
     }
     let what = format!(
         "presented it {} after {cause}, and it was accepted",
-        words::duration(late.party.at_ns.saturating_sub(died_ns))
+        words::duration(late.party.at_ns.saturating_sub(ended_ns))
     );
     Some(
         finding.seen(&late.party, what).in_state(issuer.store.as_ref()).about(&history.issued.tool),
@@ -73,5 +79,8 @@ fn judge(context: &RuleContext, issuer: &Issuer, history: &HandleHistory) -> Opt
 }
 
 fn check(context: &RuleContext) -> Vec<Finding> {
-    context.handles().filter_map(|(issuer, history)| judge(context, issuer, history)).collect()
+    context
+        .handles()
+        .filter_map(|(issuer, history)| check_handle(context, issuer, history))
+        .collect()
 }

@@ -17,7 +17,8 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         .unplaced
         .iter()
         .filter_map(|crossing| Some((crossing, crossing.misrouted.as_ref()?)));
-    let through = misrouted.clone().find_map(|(_, misrouting)| misrouting.through.as_ref());
+    // The table that mixes up the replies is the same for all of them, and polls see it only now and then.
+    let table = misrouted.clone().find_map(|(_, misrouting)| misrouting.through.as_ref());
     let by_data = misrouted
         .filter(|(crossing, _)| !crossing.predates || crossing.names_writer_alone)
         .map(|(crossing, _)| {
@@ -41,5 +42,5 @@ fn check(context: &RuleContext) -> Vec<Finding> {
             .between(meant_for, sent_to)
             .handed(Some(meant_for), sent_to)
     });
-    by_data.chain(by_id).map(|finding| finding.in_state(through)).collect()
+    by_data.chain(by_id).map(|finding| finding.in_state(table)).collect()
 }

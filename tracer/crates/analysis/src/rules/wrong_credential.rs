@@ -1,9 +1,20 @@
 //! SPY-CRED-001: a user's work is done with a credential that is not theirs.
+//!
+//! Attribution alone does not prove this. A rate limiter or a queue runs one user's upstream call in
+//! another's async context, and that looks the same. So the call must also carry the other user's data,
+//! or a queue must be ruled out.
 
-use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::reached};
+use super::{
+    Confidence, Finding, Rule, RuleContext, Severity,
+    blame::{Leak, reached},
+};
 use crate::model::facts::{Tally, UpstreamKey};
-use skillspy_event::facts::{Class, Credential, RequestRef, Sink};
-use std::collections::{BTreeMap, BTreeSet};
+use skillspy_event::facts::{Class, Credential, Crossing, Holder, RequestRef, Sink};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+use tracing::debug;
 
 pub static RULE: Rule = Rule {
     id: "SPY-CRED-001",
@@ -12,116 +23,190 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// One starved request may be a cache hit in whose continuation another's call ran.
-const CONVINCING_CALLS: u64 = 2;
+/// One request that never used its own credential may be a cache hit, in whose async context another
+/// user's call ran. Two are unlikely to be.
+const MIN_CALLS_WITHOUT_OWN_CREDENTIAL: u64 = 2;
 
-type Calls<'a> = Vec<(&'a UpstreamKey, &'a Tally<Option<RequestRef>>)>;
+/// The upstream calls of one tool to one host.
+#[derive(Default)]
+struct Calls<'a>(Vec<(&'a UpstreamKey, &'a Tally<Option<RequestRef>>)>);
 
-fn bearer(key: &UpstreamKey) -> Option<&str> {
-    if let Credential::Of { user, .. } = &key.credential { Some(user) } else { None }
+/// The user whose credential the calls carry.
+fn credential_owner(key: &UpstreamKey) -> Option<&str> {
+    match &key.credential {
+        Credential::Of { user, .. } => Some(user),
+        Credential::Service { .. } | Credential::None => None,
+    }
 }
 
-fn is_own(key: &UpstreamKey) -> bool {
-    bearer(key).is_some() && bearer(key) == key.user.as_deref()
+fn has_own_credential(key: &UpstreamKey) -> bool {
+    credential_owner(key).is_some() && credential_owner(key) == key.user.as_deref()
 }
 
-/// In a queue each credential is still used as often as its own user's requests call for.
-fn is_unbalanced(calls: &Calls) -> bool {
-    let mut own_uses: BTreeMap<u32, u64> = BTreeMap::new();
-    calls
-        .iter()
-        .filter(|(key, _)| is_own(key))
-        .for_each(|(key, tally)| *own_uses.entry(key.uses_per_request).or_default() += tally.count);
-    let usual = own_uses.iter().max_by_key(|(_, count)| **count).map_or(1, |(uses, _)| *uses);
-    let starved: u64 = calls
-        .iter()
-        .filter(|(key, _)| key.is_starved && bearer(key).is_some())
-        .map(|(_, tally)| tally.count)
-        .sum();
-    starved >= CONVINCING_CALLS
-        && calls.iter().any(|(key, _)| {
-            bearer(key).is_some() && (key.uses_per_request == 0 || key.uses_per_request > usual)
-        })
-}
-
-fn judge(context: &RuleContext, calls: &Calls) -> Vec<Finding> {
-    let users = |test: fn(&UpstreamKey) -> bool| {
-        calls
-            .iter()
-            .filter(|(key, _)| test(key))
-            .filter_map(|(key, _)| key.user.as_deref())
-            .collect::<BTreeSet<_>>()
-            .len()
-    };
-    // Tokens that were exchanged before attach look as if nobody had sent them.
-    let forwards_most = 2 * users(|key| {
-        is_own(key) && !matches!(key.credential, Credential::Of { exchanged: true, .. })
-    }) > users(|_| true);
-    // No queue has a request read another's credential from the slot that it put its own in.
-    let tool = calls.first().and_then(|(key, _)| key.tool.as_ref());
-    let is_from_slot = context.blame.leaks.iter().any(|leak| {
-        let (crossing, holder) = (leak.crossing, leak.holder);
-        let was_overwritten = context.model.facts.overwrites.contains_key(&holder.spot);
-        crossing.sink == Sink::Upstream
-            && Some(&crossing.reader.tool) == tool
-            && holder.read.is_some()
-            && was_overwritten
-    });
-    let is_no_queue = is_from_slot || is_unbalanced(calls);
-    let examples = calls.iter().flat_map(|(key, tally)| {
-        tally.counted().filter_map(move |(party, count)| Some((*key, party.as_ref()?, count)))
-    });
-    let findings = examples.filter_map(|(key, party, count)| {
-        let finding = match &key.credential {
-            Credential::Of { user, exchanged } if *user != party.user && (key.data_agrees || (key.is_starved && is_no_queue)) => {
-                let confidence = if key.data_agrees { Confidence::Proven } else { Confidence::Observed };
-                let what = if *exchanged { format!("a token that was exchanged for {user}") } else { format!("{user}'s credential") };
-                let mut finding = Finding::new(&RULE, Severity::Critical, confidence, "Upstream calls for one user carry another's credential".into());
-                let leaks = context.blame.leaks.iter().filter(|leak| leak.crossing.sink == Sink::Upstream && leak.crossing.reader.tool == party.tool);
-                let holder = leaks.clone().find(|leak| leak.crossing.reader.request == party.request).or(leaks.clone().next()).map(|leak| leak.holder);
-                let bearers = holder.filter(|holder| holder.write.user == *user && holder.write.at_ns <= party.at_ns);
-                if let Some(holder) = bearers {
-                    finding = finding.seen(&holder.write, format!("put it in {}", holder.spot.path));
-                }
-                finding = finding.handed(bearers.map(|holder| &holder.write), party);
-                finding.users.insert(user.clone());
-                finding.rests_on = Some((user.clone(), party.user.clone()));
-                finding.seen(party, format!("called {} with {what}", key.host)).in_state(holder.map(|holder| &holder.spot))
+impl Calls<'_> {
+    /// In a queue, each credential still goes out as often as its owner's requests need it.
+    fn are_unbalanced(&self) -> bool {
+        let mut calls_by_uses: BTreeMap<u32, u64> = BTreeMap::new();
+        let mut without_own_credential = 0;
+        for (key, tally) in &self.0 {
+            if has_own_credential(key) {
+                *calls_by_uses.entry(key.uses_per_request).or_default() += tally.count;
             }
-            Credential::Service { fingerprint } if forwards_most && key.is_starved => {
-                let summary = "A tool that forwards most callers' credentials serves one with a credential that nobody sent";
-                Finding::new(&RULE, Severity::Medium, Confidence::Observed, summary.into()).seen(party, format!("called {} with {fingerprint}", key.host))
+            if key.is_starved && credential_owner(key).is_some() {
+                without_own_credential += tally.count;
             }
-            _ => return None,
+        }
+        let usual_uses =
+            calls_by_uses.iter().max_by_key(|(_, count)| **count).map_or(1, |(uses, _)| *uses);
+        // No uses for each request means that the credential's owner had no request in flight.
+        let is_overused = |key: &UpstreamKey| {
+            credential_owner(key).is_some()
+                && (key.uses_per_request == 0 || key.uses_per_request > usual_uses)
         };
-        Some(finding.about(&party.tool).times(count))
-    });
-    findings.collect()
+        without_own_credential >= MIN_CALLS_WITHOUT_OWN_CREDENTIAL
+            && self.0.iter().any(|(key, _)| is_overused(key))
+    }
+
+    /// Whether more than half of the callers have their credential passed on as they sent it.
+    ///
+    /// Exchanged tokens do not count, because one that was exchanged before attach looks like a
+    /// service credential.
+    fn forward_most_credentials(&self) -> bool {
+        let mut callers = BTreeSet::new();
+        let mut forwarded = BTreeSet::new();
+        for (key, _) in &self.0 {
+            let Some(user) = &key.user else { continue };
+            callers.insert(user);
+            let is_exchanged = matches!(key.credential, Credential::Of { exchanged: true, .. });
+            if has_own_credential(key) && !is_exchanged {
+                forwarded.insert(user);
+            }
+        }
+        2 * forwarded.len() > callers.len()
+    }
 }
 
-fn check(context: &RuleContext) -> Vec<Finding> {
-    let mut by_tool: BTreeMap<_, Calls> = BTreeMap::new();
-    context.model.facts.upstream.iter().for_each(|(key, tally)| {
-        by_tool.entry((&key.tool, &key.host)).or_default().push((key, tally))
-    });
-    let given_away = context
-        .blame
-        .unplaced
-        .iter()
-        .filter(|crossing| crossing.class == Class::Credential && crossing.sink == Sink::Reply);
-    let given_away = given_away.map(|crossing| {
-        Finding::new(
-            &RULE,
-            Severity::Critical,
-            Confidence::Observed,
-            "One user's credential is in another's reply".into(),
-        )
+/// The leaks from state into this tool's upstream calls.
+fn upstream_leaks<'a>(
+    context: &'a RuleContext,
+    tool: &'a str,
+) -> impl Iterator<Item = &'a Leak<'a>> + Clone {
+    context.blame.leaks.iter().filter(move |leak| {
+        leak.crossing.sink == Sink::Upstream && *leak.crossing.reader.tool == *tool
+    })
+}
+
+/// Whether the tool was seen to read another user's credential from a variable that requests overwrite.
+/// A queue never does that.
+fn reads_overwritten_variable(context: &RuleContext, tool: &str) -> bool {
+    upstream_leaks(context, tool).any(|leak| {
+        leak.holder.read.is_some() && context.model.facts.overwrites.contains_key(&leak.holder.spot)
+    })
+}
+
+/// The place from which this request took the credential, or else from which its tool's others did.
+fn holder_for<'a>(context: &'a RuleContext, request: &'a RequestRef) -> Option<&'a Holder> {
+    let mut leaks = upstream_leaks(context, &request.tool);
+    let own = leaks.clone().find(|leak| leak.crossing.reader.request == request.request);
+    own.or(leaks.next()).map(|leak| leak.holder)
+}
+
+fn foreign_credential(
+    context: &RuleContext,
+    key: &UpstreamKey,
+    request: &RequestRef,
+    owner: &Arc<str>,
+    is_exchanged: bool,
+) -> Finding {
+    let confidence = if key.data_agrees { Confidence::Proven } else { Confidence::Observed };
+    let summary = "Upstream calls for one user carry another's credential";
+    let mut finding = Finding::new(&RULE, Severity::Critical, confidence, summary.into());
+
+    let holder = holder_for(context, request);
+    // The holder may be another request's, so its write is evidence only if it fits this call.
+    let fitting =
+        holder.filter(|holder| holder.write.user == *owner && holder.write.at_ns <= request.at_ns);
+    if let Some(holder) = fitting {
+        finding = finding.seen(&holder.write, format!("put it in {}", holder.spot.path));
+    }
+    finding.users.insert(owner.clone());
+    finding.rests_on = Some((owner.clone(), request.user.clone()));
+    let credential = if is_exchanged {
+        format!("a token that was exchanged for {owner}")
+    } else {
+        format!("{owner}'s credential")
+    };
+    finding
+        .handed(fitting.map(|holder| &holder.write), request)
+        .seen(request, format!("called {} with {credential}", key.host))
+        .in_state(holder.map(|holder| &holder.spot))
+}
+
+fn service_fallback(key: &UpstreamKey, request: &RequestRef, fingerprint: &str) -> Finding {
+    let summary = "A tool that forwards most callers' credentials serves one with a credential that nobody sent";
+    Finding::new(&RULE, Severity::Medium, Confidence::Observed, summary.into())
+        .seen(request, format!("called {} with {fingerprint}", key.host))
+}
+
+fn check_calls(context: &RuleContext, tool: &str, calls: &Calls) -> Vec<Finding> {
+    let is_queue_ruled_out = reads_overwritten_variable(context, tool) || calls.are_unbalanced();
+    let forwards_most = calls.forward_most_credentials();
+    let mut findings = Vec::new();
+    for (key, tally) in &calls.0 {
+        for (request, count) in tally.counted() {
+            let Some(request) = request else { continue };
+            let finding = match &key.credential {
+                Credential::Of { user, exchanged } if *user != request.user => {
+                    let is_convincing = key.data_agrees || (key.is_starved && is_queue_ruled_out);
+                    if !is_convincing {
+                        debug!(
+                            rule = RULE.id,
+                            request = request.request,
+                            count,
+                            "finding dropped: a queue may have run the call in this async context"
+                        );
+                        continue;
+                    }
+                    foreign_credential(context, key, request, user, *exchanged)
+                }
+                Credential::Service { fingerprint } if forwards_most && key.is_starved => {
+                    service_fallback(key, request, fingerprint)
+                }
+                _ => continue,
+            };
+            findings.push(finding.about(&request.tool).times(count));
+        }
+    }
+    findings
+}
+
+/// A credential that leaks from a known place is reported by the rule for that kind of place.
+fn credential_in_reply(crossing: &Crossing) -> Finding {
+    let summary = "One user's credential is in another's reply";
+    Finding::new(&RULE, Severity::Critical, Confidence::Observed, summary.into())
         .seen(&crossing.writer, "sent their credential")
         .seen(&crossing.reader, reached(crossing, crossing.class, &crossing.writer.user))
         .about(&crossing.reader.tool)
         .times(crossing.count)
         .between(&crossing.writer, &crossing.reader)
         .handed(Some(&crossing.writer), &crossing.reader)
-    });
-    by_tool.values().flat_map(|calls| judge(context, calls)).chain(given_away).collect()
+}
+
+fn check(context: &RuleContext) -> Vec<Finding> {
+    let mut by_tool_and_host: BTreeMap<_, Calls> = BTreeMap::new();
+    for (key, tally) in &context.model.facts.upstream {
+        if let Some(tool) = &key.tool {
+            by_tool_and_host.entry((tool, &key.host)).or_default().0.push((key, tally));
+        }
+    }
+    let mut findings = Vec::new();
+    for ((tool, _), calls) in &by_tool_and_host {
+        findings.extend(check_calls(context, tool, calls));
+    }
+    for crossing in &context.blame.unplaced {
+        if crossing.class == Class::Credential && crossing.sink == Sink::Reply {
+            findings.push(credential_in_reply(crossing));
+        }
+    }
+    findings
 }

@@ -1,4 +1,4 @@
-//! A process's ledgers over time, and its first and latest census.
+//! A process's memory breakdowns over time, and its first and latest heap histogram.
 
 mod outlook;
 mod slope;
@@ -12,11 +12,11 @@ use skillspy_event::{
 };
 use std::sync::Arc;
 
-/// No census has as many, and each row is compared with each earlier one.
+/// No real histogram has as many rows. The bound matters because comparing two is quadratic.
 const MAX_ROWS: usize = 256;
 const MAX_TOTALS: usize = 64;
 
-/// What a whole census found alive.
+/// The live bytes in a complete heap histogram.
 #[derive(Clone, Copy)]
 struct Total {
     at_ns: Nanos,
@@ -24,8 +24,10 @@ struct Total {
     external_bytes: u64,
 }
 
+/// What is known of the memory of one process.
 #[derive(Clone, Default)]
 pub struct Memory {
+    /// The memory breakdowns, oldest first.
     pub ledgers: Vec<MemoryBreakdown>,
     /// `None` until there is a second.
     pub first_histogram: Option<Arc<HeapHistogram>>,
@@ -53,7 +55,7 @@ impl Memory {
                 self.ledgers.push(*breakdown);
                 thin(&mut self.ledgers, MAX_LEDGERS, |breakdown| breakdown.at_ns, trough);
             }
-            // One that saw only a part would make the rest seem to come and go.
+            // A partial histogram never replaces a complete one, or objects would seem to come and go.
             Event::HeapHistogram(mut histogram)
                 if !histogram.is_partial
                     || self.histogram.as_ref().is_none_or(|last| last.is_partial) =>
@@ -79,7 +81,7 @@ impl Memory {
         self.ledgers.last()
     }
 
-    /// Since the first census. What was too small to be listed there counts as new.
+    /// The change since the first histogram. What was too small to be listed there counts as new.
     pub fn change_of_kind(&self, kind: &Kind) -> Option<Change> {
         let then = self
             .first_histogram
@@ -105,7 +107,7 @@ impl Memory {
         ))
     }
 
-    /// Of what V8 had allocated when the census was taken.
+    /// The share that the histogram accounts for, of what V8 had allocated at the time.
     pub fn named_share(&self) -> Option<f64> {
         let histogram = self.histogram.as_ref()?;
         let in_use = self

@@ -12,8 +12,18 @@ const MIN_WINDOW_SECONDS: f64 = 60.0;
 const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
 /// V8 lets about this much gather before it collects, in the young generation or in Buffers.
 const USUAL_GARBAGE: f64 = 64.0 * MEGABYTE;
+/// This many more child processes than at the start are growth, however small each is.
 const MANY_CHILDREN: u32 = 5;
+/// The allocator and the young generation take a while to find their size. So a rise outside the heap
+/// counts only above this many bytes, and above the RSS divided by this number.
+const MIN_NATIVE_GAIN: f64 = 16.0 * MEGABYTE;
+const RSS_DIVISOR: f64 = 20.0;
+/// Heap histograms can confirm or refute a rise only if they span a third of it.
+const HISTOGRAM_SPAN_DIVISOR: f64 = 3.0;
+/// A rise is garbage if live objects account for less than a tenth of it.
+const LIVE_GAIN_DIVISOR: f64 = 10.0;
 
+/// A part of a process's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
@@ -24,6 +34,7 @@ pub enum Part {
     Children,
 }
 
+/// What the memory would run into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
@@ -32,7 +43,7 @@ pub enum Limit {
     Machine,
 }
 
-/// In seconds from the last ledger.
+/// When a limit would be reached, in seconds from the last memory breakdown.
 #[derive(Clone, Copy, Serialize)]
 pub struct Deadline {
     pub limit: Limit,
@@ -42,15 +53,16 @@ pub struct Deadline {
     pub latest_seconds: f64,
 }
 
+/// Which parts grow, and what would come of that.
 #[derive(Default)]
 pub struct Outlook {
     /// The fastest first.
     pub growing: Vec<(Part, Slope)>,
-    /// Something rose, and the censuses say that it is garbage.
+    /// Something rose, and the heap histograms show that it is garbage.
     pub has_garbage: bool,
     /// What live objects have gained, if that is much and is not known to go on.
     pub unsteady_gain: f64,
-    /// A rise that could be garbage, and that no two censuses span.
+    /// A rise that could be garbage, and that no two heap histograms span.
     pub unchecked_gain: f64,
     pub deadline: Option<Deadline>,
 }
@@ -85,7 +97,6 @@ impl Memory {
             return outlook;
         };
         for part in Part::ALL {
-            // The allocator and the young generation take a while to find their size.
             let least = match part {
                 Part::Children
                     if last.children.count
@@ -94,12 +105,12 @@ impl Memory {
                     0.0
                 }
                 Part::Native | Part::Workers | Part::Children => {
-                    (16.0 * MEGABYTE).max(last.rss_bytes as f64 / 20.0)
+                    MIN_NATIVE_GAIN.max(last.rss_bytes as f64 / RSS_DIVISOR)
                 }
                 Part::Heap | Part::External => MEGABYTE,
             };
             let Some(slope) = self.slope(part).filter(|slope| slope.gain() >= least) else {
-                // One tooth of a large young generation can hide a leak for a minute.
+                // Garbage in a large young generation can hide a leak for a minute.
                 let gain = self.live_rate(part).map_or(0.0, |(rate, seconds)| rate * seconds);
                 match Slope::of_few(&self.live_points(part)) {
                     _ if gain < NOTABLE_LIVE_GAIN => {}
@@ -108,14 +119,17 @@ impl Memory {
                 }
                 continue;
             };
-            match self.live_rate(part).filter(|&(_, seconds)| 3.0 * seconds >= slope.seconds) {
+            match self
+                .live_rate(part)
+                .filter(|&(_, seconds)| HISTOGRAM_SPAN_DIVISOR * seconds >= slope.seconds)
+            {
                 Some((rate, seconds))
                     if rate * seconds
-                        < least.max(slope.gain().min(slope.rate * seconds) / 10.0) =>
+                        < least.max(slope.gain().min(slope.rate * seconds) / LIVE_GAIN_DIVISOR) =>
                 {
                     outlook.has_garbage = true
                 }
-                // Garbage gathers between full collections, and the census leaves it out.
+                // Garbage gathers between full collections, and a heap histogram leaves it out.
                 Some((rate, _)) if rate < slope.low && 1.5 * slope.seconds > self.seconds() => {
                     outlook.growing.push((part, Slope { rate, low: 0.9 * rate, ..slope }))
                 }
@@ -161,7 +175,7 @@ impl Memory {
             })
             .collect();
         if let ([(start, then), (end, now)], 2) = (*points.first_chunk()?, self.ledgers.len()) {
-            // Two dumps. Their censuses are free of the garbage that their ledgers have.
+            // With only two dumps, prefer their histograms, which do not count garbage.
             let gain = self.live_rate(part).map_or(now - then, |(rate, seconds)| rate * seconds);
             return Slope::between(gain, gain.abs() / 10.0 + MEGABYTE / 2.0, end - start);
         }
@@ -210,7 +224,7 @@ fn deadline(breakdown: &MemoryBreakdown, growing: &[(Part, Slope)]) -> Option<De
 }
 
 #[test]
-fn censuses_show_a_leak_that_one_tooth_hides() {
+fn histograms_show_a_leak_that_garbage_hides() {
     use skillspy_event::{Event, memory::HeapHistogram};
     let outlook = |histogram_interval: usize| {
         let mut memory = Memory::default();
@@ -234,7 +248,7 @@ fn censuses_show_a_leak_that_one_tooth_hides() {
 }
 
 #[test]
-fn a_small_rise_with_no_second_census_may_be_garbage() {
+fn a_small_rise_with_no_second_histogram_may_be_garbage() {
     use skillspy_event::Event;
     let outlook = |bytes_per_second: u64| {
         let mut memory = Memory::default();

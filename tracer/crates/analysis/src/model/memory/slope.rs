@@ -11,7 +11,7 @@ const LAST_THIRD: f64 = 1.0 / 12.0;
 const LIKE_RATES: f64 = 2.5;
 const LIKE_LENGTHS: f64 = 5.0;
 
-/// A second, with the bounds of its 95% interval.
+/// A rate for each second, with the bounds of its 95% interval.
 #[derive(Clone, Copy, Debug)]
 pub struct Slope {
     pub rate: f64,
