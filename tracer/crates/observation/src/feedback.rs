@@ -3,6 +3,7 @@
 use crate::Forwarded;
 use skillspy_event::{Location, Nanos};
 
+/// A request from detection to the live trace. A replay can ignore it.
 pub enum Feedback {
     /// Answers `Observed::WatchPeriodEnded`.
     Watch(WatchPlan),
@@ -21,22 +22,24 @@ pub enum Feedback {
 /// The state that deserves the watchpoints and the Map probes. Places are given by their ids.
 #[derive(Clone, Default)]
 pub struct WatchPlan {
-    /// The most deserving first.
+    /// The places that are due for a watch slot come first.
     pub suspects: Vec<(u64, Suspicion)>,
     /// Variables that hold users' data. They are worth watching while the attribution probes are off.
     pub personal_slots: Vec<u64>,
-    /// Whether there is something to catch that is worth the whole budget.
+    /// Whether a leak is likely enough to spend the whole budget on catching it.
     pub has_prime_suspect: bool,
 }
 
-/// Each gets this many turns for one of the least suspect.
+/// How likely a place is to leak. The number is its weight when the watch slots are shared out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
+    /// It changes, or the source assigns to it.
     Changes = 1,
-    /// A collection does, as many rightly do.
+    /// It holds users' data, as many correct collections do.
     HoldsUserData = 3,
-    /// A single variable or field does.
+    /// It is a single variable or field of the application, and holds users' data.
     IsSharedSlot = 8,
+    /// It held a value that reached another user.
     HeldWhatCrossed = 12,
 }
 

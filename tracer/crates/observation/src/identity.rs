@@ -3,6 +3,7 @@
 use skillspy_event::{Caller, names::Name};
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+/// The part of a request that a field is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum FieldKind {
@@ -15,6 +16,7 @@ pub enum FieldKind {
     Meta,
 }
 
+/// Each kind with its name in `--user-from`.
 pub const FIELD_KINDS: [(FieldKind, &str); 7] = [
     (FieldKind::Header, "header"),
     (FieldKind::Jwt, "jwt"),
@@ -25,6 +27,7 @@ pub const FIELD_KINDS: [(FieldKind, &str); 7] = [
     (FieldKind::Meta, "meta"),
 ];
 
+/// A named value of a request, such as `header:x-tenant`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Field {
@@ -37,10 +40,11 @@ impl Field {
         Self { place, name: name.to_owned() }
     }
 
+    /// Whether its name marks it as a secret, a tenant or a login cookie that a client sends each time.
     pub fn is_credential(&self) -> bool {
         let name = Name::of(&self.name);
         let is_login_cookie = self.place == FieldKind::Cookie && name.is_session();
-        // From 2026 on, some arguments are repeated in headers.
+        // MCP's revisions from 2026 on repeat some arguments in headers.
         let is_argument = self.place == FieldKind::Arg || self.name.starts_with("mcp-param-");
         let is_sent_along = !is_argument && !matches!(self.place, FieldKind::Path | FieldKind::Jwt);
         is_sent_along
@@ -60,6 +64,7 @@ impl fmt::Display for Field {
 /// The fields that name a user, with their values in plaintext.
 pub type Claims = BTreeMap<Field, String>;
 
+/// A request's user, with the plaintext fields that name them.
 #[derive(Clone)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Identity {

@@ -1,4 +1,4 @@
-//! JSON that is looked into on demand, and accepted whenever `JSON.parse` accepts it.
+//! JSON that is parsed on demand, and accepted whenever `JSON.parse` accepts it.
 //!
 //! `serde_json::Value` would refuse deep nesting, huge numbers and lone surrogates, and so lose
 //! requests that the server goes on to serve.
@@ -7,12 +7,14 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use std::{borrow::Cow, fmt};
 
-/// Further members or items are passed over.
+/// Bounds the memory for one level of a hostile message. Further members or items are skipped.
 const MAX_CHILDREN: usize = 1 << 16;
 
+/// The text of one valid JSON value. It is parsed one level at a time.
 #[derive(Clone, Copy, Debug)]
 pub struct Json<'a>(&'a str);
 
+/// An object's names and values, in order.
 pub type Members<'a> = Vec<(Cow<'a, str>, Json<'a>)>;
 
 /// The last member of this name, as in JavaScript.
@@ -79,7 +81,9 @@ impl<'a> Visitor<'a> for Children {
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut members = Vec::new();
         while let Some((Lossy(name), value)) = map.next_entry::<_, &RawValue>()? {
-            members.extend((members.len() < MAX_CHILDREN).then(|| (name, Json(value.get()))));
+            if members.len() < MAX_CHILDREN {
+                members.push((name, Json(value.get())));
+            }
         }
         Ok(members)
     }
@@ -87,7 +91,9 @@ impl<'a> Visitor<'a> for Children {
     fn visit_seq<A: SeqAccess<'a>>(self, mut sequence: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
         while let Some(value) = sequence.next_element::<&RawValue>()? {
-            items.extend((items.len() < MAX_CHILDREN).then(|| ("".into(), Json(value.get()))));
+            if items.len() < MAX_CHILDREN {
+                items.push(("".into(), Json(value.get())));
+            }
         }
         Ok(items)
     }

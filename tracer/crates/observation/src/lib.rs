@@ -1,4 +1,4 @@
-//! The one input of detection, and its one way back.
+//! The only input of detection (`Observation`), and its only way to steer the probes (`Feedback`).
 //!
 //! Stacks are named and the heap is read before this boundary, so an observation means the same when it
 //! is replayed. Observations hold users' plaintext, which is why the analysis and the views do not depend
@@ -18,9 +18,10 @@ pub use state::{Change, Form, PolledPlace, StateEntry, Summary};
 use identity::Identity;
 use skillspy_event::{Event, Nanos};
 
-/// Stands for the asynchronous context that the thread was in. `skillspy_abi::owner` has the special values.
+/// Identifies the async context that the thread was in. `skillspy_abi::owner` has the special values.
 pub type Token = u64;
 
+/// One thing that was seen in the target, with its thread and its time.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Observation<'a> {
     pub thread: Thread,
@@ -29,7 +30,7 @@ pub struct Observation<'a> {
     pub what: Observed<'a>,
 }
 
-/// The target's thread that an observation is about. Of Workers there are only samples so far.
+/// The target's thread that an observation is about. Workers give only CPU samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Thread {
@@ -37,9 +38,10 @@ pub enum Thread {
     Worker,
 }
 
+/// What was seen. A `stack` is the id of an `Event::Stack` that came earlier.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Observed<'a> {
-    /// Bytes or the end of a socket or a pipe. `log` is set if the stream is stdout or stderr, and is kept.
+    /// Activity on a socket or a pipe. `log` is set if the stream is stdout or stderr and is not discarded.
     Stream {
         token: Token,
         #[cfg_attr(feature = "capture", serde(borrow))]
@@ -55,15 +57,15 @@ pub enum Observed<'a> {
     /// The parent process has passed a request on, perhaps to this process.
     Forwarded(Forwarded),
 
-    /// The attribution probes have come on, and know of no earlier work.
+    /// The attribution probes have come on. Work that began before this has no async context.
     WindowOpened,
-    /// The thread begins to work in another context. If `is_late`, it began some time before.
+    /// The thread enters another async context. If `is_late`, it did so some time before this was seen.
     ContextSwitch {
         token: Token,
         cpu_ns: Nanos,
         is_late: bool,
     },
-    /// `JSON.parse` starts a new context. Its argument's length and start are in UTF-16 units.
+    /// `JSON.parse` starts a new async context. Its argument's length and start are in UTF-16 units.
     JsonParse {
         token: Token,
         parent: Token,
@@ -86,6 +88,7 @@ pub enum Observed<'a> {
     Access(Access),
     /// Some accesses were not seen, or were seen too late to read what they touched.
     AccessesMissed,
+    /// A poll of the heap has found a difference.
     StateChange(Change),
     /// An event that needs no detection, such as the definition of a stack. It keeps its place in the order.
     Event(Event),
@@ -115,15 +118,17 @@ impl<'a> Observation<'a> {
     }
 }
 
-/// What a probe saw of a stream.
+/// What a probe saw of a stream. `stream` tells open streams apart, and may be reused after `Closed`.
 #[derive(Clone, Copy)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Activity<'a> {
+    /// The HTTP server has read bytes from a client.
     HttpRead {
         stream: u64,
         #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
+    /// Any other read, such as from stdin or from an upstream server.
     Read {
         stream: u64,
         fd: i64,
@@ -143,7 +148,7 @@ pub enum Activity<'a> {
     Gap,
 }
 
-/// A log has no path here, since a path may hold a secret.
+/// The kind of log that was written to. Its path is left out, since a path may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Log {
@@ -171,15 +176,18 @@ pub struct Access {
     pub via: Via,
     pub is_write: bool,
     pub stack: u32,
+    /// The key of a Map entry. It is empty for a watchpoint.
     pub key: String,
     pub content: Summary,
 }
 
+/// Which kind of probe saw an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Via {
-    /// The word that holds a variable's or a field's value. For an array, its length.
+    /// A watchpoint on the word that holds a variable's or a field's value, or an array's length.
     Word,
+    /// A probe on a Map's lookup, `set` or `delete`.
     MapEntry,
 }
 

@@ -1,65 +1,77 @@
-//! What the heap reader tells of the state's contents. All text here is plaintext.
+//! What polls find in the target's state. All text here is plaintext.
 
 use skillspy_event::{Nanos, facts::PlaceRef};
 use std::sync::Arc;
 
+/// How a place holds its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Form {
+    /// One value that is replaced whole, as in a variable or a field.
     Slot,
+    /// Items with no keys, as in an array.
     List,
+    /// Entries under keys, as in a Map or an object that is used as one.
     Keyed,
     /// The strings in the application's source.
     Source,
 }
 
-/// A variable, a field, or a whole collection.
+/// A variable, a field or a whole collection that the heap reader polls.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct PolledPlace {
     pub id: u64,
+    /// Its path and its declaration, as findings show them.
     pub spot: Arc<PlaceRef>,
+    /// The application declares it, and not a library or Node.
     pub is_own: bool,
     /// A WeakMap, whose keys are objects that some other place keeps.
     pub is_weak: bool,
 }
 
+/// One value that a place holds: a variable's value, an array's item or a Map's entry.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct StateEntry {
     pub site: Arc<PolledPlace>,
     pub form: Form,
-    /// Stands for the key and the content together.
+    /// A hash of the key and the content together, so a changed entry has a new id.
     pub id: u64,
     pub key: String,
+    /// As in `Summary`.
     pub text: String,
+    /// As in `Summary`.
     pub traits: u128,
-    /// It came to be so between these times. There is no first if it was so at attach.
+    /// The entry appeared between `since_ns` and `at_ns`. `None` means that it was there at attach.
     pub since_ns: Option<Nanos>,
     pub at_ns: Nanos,
+    /// The previous poll found no entry under this key.
     pub is_new_key: bool,
 }
 
+/// What a poll has found, compared with the one before.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Change {
+    /// An entry is new, or has new content.
     Came(StateEntry),
-    Went {
-        id: u64,
-        at_ns: Nanos,
-    },
+    /// The entry with this id was removed or replaced.
+    Went { id: u64, at_ns: Nanos },
     /// A variable that the source assigns to, which may hold a value too briefly for any poll.
     Assignable(Arc<PolledPlace>),
-    /// Collections have moved the state about, so polls may have missed some of what it holds.
+    /// Garbage collection has moved the state, so polls may have missed some of what it holds.
     Moved,
     /// State that may hold users' data is past a limit, and is not all read.
     Unread,
 }
 
+/// A JavaScript value, flattened to the text that taint tracking searches.
 #[derive(Clone, Default)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct Summary {
     /// Its strings, a line each. For a number, that number.
     pub text: String,
     pub hash: u64,
-    /// A bit for each thing that marks a stage and not an instance: words, flags and small numbers.
+    /// A bit set of its words, flags and small numbers. Those show the stage of a workflow, such as
+    /// `paid: true`, where ids and free text would differ for each entry.
     pub traits: u128,
     /// The value is too large or too deep for all of its text to be here.
     pub is_partial: bool,
