@@ -6,12 +6,13 @@ use super::{
     streams::{Ending, Outlet, Traffic, Unit},
     text::{Buffer, Events, Text},
 };
-use skillspy_event::{Nanos, Skip};
-use std::{borrow::Cow, collections::VecDeque};
+use skillspy_event::{Nanos, Skip, bounded::BoundedQueue};
+use std::borrow::Cow;
 
 /// The MCP SDK accepts no larger body.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// A connection on which more requests than this wait for their responses is given up on.
 const MAX_PIPELINED: usize = 1024;
 const SWITCHING_PROTOCOLS: u16 = 101;
 
@@ -50,7 +51,7 @@ pub struct Connection {
     requests: Framer,
     responses: Framer,
     incoming: Option<Incoming>,
-    waiting: VecDeque<Waiting>,
+    waiting: BoundedQueue<Waiting, { MAX_PIPELINED + 1 }>,
     outgoing: Option<Outgoing>,
     /// The last request has asked for another protocol, whose bytes may follow at once.
     is_upgrading: bool,
@@ -85,7 +86,7 @@ impl Default for Connection {
             requests,
             responses,
             incoming: None,
-            waiting: VecDeque::new(),
+            waiting: BoundedQueue::default(),
             outgoing: None,
             is_upgrading: false,
             has_switched: false,
@@ -216,12 +217,12 @@ impl Connection {
             out.send(Traffic::Ended { unit, ending: Ending::Complete });
             return;
         }
-        self.waiting.push_back(Waiting {
+        self.waiting.push(Waiting {
             unit,
             wants_body: head.method != "HEAD",
             wants_tunnel: head.method == "CONNECT",
         });
-        if self.waiting.len() > MAX_PIPELINED {
+        if self.waiting.is_full() {
             self.end_responses(Ending::Unreadable, out);
         }
     }
@@ -234,8 +235,7 @@ impl Connection {
     }
 
     fn start_response(&mut self, head: Head, out: &mut Outlet) {
-        let Waiting { unit, wants_body, .. } = match (self.waiting.pop_front(), &mut self.incoming)
-        {
+        let Waiting { unit, wants_body, .. } = match (self.waiting.remove(0), &mut self.incoming) {
             (Some(waiting), _) => waiting,
             (None, Some(incoming)) => return incoming.early_response = Some(head),
             (None, None) => Waiting { unit: out.orphan(), wants_body: true, wants_tunnel: false },
@@ -265,7 +265,8 @@ impl Connection {
 
     fn end_responses(&mut self, ending: Ending, out: &mut Outlet) {
         let current = self.outgoing.take().map(|outgoing| outgoing.unit);
-        for unit in current.into_iter().chain(self.waiting.drain(..).map(|waiting| waiting.unit)) {
+        let waiting = std::mem::take(&mut self.waiting).into_iter().map(|waiting| waiting.unit);
+        for unit in current.into_iter().chain(waiting) {
             out.send(Traffic::Ended { unit, ending });
         }
     }

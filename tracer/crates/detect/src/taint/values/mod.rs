@@ -1,16 +1,23 @@
 //! Users' data in plaintext, whose it is, and where in a text any of it stands.
 
+mod matching;
+#[cfg(test)]
+mod tests;
+
+pub use matching::{contains, stands_alone};
+
 use super::{
     digests::{Digests, Flags},
     leaves::MIN_VALUE_BYTES,
 };
 use hashlink::LinkedHashMap;
+use matching::{MAX_VALUE_BYTES, is_whole_line, needs_own_line, trimmed};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::{
     facts::{Class, Privacy, RequestRef},
     text::decode,
 };
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 use tracing::debug;
 
 /// Each class has a table of this size, so that a flood of results cannot evict what users sent. Evicted
@@ -19,15 +26,8 @@ const MAX_VALUES: usize = 1 << 14;
 /// The index of one more table after those of the classes. It has the values that state was seen to hold,
 /// which are the ones that can leak much later.
 const IN_STATE: usize = Class::Credential as usize + 1;
-/// A longer value is known by this much of it. A length must fit in a byte.
-const MAX_VALUE_BYTES: usize = 200;
-const _: () = assert!(MAX_VALUE_BYTES <= u8::MAX as usize);
 /// A value that more users than this have had is no one's secret.
 const MAX_OTHER_USERS: usize = 64;
-/// From this length on a value does not occur by chance, so it is found even inside a longer word.
-const UNMISTAKABLE_BYTES: usize = 16;
-/// Shorter names are found only as a whole field.
-const MIN_WORD_BYTES: usize = 3;
 
 /// A string that is followed. Its owner is the first user who had it.
 pub struct Value {
@@ -108,53 +108,6 @@ pub struct Values {
 
 fn prefix(bytes: &[u8]) -> Option<u64> {
     bytes.first_chunk().map(|first| u64::from_le_bytes(*first))
-}
-
-/// Tokens of one issuer start alike, and differ at their end.
-fn trimmed(text: &str, class: Class) -> &str {
-    match class {
-        Class::Credential => {
-            &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_VALUE_BYTES))..]
-        }
-        _ => &text[..text.floor_char_boundary(MAX_VALUE_BYTES)],
-    }
-}
-
-/// Whether a value at `range` of `text` is itself, and not a piece of a longer word or number.
-pub fn stands_alone(text: &[u8], range: &Range<usize>) -> bool {
-    let continues = |inside: usize, outside: Option<usize>| {
-        let (inside, Some(outside)) = (text[inside], outside.and_then(|at| text.get(at))) else {
-            return false;
-        };
-        match range.len() {
-            MAX_VALUE_BYTES.. => false,
-            UNMISTAKABLE_BYTES.. => inside.is_ascii_digit() && outside.is_ascii_digit(),
-            _ => inside.is_ascii_alphanumeric() && outside.is_ascii_alphanumeric(),
-        }
-    };
-    !continues(range.start, range.start.checked_sub(1))
-        && !continues(range.end - 1, Some(range.end))
-}
-
-/// A very short name, or a small number, stands in any text by chance.
-fn needs_own_line(value: &str) -> bool {
-    value.len() < MIN_WORD_BYTES
-        || (value.len() < MIN_VALUE_BYTES && value.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-fn is_whole_line(text: &[u8], range: &Range<usize>) -> bool {
-    text[..range.start].last().is_none_or(|&byte| byte == b'\n')
-        && text.get(range.end).is_none_or(|byte| b"\r\n".contains(byte))
-}
-
-pub fn contains(text: &str, value: &str) -> bool {
-    if needs_own_line(value) {
-        return text.lines().any(|line| line == value);
-    }
-    text.len() >= value.len()
-        && text
-            .match_indices(value)
-            .any(|(at, _)| stands_alone(text.as_bytes(), &(at..at + value.len())))
 }
 
 impl Values {
@@ -443,59 +396,5 @@ impl Values {
             }
         }
         Some(value)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-    use skillspy_testing::{party, seeded};
-
-    #[test]
-    fn a_piece_of_a_longer_word_or_value_is_no_match() {
-        let mut values = Values::default();
-        values.claim("ann", Class::Identity, &party("ann"));
-        values.add("order-1001", Class::Sent, &party("ann"));
-        values.add("note for ann", Class::Sent, &party("bob"));
-        assert_eq!(values.find_texts("annual order-10012"), []);
-        assert_eq!(values.find_texts("a note for ann"), ["note for ann".into()]);
-        assert_eq!(values.find_texts("user_ann:order-1001").len(), 2);
-    }
-
-    #[test]
-    fn sending_back_what_was_given_does_not_make_it_public() {
-        let mut values = Values::default();
-        values.add("secret-1", Class::Sent, &party("ann"));
-        values.give("secret-1", &party("bob"));
-        values.obtain("secret-1", &party("bob"));
-        assert!(values.get("secret-1").unwrap().is_foreign_to(&"cy".into()));
-        values.obtain("secret-1", &party("cy"));
-        assert!(values.get("secret-1").unwrap().is_public);
-    }
-
-    #[test]
-    fn a_value_that_others_pushed_out_is_still_its_owners() {
-        let mut values = Values::default();
-        values.add("a private sentence", Class::Sent, &party("ann"));
-        for number in 0..2 * MAX_VALUES {
-            values.add(&format!("value-{number:06}"), Class::Sent, &party("bob"));
-        }
-        assert!(values.get("a private sentence").is_none());
-        assert_eq!(values.find_texts("It was a private sentence, and value-000004.").len(), 2);
-        assert_eq!(&**values.get("a private sentence").unwrap().owner(), "ann");
-        assert_eq!(values.take_evicted(), 0);
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn a_value_is_found_in_any_text(value in ".{8,260}", before in ".{0,20}", after in ".{0,20}") {
-            let mut values = Values::default();
-            values.add(&value, Class::Sent, &party("ann"));
-            let found = values.find(&format!("{before} {value} {after}")).len();
-            prop_assert!(found == 1 || value.len() > MAX_VALUE_BYTES);
-        }
     }
 }
