@@ -2,8 +2,8 @@
 
 use super::{names::Words, syntax::with_program};
 use oxc_ast::ast::{
-    BigIntLiteral, FunctionBody, IdentifierName, JSXText, NumericLiteral, ObjectProperty,
-    PropertyKey, RegExpLiteral, StringLiteral, TemplateElement,
+    ArrowFunctionExpression, BigIntLiteral, FunctionBody, IdentifierName, JSXText, NumericLiteral,
+    ObjectProperty, PropertyKey, RegExpLiteral, StringLiteral, TemplateElement,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_span::Span;
@@ -42,6 +42,12 @@ impl<'a> Visit<'a> for Redactor {
     fn visit_function_body(&mut self, body: &FunctionBody<'a>) {
         let outer = std::mem::replace(&mut self.is_in_function, true);
         walk::walk_function_body(self, body);
+        self.is_in_function = outer;
+    }
+
+    fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
+        let outer = std::mem::replace(&mut self.is_in_function, true);
+        walk::walk_arrow_function_expression(self, arrow);
         self.is_in_function = outer;
     }
 
