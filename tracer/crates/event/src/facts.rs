@@ -117,6 +117,7 @@ impl Fact {
                     count: _,
                     is_reader_sure: _,
                     names_writer_alone: _,
+                    writer_called_last: _,
                     predates: _,
                     misrouted: _,
                     holders: _,
@@ -251,6 +252,9 @@ pub struct Crossing {
     pub is_reader_sure: bool,
     /// The reply names the writer, and no other user.
     pub names_writer_alone: bool,
+    /// The writer was the last to call the reader's tool, and did so while the reader's request was open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writer_called_last: bool,
     /// The value was there before anyone sent it: in state, or in the source.
     pub predates: bool,
     /// The writer had an open request with the reader's JSON-RPC id, and did not get its reply.

@@ -50,7 +50,18 @@ struct Votes<'a> {
     weight: u32,
     /// How often it was a variable that held the only name in the reply.
     sole_names: usize,
+    /// The users who put such a name there through the reader's own tool.
+    racers: BTreeSet<&'a str>,
+    /// How many more such names came through that tool than through others.
+    own_tool_margin: isize,
     writers: BTreeSet<&'a str>,
+}
+
+impl Votes<'_> {
+    /// The place with the highest rank is the one to blame.
+    fn rank(&self) -> (bool, isize, u32) {
+        (self.is_witnessed, self.own_tool_margin, self.weight)
+    }
 }
 
 /// The word for a class of data in a finding's evidence.
@@ -186,6 +197,15 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
             }
         }
     }
+    let sole_names = || crossings.iter().filter(|crossing| crossing.names_writer_alone);
+    let is_regular = |matches: usize| {
+        matches >= MIN_NAME_MATCHES
+            && matches as f64 >= MIN_NAME_MATCH_SHARE * sole_names().count() as f64
+    };
+    // A busy event loop writes, reads and overwrites a variable between two polls, so the polls miss most
+    // names. The wire still shows a race: each reply names whoever called the tool last.
+    let looks_like_race =
+        is_regular(sole_names().filter(|crossing| crossing.writer_called_last).count());
     let mut votes: BTreeMap<&PlaceRef, Votes> = BTreeMap::new();
     for (crossing, holder) in crossings
         .iter()
@@ -201,13 +221,17 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         votes.weight = votes.weight.saturating_add(holder.covers.saturating_mul(per_value));
         votes.sole_names += usize::from(is_slot && crossing.names_writer_alone);
         votes.writers.insert(&holder.write.user);
+        if looks_like_race && is_slot && crossing.names_writer_alone {
+            let is_own_tool = holder.write.tool == crossing.reader.tool;
+            votes.own_tool_margin += if is_own_tool { 1 } else { -1 };
+            votes.racers.extend(is_own_tool.then_some(&*holder.write.user));
+        }
     }
-    let sole_names = crossings.iter().filter(|crossing| crossing.names_writer_alone).count();
     votes.retain(|place, votes| {
-        let is_regular = votes.sole_names >= MIN_NAME_MATCHES
-            && votes.sole_names as f64 >= MIN_NAME_MATCH_SHARE * sole_names as f64;
-        let has_evidence =
-            votes.is_witnessed || votes.is_fresh || (is_regular && votes.writers.len() > 1);
+        let has_evidence = votes.is_witnessed
+            || votes.is_fresh
+            || (votes.writers.len() > 1 && is_regular(votes.sole_names))
+            || votes.racers.len() > 1;
         if !has_evidence {
             log_not_blamed(place, None, "no read was seen, and the value may be from elsewhere");
         }
@@ -217,16 +241,12 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     let leaks = crossings.iter().filter_map(|&crossing| {
         let ranked =
             candidates(crossing).filter_map(|holder| Some((holder, votes.get(&*holder.spot)?)));
-        let (holder, votes) = ranked.max_by_key(|(holder, votes)| {
-            (holder.read.is_some(), votes.is_witnessed, votes.weight)
-        })?;
+        let (holder, votes) =
+            ranked.max_by_key(|(holder, votes)| (holder.read.is_some(), votes.rank()))?;
         Some(Leak { crossing, holder, is_certain: votes.is_witnessed || votes.is_fresh })
     });
     let leaks: Vec<Leak> = leaks.collect();
-    let leader = votes
-        .iter()
-        .max_by_key(|(_, votes)| (votes.is_witnessed, votes.weight))
-        .map(|(place, _)| *place);
+    let leader = votes.iter().max_by_key(|(_, votes)| votes.rank()).map(|(place, _)| *place);
     let is_main_cause = |leak: &&Leak| {
         let place = &*leak.holder.spot;
         let share = leaks.iter().filter(|other| *other.holder.spot == *place).count() as f64

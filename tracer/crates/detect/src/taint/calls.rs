@@ -213,6 +213,12 @@ impl Calls {
         Some(request.checked_sub(self.first)? as usize).filter(|&index| index < self.calls.len())
     }
 
+    /// The last call of the same tool that came after this one, and before `until_ns`.
+    pub fn last_overtaking(&self, call: &Call, until_ns: Nanos) -> Option<&Call> {
+        self.during(call.start.at_ns, until_ns)
+            .find(|other| other.tool() == call.tool() && other.seq() > call.seq())
+    }
+
     /// Other users' requests that have this one's JSON-RPC id, and are in flight at `at_ns`.
     pub fn id_collisions<'a>(
         &'a self,

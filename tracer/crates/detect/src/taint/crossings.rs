@@ -207,6 +207,7 @@ impl PendingLeaks {
             count,
             is_reader_sure: true,
             names_writer_alone: false,
+            writer_called_last: false,
             predates: false,
             misrouted: None,
             holders: vec![holder],
@@ -269,6 +270,7 @@ impl PendingLeaks {
 
         // Once the trace has ended, a request with no reply may only be slow. A result is too weak then.
         let can_be_misrouted = lead.class.is_own() || !is_cut_short;
+        let last_call = evidence.calls.last_overtaking(reader, leak.reader.at_ns);
         let crossing = Crossing {
             misrouted: if can_be_misrouted { misrouting(&leak, reader, evidence) } else { None },
             reader: leak.reader,
@@ -280,6 +282,7 @@ impl PendingLeaks {
             count: leak.count,
             is_reader_sure: leak.is_reader_sure,
             names_writer_alone: leak.names_writer_alone,
+            writer_called_last: last_call.is_some_and(|call| call.user() == lead.owner()),
             predates,
             holders: found.holders.into_iter().map(|(_, holder)| holder).collect(),
         };

@@ -83,3 +83,34 @@ fn requests_that_read_their_own_value_back_are_quiet() {
     }
     s.expect(&[]).verdict("No leak seen between 2 users");
 }
+
+/// Three users overlap in `greet`, and polls see only one write in three. `named` picks whom the first
+/// caller's reply names, from the two later callers.
+fn sparsely_polled(named: fn(usize) -> usize) -> Scenario {
+    let mut s = Scenario::new();
+    let acting = s.variable("process.env.ACTING_USER");
+    let mut users = ["alice", "bob", "carol"];
+    // A directory has every name, so no name in the variable is new to the server.
+    let members = s.array("members");
+    users.iter().for_each(|user| s.held_at_attach(members, "", user));
+    for round in 0..12 {
+        users.rotate_left(1);
+        let calls = users.map(|user| s.call(user, "greet", json!({})));
+        s.set(acting, if round % 4 == 0 { users[2] } else { users[0] });
+        s.reply(calls[0], format!("Hello {}", users[named(round)]));
+        calls[1..].iter().for_each(|&call| s.reply(call, "Hello"));
+        s.set(acting, "nobody");
+        s.wait_ms(200);
+    }
+    s
+}
+
+#[test]
+fn replies_that_name_the_last_caller_are_a_race_though_polls_miss_most_names() {
+    sparsely_polled(|_| 2).expect(&["SA-SKL-SESS-001 critical process.env.ACTING_USER"]);
+}
+
+#[test]
+fn replies_that_name_any_other_caller_blame_no_variable() {
+    sparsely_polled(|round| 2 - round % 2).expect(&[]);
+}
