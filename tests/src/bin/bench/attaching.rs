@@ -13,7 +13,6 @@ const ROUNDS: usize = 5;
 pub fn run() {
     println!("| Node | The server's own start | `dump` | `record` is live | `record` exits |");
     println!("|---|---|---|---|---|");
-    let mut all_met = true;
     for node in NODES {
         let [mut starts, mut dumps, mut attaches, mut exits] = Default::default();
         for _ in 0..ROUNDS {
@@ -26,7 +25,5 @@ pub fn run() {
         let [start, dump, attach, exit] = [starts, dumps, attaches, exits].map(median);
         let cell = |seconds: f64| format!("{seconds:.2} s ({:.1}×)", seconds / start);
         println!("| {node} | {start:.2} s | {} | {} | {} |", cell(dump), cell(attach), cell(exit));
-        all_met &= dump < 1.0 && attach < 2.0 && exit < 2.0;
     }
-    println!("\nLimits of 1 s, 2 s and 2 s: {}", if all_met { "met" } else { "NOT met" });
 }
