@@ -101,6 +101,7 @@ fn prometheus_scrapes_it_and_the_shipped_alert_fires() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn twenty_skills_come_and_go_and_nothing_is_left() {
     let host = Host::start();
     let bystander = host.server("basic.mjs", &[]);
@@ -109,8 +110,14 @@ fn twenty_skills_come_and_go_and_nothing_is_left() {
     let threads = || fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().count();
     let is_lasting = |(_, target): &(_, std::path::PathBuf)| !target.starts_with("/proc");
     let held = || (agent.descriptors().into_iter().filter(is_lasting).count(), threads());
-    let (idle, mut live) =
-        (wait_for("it to settle", || Some(held()).filter(|held| held.1 == 2)), Vec::new());
+    let (idle, mut live) = (
+        wait_for("it to settle", || {
+            let before = held();
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            (held() == before).then_some(before)
+        }),
+        Vec::new(),
+    );
     for wave in 1..=4 {
         let earlier =
             std::mem::replace(&mut live, Vec::from_iter((0..5).map(|_| host.server(NOTES, &[]))));

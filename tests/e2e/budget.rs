@@ -72,6 +72,7 @@ fn flood(tool: &str, count: u64, group: &str) -> Value {
 
 #[test]
 fn a_flood_of_random_calls_is_cut_off_and_still_shows() {
+    let _isolation = skillspy_tests::isolation::saturating();
     let report = flood("hot", 1_000_000, "random");
     let site = &report["random"][0];
     assert_eq!(site["function"], "pickColour");
@@ -81,6 +82,7 @@ fn a_flood_of_random_calls_is_cut_off_and_still_shows() {
 
 #[test]
 fn a_flood_of_promises_is_cut_off() {
+    let _isolation = skillspy_tests::isolation::saturating();
     assert!(
         blind_spots(&flood("promises", 400_000, "owners")).contains("the owner probes were on for")
     );
@@ -88,6 +90,7 @@ fn a_flood_of_promises_is_cut_off() {
 
 #[test]
 fn a_watchpoint_comes_off_a_variable_in_a_hot_loop() {
+    let _isolation = skillspy_tests::isolation::saturating();
     const SPINS: u64 = 50_000_000;
     let server = Server::start("24", "basic.mjs", &[]);
     let mut client = server.client("alice");

@@ -67,6 +67,7 @@ fn the_script_that_pm2_runs_is_the_main_one() {
 
 #[test]
 fn a_webpack_build_shows_files_that_exist() {
+    let _isolation = skillspy_tests::isolation::saturating();
     let project = tempfile::tempdir().unwrap();
     let source = project.path().join("src/two words.cjs");
     fs::create_dir(project.path().join("src")).unwrap();

@@ -45,6 +45,7 @@ fn run(
     scene: Scene,
     flags: &[&str],
 ) -> Run {
+    let _isolation = (scene != Scene::Saturated).then(skillspy_tests::isolation::timing_sensitive);
     let (upstream, folder) =
         (Server::start("24", "faults/upstream.mjs", &[]), tempfile::tempdir().unwrap());
     let mut path = fixture("faults").join(script);
@@ -272,6 +273,7 @@ fn check_commonjs(scene: Scene) {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn es_module_faults_are_found_beside_saturating_traffic() {
     let run = run("26", "travel.mjs", Login::Jwt, traffic::travel, Scene::Saturated, &[]);
     check_findings(&run, "travel.mjs");
@@ -288,12 +290,14 @@ fn commonjs_faults_are_found_beside_saturating_traffic() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_twin_is_quiet_beside_saturating_traffic() {
     let run = run("24", "travel-twin.mjs", Login::Jwt, traffic::travel, Scene::Saturated, &[]);
     check_findings(&run, "travel-twin.mjs");
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn gaps_make_up_no_finding() {
     let check = |script, login, round| {
         let run = run("24", script, login, round, Scene::Gaps, &[]);
@@ -333,6 +337,7 @@ fn the_es_module_twin_is_quiet() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_es_module_twin_is_quiet_in_windows_and_with_opaque_tokens() {
     check_twin(
         "24",
@@ -345,6 +350,7 @@ fn the_es_module_twin_is_quiet_in_windows_and_with_opaque_tokens() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_commonjs_twin_is_quiet() {
     as_written_and_bundled(|scene| {
         check_twin("26", "desk-twin.cjs", Login::Tenant, traffic::desk, scene, &[])

@@ -48,7 +48,7 @@ fn a_worker_survives_an_upgrade_of_node(name: &str) {
     );
     assert!(blind_spots(&report).contains("Math.random are not seen") && server.is_alive());
 }
-on_each_node!(a_worker_survives_an_upgrade_of_node);
+on_each_node!(a_worker_survives_an_upgrade_of_node, long);
 
 #[test]
 fn a_binary_that_was_deleted_before_it_started_is_a_blind_spot() {

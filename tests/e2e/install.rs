@@ -25,16 +25,24 @@ fn shell(script: &str, folder: &Path) {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn from_a_git_url_and_from_the_package() {
+    let _isolation = skillspy_tests::isolation::saturating();
     let folder = tempfile::tempdir().unwrap();
     let copy = r#"mkdir source; git -C "$CHECKOUT" ls-files -coz --exclude-standard | tar -C "$CHECKOUT" --null --ignore-failed-read -T- -c | tar -xC source
         cd source; git init -q; git add .; git -c user.name=test -c user.email=test@example.invalid commit -qm copy"#;
     shell(copy, folder.path());
     let from_git =
         r#""$CARGO" install -q --debug --locked --root git --git "file://$PWD/source" skillspy"#;
-    let from_package = r#"(cd source; "$CARGO" package -q --no-verify --package skillspy)
-        rm -rf source; tar -xmf "$CARGO_TARGET_DIR"/package/skillspy-*.crate
-        "$CARGO" install -q --debug --locked --root package --path skillspy-*"#;
+    // The crates are not in a registry, so each is patched in from its own package.
+    let from_package = r#"rm -f "$CARGO_TARGET_DIR"/package/*.crate
+        libraries=$(ls source/tracer/crates | grep -vx testing)
+        (cd source; "$CARGO" package -q --no-verify --package skillspy $(printf -- '--package skillspy-%s ' $libraries))
+        rm -rf source; mkdir .cargo; echo '[patch.crates-io]' >.cargo/config.toml
+        for package in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xmf "$package"; done
+        for name in $libraries; do echo "skillspy-$name.path = '$PWD/$(echo skillspy-$name-*)'" >>.cargo/config.toml; done
+        (cd skillspy-[0-9]*; "$CARGO" fetch -q)
+        "$CARGO" install -q --debug --locked --root package --path skillspy-[0-9]*"#;
     for (name, script) in [("git", from_git), ("package", from_package)] {
         shell(script, folder.path());
         let server = Server::start("24", "basic.mjs", &[]);

@@ -81,7 +81,7 @@ fn each_leak_gets_its_answer(node: &str) {
         });
     }
 }
-on_each_node!(each_leak_gets_its_answer);
+on_each_node!(each_leak_gets_its_answer, long);
 
 #[test]
 fn other_builds_and_workers_have_a_ledger_too() {
@@ -233,6 +233,7 @@ impl Drop for Limited {
 
 #[test]
 fn without_probes_it_foresees_the_limit_and_ends_with_the_oom_kill() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     const LIMIT: u64 = 400 << 20;
     let group = Limited::to(LIMIT);
     let enter = r#"echo $$ >"$0/cgroup.procs"; exec "$1" --expose-gc "$2""#;
@@ -308,6 +309,7 @@ fn without_probes_it_foresees_the_limit_and_ends_with_the_oom_kill() {
 
 #[test]
 fn garbage_is_no_growth_and_a_plain_exit_no_oom_kill() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     let (server, _) = start("24");
     let load = Load::at_rate(&server, "churn", 40.0);
     let recorder = Recorder::start(server.pid(), &["--no-probes"]);

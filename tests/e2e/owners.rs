@@ -151,7 +151,7 @@ fn check_all_kinds(node: &str, transport: &str) {
 fn over_http(node: &str) {
     check_all_kinds(node, "http");
 }
-on_each_node!(over_http);
+on_each_node!(over_http, long);
 
 fn over_stdio(node: &str) {
     check_all_kinds(node, "stdio");

@@ -13,6 +13,7 @@ fn line_of(text: &str) -> usize {
 }
 
 fn three_times_the_cpu_shows_as_such(node: &str) {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     let server = Server::start(node, "basic.mjs", &[]);
     let recorder = Recorder::start(server.pid(), &[]);
     thread::scope(|scope| {
@@ -43,7 +44,7 @@ fn three_times_the_cpu_shows_as_such(node: &str) {
     let svg = recording.report("flamegraph");
     assert!(svg.contains("<title>heavy (") && svg.contains("<title>burn (basic.mjs:"));
 }
-on_each_node!(three_times_the_cpu_shows_as_such);
+on_each_node!(three_times_the_cpu_shows_as_such, long);
 
 fn calls_are_counted_in_every_tier(node: &str) {
     let tiers: [&[&str]; 4] = [

@@ -75,6 +75,7 @@ fn two_slow_calls_with_one_id(package: &str) -> Vec<String> {
 
 #[test]
 fn the_sdk_sends_a_reply_to_the_wrong_user() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     assert_eq!(
         two_slow_calls_with_one_id("sdk-affected"),
         ["SPY-ROUTE-001 critical _requestToStreamMapping"]
@@ -98,6 +99,7 @@ fn two_users_ask_who_they_are(package: &str, is_filled_before: bool) -> Value {
 
 #[test]
 fn axios_cache_interceptor_ignores_vary() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     let report = two_users_ask_who_they_are("cache-affected", false);
     assert_eq!(
         (summary(&report), &report["findings"][0]["state"]),
@@ -125,6 +127,7 @@ fn two_users_ask_in_the_last_moment(package: &str) -> Vec<String> {
 
 #[test]
 fn a_leak_in_the_last_moment_of_a_trace_is_placed() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     assert_eq!(
         two_users_ask_in_the_last_moment("cache-affected"),
         ["SA-SKL-MEM-003 critical data"]
@@ -134,6 +137,7 @@ fn a_leak_in_the_last_moment_of_a_trace_is_placed() {
 
 #[test]
 fn form_data_draws_its_boundary() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     let [affected, fixed] = ["form-affected", "form-fixed"].map(|name| {
         let (server, _upstream) = host("upload.cjs", name);
         let recorder = Recorder::start(server.pid(), &[]);
@@ -164,6 +168,7 @@ fn behind_proxy(name: &str, child: &str) -> Server {
 
 #[test]
 fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
+    let _isolation = skillspy_tests::isolation::timing_sensitive();
     let server = behind_proxy("proxy-fixed", "server-sequential-thinking");
     let mut users = ["alice", "bob"].map(|name| (name, user(&server, name).initialized()));
     let recorder = Recorder::start(server.pid(), &["--subprocesses"]);
@@ -219,6 +224,7 @@ const GROWING_EVENTS: &str = "SA-SKL-MEM-004 medium events";
 const GROWING_SCHEMAS: &str = "SA-SKL-MEM-004 medium _cache";
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn mcp_proxy_keeps_every_event() {
     let report = list_tools_through_proxy("proxy-affected");
     assert_eq!(summary(&report), [GROWING_SCHEMAS, GROWING_EVENTS]);
@@ -234,6 +240,7 @@ fn mcp_proxy_keeps_every_event() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn mcp_proxy_levels_off_once_fixed() {
     assert_eq!(summary(&list_tools_through_proxy("proxy-fixed")), [GROWING_SCHEMAS]);
 }
@@ -256,12 +263,14 @@ fn echo_in_short_sessions(are_deleted: bool) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_reference_server_is_clean_while_clients_delete_their_sessions() {
     assert_eq!(echo_in_short_sessions(true), [""; 0]);
 }
 
 /// It also prints each session's id, which matters once sessions stay alive.
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_reference_server_keeps_abandoned_sessions() {
     let found = echo_in_short_sessions(false);
     assert_eq!(found, ["SA-SKL-MEM-002 medium transports", "SPY-HANDLE-002 medium transports"]);

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod collector;
 pub mod host;
+pub mod isolation;
 pub mod load;
 pub mod server;
 pub mod skillspy;

@@ -1,6 +1,12 @@
 //! Clients that call one tool over and over, and check that each call is served.
 
-use crate::{client::Client, server::Server, skillspy::items, wait_for};
+use crate::{
+    client::Client,
+    isolation::{self, Isolation},
+    server::Server,
+    skillspy::items,
+    wait_for,
+};
 use serde_json::{Value, json};
 use std::{
     collections::BTreeMap,
@@ -39,6 +45,7 @@ struct Shared {
 pub struct Load {
     shared: Arc<Shared>,
     clients: Vec<JoinHandle<()>>,
+    _isolation: Option<Isolation>,
 }
 
 impl Load {
@@ -53,12 +60,13 @@ impl Load {
     }
 
     fn start(server: &Server, tool: &'static str, mean_pause: Option<f64>) -> Self {
+        let isolation = mean_pause.is_none().then(isolation::saturating);
         let shared = Arc::new(Shared::default());
         let clients = (0..CLIENTS).map(|user| {
             let (client, shared) = (server.client(&format!("load-{user}")), shared.clone());
             thread::spawn(move || shared.keep_calling(client, tool, mean_pause))
         });
-        Self { clients: clients.collect(), shared }
+        Self { clients: clients.collect(), shared, _isolation: isolation }
     }
 
     pub fn served(&self) -> u64 {

@@ -1,17 +1,21 @@
 //! Adds to the captures in `tests/captures`, and rewrites the findings that are expected of them.
 
-use crate::{
-    as_root,
-    shell::{cargo, run},
-};
+use crate::shell::{as_root, cargo, run};
 use anyhow::Result;
-
-const FEATURES: [&str; 2] = ["--features", "skillspy/capture,skillspy-tests/capture"];
 
 /// `tests/captures/record.rs` lists the names. Each stands for a fixture and its traffic.
 pub fn record(name: &str) -> Result<()> {
-    run(cargo().args(["build", "--locked", "--bin", "skillspy"]).args(FEATURES))?;
-    run(as_root(cargo().args(["run", "--locked", "--bin", "capture"])).args(FEATURES).arg(name))?;
+    run(cargo().args(["build", "--locked", "--package=skillspy", "--features", "capture"]))?;
+    run(as_root(cargo().args([
+        "run",
+        "--locked",
+        "--package=skillspy-tests",
+        "--bin",
+        "capture",
+        "--features",
+        "capture",
+    ]))
+    .arg(name))?;
     refresh_findings()
 }
 

@@ -7,18 +7,21 @@ mod ebpf;
 mod fuzz;
 mod nodes;
 mod shell;
+mod suites;
 mod tools;
 
 use anyhow::{Result, bail};
-use shell::{cargo, fixtures, run};
+use shell::{as_root, cargo, fixtures, run};
 use std::process::Command;
+use suites::{install_everything as setup, run_end_to_end as test};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   build-ebpf [--check]   rebuild the checked-in BPF object, or fail if it is stale
   setup                  install what the tests need
   lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
-  test [ARGS...]         setup, lint and the quick suite; with ARGS, only `cargo test ARGS`
-  test-long              the slowest tests once more, on further Node builds and for more rounds
+  test                   setup, lint, the unit tests and the quick end-to-end tests
+  test ARGS...           only the end-to-end tests that `cargo test ARGS` selects, with what they need
+  test-long              the end-to-end tests that are slow, and those on further Node builds
   test-old-kernel        the test that boots Linux 6.1 under qemu
   capture NAME           trace a fixture, and save its observations in tests/captures
   refresh-findings       rewrite the findings that the captures are expected to give
@@ -35,6 +38,7 @@ fn main() -> Result<()> {
         ["build-ebpf", "--check"] => ebpf::check(),
         ["setup"] => setup(),
         ["lint"] => setup().and_then(|()| lint()),
+        ["test"] => setup().and_then(|()| lint()).and_then(|()| suites::run_quick()),
         ["test", filter @ ..] => test(filter),
         ["test-long"] => test(&["--", "--ignored", "--skip", "old_kernel", "--skip", "the_deb"]),
         ["test-old-kernel"] => {
@@ -50,28 +54,6 @@ fn main() -> Result<()> {
         ["fuzz", targets @ ..] => setup().and_then(|()| fuzz::run_targets(targets)),
         _ => bail!(USAGE),
     }
-}
-
-fn setup() -> Result<()> {
-    tools::require_programs(&[
-        ("tmux", "tmux"),
-        ("zstd", "zstd"),
-        ("ip", "iproute2"),
-        ("objdump", "binutils"),
-        ("setpriv", "util-linux"),
-        ("git", "git"),
-        ("python3", "python3"),
-        ("openssl", "openssl"),
-        ("chromium", "chromium"),
-        ("go", "golang-go"),
-        ("man", "man-db"),
-        ("systemd-analyze", "systemd"),
-        ("pip3", "python3-pip"),
-    ])?;
-    nodes::install_packages()?;
-    tools::install_sarif_schema()?;
-    tools::install_telemetry_readers()?;
-    nodes::install_builds()
 }
 
 fn lint() -> Result<()> {
@@ -94,28 +76,19 @@ fn lint() -> Result<()> {
     run(script("tsc").args(["--project", "tests/fixtures/tsconfig.json"]))
 }
 
-fn test(filter: &[&str]) -> Result<()> {
-    setup()?;
-    if filter.is_empty() {
-        lint()?;
-    }
-    // The end-to-end tests run this binary.
-    run(cargo().args(["build", "--locked"]))?;
-    run(as_root(cargo().args(["test", "--locked", "--no-fail-fast"])).args(filter))
-}
-
 fn bench(sections: &[&str]) -> Result<()> {
     setup()?;
     nodes::install_locked(&fixtures().join("bench"))?;
     run(cargo().args(["build", "--locked", "--release"]))?;
-    run(as_root(cargo().args(["run", "--locked", "--release", "--bin", "bench", "--"]))
-        .args(sections))
-}
-
-/// Has cargo build as the caller and run what it built as root, since tracing needs privileges.
-fn as_root(cargo: &mut Command) -> &mut Command {
-    if !shell::is_root() {
-        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
-    }
-    cargo
+    run(as_root(cargo().args([
+        "run",
+        "--locked",
+        "--release",
+        "--package",
+        "skillspy-tests",
+        "--bin",
+        "bench",
+        "--",
+    ]))
+    .args(sections))
 }

@@ -68,3 +68,11 @@ pub fn output(command: &mut Command) -> Result<String> {
     ensure!(output.status.success(), "{command:?} failed: {}", output.status);
     Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }
+
+/// Has cargo build as the caller and run what it built as root, since tracing needs privileges.
+pub fn as_root(cargo: &mut Command) -> &mut Command {
+    if !is_root() {
+        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");
+    }
+    cargo
+}

@@ -49,6 +49,7 @@ pub fn install_sarif_schema() -> Result<()> {
 /// OpenTelemetry's own messages and Kubernetes's schemas.
 pub fn install_telemetry_readers() -> Result<()> {
     const PACKAGES: [&str; 2] = ["opentelemetry-proto==1.46.2", "kubernetes-validate==1.37.0"];
+    require_programs(&[("pip3", "python3-pip")])?;
     let prometheus = cached("prometheus", |folder| {
         crate::debian::unpack("bookworm", "prometheus", false, folder)
     })?;

@@ -1,0 +1,109 @@
+//! The tiers of tests that need more than `cargo test`, and what each test needs installed.
+
+use crate::{
+    nodes,
+    shell::{as_root, cargo, fixtures, output, run},
+    tools::{self, require_programs},
+};
+use anyhow::Result;
+use std::{collections::BTreeSet, process::Command};
+
+/// What only some of the end-to-end tests use.
+#[derive(Clone, Copy)]
+enum Need {
+    /// A program, and the Debian package that has it.
+    Program(&'static str, &'static str),
+    /// A folder in `tests/fixtures` that has npm packages of its own.
+    Packages(&'static str),
+    TelemetryReaders,
+    SarifSchema,
+    /// Node builds from distributions, and runtimes that skillspy refuses.
+    OtherRuntimes,
+}
+
+/// Each need, with the modules of `tests/e2e` that have it.
+const NEEDS: [(Need, &[&str]); 15] = [
+    (
+        Need::Program("tmux", "tmux"),
+        &["budget", "commands", "helpers", "memory", "merging", "search", "telemetry", "tui"],
+    ),
+    (Need::Program("ip", "iproute2"), &["agent", "published", "telemetry"]),
+    (Need::Program("objdump", "binutils"), &["refusals"]),
+    (Need::Program("git", "git"), &["install"]),
+    (
+        Need::Program("python3", "python3"),
+        &["agent", "packaging", "refusals", "secrets", "telemetry"],
+    ),
+    (Need::Program("openssl", "openssl"), &["owners", "telemetry", "transports"]),
+    (Need::Program("chromium", "chromium"), &["exports", "tui"]),
+    (
+        Need::Program("go", "golang-go"),
+        &["commands", "exports", "faults", "flamegraphs", "merging", "secrets"],
+    ),
+    (Need::Program("man", "man-db"), &["helpers"]),
+    (Need::Program("systemd-analyze", "systemd"), &["packaging"]),
+    (Need::Packages("published"), &["published"]),
+    (Need::Packages("tools"), &["deploy_tools"]),
+    (Need::TelemetryReaders, &["agent", "packaging", "secrets", "telemetry"]),
+    (Need::SarifSchema, &["exports"]),
+    (Need::OtherRuntimes, &["agent", "helpers", "memory", "owners", "refusals"]),
+];
+
+impl Need {
+    fn install(self) -> Result<()> {
+        match self {
+            Self::Program(program, package) => require_programs(&[(program, package)]),
+            Self::Packages(folder) => nodes::install_locked(&fixtures().join(folder)),
+            Self::TelemetryReaders => tools::install_telemetry_readers(),
+            Self::SarifSchema => tools::install_sarif_schema(),
+            Self::OtherRuntimes => nodes::install_other_runtimes(),
+        }
+    }
+}
+
+/// Installs what every test uses, and what the modules that `is_run` takes use besides.
+fn install(is_run: impl Fn(&str) -> bool) -> Result<()> {
+    require_programs(&[("zstd", "zstd"), ("setpriv", "util-linux"), ("npm", "npm")])?;
+    nodes::install_locked(&fixtures())?;
+    nodes::install_builds()?;
+    for (need, modules) in NEEDS {
+        if modules.iter().any(|module| is_run(module)) {
+            need.install()?;
+        }
+    }
+    Ok(())
+}
+
+pub fn install_everything() -> Result<()> {
+    install(|_| true)
+}
+
+fn end_to_end() -> Command {
+    let mut command = cargo();
+    command.args(["test", "--locked", "--package", "skillspy-tests", "--test", "e2e"]);
+    command
+}
+
+/// Runs the end-to-end tests that these arguments of `cargo test` select.
+pub fn run_end_to_end(arguments: &[&str]) -> Result<()> {
+    let separator = (!arguments.contains(&"--")).then_some("--");
+    let listed = output(end_to_end().args(arguments).args(separator).arg("--list"))?;
+    let modules: BTreeSet<&str> =
+        listed.lines().filter_map(|line| Some(line.split_once("::")?.0)).collect();
+    install(|module| modules.contains(module))?;
+    // The end-to-end tests run this binary.
+    run(cargo().args(["build", "--locked"]))?;
+    run(as_root(&mut end_to_end()).args(arguments))
+}
+
+/// The tests of plain `cargo test`, with those among them that need Node or root, and the quick end-to-end tests.
+pub fn run_quick() -> Result<()> {
+    let units = run(as_root(cargo().args([
+        "test",
+        "--locked",
+        "--no-fail-fast",
+        "--",
+        "--include-ignored",
+    ])));
+    run_end_to_end(&[]).and(units)
+}
