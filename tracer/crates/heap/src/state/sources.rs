@@ -9,13 +9,16 @@ use rustc_hash::FxHashMap;
 use skillspy_event::{Origin, redact::looks_generated};
 use std::sync::{Arc, OnceLock};
 
+/// Further scripts are not read, since a target may make any number with `eval`.
 const MAX_SCRIPTS: usize = 50_000;
+/// A longer word is not taken for the name of a field.
 const MAX_NAME_BYTES: usize = 48;
 /// Stands for a key that is in the source, and may be a secret all the same.
 pub const HIDDEN_KEY: &str = "[key]";
 
 static OUTLINES: Pool<Outline> = Pool::new();
 
+/// One script, and its outline once that has been needed.
 pub struct Source {
     pub key: ScriptKey,
     pub script_info: Arc<ScriptInfo>,
@@ -23,7 +26,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// Of the script as a whole.
+    /// Whose code the script is as a whole. Parts of a bundle may differ.
     pub fn origin(&self) -> Origin {
         self.script_info.origin
     }
@@ -47,6 +50,7 @@ impl Source {
     }
 }
 
+/// The scripts that have been met, and the words in them, which tell the names of fields from data.
 #[derive(Clone, Default)]
 pub struct Sources {
     pub script_cache: Arc<ScriptCache>,
@@ -55,7 +59,7 @@ pub struct Sources {
     by_file: FxHashMap<Arc<str>, (ScriptKey, Object)>,
     /// The words that some source may use as a property's name.
     field_names: Arc<Words>,
-    /// Those that may be shown: the application uses them as names, or they are in public code.
+    /// The names that may be shown: the application uses them as names, or they are in public code.
     known_names: Arc<Words>,
 }
 
@@ -65,9 +69,9 @@ impl Sources {
     }
 
     /// The application's sources that have been parsed.
-    pub fn own(&self) -> impl Iterator<Item = (&Source, &Outline)> {
-        let own = self.scripts.values().filter(|source| source.origin() == Origin::App);
-        own.filter_map(|source| Some((&**source, source.parsed()?)))
+    pub fn of_app(&self) -> impl Iterator<Item = (&Source, &Outline)> {
+        let of_app = self.scripts.values().filter(|source| source.origin() == Origin::App);
+        of_app.filter_map(|source| Some((&**source, source.parsed()?)))
     }
 
     /// The outline of the script with a source map that is this long.

@@ -20,18 +20,24 @@ use std::{
 
 /// Of a larger collection, the newest this many are read.
 const MAX_ENTRIES: usize = 20_000;
+/// Bounds the text of one reading. Older entries are left out.
 const MAX_TEXT_BYTES: usize = 8 << 20;
+/// How many entries are read between readings of the whole collection.
 pub(super) const NEWEST_ENTRIES: usize = 24;
+/// An object with more properties is a store, whatever their names.
 const MAX_FIELDS: usize = 256;
+/// Further sites are not read, and that is reported.
 pub(super) const MAX_SITES: usize = 1 << 17;
 const MAX_KEY_BYTES: usize = 1024;
 
+/// How much of a collection is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
     Whole,
     Newest,
 }
 
+/// One entry, field or variable, as it was read.
 pub(super) struct Entry {
     pub site: Arc<PolledPlace>,
     /// Tells a record's fields apart where they share a site.
@@ -40,6 +46,7 @@ pub(super) struct Entry {
     pub content: Summary,
 }
 
+/// All entries that one poll of a place found.
 pub(super) struct Reading {
     pub form: Form,
     pub entries: Vec<Entry>,
@@ -66,11 +73,12 @@ impl Reading {
     }
 }
 
-/// Never 0, which the kernel side takes for no spot.
-pub(super) fn spot_id(parts: &impl Hash) -> u64 {
+/// An id. It is never 0, which the kernel side takes for no site.
+pub(super) fn nonzero_hash(parts: &impl Hash) -> u64 {
     FxBuildHasher.hash_one(parts) | 1
 }
 
+/// Reads the place that has this index.
 pub(super) struct Reader<'a> {
     pub state: &'a StateReader,
     pub index: usize,
@@ -82,7 +90,7 @@ impl Reader<'_> {
         let place = &self.state.places.get(self.index)?.place;
         let spot = || PlaceRef::new(path, place.location());
         self.site_at(
-            spot_id(&(path, &place.file, place.worker)),
+            nonzero_hash(&(path, &place.file, place.worker)),
             place.origin == Origin::App,
             word,
             spot,
@@ -123,11 +131,11 @@ impl Reader<'_> {
             Some((object, Class::Ordinary)) => {
                 match self.fields(object).filter(|_| !declared.indexes(path)) {
                     Some(fields) => {
-                        let own = fields.into_iter().filter(|(key, value)| {
+                        let plain = fields.into_iter().filter(|(key, value)| {
                             !children.contains(key) && self.is_plain(*value)
                         });
                         let entries =
-                            own.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
+                            plain.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
                                 let site = match assigned {
                                     Some((part, steps)) => self.site(part, Word::After(steps))?,
                                     None => self.site(
@@ -137,7 +145,7 @@ impl Reader<'_> {
                                 };
                                 Some(Entry {
                                     site,
-                                    field: spot_id(&(path, &key)),
+                                    field: nonzero_hash(&(path, &key)),
                                     key: String::new(),
                                     content: heap.summarize(value),
                                 })
@@ -152,7 +160,7 @@ impl Reader<'_> {
                 let site = self.site(part, Word::After(steps))?;
                 let entry = Entry {
                     site,
-                    field: spot_id(&path),
+                    field: nonzero_hash(&path),
                     key: String::new(),
                     content: heap.summarize(value),
                 };
@@ -161,8 +169,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The shortest start of a place's path that requests assign to, and its steps. All that hangs
-    /// from it is one slot.
+    /// The shortest prefix of a place's path that requests assign to, and how many steps it has.
+    /// All that is reached through it counts as one value.
     fn assigned_part<'a>(&self, tracked: &'a Tracked) -> Option<(&'a str, usize)> {
         let (route, mut path, mut found) = (&tracked.route, &*tracked.place.path, None);
         if route.declared.is_reassigned() {

@@ -2,7 +2,7 @@
 
 use super::{
     Word,
-    entries::{Entry, Reader, Reading, spot_id},
+    entries::{Entry, Reader, Reading, nonzero_hash},
 };
 use crate::v8::{Heap, Key};
 use skillspy_event::{Location, facts::PlaceRef};
@@ -42,15 +42,15 @@ impl Reader<'_> {
         let entries = variables(heap, environ, MAX_VARIABLE_BYTES)?.filter_map(|variable| {
             let (name, value) = variable.split_once('=')?;
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
-            let site = self.site_at(spot_id(&path), true, Word::OfCollection, || {
-                let assigned = sources.own().find_map(|(source, outline)| {
+            let site = self.site_at(nonzero_hash(&path), true, Word::OfCollection, || {
+                let assigned = sources.of_app().find_map(|(source, outline)| {
                     Some(source.script_info.locate(outline.assignment(&path)?))
                 });
                 PlaceRef::new(&path, assigned.unwrap_or(Location::of_file("process.env".into())))
             })?;
             let content =
-                Summary { text: value.into(), hash: spot_id(&value), ..Summary::default() };
-            Some(Entry { site, field: spot_id(&name), key: String::new(), content })
+                Summary { text: value.into(), hash: nonzero_hash(&value), ..Summary::default() };
+            Some(Entry { site, field: nonzero_hash(&name), key: String::new(), content })
         });
         Some(Reading::of_slots(entries.collect()))
     }

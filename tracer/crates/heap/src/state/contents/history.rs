@@ -1,27 +1,33 @@
 //! Compares each reading of a place with the one before.
 
-use super::entries::{Entry, NEWEST_ENTRIES, Reading, spot_id};
+use super::entries::{Entry, NEWEST_ENTRIES, Reading, nonzero_hash};
 use rustc_hash::FxHashMap;
 use skillspy_event::Nanos;
 use skillspy_observation::{Change, Form, StateEntry};
 
+/// An entry of the last reading.
 struct Known {
     /// Stands for the key and the content together.
     id: u64,
-    /// When it was last read with this id, and when last at all.
+    /// When it was last read with this id.
     read_ns: Nanos,
+    /// When its key was last read, with any content.
     seen_ns: Nanos,
 }
 
+/// What a place held at its last reading.
 #[derive(Default)]
 pub(super) struct History {
-    /// By key. An array's entries have none, and go by their content and its repetition.
+    /// The entries by their keys. An array's have none, and are identified by their content and its
+    /// repetition.
     known: FxHashMap<u64, Known>,
     /// `None` before the first reading of a place that was there at attach.
     whole_ns: Option<Nanos>,
     read_ns: Option<Nanos>,
     has_order: bool,
     has_changed: bool,
+    /// How often an array's content was replaced, and then how often it was appended to. One that
+    /// is mostly replaced counts as a single value.
     replacements: u32,
     appends: u32,
 }
@@ -31,7 +37,7 @@ fn identify(reading: &Reading) -> Vec<(u64, u64)> {
     let mut repetitions: FxHashMap<u64, u32> = FxHashMap::default();
     let identify = |entry: &Entry| {
         let is_nameless = entry.key.is_empty() && entry.field == 0;
-        let name = spot_id(&(
+        let name = nonzero_hash(&(
             entry.site.id,
             entry.field,
             &entry.key,
@@ -39,7 +45,7 @@ fn identify(reading: &Reading) -> Vec<(u64, u64)> {
         ));
         let repetition = repetitions.entry(name).or_default();
         *repetition += 1;
-        (spot_id(&(name, *repetition)), spot_id(&(name, *repetition, entry.content.hash)))
+        (nonzero_hash(&(name, *repetition)), nonzero_hash(&(name, *repetition, entry.content.hash)))
     };
     reading.entries.iter().map(identify).collect()
 }

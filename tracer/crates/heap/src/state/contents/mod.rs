@@ -2,6 +2,9 @@
 //!
 //! A place that changes is polled every few milliseconds, and a quiet one more rarely the longer it
 //! stays so. Each rests many times as long as its last poll took.
+//!
+//! Entries belong to a *site*, which is a `PolledPlace`: a collection, a variable, or one field of
+//! a record. A place that is a record has a site for each field.
 
 mod entries;
 pub(super) mod environment;
@@ -15,7 +18,7 @@ use crate::{
     clock::thread_cpu_ns,
     v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
 };
-use entries::{Extent, MAX_SITES, Reader, spot_id};
+use entries::{Extent, MAX_SITES, Reader, nonzero_hash};
 use history::History;
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_abi::WatchTarget;
@@ -24,22 +27,32 @@ use skillspy_observation::{Change, Form, PollRequest, PolledPlace, StateEntry};
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 const MILLISECOND: Nanos = 1_000_000;
-/// A place rests this many times as long as its poll took: less if it is a suspect, and less again
-/// if that was quick and it is the application's own.
+/// A place rests this many times as long as its poll took, which bounds its share of a core.
 const REST_FACTOR: u64 = 400;
+/// The factor for a place that detection suspects.
 const SUSPECT_REST_FACTOR: u64 = 120;
+/// The factor for a place of the application's whose poll took less than `QUICK_NS`.
 const QUICK_REST_FACTOR: u64 = 40;
 const QUICK_NS: Nanos = 300_000;
 /// A place counts as busy for this long after a change.
 const BUSY_NS: Nanos = 5000 * MILLISECOND;
 /// A library's place waits twice as long as it has been quiet, up to this.
 const LONGEST_WAIT_NS: Nanos = 60_000 * MILLISECOND;
-/// Quiet places share one view of the heap for this long.
+/// The shortest times between polls: of a busy place of the application's, a busy one of a library's, a
+/// quiet one of the application's, and a quiet one of a library's that has changed before.
+const BUSY_APP_INTERVAL_NS: Nanos = 3 * MILLISECOND;
+const BUSY_LIBRARY_INTERVAL_NS: Nanos = 25 * MILLISECOND;
+const QUIET_APP_INTERVAL_NS: Nanos = 100 * MILLISECOND;
+const QUIET_LIBRARY_INTERVAL_NS: Nanos = 1000 * MILLISECOND;
+/// A long collection is read whole at most this often. In between, only its newest entries are read.
+const WHOLE_INTERVAL_NS: Nanos = 250 * MILLISECOND;
+/// Quiet places are read from one cache for this long, which saves system calls.
 const VIEW_NS: Nanos = MILLISECOND;
 /// Stands for `process.env` among the places.
 const ENVIRONMENT: usize = usize::MAX;
 
-/// Libraries have thousands of places that never change, and those must not hold up the rest.
+/// The queue that a place waits in. Libraries have thousands of places that never change, and those
+/// must not hold up the rest.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Likely,
@@ -52,6 +65,7 @@ struct Address {
     word: Word,
 }
 
+/// Which word changes when a site does.
 enum Word {
     /// This many steps along its place's route.
     After(usize),
@@ -60,12 +74,13 @@ enum Word {
     OfCollection,
 }
 
+/// When a place was polled and changed, and what it held.
 #[derive(Default)]
 struct Polled {
     history: History,
     changed_ns: Option<Nanos>,
     gained_ns: Option<Nanos>,
-    /// Before this, not even a hurry makes it due.
+    /// Before this time, not even a `PollRequest` makes it due.
     rested_ns: Nanos,
     /// Before this, only the newest entries are read.
     next_whole_ns: Nanos,
@@ -73,11 +88,12 @@ struct Polled {
     children: FxHashSet<Key>,
 }
 
+/// Schedules the polls of all places, and reports their changes.
 #[derive(Default)]
 pub struct Contents {
     environ: Option<u64>,
     polled: FxHashMap<usize, Polled>,
-    /// By `Lane`.
+    /// For each `Lane`, the places by the time of their next poll.
     due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
     sites: FxHashMap<u64, (Arc<PolledPlace>, Address)>,
     by_path: FxHashMap<Name, usize>,
@@ -108,25 +124,27 @@ impl Contents {
         });
         let mut indexes: Vec<usize> = fresh.map(|(index, _)| index).collect();
         self.places_known = state.places.len();
-        indexes.iter().for_each(|&index| self.add_place(state, index, changes));
+        for &index in &indexes {
+            self.add_place(state, index, changes);
+        }
         indexes.extend(self.adopted_ns.is_none().then_some(ENVIRONMENT));
         for index in indexes {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
             self.poll(state, index, now, changes);
         }
-        // The first survey may meet a collection, and is then made again.
+        // The first survey may meet a garbage collection, and is then made again.
         if (state.is_incomplete() && self.adopted_ns.is_some()) || self.sites.len() >= MAX_SITES {
             changes.push(Change::Unread);
         }
         self.adopted_ns = Some(now());
 
         for (source, outline) in
-            state.sources.own().filter(|(source, _)| self.sources_known.insert(source.key))
+            state.sources.of_app().filter(|(source, _)| self.sources_known.insert(source.key))
         {
             let file = &source.script_info.file;
             let spot = Arc::new(PlaceRef::new("", Location::of_file(file.clone())));
             let site = Arc::new(PolledPlace {
-                id: spot_id(&(file, source.key)),
+                id: nonzero_hash(&(file, source.key)),
                 spot,
                 is_own: true,
                 is_weak: false,
@@ -202,15 +220,17 @@ impl Contents {
         self.suspects = sites.filter_map(|site| Some(self.sites.get(&site)?.1.place)).collect();
     }
 
-    /// Of the likely lane.
+    /// When the next place of the likely lane is due.
     pub fn next_due_ns(&self) -> Option<Nanos> {
         self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
     }
 
+    /// Whether a site is in the application's code.
     pub fn is_own(&self, site: u64) -> bool {
         self.sites.get(&site).is_some_and(|(site, _)| site.is_own)
     }
 
+    /// Whether a site's place has recently gained a key.
     pub fn gains_keys(&self, site: u64, now_ns: Nanos) -> bool {
         let polled = self.sites.get(&site).and_then(|(_, address)| self.polled.get(&address.place));
         polled.and_then(|polled| polled.gained_ns).is_some_and(|at_ns| now_ns < at_ns + 3 * BUSY_NS)
@@ -306,10 +326,10 @@ impl Contents {
         let ended_ns = now();
         let cost_ns = thread_cpu_ns() - cpu_before_ns;
         let tracked = state.places.get(index);
-        let is_own = tracked.is_none_or(|tracked| tracked.place.origin == Origin::App);
+        let is_app = tracked.is_none_or(|tracked| tracked.place.origin == Origin::App);
         let is_map = tracked.is_some_and(|tracked| tracked.route.kind == Kind::Map);
         let rest_factor = match self.suspects.contains(&index) {
-            _ if is_own && cost_ns < QUICK_NS => QUICK_REST_FACTOR,
+            _ if is_app && cost_ns < QUICK_NS => QUICK_REST_FACTOR,
             true => SUSPECT_REST_FACTOR,
             false => REST_FACTOR,
         };
@@ -317,17 +337,19 @@ impl Contents {
         polled.rested_ns = ended_ns + rest_ns;
         let quiet_ns =
             (2 * (ended_ns - polled.changed_ns.unwrap_or(0))).clamp(2 * BUSY_NS, LONGEST_WAIT_NS);
-        let (lane, interval_ns) = match (is_own, is_busy(polled)) {
-            (true, true) => (Lane::Likely, 3 * MILLISECOND),
-            (false, true) => (Lane::Likely, 25 * MILLISECOND),
-            (true, false) => (Lane::Likely, 100 * MILLISECOND),
-            (false, false) if polled.changed_ns.is_some() => (Lane::Likely, 1000 * MILLISECOND),
+        let (lane, interval_ns) = match (is_app, is_busy(polled)) {
+            (true, true) => (Lane::Likely, BUSY_APP_INTERVAL_NS),
+            (false, true) => (Lane::Likely, BUSY_LIBRARY_INTERVAL_NS),
+            (true, false) => (Lane::Likely, QUIET_APP_INTERVAL_NS),
+            (false, false) if polled.changed_ns.is_some() => {
+                (Lane::Likely, QUIET_LIBRARY_INTERVAL_NS)
+            }
             (false, false) if is_map => (Lane::Likely, quiet_ns / 4),
             (false, false) => (Lane::Unlikely, quiet_ns),
         };
         let mut wait_ns = interval_ns.max(rest_ns);
         if extent == Extent::Whole && polled.history.has_order() {
-            polled.next_whole_ns = ended_ns + rest_ns.max(250 * MILLISECOND);
+            polled.next_whole_ns = ended_ns + rest_ns.max(WHOLE_INTERVAL_NS);
             wait_ns = interval_ns;
         }
         self.due[lane as usize].push(Reverse((ended_ns + wait_ns, index)));
