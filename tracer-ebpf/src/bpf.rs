@@ -1,6 +1,7 @@
-//! Safe faces for the BPF helpers.
+//! Wrappers around the BPF helpers.
 
-use aya_ebpf::{bindings::pt_regs, cty::c_void, helpers::generated as helper};
+use crate::arch::Registers;
+use aya_ebpf::{cty::c_void, helpers::generated as helper};
 use core::cell::UnsafeCell;
 
 /// Zero-initialized memory that belongs to the target's main thread.
@@ -31,7 +32,7 @@ impl<T: Copy> Global<T> {
 /// A probe hit in the target's main thread.
 pub struct Hit<'a> {
     pub point: u64,
-    pub regs: &'a pt_regs,
+    pub regs: &'a Registers,
 }
 
 #[inline(always)]
@@ -40,31 +41,12 @@ pub fn now_ns() -> u64 {
     unsafe { helper::bpf_ktime_get_ns() }
 }
 
-/// Loads a register by itself. The verifier refuses the computed offsets into a context that the
+/// Loads a word by itself. The verifier refuses the computed offsets into a context that the
 /// compiler would make of `if a { regs.x } else { regs.y }`.
 #[inline(always)]
-pub fn register(saved: &u64) -> u64 {
+pub fn load(word: &u64) -> u64 {
     // SAFETY: a reference is valid to read.
-    unsafe { core::ptr::read_volatile(saved) }
-}
-
-/// One of the registers that V8 allocates, by its number in machine code.
-#[inline(always)]
-pub fn numbered_register(regs: &pt_regs, number: u64) -> u64 {
-    match number {
-        1 => register(&regs.rcx),
-        2 => register(&regs.rdx),
-        3 => register(&regs.rbx),
-        6 => register(&regs.rsi),
-        7 => register(&regs.rdi),
-        8 => register(&regs.r8),
-        9 => register(&regs.r9),
-        11 => register(&regs.r11),
-        12 => register(&regs.r12),
-        14 => register(&regs.r14),
-        15 => register(&regs.r15),
-        _ => 0,
-    }
+    unsafe { core::ptr::read_volatile(word) }
 }
 
 /// Hides a value from the optimizer, so that a bounds check on it stays where the verifier sees it.

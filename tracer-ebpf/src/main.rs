@@ -6,8 +6,11 @@
 #![no_main]
 
 mod accesses;
+mod arch;
 mod bpf;
 mod gc;
+mod layout;
+mod map_entry;
 mod meter;
 mod output;
 mod owners;

@@ -7,13 +7,49 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, RingBuf},
 };
-use skillspy_abi::{Header, RING_BYTES, slot};
+use skillspy_abi::{Header, RING_BYTES, WAKE_UP_AFTER_NS, slot};
 
 /// Userspace polls, and is woken only after this much: a wake-up costs the target an interrupt.
 const WAKE_UP_BYTES: usize = 1 << 20;
 
-// SAFETY: an integer.
-static BYTES_SINCE_WAKE_UP: Global<usize> = unsafe { Global::zeroed() };
+/// What decides whether a record wakes userspace.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Sent {
+    bytes_since_wake_up: usize,
+    last_at_ns: u64,
+}
+
+// SAFETY: integers only.
+static SENT: Global<Sent> = unsafe { Global::zeroed() };
+
+/// A struct that starts with a `Header`.
+pub trait Record {
+    fn header(&self) -> &Header;
+}
+
+impl Record for Header {
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        self
+    }
+}
+
+/// Implements `Record`, given the path to the header.
+macro_rules! record {
+    ($type:ty, $($field:ident).+) => {
+        impl $crate::output::Record for $type {
+            #[inline(always)]
+            fn header(&self) -> &skillspy_abi::Header {
+                &self.$($field).+
+            }
+        }
+    };
+}
+pub(crate) use record;
+
+record!(skillspy_abi::Switch, header);
+record!(skillspy_abi::Wire, header);
 
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
@@ -22,7 +58,8 @@ static COUNTERS: Array<u64> = Array::with_max_entries(slot::COUNT, 0);
 
 #[inline(always)]
 fn counter(slot: u32) -> u64 {
-    COUNTERS.get(slot).copied().unwrap_or(0)
+    // SAFETY: array entries live as long as the map. No reference is made, since other threads count too.
+    COUNTERS.get_ptr(slot).map_or(0, |counter| unsafe { *counter })
 }
 
 #[inline(always)]
@@ -47,18 +84,23 @@ pub fn header(kind: u32, owner: u64) -> Header {
 
 /// Makes the next record wake userspace.
 #[inline(always)]
-pub fn hurry() {
+pub fn wake_with_next() {
     // SAFETY: only the main thread sends, and this is the only use.
-    *unsafe { BYTES_SINCE_WAKE_UP.get() } = WAKE_UP_BYTES;
+    unsafe { SENT.get() }.bytes_since_wake_up = WAKE_UP_BYTES;
 }
 
 /// Sends the first `length` bytes of `record`, or counts the loss in `loss_slot`.
 #[inline(always)]
-pub fn send<T>(record: &T, length: usize, loss_slot: u32) -> bool {
+pub fn send<T: Record>(record: &T, length: usize, loss_slot: u32) -> bool {
     // SAFETY: only the main thread sends, and this is the only use.
-    let unannounced = unsafe { BYTES_SINCE_WAKE_UP.get() };
-    let total = *unannounced + length;
-    *unannounced = total % WAKE_UP_BYTES;
+    let sent = unsafe { SENT.get() };
+    let at_ns = record.header().at_ns;
+    // Signed, because a record may get its header before another one is sent.
+    let silence_ns = at_ns.wrapping_sub(sent.last_at_ns) as i64;
+    // All ones after a long silence, and else 0. A branch here would add to the verifier's paths.
+    let after_silence = opaque(((WAKE_UP_AFTER_NS as i64).wrapping_sub(silence_ns) >> 63) as usize);
+    let total = sent.bytes_since_wake_up + length + (after_silence & WAKE_UP_BYTES);
+    *sent = Sent { bytes_since_wake_up: total % WAKE_UP_BYTES, last_at_ns: at_ns };
     let flags = if total < WAKE_UP_BYTES { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
     put(record, length, flags, loss_slot)
 }

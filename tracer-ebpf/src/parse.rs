@@ -2,17 +2,18 @@
 
 use crate::{
     bpf::{Global, opaque, repeat},
+    layout::v8::{
+        HEAP_OBJECT_TAG, SMI_SHIFT,
+        string::{
+            CHARS, EXTERNAL, EXTERNAL_DATA, FIRST_NON_STRING_TYPE, FIRST_PART, HASH_AND_LENGTH,
+            ONE_BYTE, REPRESENTATION, SEQUENTIAL, SLICE_OFFSET, SLICED,
+        },
+    },
     output,
     target::{self, field, instance_type, word},
 };
 use skillspy_abi::{PARSE_PREFIX_BYTES, Parse, kind, slot};
 
-const FIRST_NON_STRING_TYPE: u64 = 0x80;
-const REPRESENTATION: u64 = 7;
-const SEQUENTIAL: u64 = 0;
-const EXTERNAL: u64 = 2;
-const SLICED: u64 = 3;
-const ONE_BYTE: u64 = 8;
 /// A body that was put together with `+=` has one level for each chunk.
 const MAX_DEPTH: u64 = 256;
 
@@ -23,12 +24,14 @@ struct Report {
     prefix: [u8; PARSE_PREFIX_BYTES],
 }
 
+output::record!(Report, parse.header);
+
 // SAFETY: integers only.
 static REPORT: Global<Report> = unsafe { Global::zeroed() };
 
 #[inline(always)]
 fn length_of(string: u64) -> u64 {
-    field(string, 8) >> 32
+    field(string, HASH_AND_LENGTH) >> u32::BITS
 }
 
 /// `arguments` points to the last argument: the text, or a reviver after it.
@@ -36,12 +39,11 @@ fn length_of(string: u64) -> u64 {
 pub fn report(arguments: u64, token: u64, parent: u64) {
     let mut string = word(arguments);
     if instance_type(string) >= FIRST_NON_STRING_TYPE {
-        string = word(arguments - 8);
+        string = word(arguments - size_of::<u64>() as u64);
     }
     let length = length_of(string);
 
-    // Descend to the flat string that holds the first characters. Cons, thin and sliced strings all
-    // keep the string that they start in at offset 16.
+    // Descend to the flat string that holds the first characters.
     let mut skipped = 0;
     let mut available = length;
     let mut string_type = 0;
@@ -49,20 +51,20 @@ pub fn report(arguments: u64, token: u64, parent: u64) {
         string_type = instance_type(string);
         let representation = string_type & REPRESENTATION;
         if representation == SLICED {
-            skipped += field(string, 24) >> 32;
+            skipped += field(string, SLICE_OFFSET) >> SMI_SHIFT;
         }
         if string_type >= FIRST_NON_STRING_TYPE || matches!(representation, SEQUENTIAL | EXTERNAL) {
             return false;
         }
-        string = field(string, 16);
+        string = field(string, FIRST_PART);
         available = available.min(length_of(string));
         true
     });
 
     let characters = match string_type & REPRESENTATION {
         _ if string_type >= FIRST_NON_STRING_TYPE => 0,
-        SEQUENTIAL => string + 16 - 1,
-        EXTERNAL => field(string, 24),
+        SEQUENTIAL => string + CHARS - HEAP_OBJECT_TAG,
+        EXTERNAL => field(string, EXTERNAL_DATA),
         _ => 0,
     };
     let two_byte = u32::from(string_type & ONE_BYTE == 0);

@@ -1,13 +1,15 @@
-//! `Math.random` calls, CPU samples and accesses, each with its owner and its frames.
+//! `Math.random` calls, CPU samples and accesses, each with its async context and its frames.
 
 use crate::{
-    bpf::{Global, Hit, opaque, register, repeat},
+    arch::{FRAME_BYTES_BELOW_POINTER, FRAME_WORDS, FrameWords, Registers},
+    bpf::{Global, Hit, load, opaque, repeat},
+    layout::v8::{ARRAY_ELEMENTS, HEAP_OBJECT_TAG, SMI_SHIFT},
     meter, output, owners,
-    target::{self, build, field, word},
+    target::{self, build, field, fields},
 };
 use aya_ebpf::{
     EbpfContext,
-    bindings::{bpf_perf_event_data, pt_regs},
+    bindings::bpf_perf_event_data,
     macros::{map, perf_event, uprobe},
     maps::PerCpuArray,
     programs::{PerfEventContext, ProbeContext},
@@ -18,7 +20,6 @@ use skillspy_abi::{
 
 /// Less than a page, so that a chunk can be read if any of it can.
 const CHUNK_WORDS: usize = 256;
-const FRAME_WORDS: usize = 7;
 const NO_GENERATOR: Generator = Generator { index: 0, cached: 0, state: [0; 2] };
 const NO_ACCESS: Access = Access { spot: 0, point: 0, key: 0, value: 0 };
 
@@ -32,11 +33,13 @@ struct Report {
     chunk_start: u64,
 }
 
+output::record!(Report, stack.header);
+
 impl Report {
     /// The words around a frame pointer, out of one read for all the frames that are near.
     #[inline(always)]
     fn frame_at(&mut self, frame_pointer: u64) -> [u64; FRAME_WORDS] {
-        let address = frame_pointer.wrapping_sub(40);
+        let address = frame_pointer.wrapping_sub(FRAME_BYTES_BELOW_POINTER);
         let start = address & !(8 * CHUNK_WORDS as u64 - 1);
         let index = opaque((address - start) as usize / 8);
         if index > CHUNK_WORDS - FRAME_WORDS {
@@ -78,13 +81,13 @@ fn random_event(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn on_draw(hit: Hit) {
-    send(kind::DRAW, hit.regs, generator(register(&hit.regs.rsi)), NO_ACCESS, 0);
+    send(kind::DRAW, hit.regs, generator(hit.regs.js_context()), NO_ACCESS, 0);
 }
 
 #[inline(always)]
 fn period_ns(context: &PerfEventContext) -> u64 {
     // SAFETY: this is a perf event's context.
-    register(unsafe { &(*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period })
+    load(unsafe { &(*context.as_ptr().cast::<bpf_perf_event_data>()).sample_period })
 }
 
 #[perf_event]
@@ -109,7 +112,7 @@ fn sample_worker(context: PerfEventContext) -> u32 {
         };
         report.stack =
             describe(kind::WORKER_SAMPLE, owner::NOBODY, regs, NO_GENERATOR, NO_ACCESS, period_ns);
-        let count = walk(report, register(&regs.rip), register(&regs.rbp));
+        let count = walk(report, regs.pc(), regs.fp());
         output::send_quietly(report, length_with(count), slot::LOST_WORKER_SAMPLES);
     })
 }
@@ -118,16 +121,16 @@ fn sample_worker(context: PerfEventContext) -> u32 {
 fn describe(
     kind: u32,
     owner: u64,
-    regs: &pt_regs,
+    regs: &Registers,
     generator: Generator,
     access: Access,
     period_ns: u64,
 ) -> Stack {
     Stack {
         header: output::header(kind, owner),
-        top_of_stack: word(register(&regs.rsp)),
-        bytecode_array: register(&regs.r12),
-        bytecode_offset: register(&regs.r9),
+        return_address: regs.return_address(),
+        bytecode_array: regs.bytecode_array(),
+        bytecode_offset: regs.bytecode_offset(),
         period_ns,
         id: 0,
         generator,
@@ -147,27 +150,31 @@ pub fn forget_known() {
 }
 
 #[inline(always)]
-pub fn send_access(regs: &pt_regs, access: Access) {
+pub fn send_access(regs: &Registers, access: Access) {
     send(kind::ACCESS, regs, NO_GENERATOR, access, 0);
 }
 
+/// `math_random_index`, `math_random_state` and `math_random_cache` are neighbours in V8's
+/// `src/objects/contexts.h`. The state is a `MathRandom::State`, from `src/numbers/math-random.h`.
 #[inline(always)]
 fn generator(native_context: u64) -> Generator {
-    let [index, state, cache] = target::words(native_context + build!(random_index) - 1);
-    let index = index >> 32;
-    Generator { index, cached: field(cache, 8 + 8 * index), state: target::words(state + 16 - 1) }
+    let [index, state, cache] = fields(native_context, build!(random_index));
+    let index = index >> SMI_SHIFT;
+    // The cache is used from its end, so the next number is the one before `index`.
+    let cached = field(cache, ARRAY_ELEMENTS - 8 + 8 * index);
+    Generator { index, cached, state: fields(state, ARRAY_ELEMENTS) }
 }
 
 #[inline(always)]
-fn send(kind: u32, regs: &pt_regs, generator: Generator, access: Access, period_ns: u64) {
+fn send(kind: u32, regs: &Registers, generator: Generator, access: Access, period_ns: u64) {
     let owner = owners::current();
     // SAFETY: this is the main thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
     report.stack = describe(kind, owner, regs, generator, access, period_ns);
     // SAFETY: this is the main thread, and the only use in this run.
     let known = unsafe { KNOWN.get() };
-    report.stack.id = mix(known.collections, report.stack.top_of_stack);
-    let count = walk(report, register(&regs.rip), register(&regs.rbp));
+    report.stack.id = mix(known.collections, report.stack.return_address);
+    let count = walk(report, regs.pc(), regs.fp());
     let id = report.stack.id;
     let entry = &mut known.ids[id as usize % KNOWN_STACKS];
     let count = if kind == kind::DRAW && *entry == id { 0 } else { count };
@@ -187,27 +194,27 @@ fn walk(report: &mut Report, mut pc: u64, mut frame_pointer: u64) -> usize {
     let mut count = 0;
     report.chunk_start = u64::MAX;
     repeat(MAX_FRAMES as u64, |index| {
-        let [
+        let FrameWords {
             bytecode_offset,
             bytecode_array,
-            _argument_count,
             function,
             context,
-            caller,
-            return_to,
-        ] = report.frame_at(frame_pointer);
+            callers_fp,
+            return_address,
+        } = report.frame_at(frame_pointer).into();
         // A closure can move at any scavenge, so take what it shares with its siblings now.
-        let is_javascript = context & function & 1 != 0;
+        let is_javascript = context & function & HEAP_OBJECT_TAG != 0;
         let shared = if is_javascript { field(function, build!(function_shared)) } else { 0 };
         report.frames[index as usize % MAX_FRAMES] =
             Frame { pc, shared, bytecode_array, bytecode_offset };
         // Only the interpreter has an offset there. Other frames have what would spoil the id.
-        let may_be_interpreted = shared & bytecode_array & 1 != 0 && bytecode_offset as u32 == 0;
+        let may_be_interpreted =
+            shared & bytecode_array & HEAP_OBJECT_TAG != 0 && bytecode_offset as u32 == 0;
         let progress = if may_be_interpreted { bytecode_offset } else { 0 };
         report.stack.id = mix(mix(report.stack.id, pc), shared.wrapping_add(progress << 16));
         count = index as usize + 1;
-        let goes_up = caller > frame_pointer;
-        (pc, frame_pointer) = (return_to, caller);
+        let goes_up = callers_fp > frame_pointer;
+        (pc, frame_pointer) = (return_address, callers_fp);
         goes_up
     });
     count

@@ -2,14 +2,14 @@
 
 use crate::{
     bpf::Global,
+    layout::{
+        node::{HANDLE_BEFORE_STREAM, VTABLE_ON_STREAM_READ},
+        uv,
+    },
     target::{self, build, word},
 };
 
 const REMEMBERED: usize = 256;
-/// `uv_stream_t::io_watcher.fd`, which is part of libuv's stable ABI.
-const UV_STREAM_FD: u64 = 184;
-/// In the vtable of a stream's listener.
-const ON_STREAM_READ: u64 = 24;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -31,9 +31,11 @@ struct Entry {
 // SAFETY: integers and booleans only.
 static ENTRIES: Global<[Entry; REMEMBERED]> = unsafe { Global::zeroed() };
 
+/// # Safety
+/// Call it in the main thread only, while no earlier result is in use.
 #[inline(always)]
-fn entry(stream: u64) -> &'static mut Entry {
-    // SAFETY: this is the main thread, and each run of a program asks once.
+unsafe fn entry(stream: u64) -> &'static mut Entry {
+    // SAFETY: the caller's promise.
     let entries = unsafe { ENTRIES.get() };
     &mut entries[(stream.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % REMEMBERED]
 }
@@ -41,12 +43,13 @@ fn entry(stream: u64) -> &'static mut Entry {
 #[inline(always)]
 pub fn traits(stream: u64) -> Traits {
     // A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
-    let [handle, _vtable, listener] = target::words(stream - 8);
-    let entry = entry(stream);
+    let [handle, _vtable, listener] = target::words(stream - HANDLE_BEFORE_STREAM);
+    // SAFETY: only the main thread calls this function, and the entry does not leave it.
+    let entry = unsafe { entry(stream) };
     if entry.stream != stream || entry.listener != listener {
         let is_libuv = word(handle) == stream - build!(libuv_stream_part);
-        let fd = if is_libuv { i64::from(word(handle + UV_STREAM_FD) as i32) } else { -1 };
-        let is_under_tls = word(word(listener) + ON_STREAM_READ) == build!(tls_read);
+        let fd = if is_libuv { i64::from(word(handle + uv::STREAM_FD) as i32) } else { -1 };
+        let is_under_tls = word(word(listener) + VTABLE_ON_STREAM_READ) == build!(tls_read);
         *entry = Entry { stream, listener, traits: Traits { fd, is_under_tls } };
     }
     entry.traits
@@ -55,5 +58,6 @@ pub fn traits(stream: u64) -> Traits {
 /// Addresses are reused at once.
 #[inline(always)]
 pub fn forget(stream: u64) {
-    entry(stream).stream = 0;
+    // SAFETY: only the main thread calls this function, and the entry does not leave it.
+    unsafe { entry(stream) }.stream = 0;
 }

@@ -2,6 +2,7 @@
 //!
 //! They are most of what a program costs, and a long one costs no more than a short one.
 
+use crate::layout::v8::{HEAP_OBJECT_TAG, INSTANCE_TYPE_MASK, MAP_INSTANCE_TYPE, OBJECT_MAP};
 use aya_ebpf::helpers::generated as helper;
 use core::mem::MaybeUninit;
 use skillspy_abi::Build;
@@ -13,7 +14,7 @@ static BUILD: Build = unsafe { core::mem::zeroed() };
 /// Reads one field of the build's facts.
 macro_rules! build {
     ($field:ident) => {
-        $crate::bpf::register(&$crate::target::facts().$field)
+        $crate::bpf::load(&$crate::target::facts().$field)
     };
 }
 pub(crate) use build;
@@ -23,11 +24,17 @@ pub fn facts() -> &'static Build {
     &BUILD
 }
 
-/// Integers, and arrays of them.
-pub trait Plain {}
-impl Plain for u8 {}
-impl Plain for u64 {}
-impl Plain for [u64; 2] {}
+/// A type that can be filled from the target's memory.
+///
+/// # Safety
+/// Any bytes must make a valid value of it.
+pub unsafe trait Plain {}
+// SAFETY: an integer.
+unsafe impl Plain for u8 {}
+// SAFETY: an integer.
+unsafe impl Plain for u64 {}
+// SAFETY: integers, with no padding.
+unsafe impl Plain for [u64; 2] {}
 
 /// Fills `into` from `address`, and says whether that worked.
 #[inline(always)]
@@ -56,12 +63,18 @@ pub fn word(address: u64) -> u64 {
 /// The word at `offset` in a tagged V8 object.
 #[inline(always)]
 pub fn field(object: u64, offset: u64) -> u64 {
-    word(object + offset - 1)
+    word(object + offset - HEAP_OBJECT_TAG)
+}
+
+/// `N` words from `offset` in a tagged V8 object.
+#[inline(always)]
+pub fn fields<const N: usize>(object: u64, offset: u64) -> [u64; N] {
+    words(object + offset - HEAP_OBJECT_TAG)
 }
 
 #[inline(always)]
 pub fn instance_type(object: u64) -> u64 {
-    field(field(object, 0), 12) & 0xffff
+    field(field(object, OBJECT_MAP), MAP_INSTANCE_TYPE) & INSTANCE_TYPE_MASK
 }
 
 /// Node keeps async ids in doubles, and BPF has no floating point. Negative ids become 0.

@@ -2,7 +2,8 @@
 //! into files, which may be logs.
 
 use crate::{
-    bpf::{Global, Hit, opaque, register, repeat},
+    bpf::{Global, Hit, opaque, repeat},
+    layout::{node::LISTENER_STREAM, uv},
     meter, output, owners,
     streams::{self, Traits},
     target::{self, build, word},
@@ -15,6 +16,7 @@ const MAX_PIECES: u64 = 1 << 14;
 /// Of a write to a file. Log lines are short, and an upload must not fill the ring.
 const MAX_FILE_PIECES: u64 = 8;
 const PATH_BYTES: u64 = 256;
+/// `O_WRONLY | O_RDWR`.
 const OPEN_FOR_WRITING: u64 = 3;
 /// Descriptions of buffers are read this many at a time.
 const BUFFERS_AT_ONCE: u64 = 8;
@@ -31,6 +33,8 @@ struct Piece {
     buffers: [[u64; 2]; BUFFERS_AT_ONCE as usize],
 }
 
+output::record!(Piece, wire.header);
+
 // SAFETY: integers only.
 static PIECE: Global<Piece> = unsafe { Global::zeroed() };
 
@@ -44,8 +48,8 @@ fn on_hit(hit: Hit) {
     // SAFETY: this is the main thread, and the only use in this run.
     let piece = unsafe { PIECE.get() };
     let adjustment = if hit.point == point::HTTP_READ { build!(parser_adjustment) } else { 0 };
-    let this = register(&hit.regs.rdi) + adjustment;
-    let (second, third) = (register(&hit.regs.rsi), register(&hit.regs.rdx));
+    let this = hit.regs.arg::<0>() + adjustment;
+    let (second, third) = (hit.regs.arg::<1>(), hit.regs.arg::<2>());
 
     let (kind, stream, cursor) = match hit.point {
         // OnStreamRead(nread, const uv_buf_t&), on a listener that points to its stream.
@@ -54,26 +58,26 @@ fn on_hit(hit: Hit) {
                 return;
             }
             let kind = if hit.point == point::HTTP_READ { kind::HTTP_READ } else { kind::READ };
-            (kind, word(this + 8), Cursor::over_bytes(word(third), second))
+            (kind, word(this + LISTENER_STREAM), Cursor::over_bytes(word(third), second))
         }
         // DoTryWrite(uv_buf_t**, size_t*)
         point::STREAM_WRITE => (kind::WRITE, this, Cursor::over_buffers(word(second), word(third))),
         // DoWrite(WriteWrap*, uv_buf_t*, size_t)
         point::TLS_WRITE => {
-            let buffers = Cursor::over_buffers(third, register(&hit.regs.rcx));
+            let buffers = Cursor::over_buffers(third, hit.regs.arg::<3>());
             (kind::WRITE, this + build!(tls_stream_part), buffers)
         }
         // uv_fs_write(loop, request, descriptor, buffers, count, ...)
         point::FILE_WRITE => {
             let header = output::header(kind::FILE_WRITE, owners::current());
             piece.wire = Wire { header, stream: 0, fd: i64::from(third as i32) };
-            let count = u64::from(register(&hit.regs.r8) as u32);
-            piece.send(Cursor::over_buffers(register(&hit.regs.rcx), count), MAX_FILE_PIECES);
+            let count = u64::from(hit.regs.arg::<4>() as u32);
+            piece.send(Cursor::over_buffers(hit.regs.arg::<3>(), count), MAX_FILE_PIECES);
             return;
         }
         // uv_fs_open(loop, request, path, flags, ...)
         point::FILE_OPEN => {
-            let flags = register(&hit.regs.rcx);
+            let flags = hit.regs.arg::<3>();
             if flags & OPEN_FOR_WRITING != 0 {
                 piece.wire =
                     Wire { header: output::header(kind::FILE_OPEN, 0), stream: flags, fd: -1 };
@@ -172,7 +176,7 @@ impl Piece {
             let index = opaque(cursor.buffers_taken as usize) % BUFFERS_AT_ONCE as usize;
             [cursor.address, cursor.bytes_left] = self.buffers[index];
             cursor.buffers_taken += 1;
-            cursor.next_buffer += 16;
+            cursor.next_buffer += uv::BUF_BYTES;
             cursor.buffers_left -= 1;
         }
         let wanted = (cursor.bytes_left as usize).min(PIECE_BYTES - self.filled % PIECE_BYTES);

@@ -3,6 +3,7 @@
 use super::reactions::{Reactions, Then};
 use crate::{
     bpf::repeat,
+    layout::v8::{MICROTASK_QUEUE_SIZE, REACTION_JOB_TYPES},
     target::{self, build},
 };
 use skillspy_abi::owner::{NOBODY, UNSURE};
@@ -73,8 +74,7 @@ impl Microtasks {
     /// The owner of `task`, which starts now.
     #[inline(always)]
     pub fn owner_of(&self, task: u64, task_type: u64, reactions: &mut Reactions) -> u64 {
-        // The two reaction job types, fulfill and reject, come first.
-        let is_reaction = task_type.wrapping_sub(build!(first_job_type)) < 2;
+        let is_reaction = task_type.wrapping_sub(build!(first_job_type)) < REACTION_JOB_TYPES;
         let job = &self.jobs[(self.finished % JOBS) as usize];
         let is_known = self.finished >= self.first_position && job.position == self.finished;
         // A booking at an immediate job's address was left by a reaction that died unused.
@@ -91,7 +91,8 @@ impl Microtasks {
     /// The position that the next job will get. A running job is neither queued nor finished.
     #[inline(always)]
     fn read_end(&mut self, one_is_running: bool) -> u64 {
-        let [size, _capacity, _start, _ring, finished] = target::words(self.queue + 8);
+        let [size, _capacity, _start, _ring, finished] =
+            target::words(self.queue + MICROTASK_QUEUE_SIZE);
         self.finished = finished;
         finished + size + u64::from(one_is_running)
     }

@@ -1,8 +1,9 @@
-//! Which owner the main thread works for, at any instant. `docs/owners.md` explains the method.
+//! Attribution: which async context the main thread works for. `docs/owners.md` explains the method.
 //!
-//! The probes cut the thread's life into stretches. Each hit closes one: whatever was registered in
-//! it (async ids, microtasks, a promise reaction) is booked to the owner that ran it. Then the hit
-//! works out who runs next from those books.
+//! An *owner* here is the token of an async context, which only userspace can tie to a request. The hits
+//! cut the thread's time into *stretches*. Each hit ends one, and *books* what was registered in it (async
+//! ids, microtasks, a promise reaction): it records that these belong to the owner that ran the stretch.
+//! Then the hit looks up who runs next in those records.
 
 mod async_ids;
 mod microtasks;
@@ -10,7 +11,8 @@ mod reactions;
 mod switches;
 
 use crate::{
-    bpf::{Global, Hit, numbered_register, register},
+    bpf::{Global, Hit},
+    layout::node::BASE_OBJECT_REALM,
     meter, output, parse,
     target::{self, build, word},
 };
@@ -25,11 +27,7 @@ use skillspy_abi::{
 };
 use switches::Switches;
 
-/// `BaseObject::realm_`.
-const WRAP_REALM: u64 = 16;
-const ZERO_FLAG: u64 = 1 << 6;
-
-/// An owner, and the window of the owner probes in which that was learnt.
+/// An owner, and the window of the attribution probes in which that was learnt.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Booking {
@@ -61,14 +59,17 @@ struct Tracker {
 // SAFETY: integers and booleans only.
 static TRACKER: Global<Tracker> = unsafe { Global::zeroed() };
 
-/// The tracker, while the owner probes are on. Each entry point below calls this once.
+/// The tracker, while the attribution probes are on.
+///
+/// # Safety
+/// Call it in the main thread only, while no earlier result is in use.
 #[inline(always)]
-fn tracker() -> Option<&'static mut Tracker> {
+unsafe fn tracker() -> Option<&'static mut Tracker> {
     let window = meter::window(group::OWNERS);
     if window == 0 {
         return None;
     }
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: the caller's promise.
     let tracker = unsafe { TRACKER.get() };
     if tracker.window != window {
         tracker.start_window(window);
@@ -83,7 +84,8 @@ fn owners(context: ProbeContext) -> u32 {
 
 #[inline(always)]
 fn on_hit(hit: Hit) {
-    if let Some(tracker) = tracker() {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    if let Some(tracker) = unsafe { tracker() } {
         tracker.on_hit(&hit);
     }
 }
@@ -91,7 +93,8 @@ fn on_hit(hit: Hit) {
 /// The owner now. It books nothing, so a sample may ask in the middle of any operation.
 #[inline(always)]
 pub fn current() -> u64 {
-    let Some(tracker) = tracker() else {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
         return UNWATCHED;
     };
     let owner = tracker.owner_of(tracker.ids.read().execution);
@@ -104,7 +107,8 @@ pub fn current() -> u64 {
 /// Bytes that may be a request arrive. They get a new owner, and so do the callbacks of `wrap`.
 #[inline(always)]
 pub fn on_inbound(wrap: u64, http: bool) -> u64 {
-    let Some(tracker) = tracker() else {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
     let token = tracker.new_token(if http { FROM_HTTP } else { 0 });
@@ -115,7 +119,8 @@ pub fn on_inbound(wrap: u64, http: bool) -> u64 {
 /// A socket's reads belong to its last writer, which makes pooled connections come out right.
 #[inline(always)]
 pub fn on_write(wrap: u64) -> u64 {
-    let Some(tracker) = tracker() else {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
     let execution = tracker.ids.read().execution;
@@ -129,7 +134,8 @@ pub fn on_write(wrap: u64) -> u64 {
 
 #[inline(always)]
 pub fn on_objects_moved() {
-    if let Some(tracker) = tracker() {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    if let Some(tracker) = unsafe { tracker() } {
         tracker.reactions.follow_moves();
     }
 }
@@ -150,7 +156,7 @@ impl Tracker {
         self.reactions.reset(window);
         self.microtasks.reset();
         self.ids.reset(window);
-        output::hurry();
+        output::wake_with_next();
         output::send(&output::header(kind::WINDOW, 0), size_of::<Header>(), slot::LOST_OTHER);
     }
 
@@ -164,7 +170,7 @@ impl Tracker {
     fn on_hit(&mut self, hit: &Hit) {
         let starts_microtask = hit.point == point::MICROTASK;
         let ends_microtasks = hit.point == point::MICROTASKS_DONE || hit.point == point::LOOP_IDLE;
-        let opens_scope = (point::SCOPE_RCX..=point::SCOPE_OPAQUE).contains(&hit.point);
+        let opens_scope = (point::SCOPE_ARG_3..=point::SCOPE_OPAQUE).contains(&hit.point);
         let opened = if opens_scope { self.opened_scope(hit) } else { Reading::NONE.execution };
         let is_running = starts_microtask || (self.in_microtask && !ends_microtasks);
         // Within a microtask's own work, who ran does not depend on Node's async state.
@@ -173,14 +179,14 @@ impl Tracker {
         let ran = if is_plain { self.owner } else { self.stretch_owner(early.execution) };
 
         if starts_microtask {
-            self.microtasks.locate(register(&hit.regs.rax));
+            self.microtasks.locate(hit.regs.microtask_queue());
         }
         let then = self.reactions.book_expected();
         self.microtasks.book_new(ran, then, is_running);
         let mut task_owner = NOBODY;
         if starts_microtask {
-            let task = numbered_register(hit.regs, build!(task_register));
-            let task_type = numbered_register(hit.regs, build!(task_type_register));
+            let task = hit.regs.numbered(build!(task_register));
+            let task_type = hit.regs.numbered(build!(task_type_register));
             task_owner = self.microtasks.owner_of(task, task_type, &mut self.reactions);
             // The commonest hit of all. The ids that were allocated can wait for the next one.
             if is_plain && task_owner == ran && self.execution_id == self.microtask_execution_id {
@@ -213,12 +219,13 @@ impl Tracker {
         }
 
         if hit.point == point::JSON_PARSE {
-            owner = self.start_parsed_owner(owner, register(&hit.regs.rsi), execution);
+            owner = self.start_parsed_owner(owner, hit.regs.arg::<1>(), execution);
         } else if hit.point == point::PERFORM_THEN {
-            let is_pending = register(&hit.regs.eflags) & ZERO_FLAG != 0;
-            self.reactions.expect_at_once(register(&hit.regs.rax), is_pending, owner);
+            let is_pending = hit.regs.tested_zero();
+            self.reactions.expect_at_once(hit.regs.stub_arg::<0>(), is_pending, owner);
         } else if hit.point == point::PROTOTYPE_THEN {
-            self.reactions.expect(word(register(&hit.regs.rsp) + 8), owner);
+            let [receiver] = hit.regs.js_args();
+            self.reactions.expect(receiver, owner);
         } else if hit.point == point::AWAIT_VALUE {
             self.reactions.expect_settled(owner);
         }
@@ -247,12 +254,12 @@ impl Tracker {
     /// uninitialized words, whose copying the verifier refuses.
     #[inline(always)]
     fn opened_scope(&mut self, hit: &Hit) -> Execution {
-        let second = register(&hit.regs.rsi);
+        let second = hit.regs.arg::<1>();
         let (env, context) = match hit.point {
-            point::SCOPE_RCX => (second, register(&hit.regs.rcx)),
-            point::SCOPE_R8 => (second, register(&hit.regs.r8)),
+            point::SCOPE_ARG_3 => (second, hit.regs.arg::<3>()),
+            point::SCOPE_ARG_4 => (second, hit.regs.arg::<4>()),
             point::SCOPE_WRAP => {
-                let env = word(word(second + WRAP_REALM) + build!(realm_env));
+                let env = word(word(second + BASE_OBJECT_REALM) + build!(realm_env));
                 (env, second + build!(wrap_async_id))
             }
             _ => (second, 0),

@@ -3,6 +3,10 @@
 use super::Booking;
 use crate::{
     bpf::{for_each, repeat},
+    layout::v8::{
+        HEAP_OBJECT_TAG, OBJECT_MAP, PROMISE_REACTIONS, PROMISE_STATUS_MASK, REACTION_JOB_TYPES,
+        SMI_SHIFT,
+    },
     output,
     target::{self, build, field},
 };
@@ -12,8 +16,6 @@ use skillspy_abi::{owner::NOBODY, slot};
 const CAPACITY: usize = 1 << 14;
 /// Most reactions run at once, and never get past a table of this size to the slower hash map.
 const RECENT: usize = 128;
-/// How many instance types a reaction can take on as it becomes a job.
-const JOB_TYPES: u64 = 2;
 /// Not 0, and no pointer either.
 const NO_PROMISE: u64 = 2;
 
@@ -55,18 +57,18 @@ pub struct Reactions {
 /// The newest reaction of a promise, and whether it has settled.
 #[inline(always)]
 fn inspect(promise: u64) -> (u64, bool) {
-    let [head, flags] = target::words(promise + 24 - 1);
-    (head, flags >> 32 & 3 != 0)
+    let [head, flags] = target::fields(promise, PROMISE_REACTIONS);
+    (head, flags >> SMI_SHIFT & PROMISE_STATUS_MASK != 0)
 }
 
 /// Where an object is now. A moved object's map word is its new address, untagged.
 #[inline(always)]
 fn forwarded(object: u64) -> u64 {
-    if object & 1 == 0 {
+    if object & HEAP_OBJECT_TAG == 0 {
         return object;
     }
-    match field(object, 0) {
-        address if address != 0 && address & 1 == 0 => address + 1,
+    match field(object, OBJECT_MAP) {
+        address if address != 0 && address & HEAP_OBJECT_TAG == 0 => address + HEAP_OBJECT_TAG,
         _ => object,
     }
 }
@@ -178,14 +180,15 @@ impl Reactions {
 
     #[inline(always)]
     fn sort_out(&mut self, address: u64, booking: Booking) {
-        let map_word = field(address, 0);
+        let map_word = field(address, OBJECT_MAP);
         // V8 pins an object by forwarding it to itself.
-        let pinned = map_word + 1 == address;
-        let now_at = if map_word & 1 == 0 { map_word + 1 } else { address };
+        let pinned = map_word + HEAP_OBJECT_TAG == address;
+        let now_at =
+            if map_word & HEAP_OBJECT_TAG == 0 { map_word + HEAP_OBJECT_TAG } else { address };
         let alive = pinned || {
             let found = target::instance_type(now_at);
             found == build!(promise_reaction_type)
-                || found.wrapping_sub(build!(first_job_type)) < JOB_TYPES
+                || found.wrapping_sub(build!(first_job_type)) < REACTION_JOB_TYPES
         };
         let keep = alive && booking.window == self.window && !self.overflowed;
         if keep && now_at == address {

@@ -2,7 +2,7 @@
 
 use crate::{
     memory::map_megabytes,
-    rig::{cpu_seconds, resident_megabytes, table},
+    rig::{cpu_seconds, proportional_megabytes, resident_megabytes, table},
 };
 use serde_json::json;
 use skillspy_tests::host::{Host, child_of};
@@ -37,7 +37,7 @@ pub fn run() {
                 (0..100).for_each(|_| drop(client.call("echo", json!({ "text": text() }))));
             }
             thread::sleep(pause);
-            resident_megabytes(agent.pid(), "VmRSS:")
+            proportional_megabytes(agent.pid())
         });
         let before = cpu_seconds(agent.pid());
         thread::sleep(AT_REST);

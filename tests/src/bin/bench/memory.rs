@@ -1,6 +1,6 @@
 //! The tracer's memory beside a saturated server.
 
-use crate::rig::{Rig, number_after, resident_megabytes, table};
+use crate::rig::{Rig, number_after, proportional_megabytes, resident_megabytes, table};
 use skillspy_tests::{load::Load, skillspy::Recorder};
 use std::{collections::BTreeMap, fs, thread, time::Duration};
 
@@ -19,14 +19,14 @@ pub fn run() {
     let server = Rig::new().server(&[]);
     let recorder = Recorder::start(server.pid(), &[]);
     let (load, tracer) = (Load::saturating(&server, "echo"), recorder.process.0.id());
-    table(&["After", "Requests", "Peak RSS", "Of the server's", "BPF maps, with the ring"]);
+    table(&["After", "Requests", "PSS", "Of the server's", "BPF maps, with the ring"]);
     let mut elapsed = 0;
     for minutes in MINUTES {
         thread::sleep(Duration::from_secs(
             60 * (minutes - std::mem::replace(&mut elapsed, minutes)),
         ));
         let (own, servers) =
-            (resident_megabytes(tracer, "VmHWM:"), resident_megabytes(server.pid(), "VmHWM:"));
+            (proportional_megabytes(tracer), resident_megabytes(server.pid(), "VmHWM:"));
         let (served, maps) = (load.served(), map_megabytes(tracer));
         println!(
             "| {minutes} min | {served} | **{own:.0} MB** | {:.2}× | {maps:.0} MB |",

@@ -7,13 +7,18 @@ macro_rules! shared {
         $(#[$doc])*
         #[repr(C)]
         #[derive(Clone, Copy)]
-        #[cfg_attr(not(target_arch = "bpf"), derive(Debug, bytemuck::Pod, bytemuck::Zeroable))]
+        #[cfg_attr(not(target_arch = "bpf"), derive(Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable))]
         pub struct $name $fields
     };
 }
 
+/// The default size of the ring buffer of records.
 pub const RING_BYTES: u32 = 32 << 20;
+/// The size of the ring buffer that says when a group was cut off. A page is the least.
 pub const ALARM_BYTES: u32 = 4096;
+/// A record of the main thread that comes this long after the one before it wakes userspace, which
+/// therefore need not poll an idle target. It bounds such wake-ups to four a second.
+pub const WAKE_UP_AFTER_NS: u64 = 250_000_000;
 /// Wire bytes travel in pieces of at most this size.
 pub const PIECE_BYTES: usize = 16 << 10;
 /// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
@@ -21,15 +26,15 @@ pub const PARSE_PREFIX_BYTES: usize = 256;
 pub const MAX_FRAMES: usize = 128;
 /// Both sides keep a table of this many stacks of `Math.random` calls, indexed by their ids.
 pub const KNOWN_STACKS: usize = 4096;
-/// A cookie has its `point` or its aim below this bit, and from there what its trap costs in ns.
+/// A cookie has its `point` or its watch slot below this bit, and from there what its trap costs in ns.
 pub const TRAP_SHIFT: u32 = 32;
 /// The `WATCH_TARGETS` array has the processor's watchpoints first, and then the watched Maps.
 pub const WATCHPOINTS: u32 = 4;
 pub const WATCHED_MAPS: u32 = 8;
-/// An aim reports no more accesses than this each time that it is set.
+/// A watch target reports no more accesses than this each time that it is set.
 pub const MAX_HITS_PER_TARGET: u64 = 400;
 
-/// The kernel names owners by tokens that only userspace can tie to requests.
+/// The kernel side names each async context by a token, its *owner*. Only userspace can tie one to a request.
 pub mod owner {
     /// Work that no request caused, or that was registered before the probes came on.
     pub const NOBODY: u64 = 0;
@@ -37,7 +42,7 @@ pub mod owner {
     pub const UNSURE: u64 = 1;
     /// Only in `Switch`: callbacks are being dispatched, and none has shown itself yet.
     pub const BETWEEN: u64 = 2;
-    /// The owner probes are off.
+    /// The attribution probes are off.
     pub const UNWATCHED: u64 = 3;
     /// Tokens count up from here in steps of two.
     pub const FIRST_TOKEN: u64 = 4;
@@ -57,12 +62,13 @@ pub mod point {
     pub const FILE_CLOSE: u64 = 8;
 
     pub const MICROTASK: u64 = 10;
-    /// At its branch on the promise's status, so that the zero flag says whether that is pending.
+    /// At its branch on the promise's status, where the processor's flags say whether it is pending.
     pub const PERFORM_THEN: u64 = 11;
     pub const PROTOTYPE_THEN: u64 = 12;
-    /// A callback scope opens, with its async context behind rcx, behind r8, or in an `AsyncWrap`.
-    pub const SCOPE_RCX: u64 = 13;
-    pub const SCOPE_R8: u64 = 14;
+    /// A callback scope opens, with its async context behind argument 3 or 4 (`this` is 0), or in an
+    /// `AsyncWrap`.
+    pub const SCOPE_ARG_3: u64 = 13;
+    pub const SCOPE_ARG_4: u64 = 14;
     pub const SCOPE_WRAP: u64 = 15;
     /// A callback scope opens, and its async context is in registers that BPF cannot read.
     pub const SCOPE_OPAQUE: u64 = 16;
@@ -101,7 +107,7 @@ pub mod kind {
     pub const FILE_OPEN: u32 = 11;
     pub const ACCESS: u32 = 12;
     pub const FILE_CLOSE: u32 = 13;
-    /// The owner probes start over, with empty tables.
+    /// The attribution probes start over, with empty tables.
     pub const WINDOW: u32 = 14;
     /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
     pub const WORKER_SAMPLE: u32 = 15;
@@ -231,8 +237,8 @@ shared! {
     /// A `Math.random` call, an access or a CPU sample. Its frames follow, innermost first.
     pub struct Stack {
         pub header: Header,
-        /// The return address, if the innermost function has no frame of its own.
-        pub top_of_stack: u64,
+        /// It is valid only if the innermost function has no frame of its own.
+        pub return_address: u64,
         /// The interpreter's registers, which are newer than its frame.
         pub bytecode_array: u64,
         pub bytecode_offset: u64,
@@ -257,6 +263,7 @@ shared! {
 }
 
 shared! {
+    /// One frame of a stack.
     pub struct Frame {
         pub pc: u64,
         /// The `SharedFunctionInfo`, or 0. In native frames this and the rest are noise.
@@ -271,17 +278,21 @@ shared! {
     pub struct WatchTarget {
         /// The word's address, or 0 for a Map.
         pub word: u64,
-        /// The tagged object that has the word, or the Map. 0 if this aim is not in use.
+        /// The tagged object that has the word, or the Map. 0 if this slot is not in use.
         pub holder: u64,
         /// The holder's first word, which changes when a collection moves it.
         pub holder_map: u64,
+        /// The id of the place.
         pub spot: u64,
+        /// Counts up to `MAX_HITS_PER_TARGET`. Userspace starts it higher to get fewer reports.
         pub hits: u64,
     }
 }
 
 shared! {
+    /// A read or a write of a watch target.
     pub struct Access {
+        /// The id of the place.
         pub spot: u64,
         /// Which `point` saw it.
         pub point: u64,

@@ -1,7 +1,7 @@
 //! The readers against a real Node: its heap with words damaged at random, and its random numbers.
 
 use crate::{
-    probe::{Probes, records::Record},
+    probe::{Plan, Probes, records::Record},
     target::{Process, Target},
 };
 use proptest::{prelude::*, test_runner::TestRunner};
@@ -44,6 +44,7 @@ impl Memory for Damaged {
 }
 
 #[test]
+#[ignore = "needs Node or root: run `cargo xtask test`"]
 fn a_damaged_heap_is_refused_or_read_and_never_hangs_or_panics() {
     let source = "const ring = [new Map([[1, 'a']]), new Set('abc'), { text: 'x'.repeat(99) + process.pid }];
         ring.push(ring); globalThis.ring = ring; console.log('ready'); process.stdin.resume();";
@@ -77,6 +78,7 @@ fn a_damaged_heap_is_refused_or_read_and_never_hangs_or_panics() {
 }
 
 #[test]
+#[ignore = "needs Node or root: run `cargo xtask test`"]
 fn the_number_that_is_read_is_the_one_that_the_target_gets() {
     const DRAWS: usize = 200;
     let source = format!(
@@ -87,7 +89,7 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
         let mut script = Script::start(node, &source);
         script.line();
         let target = Target::open(script.pid()).unwrap();
-        let plan = target.plan().unwrap();
+        let plan = Plan::of(&target).unwrap();
         let (mut probes, mut ring) = Probes::load(target.process.pid(), plan, 1 << 20).unwrap();
         probes.turn_on(Group::Random, u64::MAX).unwrap();
         script.poke();

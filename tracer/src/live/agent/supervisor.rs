@@ -5,7 +5,7 @@ use crate::{cli::say, runtime};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use skillspy_analysis::gaps;
-use skillspy_live::target::{Process, finding, offspring};
+use skillspy_live::target::{Process, discovery, offspring};
 use std::{
     fs,
     path::PathBuf,
@@ -166,15 +166,15 @@ impl<'scope> Supervisor<'scope, '_> {
             State::Failed | State::Done => state,
             State::Ignored { program } => check_program(process, program),
             // Between its fork and its exec, a child is a copy of its parent and matches as that does.
-            _ if !self.agent.selector.matches(pid) || !finding::runs_javascript(process) => {
+            _ if !self.agent.selector.matches(pid) || !discovery::runs_javascript(process) => {
                 return None;
             }
-            _ if finding::is_known_launcher(process) || self.is_traced_with_an_ancestor(pid) => {
+            _ if discovery::is_known_launcher(process) || self.is_traced_with_an_ancestor(pid) => {
                 tracing::debug!(pid, "the process is a launcher, or part of its ancestor's trace");
                 State::Ignored { program: process.executable().ok() }
             }
             State::Starting { since }
-                if since.elapsed() < STARTUP_LIMIT && !finding::serves(process) =>
+                if since.elapsed() < STARTUP_LIMIT && !discovery::serves(process) =>
             {
                 state
             }
@@ -195,7 +195,7 @@ impl<'scope> Supervisor<'scope, '_> {
         let is_traced = |ancestor| {
             self.selected.get(&ancestor).is_some_and(|Selected { process, state }| {
                 matches!(state, State::Starting { .. } | State::Traced(_))
-                    && !finding::is_known_launcher(process)
+                    && !discovery::is_known_launcher(process)
             })
         };
         self.agent.options.subprocesses && offspring::ancestors(pid).any(is_traced)
@@ -259,7 +259,7 @@ fn check_program(process: &Process, known: Option<PathBuf>) -> State<'static> {
             say(&format!("process {} is not traced: {error:#}", process.pid()));
             State::Failed
         }
-        Ok(program) if Some(&program) != known.as_ref() && finding::runs_javascript(process) => {
+        Ok(program) if Some(&program) != known.as_ref() && discovery::runs_javascript(process) => {
             State::Starting { since: Instant::now() }
         }
         program => State::Ignored { program: program.ok() },

@@ -9,7 +9,10 @@ use skillspy_analysis::{
 };
 use skillspy_event::{Event, Group, Origin, Skip};
 use skillspy_live::{
-    probe::rehearsal::{Rehearsal, rehearse},
+    probe::{
+        Plan,
+        rehearsal::{Rehearsal, rehearse},
+    },
     target::{Target, presence::Presence, privileges},
     trace::{
         self,
@@ -126,7 +129,7 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
         "Target",
         format!("process {pid}, Node {}: {}", target.node_version, target.info().command),
     ));
-    let plan = target.plan()?;
+    let plan = Plan::of(&target)?;
     let blindness =
         target.blindness(&Presence::of(&target))?.map(|blindness| blindness.explanation().into());
     checks.push(match plan.blind_spot().map(|(_, text)| text).or(blindness) {

@@ -9,7 +9,7 @@ use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2},
     iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo},
 };
-use skillspy_live::target::finding;
+use skillspy_live::target::discovery;
 use std::{
     env,
     ffi::{CString, OsString},
@@ -215,18 +215,18 @@ impl Launch {
         let started = Instant::now();
         let mut candidate: Option<Candidate> = None;
         while !self.signals.is_interrupted() {
-            let found = finding::servers(vec![self.child.id()]);
+            let found = discovery::servers(vec![self.child.id()]);
             if found.is_empty() && started.elapsed() >= HOLD_WITHOUT_NODE {
                 self.release_input();
             }
             if let Some(process) = found.last()
-                && !finding::is_known_launcher(process)
+                && !discovery::is_known_launcher(process)
             {
                 let pid = process.pid().get();
                 let now = Instant::now();
                 candidate.take_if(|earlier| earlier.pid != pid);
                 let candidate = candidate.get_or_insert(Candidate::new(pid, now));
-                if candidate.has_loaded(process.cpu_ns(), now) || finding::serves(process) {
+                if candidate.has_loaded(process.cpu_ns(), now) || discovery::serves(process) {
                     return Ok(Servers::only(pid));
                 }
             }

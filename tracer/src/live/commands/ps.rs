@@ -3,7 +3,7 @@
 use crate::cli::{output, progress::Progress};
 use anyhow::Result;
 use skillspy_analysis::words::{self, plain};
-use skillspy_live::target::listing::{self, Candidate};
+use skillspy_live::listing::{self, Candidate};
 use skillspy_views::report::{
     DumpFormat,
     table::{

@@ -1,7 +1,7 @@
 //! Which process a command is for.
 
 use anyhow::{Result, bail};
-use skillspy_live::target::{Process, container, finding};
+use skillspy_live::target::{Process, container, discovery};
 
 /// An error message names no more processes than this, to stay readable.
 const MAX_LISTED: usize = 8;
@@ -37,7 +37,7 @@ impl Selection {
     /// More than one server is an error unless `takes_all`.
     pub fn servers(&self, takes_all: bool) -> Result<Servers> {
         let (mut found, place) = match (self.pid, &self.container) {
-            (Some(pid), _) => (finding::resolve(pid)?, format!("process {pid}")),
+            (Some(pid), _) => (discovery::resolve(pid)?, format!("process {pid}")),
             (None, Some(id)) => (container::servers(id)?, format!("container `{id}`")),
             (None, None) => {
                 bail!("say which process with --pid or --container. `skillspy ps` lists them")
@@ -45,7 +45,7 @@ impl Selection {
         };
         if found.len() > 1 && !takes_all {
             let listed: Vec<String> =
-                found.iter().take(MAX_LISTED).map(finding::describe).collect();
+                found.iter().take(MAX_LISTED).map(discovery::describe).collect();
             let more = if found.len() > MAX_LISTED { " and more" } else { "" };
             bail!(
                 "{place} has {} Node processes: {}{more}. Give one's PID. With --subprocesses, `top` and `record` take them all",

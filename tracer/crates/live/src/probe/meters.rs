@@ -1,7 +1,6 @@
 //! What each group has cost the target, and how far the kernel side lets it go on.
 
-use super::queue::Queue;
-use aya::maps::{Array, MapData};
+use aya::maps::{Array, MapData, RingBuf};
 use skillspy_abi::{Grant, Meter};
 use skillspy_event::{Group, Nanos};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +16,7 @@ pub struct Usage {
 pub struct Meters {
     meters: Array<MapData, [u64; size_of::<Meter>() / 8]>,
     grants: Array<MapData, [u64; size_of::<Grant>() / 8]>,
-    alarms: Queue,
+    alarms: RingBuf<MapData>,
     windows: [u64; Group::COUNT],
     windows_opened: u64,
 }
@@ -26,7 +25,7 @@ impl Meters {
     pub(super) fn new(
         meters: Array<MapData, [u64; size_of::<Meter>() / 8]>,
         grants: Array<MapData, [u64; size_of::<Grant>() / 8]>,
-        alarms: Queue,
+        alarms: RingBuf<MapData>,
     ) -> Self {
         Self { meters, grants, alarms, windows: Default::default(), windows_opened: 0 }
     }
@@ -66,6 +65,6 @@ impl Meters {
     }
 
     pub fn clear_alarms(&mut self) {
-        while self.alarms.next(|_| {}) {}
+        while self.alarms.next().is_some() {}
     }
 }

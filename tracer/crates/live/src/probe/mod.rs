@@ -5,8 +5,8 @@
 mod meters;
 mod multi;
 mod perf;
+mod points;
 mod programs;
-mod queue;
 pub mod records;
 pub mod rehearsal;
 mod ring;
@@ -16,17 +16,17 @@ mod watch_targets;
 mod workers;
 
 pub use meters::{Meters, Usage};
+pub use points::Plan;
 pub use ring::{Counters, Ring};
 pub use watch_targets::WatchSlots;
 
 use crate::{
     path_walk::path_of,
-    target::{Mapping, points::Plan, privileges},
+    target::{Mapping, privileges},
 };
 use anyhow::{Result, anyhow};
 use programs::{Link, Programs};
-use queue::Queue;
-use skillspy_abi::{ALARM_BYTES, TRAP_SHIFT};
+use skillspy_abi::TRAP_SHIFT;
 use skillspy_event::{Group, Nanos};
 use std::{
     collections::BTreeMap,
@@ -105,9 +105,8 @@ impl Probes {
             cookie(0, traps.watchpoint_ns),
             programs.array("WATCH_TARGETS")?,
         );
-        let alarms = Queue::new(programs.map("ALARMS")?, ALARM_BYTES as usize)?;
-        let records = Queue::new(programs.map("RECORDS")?, ring_bytes as usize)?;
-        let ring = Ring::new(records, programs.array("COUNTERS")?);
+        let alarms = programs.ring("ALARMS")?;
+        let ring = Ring::new(programs.ring("RECORDS")?, programs.array("COUNTERS")?);
         let workers =
             Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
         let mut probes = Self {

@@ -22,7 +22,8 @@ use std::{
 };
 
 const VERIFIER_LOG_BYTES: usize = 1 << 16;
-/// Set to anything, it makes a new kernel take the path of an old one, so that tests can cover it.
+/// Set `SKILLSPY_NO_UPROBE_MULTI` to anything, and each probe is attached as a perf event of its own, as
+/// it is before Linux 6.6. It is there so that the tests can cover that path on a new kernel.
 const DISABLE: &str = "SKILLSPY_NO_UPROBE_MULTI";
 
 /// The object, relocated against maps that aya has created.

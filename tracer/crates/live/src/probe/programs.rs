@@ -5,7 +5,7 @@ use crate::target::privileges;
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, Map, MapData},
+    maps::{Array, Map, MapData, RingBuf},
     programs::{
         PerfEvent, UProbe,
         uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeLink, UProbeScope},
@@ -99,6 +99,12 @@ impl Programs {
 
     pub fn array<T: aya::Pod>(&self, name: &str) -> Result<Array<MapData, T>> {
         Ok(Map::Array(MapData::from_fd(self.map(name)?)?).try_into()?)
+    }
+
+    /// The data is mapped twice, so that a record that wraps around is in one piece. RSS counts both
+    /// mappings, and PSS gives the true size.
+    pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        Ok(Map::RingBuf(MapData::from_fd(self.map(name)?)?).try_into()?)
     }
 
     /// Each point is an offset in the file, and a cookie.

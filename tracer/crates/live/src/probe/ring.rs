@@ -1,14 +1,11 @@
 //! What the kernel side puts out: its records, and its counts of those that it had to drop.
 
-use super::{
-    queue::Queue,
-    records::{self, Record},
-};
-use aya::maps::{Array, MapData};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use super::records::{self, Record};
+use aya::maps::{Array, MapData, RingBuf};
 use skillspy_abi::{Header, slot};
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
 
+/// What the kernel side has counted in place of sending it, since it was loaded.
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
     pub lost_wire: u64,
@@ -18,13 +15,14 @@ pub struct Counters {
     pub lost_worker_samples: u64,
 }
 
+/// The reading end of the records.
 pub struct Ring {
-    records: Queue,
+    records: RingBuf<MapData>,
     counters: Array<MapData, u64>,
 }
 
 impl Ring {
-    pub(super) fn new(records: Queue, counters: Array<MapData, u64>) -> Self {
+    pub(super) fn new(records: RingBuf<MapData>, counters: Array<MapData, u64>) -> Self {
         Self { records, counters }
     }
 
@@ -36,11 +34,17 @@ impl Ring {
         mut take: impl FnMut(Header, Record),
     ) -> Option<Counters> {
         let mut take_next = || {
-            self.records.next(|bytes| {
-                records::parse(bytes).into_iter().for_each(|(header, record)| take(header, record))
-            })
+            let Some(bytes) = self.records.next() else { return false };
+            if let Some((header, record)) = records::parse(&bytes) {
+                take(header, record);
+            }
+            true
         };
-        (0..limit).all(|_| take_next());
+        for _ in 0..limit {
+            if !take_next() {
+                break;
+            }
+        }
         let read = |slot| self.counters.get(&slot, 0).unwrap_or(0);
         let counters = Counters {
             lost_wire: read(slot::LOST_WIRE),
@@ -51,11 +55,12 @@ impl Ring {
         };
         (!take_next()).then_some(counters)
     }
+}
 
-    /// Sleeps for `limit`, or until the kernel side has put out a lot.
-    pub fn wait(&self, limit: Duration) {
-        let limit = Timespec::try_from(limit).unwrap_or_default();
-        // Woken or not, the caller looks at the ring next.
-        let _ = poll(&mut [PollFd::new(&self.records, PollFlags::IN)], Some(&limit));
+/// A `poll` of it returns at once if there are records. Else it is woken only by a mebibyte of them,
+/// or by the first after `WAKE_UP_AFTER_NS`.
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
     }
 }

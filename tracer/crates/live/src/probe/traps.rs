@@ -2,7 +2,7 @@
 //! kind on itself, with programs that do nothing.
 
 use super::perf;
-use crate::{clock::monotonic_ns, target::Process};
+use crate::{arch, clock::monotonic_ns, target::Process};
 use skillspy_event::Nanos;
 use std::{hint::black_box, num::NonZeroU32, os::fd::BorrowedFd, path::Path};
 
@@ -28,18 +28,6 @@ pub struct Traps {
 /// For a kind that cannot be timed: what it costs in a slow virtual machine.
 const GUESS: Traps =
     Traps { emulated_ns: 1500, stepped_ns: 20_000, watchpoint_ns: 20_000, sample_ns: 20_000 };
-
-#[unsafe(naked)]
-extern "C" fn emulated() {
-    // SAFETY: it restores the one register that it touches, and returns.
-    std::arch::naked_asm!("push rbx", "pop rbx", "ret")
-}
-
-#[unsafe(naked)]
-extern "C" fn stepped() {
-    // SAFETY: a caller expects nothing of rax.
-    std::arch::naked_asm!("mov rax, rdi", "ret")
-}
 
 fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
     times.sort_unstable();
@@ -75,7 +63,7 @@ pub fn measure<L>(
     let (clock_ns, mut traps) = (time(|| {}), GUESS);
     let cost = |timed_ns: Nanos| (timed_ns.saturating_sub(clock_ns) as f64 * IN_A_SERVER) as Nanos;
 
-    let functions: [extern "C" fn(); 2] = [emulated, stepped];
+    let functions: [extern "C" fn(); 2] = [arch::emulated, arch::stepped];
     let links = Process::open(std::process::id()).ok().and_then(|own| {
         let mappings = own.mappings().ok()?;
         let [first, second] = functions.map(|function| {

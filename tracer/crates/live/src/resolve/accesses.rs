@@ -1,7 +1,7 @@
 //! Turns the hit of a watchpoint or a Map probe into a read or a write, with the text that it touched.
 
 use super::{Resolver, stacks::Detail};
-use crate::{clock::monotonic_ns, target::x86::ends_with_store};
+use crate::{arch::ends_with_store, clock::monotonic_ns};
 use skillspy_abi::{Frame, Stack, point};
 use skillspy_observation::{Access, Observed, Summary, Via};
 

@@ -184,7 +184,7 @@ impl Stacks {
         for (depth, frame) in raw.iter().enumerate() {
             let is_top = depth == 0;
             let pc = if is_top && matches!(detail, Detail::DrawerScripts | Detail::CallerScripts) {
-                stack.top_of_stack
+                stack.return_address
             } else {
                 frame.pc
             };
@@ -203,8 +203,8 @@ impl Stacks {
                 }
                 Code::Interpreter => saved,
                 // A builtin without a frame of its own runs in its caller's.
-                _ if is_top && matches!(self.code_at(stack.top_of_stack), Code::Generated) => {
-                    Progress::Compiled(stack.top_of_stack)
+                _ if is_top && matches!(self.code_at(stack.return_address), Code::Generated) => {
+                    Progress::Compiled(stack.return_address)
                 }
                 _ if is_top => saved,
                 _ => continue,

@@ -1,6 +1,6 @@
 //! From a container's id to its processes. Every runtime puts that id in the name of its cgroup.
 
-use super::{Process, finding};
+use super::{Process, discovery};
 use anyhow::{Result, ensure};
 use procfs::process::all_processes;
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,7 +50,7 @@ pub fn servers(id: &str) -> Result<Vec<Process>> {
         ids.len()
     );
     let tops = members.iter().filter(|(_, parent)| !members.contains_key(parent));
-    let found = finding::servers(tops.map(|(pid, _)| *pid).collect());
+    let found = discovery::servers(tops.map(|(pid, _)| *pid).collect());
     ensure!(
         !found.is_empty(),
         "container `{id}` has no Node process that can be read. Check the id, and use sudo"

@@ -1,28 +1,25 @@
-//! The process to trace: who it is, which Node it runs, and where to probe it.
+//! The process to trace: who it is, and which Node it runs.
 
-mod binary;
+pub(crate) mod binary;
 pub mod breakdown;
 pub mod builtins;
 pub mod cgroup;
 mod code_mappings;
-mod command_line;
+pub(crate) mod command_line;
 pub mod container;
+pub mod discovery;
 pub mod elf;
 pub mod files;
-pub mod finding;
 mod launch;
-pub mod listing;
 mod naming;
 pub mod offspring;
-pub mod points;
 pub mod presence;
 pub mod privileges;
 mod process;
-mod sockets;
+pub(crate) mod sockets;
 pub mod statistics;
 mod stripped;
 pub mod symbolizer;
-pub mod x86;
 
 pub use binary::Binary;
 pub use code_mappings::Blindness;
@@ -107,10 +104,6 @@ impl Target {
         find(&self.binary).or_else(|| find(&Binary::libc(&self.process)?))
     }
 
-    pub fn plan(&self) -> Result<points::Plan> {
-        points::derive(self).map_err(|error| self.unreadable(&error))
-    }
-
     pub fn script_cache(&self) -> Arc<ScriptCache> {
         Arc::new(ScriptCache::new(self.process.clone(), self.main_script().as_deref()))
     }
@@ -119,7 +112,7 @@ impl Target {
         Heap::new(self.process.clone(), self.layout.clone())
     }
 
-    /// Words the discovery that this build is not laid out as its version says.
+    /// The error for when this build is not laid out as its version says.
     pub fn unreadable(&self, cause: &anyhow::Error) -> anyhow::Error {
         let (pid, version) = (self.process.pid(), &self.node_version);
         if self.process.has_exited() {

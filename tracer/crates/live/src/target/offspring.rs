@@ -1,6 +1,6 @@
 //! The processes that a target has started, also those whose parent has since gone.
 
-use super::{Process, cgroup, finding};
+use super::{Process, cgroup, discovery};
 use procfs::{
     FromRead,
     process::{Stat, Status},
@@ -48,14 +48,14 @@ fn adopted(pid: u32) -> Option<Vec<u32>> {
     let line: Vec<u32> = [pid].into_iter().chain(ancestors(pid)).collect();
     let init = line.iter().copied().find(is_init).filter(|&init| init != pid)?;
     // A Node that is the init has started its children itself.
-    Process::open(init).ok().filter(|init| !finding::runs_javascript(init))?;
+    Process::open(init).ok().filter(|init| !discovery::runs_javascript(init))?;
     let started = stat(pid)?.starttime;
     let is_its = |other: &u32| {
         !line.contains(other)
             && stat(*other).is_some_and(|stat| stat.starttime > started)
             && cgroup::memberships(*other) == groups
     };
-    Some(finding::children(init).into_iter().filter(is_its).collect())
+    Some(discovery::children(init).into_iter().filter(is_its).collect())
 }
 
 impl Offspring {
@@ -68,7 +68,7 @@ impl Offspring {
             (Children::default(), FxHashMap::<String, u32>::default());
         let mut pending: Vec<(u32, bool)> = strays
             .map(|pid| (pid, true))
-            .chain(finding::children(pid).into_iter().map(|pid| (pid, false)))
+            .chain(discovery::children(pid).into_iter().map(|pid| (pid, false)))
             .collect();
         while let Some((pid, is_orphan)) =
             pending.pop().filter(|_| self.known.len() < MAX_PROCESSES)
@@ -86,7 +86,7 @@ impl Offspring {
             if let Some(name) = program.as_deref().and_then(|path| path.file_name()) {
                 *programs.entry(name.to_string_lossy().into_owned()).or_default() += 1;
             }
-            pending.extend(finding::children(pid).into_iter().map(|child| (child, is_orphan)));
+            pending.extend(discovery::children(pid).into_iter().map(|child| (child, is_orphan)));
         }
         children.commonest = programs
             .into_iter()

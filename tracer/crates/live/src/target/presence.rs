@@ -3,11 +3,7 @@
 use super::{Mapping, Process, Target};
 use crate::path_walk::path_of;
 use procfs::{FromRead, process::Status};
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    fs::inotify,
-    thread::CapabilitySet,
-};
+use rustix::{fs::inotify, thread::CapabilitySet};
 use std::{
     fs,
     os::{
@@ -16,7 +12,6 @@ use std::{
     },
     path::PathBuf,
     sync::Arc,
-    time::Duration,
 };
 
 const READ_BITS: u32 = 0o444;
@@ -80,15 +75,14 @@ impl Presence {
         root.join("proc/self").symlink_metadata().is_ok() && way.all(allows)
     }
 
-    /// Sleeps until the file may have changed, until `other` is readable, or for `limit`.
-    pub fn wait(&self, other: BorrowedFd, limit: Duration) {
-        let watched = [other].into_iter().chain(self.changes.as_ref().map(AsFd::as_fd));
-        let mut watched: Vec<PollFd> =
-            watched.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-        let limit = Timespec::try_from(limit).unwrap_or_default();
-        if poll(&mut watched, Some(&limit)).is_ok_and(|ready| ready > 0)
-            && let Some(changes) = &self.changes
-        {
+    /// A descriptor that is readable once the file may have changed.
+    pub fn changes(&self) -> Option<BorrowedFd<'_>> {
+        self.changes.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn clear_changes(&self) {
+        if let Some(changes) = &self.changes {
+            // What the events say does not matter, since `is_gone` looks at the file itself.
             let _ = rustix::io::read(changes, &mut [0; 4096]);
         }
     }

@@ -1,13 +1,13 @@
 //! A process, as /proc and `process_vm_readv` show it. Nothing here can stop or change it.
 
 use super::privileges;
+use crate::wait;
 use anyhow::{Result, anyhow, bail, ensure};
 use procfs::{
     FromRead,
     process::{MMPermissions, MMapPath, MemoryMaps, StatM, Status},
 };
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
@@ -16,9 +16,13 @@ use std::{
     fs, io,
     num::NonZeroU32,
     ops::Range,
-    os::{fd::OwnedFd, unix::fs::FileExt},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 pub struct Process {
@@ -93,8 +97,7 @@ impl Process {
     }
 
     pub fn has_exited(&self) -> bool {
-        let mut watched = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        wait::until_readable([self.as_fd()], Duration::ZERO) == [true]
     }
 
     /// Whether it has called `execve` since it was opened, even on the same binary.
@@ -197,6 +200,13 @@ impl Process {
             Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
             Err(_) => Err(io::Error::last_os_error()),
         }
+    }
+}
+
+/// The descriptor is readable once the process has exited.
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
     }
 }
 

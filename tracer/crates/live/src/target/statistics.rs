@@ -1,11 +1,9 @@
 //! The figures behind `process.memoryUsage()`, read from outside.
 
-use super::{
-    Binary,
-    x86::{
-        Code,
-        interpreter::{Answer, Interpreter},
-    },
+use super::Binary;
+use crate::arch::{
+    Code,
+    interpreter::{Answer, Interpreter},
 };
 use skillspy_heap::v8::Heap;
 

@@ -1,6 +1,7 @@
 //! Finds what the probes need in a binary that has only its exported symbols, as Debian's libnode has.
 
-use super::{Binary, Process, builtins::CODE, x86::Code};
+use super::{Binary, Process, builtins::CODE};
+use crate::arch::Code;
 use skillspy_heap::v8::Memory;
 
 const BUILTIN_NAME: &str = "_ZN2v88internal8Builtins4nameENS0_7BuiltinE";
@@ -136,6 +137,7 @@ mod tests {
     use skillspy_testing::Script;
 
     #[test]
+    #[ignore = "needs Node or root: run `cargo xtask test`"]
     fn builtins_are_found_where_the_symbols_have_them() {
         for node in skillspy_testing::NODES {
             let mut script = Script::start(node, "console.log(); process.stdin.resume()");

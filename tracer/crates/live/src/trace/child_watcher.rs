@@ -1,7 +1,7 @@
 //! Looks for Node processes below those that are traced, and traces them or says that they are not.
 
 use super::{Options, Ready, SharedContext, Trace, forwarding::ForwardedIdentities};
-use crate::target::{Process, finding};
+use crate::target::{Process, discovery};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use skillspy_event::{TargetInfo, gaps::GapCode};
@@ -130,7 +130,7 @@ impl Search {
         }
         let (mut earlier, mut due) = (std::mem::take(&mut self.children), Vec::new());
         for (parent, forwarded_identities) in &self.traced {
-            finding::walk_below(parent.pid().get(), |process| {
+            discovery::walk_below(parent.pid().get(), |process| {
                 if self.traced.iter().any(|(traced, _)| traced.pid() == process.pid()) {
                     return false;
                 }
@@ -139,15 +139,16 @@ impl Search {
                 // Between its fork and its exec, any child is a copy of its parent.
                 let is_settled = known.as_ref().is_some_and(|known| {
                     known.since.elapsed() >= SETTLING
-                        || (known.runs_javascript && finding::serves(&process))
+                        || (known.runs_javascript && discovery::serves(&process))
                 });
                 let child = known.unwrap_or_else(|| Child {
                     executable,
-                    runs_javascript: finding::runs_javascript(&process),
+                    runs_javascript: discovery::runs_javascript(&process),
                     since: Instant::now(),
                     attempts: 0,
                 });
-                let is_of_interest = child.runs_javascript && !finding::is_known_launcher(&process);
+                let is_of_interest =
+                    child.runs_javascript && !discovery::is_known_launcher(&process);
                 if is_of_interest && (is_start || is_settled) && child.attempts < MAX_ATTEMPTS {
                     due.push((process, forwarded_identities.clone()));
                 }

@@ -1,14 +1,16 @@
-//! What the threads of a trace share: a clock, the word to stop, where to aim, and the way out for events.
+//! What the threads of a trace share: a clock, how far the trace has come, each other's mailboxes, and
+//! the way out for events.
 
-use super::Interrupts;
+use super::{
+    Interrupts,
+    messages::{Mailboxes, MemoryMessage, StateMessage},
+};
 use crate::{clock::monotonic_ns, target::Process};
-use skillspy_abi::WatchTarget;
-use skillspy_event::{Event, Location, Nanos};
-use skillspy_observation::{PollRequest, Suspicion};
+use skillspy_event::{Event, Nanos};
 use std::{
     ops::Deref,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
     },
@@ -17,59 +19,10 @@ use std::{
 /// Past this the ring fills, and what it drops is counted.
 const MAX_QUEUED_BATCHES: usize = 64;
 
-/// A value that one thread puts up for others.
-#[derive(Default)]
-pub struct Notice<T>(Mutex<T>);
-
-impl<T: Clone + Default> Notice<T> {
-    pub fn post(&self, value: T) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = value;
-    }
-
-    pub fn read(&self) -> T {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn take(&self) -> T {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-#[derive(Default)]
-pub struct Notices {
-    /// From `drain`, once a turn: the sites to watch, the most deserving first.
-    pub suspects: Notice<Option<Vec<(u64, Suspicion)>>>,
-    /// And those to watch between windows.
-    pub personal_slots: Notice<Vec<u64>>,
-    /// From `survey`: where the first of those are now.
-    pub watch_targets: Notice<Vec<WatchTarget>>,
-    pub slot_watch_targets: Notice<Vec<WatchTarget>>,
-    pub poll_request: Notice<Option<PollRequest>>,
-    /// From `drain`, for `survey`: lines of source to record, and whether more may follow.
-    pub wanted_lines: Notice<Vec<Location>>,
-    pub is_drained: Notice<bool>,
-    /// From `drain`, at the end: something crossed so late that the polls may not have seen where.
-    pub wants_last_poll: Notice<bool>,
-    /// From either, for `control`.
-    pub has_workers: Notice<bool>,
-    /// From `drain`, for the governor.
-    pub has_suspect: Notice<bool>,
-    pub sampled_ns: Notice<Nanos>,
-    /// From `control`: whether the owner probes are on, and whether aims are of any use now.
-    pub is_following: Notice<bool>,
-    pub is_watching: Notice<bool>,
-    /// Nothing could end a window yet, and the target is too busy for a long one.
-    pub is_too_early: Notice<bool>,
-    /// From `drain`: it is one of many traces, and its target has long had no traffic. All threads then
-    /// wake less often, or a host of idle skills would keep a core busy.
-    pub is_dormant: Notice<bool>,
-    /// Asks `control` to take all probes off, and its answer.
-    pub pause: Notice<bool>,
-    pub is_paused: Notice<bool>,
-}
-
+/// The three atomics are not messages, because they must never be lost or late, and the control thread
+/// cannot wait for room in an inbox.
 pub struct Shared {
-    pub notices: Notices,
+    pub mail: Mailboxes,
     pub process: Arc<Process>,
     interrupts: Interrupts,
     origin_ns: u64,
@@ -80,6 +33,7 @@ pub struct Shared {
 
 pub type Handle = Arc<Shared>;
 
+/// What each thread holds. The stream of events ends when the last of these is dropped.
 #[derive(Clone)]
 pub struct TraceContext {
     shared: Handle,
@@ -105,7 +59,12 @@ impl Shared {
     }
 
     pub fn stop(&self) {
-        self.stopping.store(true, Ordering::Release);
+        if !self.stopping.swap(true, Ordering::AcqRel) {
+            self.mail.control_waker.wake();
+            // A thread whose inbox is full is not blocked on it, and sees the flag.
+            let _ = self.mail.state.offer(StateMessage::Stop);
+            let _ = self.mail.memory.offer(MemoryMessage::Stop);
+        }
     }
 
     pub fn target_has_exited(&self) -> bool {
@@ -121,16 +80,19 @@ impl Shared {
     /// Stops the trace if the target now runs another program, and says whether it does.
     pub fn stop_if_replaced(&self) -> bool {
         let is_replaced = self.process.has_replaced_itself();
-        self.stopping.fetch_or(is_replaced, Ordering::AcqRel);
+        if is_replaced {
+            self.stop();
+        }
         is_replaced
     }
 
-    pub fn should_pause(&self) -> bool {
-        self.notices.pause.read() || self.interrupts.should_suspend()
+    pub fn should_suspend(&self) -> bool {
+        self.interrupts.should_suspend()
     }
 
     pub fn report_probes_off(&self) {
         self.probes_are_off.store(true, Ordering::Release);
+        self.mail.drain_waker.wake();
     }
 
     /// The probes are about to come back after a pause.
@@ -153,17 +115,17 @@ impl TraceContext {
         process: Arc<Process>,
         origin_ns: u64,
         interrupts: Interrupts,
+        mail: Mailboxes,
     ) -> (Self, Receiver<Vec<Event>>) {
         let (events, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let (notices, stopping, probes_are_off, resumed_ns) = Default::default();
         let shared = Arc::new(Shared {
-            notices,
+            mail,
             process,
             interrupts,
             origin_ns,
-            stopping,
-            probes_are_off,
-            resumed_ns,
+            stopping: AtomicBool::new(false),
+            probes_are_off: AtomicBool::new(false),
+            resumed_ns: AtomicU64::new(0),
         });
         (Self { shared, events }, receiver)
     }

@@ -1,27 +1,34 @@
-//! Holds the probes: does what the governor says, aims them, and drops those that have become dangerous.
+//! The control thread: holds the probes, turns them on and off as the governor says, and drops those
+//! that have become dangerous. It never waits for another thread or for the output.
 
 use super::{
     context::TraceContext,
     governor::{Governor, Limits, Situation, is_governed},
+    inbox::{Inbox, LastSent, Reply},
+    messages::{Cadence, ControlMessage, DrainMessage, ProbeStatus, StateMessage, WatchTargets},
 };
 use crate::{
     probe::Probes,
     target::{Blindness, presence::Presence},
+    wait,
 };
 use anyhow::Result;
 use skillspy_abi::WatchTarget;
 use skillspy_event::{Event, Group, Nanos, gaps::GapCode};
-use std::time::Duration;
+use std::{os::fd::AsFd, time::Duration};
 
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// How often the governor is asked while the target works.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// While a window is open and may have to close soon.
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
-/// An alarm, or a change to the binary, ends any wait.
-const DORMANT_INTERVAL: Duration = Duration::from_millis(100);
+/// The longest wait, since signal handlers only set flags. An alarm, a change to the binary or the
+/// target's exit ends any wait.
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_FOR_NS: Nanos = 100_000_000;
 const COST_INTERVAL_NS: Nanos = 1_000_000_000;
 const THREADS_INTERVAL_NS: Nanos = 200_000_000;
 const REACH_INTERVAL_NS: Nanos = 200_000_000;
+/// With this many events waiting, nobody is reading the output.
 const MAX_UNSENT: usize = 1 << 16;
 /// On a busy host, probes that must come off should not wait for a core.
 const URGENT_NICENESS: i32 = -10;
@@ -35,18 +42,41 @@ const ALL: [Group; 7] = [
     Group::Samples,
     Group::Wire,
 ];
-/// These have probes in V8's builtins, or are of no use without owners.
+/// These have probes in V8's builtins, or are of no use without attribution.
 const ON_BUILTINS: [Group; 4] = [Group::Owners, Group::Maps, Group::Watchpoints, Group::Random];
 const NO_REGISTER: &str =
     "no debug register could be set on Math.random, so its calls are not seen";
 
-/// Both are shares of one core.
+/// A target that uses more of a core than this would spend its allowance before the trace has started.
+const BUSY_LOAD: f64 = 0.25;
+
+/// What the governor starts from. Both are shares of one core.
 pub struct Terms {
     pub budget: Option<f64>,
     /// What the target used just before the trace.
     pub load: f64,
 }
 
+impl Terms {
+    /// Whether the attribution probes wait for `ControlMessage::AllowAttribution`.
+    pub fn delays_attribution(&self) -> bool {
+        self.budget.is_some() && self.load > BUSY_LOAD
+    }
+}
+
+/// What the other threads have said.
+#[derive(Default)]
+struct Received {
+    wants_pause: bool,
+    delays_attribution: bool,
+    cadence: Cadence,
+    watch_targets: WatchTargets,
+    has_workers: bool,
+    has_prime_suspect: bool,
+    sampled_ns: Nanos,
+}
+
+/// The control thread's state. Dropping it takes every probe off.
 pub struct Control {
     probes: Probes,
     presence: Presence,
@@ -61,6 +91,12 @@ pub struct Control {
     uses_builtins: bool,
     context: TraceContext,
     unsent: Vec<Event>,
+    inbox: Inbox<ControlMessage>,
+    received: Received,
+    /// These are sent once their requests have taken effect.
+    replies: Vec<Reply>,
+    sent_to_drain: LastSent<ProbeStatus>,
+    sent_to_state: LastSent<ProbeStatus>,
 }
 
 impl Control {
@@ -69,6 +105,7 @@ impl Control {
         presence: Presence,
         blindness: Option<Blindness>,
         terms: &Terms,
+        inbox: Inbox<ControlMessage>,
         context: TraceContext,
     ) -> Result<Self> {
         let mut barred = match blindness {
@@ -101,6 +138,14 @@ impl Control {
             window_opened_ns: 0,
             cost_reported_ns: 0,
             context,
+            inbox,
+            received: Received {
+                delays_attribution: terms.delays_attribution(),
+                ..Received::default()
+            },
+            replies: Vec::new(),
+            sent_to_drain: LastSent::default(),
+            sent_to_state: LastSent::default(),
             unsent: blindness
                 .map(blind_spot)
                 .into_iter()
@@ -125,17 +170,8 @@ impl Control {
                 // No one is reading. A trace that cannot say what was on must not go on.
                 self.context.stop();
             }
-            let is_young = self.context.now() < self.window_opened_ns + QUICK_FOR_NS;
-            let is_quick = is_young && self.probes.is_on(Group::Owners);
-            let usual = if self.context.notices.is_dormant.read() {
-                DORMANT_INTERVAL
-            } else {
-                CHECK_INTERVAL
-            };
-            let interval = if is_quick { QUICK_INTERVAL } else { usual };
-            self.presence.wait(self.probes.meters.alarm(), interval);
-            self.probes.meters.clear_alarms();
-            if self.context.should_pause() {
+            self.wait(self.interval());
+            if self.should_pause() {
                 self.pause();
             }
             if self.context.is_stopping() {
@@ -146,17 +182,82 @@ impl Control {
                 self.bar(&ON_BUILTINS, blind_spot(blindness));
             }
             self.steer();
+            self.send_replies();
             self.follow_workers();
             if self.context.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
                 self.report_cost();
             }
         }
+        // The other threads do not look at the interrupts while they are blocked.
+        self.context.stop();
         self.turn_all_off();
         self.report_cost();
-        let (context, unsent) = (self.context.clone(), std::mem::take(&mut self.unsent));
+        let context = self.context.clone();
+        let unsent = std::mem::take(&mut self.unsent);
         // The send waits for the output, so all that is still attached goes first.
         drop(self);
         context.send(unsent);
+    }
+
+    fn interval(&self) -> Duration {
+        let is_young = self.context.now() < self.window_opened_ns + QUICK_FOR_NS;
+        if is_young && self.probes.is_on(Group::Owners) {
+            QUICK_INTERVAL
+        } else if self.received.cadence == Cadence::Full {
+            CHECK_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        }
+    }
+
+    /// Blocks until something needs the thread, or for `limit`. Then it reads the inbox.
+    fn wait(&mut self, limit: Duration) {
+        let waker = &self.context.mail.control_waker;
+        let alarm = self.probes.meters.alarm();
+        // Where the binary cannot be watched, any other descriptor fills its place.
+        let binary = self.presence.changes().unwrap_or(alarm);
+        let exit = self.context.process.as_fd();
+        let [is_woken, has_changed, ..] =
+            wait::until_readable([waker.as_fd(), binary, alarm, exit], limit);
+        if is_woken {
+            waker.reset();
+        }
+        if has_changed {
+            self.presence.clear_changes();
+        }
+        self.probes.meters.clear_alarms();
+        while let Some(message) = self.inbox.try_next() {
+            self.take_in(message);
+        }
+    }
+
+    fn take_in(&mut self, message: ControlMessage) {
+        let received = &mut self.received;
+        match message {
+            ControlMessage::Pause(reply) => {
+                received.wants_pause = true;
+                self.replies.push(reply);
+            }
+            ControlMessage::Resume(reply) => {
+                received.wants_pause = false;
+                self.replies.push(reply);
+            }
+            ControlMessage::AllowAttribution(reply) => {
+                received.delays_attribution = false;
+                self.replies.push(reply);
+            }
+            ControlMessage::Cadence(cadence) => received.cadence = cadence,
+            ControlMessage::WatchTargets(targets) => received.watch_targets = targets,
+            ControlMessage::HasWorkers(has_workers) => received.has_workers |= has_workers,
+            ControlMessage::HasPrimeSuspect(has_one) => received.has_prime_suspect = has_one,
+            ControlMessage::WindowSampled(at_ns) => received.sampled_ns = at_ns,
+        }
+    }
+
+    fn send_replies(&mut self) {
+        for reply in self.replies.drain(..) {
+            reply.send();
+        }
     }
 
     fn new_danger(&mut self) -> Option<Blindness> {
@@ -164,7 +265,9 @@ impl Control {
             return None;
         }
         let is_due = self.context.now() >= self.reach_checked_ns + REACH_INTERVAL_NS;
-        self.reach_checked_ns = if is_due { self.context.now() } else { self.reach_checked_ns };
+        if is_due {
+            self.reach_checked_ns = self.context.now();
+        }
         let danger = match self.presence.is_gone() {
             true => Some(Blindness::BinaryGone),
             false => (is_due && !self.presence.is_in_reach()).then_some(Blindness::OutOfReach),
@@ -177,32 +280,38 @@ impl Control {
         self.context.process.rss_bytes().is_none() || self.context.stop_if_replaced()
     }
 
+    fn should_pause(&self) -> bool {
+        self.received.wants_pause || self.context.should_suspend()
+    }
+
+    /// Returns when the probes may come back, or the trace ends.
     fn pause(&mut self) {
         self.turn_all_off();
-        self.context.notices.is_paused.post(true);
-        while self.context.should_pause() && !self.context.is_stopping() {
-            std::thread::sleep(QUICK_INTERVAL);
+        while self.should_pause() && !self.context.is_stopping() {
+            self.send_replies();
+            self.wait(IDLE_INTERVAL);
         }
         self.context.report_resumption();
-        self.context.notices.is_paused.post(false);
     }
 
     fn follow_workers(&mut self) {
         let is_due = self
             .threads_listed_ns
             .is_none_or(|at_ns| self.context.now() >= at_ns + THREADS_INTERVAL_NS);
-        if is_due && self.context.notices.has_workers.read() && self.probes.is_on(Group::Samples) {
+        if is_due && self.received.has_workers && self.probes.is_on(Group::Samples) {
             self.threads_listed_ns = Some(self.context.now());
             self.probes.workers.follow();
         }
     }
 
     fn steer(&mut self) {
-        let mut watch_targets = self.context.notices.watch_targets.read();
+        let mut watch_targets = self.received.watch_targets.with_attribution.clone();
         let limits = self.limits(&watch_targets);
         let is_on = |group: Group| limits[group as usize].is_some();
-        self.context.notices.is_following.post(is_on(Group::Owners));
-        self.context.notices.is_watching.post(is_on(Group::Watchpoints) || is_on(Group::Maps));
+        self.announce(ProbeStatus {
+            is_attributing: is_on(Group::Owners),
+            is_watching: is_on(Group::Watchpoints) || is_on(Group::Maps),
+        });
         // Whatever must come off does so first.
         let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));
         for group in off.into_iter().chain(on) {
@@ -217,7 +326,7 @@ impl Control {
         }
 
         if !is_on(Group::Owners) {
-            watch_targets = self.context.notices.slot_watch_targets.read();
+            watch_targets = self.received.watch_targets.between_windows.clone();
         }
         watch_targets.retain(|watch_target| self.probes.is_on(group_of(watch_target)));
         if let Some(error) =
@@ -227,6 +336,14 @@ impl Control {
                 "hardware watchpoints are not available ({error}): variables and arrays are only polled"
             );
             self.bar(&[Group::Watchpoints], Event::blind_spot(GapCode::MissingWatchpoints, text));
+        }
+    }
+
+    fn announce(&mut self, status: ProbeStatus) {
+        let mail = &self.context.mail;
+        self.sent_to_state.update(&status, &mail.state, StateMessage::Probes);
+        if self.sent_to_drain.update(&status, &mail.drain, DrainMessage::Probes) {
+            mail.drain_waker.wake();
         }
     }
 
@@ -243,7 +360,7 @@ impl Control {
             // The Map probes cost as much with no Map to watch.
             let has_use = group != Group::Maps
                 || watch_targets.iter().any(|watch_target| group_of(watch_target) == group);
-            let is_held_back = group == Group::Owners && self.context.notices.is_too_early.read();
+            let is_held_back = group == Group::Owners && self.received.delays_attribution;
             has_use
                 && !is_held_back
                 && !self.barred.contains(&group)
@@ -255,8 +372,8 @@ impl Control {
             usage: Group::ALL.map(|group| self.probes.meters.usage(group)),
             is_on: Group::ALL.map(|group| self.probes.is_on(group)),
             is_wanted,
-            has_suspect: self.context.notices.has_suspect.read(),
-            sampled_ns: self.context.notices.sampled_ns.read(),
+            has_suspect: self.received.has_prime_suspect,
+            sampled_ns: self.received.sampled_ns,
         }
     }
 
@@ -278,7 +395,9 @@ impl Control {
     }
 
     fn bar(&mut self, groups: &[Group], reason: Event) {
-        groups.iter().for_each(|&group| self.turn_off(group));
+        for &group in groups {
+            self.turn_off(group);
+        }
         self.probes.await_removal();
         self.barred.extend(groups);
         self.unsent.push(reason);
@@ -297,7 +416,9 @@ impl Control {
     }
 
     fn turn_all_off(&mut self) {
-        ALL.into_iter().rev().for_each(|group| self.turn_off(group));
+        for group in ALL.into_iter().rev() {
+            self.turn_off(group);
+        }
         self.probes.await_removal();
     }
 
@@ -311,6 +432,7 @@ impl Control {
 impl Drop for Control {
     fn drop(&mut self) {
         self.turn_all_off();
+        self.context.stop();
         self.context.report_probes_off();
     }
 }

@@ -1,203 +1,274 @@
-//! Moves records from the ring, and changes from the polls, through `resolver`.
+//! The drain thread: moves records from the ring, and changes from the polls, into detection.
 //!
-//! It polls the ring, and is woken only when that fills fast: a wake-up costs the target.
+//! While the target works, the thread polls the ring, because each wake-up would cost the target an
+//! interrupt. Once the target is quiet it blocks, and the kernel side wakes it with the next record.
 
 use super::{
     context::TraceContext,
-    forwarding::{ForwardedIdentities, Subscription},
+    detection::Detection,
+    inbox::{Inbox, LastSent},
+    messages::{Cadence, ControlMessage, DrainMessage, MemoryMessage, ProbeStatus, StateMessage},
     poller::Batch,
 };
-use crate::{allocator, probe::Ring, resolve::Resolver};
-use skillspy_detect::detector::{Detector, Output};
-use skillspy_event::{Location, Nanos};
-use skillspy_observation::{Activity, Change, Feedback, Forwarded, Observation, Observed};
-use std::{
-    sync::{Arc, mpsc::Receiver},
-    time::Duration,
-};
+use crate::{allocator, probe::Ring, resolve::Resolver, wait};
+use skillspy_abi::WAKE_UP_AFTER_NS;
+use skillspy_event::Nanos;
+use skillspy_observation::{Observation, Observed};
+use std::{mem, os::fd::AsFd, sync::mpsc::Receiver, time::Duration};
 
-/// What an access touched must be read before it changes. Else larger batches cost less.
+/// While accesses may come. What an access touched must be read before it changes.
 const QUICK_INTERVAL: Duration = Duration::from_millis(5);
+/// At other times, since larger batches cost less.
 const SLOW_INTERVAL: Duration = Duration::from_millis(40);
-const DORMANT_AFTER_NS: Nanos = 5_000_000_000;
-const RECORDS_PER_BATCH: usize = 4096;
-const MAX_WANTED_LINES: usize = 1 << 14;
-/// How long a suspect keeps its watchpoint.
-const TURN_NS: Nanos = 400_000_000;
+/// With no record for this long, the next one is sure to bring a wake-up. The margin is for a record
+/// that has its time but is not yet in the ring.
+const QUIET_AFTER_RECORD_NS: Nanos = WAKE_UP_AFTER_NS + 50_000_000;
+/// The detector goes on working on a request for a while after it, and needs frequent ticks for that.
+const QUIET_AFTER_TRAFFIC_NS: Nanos = 2_000_000_000;
+const DORMANT_AFTER_TRAFFIC_NS: Nanos = 5_000_000_000;
+/// Under a flood, polled changes and ticks get their turn after this many records.
+const RECORDS_PER_ROUND: usize = 4096;
+/// How long a suspect keeps its watch slot.
+const WATCH_PERIOD_NS: Nanos = 400_000_000;
 
-/// A parent's trace that is this far behind has failed, and is not waited for.
-const PARENT_TIMEOUT_NS: Nanos = 1_000_000_000;
-
-/// Gives the detector its observations, and carries out what comes back.
-pub struct Detection {
-    detector: Detector,
+/// The drain thread's state.
+pub struct Drain {
+    ring: Ring,
+    resolver: Resolver,
+    detection: Detection,
     context: TraceContext,
-    children: Option<Arc<ForwardedIdentities>>,
-    parent: Option<Subscription>,
-    forwarded: Vec<Forwarded>,
-    wants_last_poll: bool,
+    inbox: Inbox<DrainMessage>,
+    /// It is apart from the inbox, because it is read only as far as the ring has been.
+    changes: Receiver<Batch>,
+    /// The first batch of changes that is later than the records read so far.
+    held_back: Option<Batch>,
+    probes: ProbeStatus,
+    watch_period: WatchPeriod,
+    liveliness: Liveliness,
+    sent: Sent,
 }
 
-impl Detection {
+/// What has been watched since the detector last chose its suspects.
+#[derive(Default)]
+struct WatchPeriod {
+    places: Vec<u64>,
+    /// For how long accesses could be both seen and attributed.
+    watched_ns: Nanos,
+    counted_until_ns: Nanos,
+    ends_ns: Nanos,
+}
+
+/// When the target last showed signs of work.
+#[derive(Default)]
+struct Liveliness {
+    may_go_dormant: bool,
+    last_record_ns: Nanos,
+    /// Timers and collections wake any idle Node now and then, so its streams are counted apart.
+    last_traffic_ns: Nanos,
+}
+
+#[derive(Default)]
+struct Sent {
+    has_workers: LastSent<bool>,
+    control_cadence: LastSent<Cadence>,
+    state_cadence: LastSent<Cadence>,
+    memory_cadence: LastSent<Cadence>,
+}
+
+impl Liveliness {
+    /// `may_block` says that any work of the target's would bring a wake-up, and nobody needs ticks.
+    fn cadence(&self, now_ns: Nanos, may_block: bool) -> Cadence {
+        if may_block
+            && now_ns > self.last_record_ns + QUIET_AFTER_RECORD_NS
+            && now_ns > self.last_traffic_ns + QUIET_AFTER_TRAFFIC_NS
+        {
+            Cadence::Quiet
+        } else if self.may_go_dormant && now_ns > self.last_traffic_ns + DORMANT_AFTER_TRAFFIC_NS {
+            Cadence::Dormant
+        } else {
+            Cadence::Full
+        }
+    }
+}
+
+impl Drain {
     pub fn new(
-        detector: Detector,
+        ring: Ring,
+        resolver: Resolver,
+        detection: Detection,
+        changes: Receiver<Batch>,
+        inbox: Inbox<DrainMessage>,
         context: TraceContext,
-        children: Option<Arc<ForwardedIdentities>>,
-        parent: Option<Arc<ForwardedIdentities>>,
+        may_go_dormant: bool,
     ) -> Self {
-        let parent = parent.map(Subscription::new);
-        Self { detector, context, children, parent, forwarded: Vec::new(), wants_last_poll: false }
-    }
-
-    fn observe(&mut self, observation: Observation) {
-        if let Observed::Stream { activity: Activity::Read { fd: 0, .. }, .. } = observation.what {
-            self.await_parent(observation.at_ns);
-        }
-        #[cfg(feature = "capture")]
-        crate::capture::save(&observation);
-        let Output { events, feedback } = self.detector.apply(observation);
-        feedback.into_iter().for_each(|feedback| self.follow(feedback));
-        self.context.send(events);
-    }
-
-    fn observe_at(&mut self, at_ns: Nanos, what: Observed) {
-        self.observe(Observation::on_main_thread(at_ns, what));
-    }
-
-    fn observe_changes(&mut self, (at_ns, changes): (Nanos, Vec<Change>)) {
-        changes
-            .into_iter()
-            .for_each(|change| self.observe_at(at_ns, Observed::StateChange(change)));
-    }
-
-    /// A line on stdin can be given its user only once the parent's trace has seen it being written.
-    fn await_parent(&mut self, read_ns: Nanos) {
-        let Some(parent) = &mut self.parent else { return };
-        let timeout_ns = (read_ns + PARENT_TIMEOUT_NS).saturating_sub(self.context.now());
-        for forwarded in parent.take_until(read_ns, Duration::from_nanos(timeout_ns)) {
-            self.observe_at(read_ns, Observed::Forwarded(forwarded));
+        let now_ns = context.now();
+        Self {
+            ring,
+            resolver,
+            detection,
+            context,
+            inbox,
+            changes,
+            held_back: None,
+            probes: ProbeStatus::default(),
+            watch_period: WatchPeriod::default(),
+            liveliness: Liveliness { may_go_dormant, last_record_ns: now_ns, last_traffic_ns: 0 },
+            sent: Sent::default(),
         }
     }
 
-    fn publish_to_children(&mut self, complete_ns: Nanos) {
-        if let Some(children) = &self.children {
-            children.publish(std::mem::take(&mut self.forwarded), complete_ns);
+    pub fn run(mut self) {
+        // What state held at attach must be known before any traffic is judged against it.
+        if let Ok(first) = self.changes.try_recv() {
+            self.detection.observe_changes(first);
         }
-    }
-
-    fn follow(&mut self, feedback: Feedback) {
-        let notices = &self.context.notices;
-        match feedback {
-            Feedback::Watch(plan) => {
-                notices.suspects.post(Some(plan.suspects));
-                notices.personal_slots.post(plan.personal_slots);
-                notices.has_suspect.post(plan.has_prime_suspect);
+        loop {
+            let is_last_round = self.context.probes_are_off();
+            let started_ns = self.context.now();
+            let is_empty = self.read_ring(started_ns);
+            let seen_ns = if is_empty { started_ns } else { self.resolver.last_ns() };
+            self.read_changes(seen_ns);
+            self.detection.want_lines(self.resolver.take_wanted_lines());
+            if is_last_round && is_empty {
+                return self.detection.finish(self.held_back, self.changes);
             }
-            Feedback::Poll(poll_request) => {
-                notices.poll_request.post(notices.poll_request.read().max(Some(poll_request)))
-            }
-            Feedback::SourceLines(lines) => self.want_lines(lines),
-            Feedback::WindowSampled(at_ns) => notices.sampled_ns.post(at_ns),
-            Feedback::LastPoll => self.wants_last_poll = true,
-            Feedback::Forwarded(forwarded) => self.forwarded.push(forwarded),
-        }
-    }
-
-    fn want_lines(&self, lines: Vec<Location>) {
-        let mut wanted = self.context.notices.wanted_lines.take();
-        wanted.extend(lines.into_iter().take(MAX_WANTED_LINES.saturating_sub(wanted.len())));
-        self.context.notices.wanted_lines.post(wanted);
-    }
-
-    /// The probes are off, and the ring is empty.
-    fn finish(mut self, last_changes: impl Iterator<Item = Batch>) {
-        self.observe_at(self.context.now(), Observed::ProbesOff);
-        self.publish_to_children(Nanos::MAX);
-        if self.wants_last_poll {
-            self.context.notices.wants_last_poll.post(true);
-            last_changes.for_each(|batch| self.observe_changes(batch));
-        }
-        self.observe_at(self.context.now(), Observed::End);
-        self.context.notices.is_drained.post(true);
-    }
-}
-
-pub fn run(
-    mut ring: Ring,
-    mut resolver: Resolver,
-    mut detection: Detection,
-    changes: &Receiver<Batch>,
-    may_doze: bool,
-) {
-    let context = detection.context.clone();
-    let (mut early, mut turn_ends_ns): (Option<Batch>, Nanos) = (None, 0);
-    let (mut last_round_ns, mut watched_ns): (Nanos, Nanos) = (0, 0);
-    // A timer or a collection wakes any idle Node now and then, and is no reason to stop dozing.
-    let mut traffic_ns: Nanos = 0;
-    // What state held at attach must be known before any traffic is judged against it.
-    if let Ok(first) = changes.try_recv() {
-        detection.observe_changes(first);
-    }
-    loop {
-        let (is_last_round, started_ns) = (context.probes_are_off(), context.now());
-        let out = &mut |observation: Observation| detection.observe(observation);
-        let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
-            resolver.on_resumption(
-                context.resumed_ns(),
-                header.at_ns.saturating_sub(context.origin_ns()),
-                out,
+            self.detection.observe_at(seen_ns, Observed::Tick);
+            self.detection.publish_to_children(seen_ns);
+            self.read_inbox();
+            self.advance_watch_period(started_ns, seen_ns);
+            self.detection.end_round();
+            self.sent.has_workers.update(
+                &self.resolver.has_seen_workers(),
+                &self.context.mail.control,
+                ControlMessage::HasWorkers,
             );
+            let cadence = self.liveliness.cadence(started_ns, self.may_block());
+            self.announce(cadence);
+            if is_empty {
+                allocator::tidy_this_thread();
+                self.wait(cadence);
+            }
+        }
+    }
+
+    fn read_inbox(&mut self) {
+        while let Some(message) = self.inbox.try_next() {
+            match message {
+                DrainMessage::Probes(status) => self.probes = status,
+                DrainMessage::Watched(places) => self.watch_period.places = places,
+            }
+        }
+    }
+
+    /// Returns whether it has emptied the ring.
+    fn read_ring(&mut self, started_ns: Nanos) -> bool {
+        let Self { ring, resolver, detection, context, liveliness, .. } = self;
+        let out = &mut |observation: Observation| detection.observe(observation);
+        let mut has_read = false;
+        let counters = ring.drain(RECORDS_PER_ROUND, |header, record| {
+            let at_ns = header.at_ns.saturating_sub(context.origin_ns());
+            resolver.on_resumption(context.resumed_ns(), at_ns, out);
+            has_read = true;
             if record.activity().is_some() {
-                traffic_ns = started_ns;
+                liveliness.last_traffic_ns = started_ns;
             }
             resolver.on_record(header, record, out);
         });
-        if let Some(counters) = idle {
-            resolver.on_resumption(context.resumed_ns(), started_ns, out);
-            resolver.on_idle(context.now(), counters, out);
+        if has_read {
+            liveliness.last_record_ns = context.now();
         }
-        // A change counts only after the traffic that caused it.
-        let seen_ns = if idle.is_some() { started_ns } else { resolver.last_ns() };
-        early = early.or_else(|| changes.try_recv().ok());
-        while let Some(batch) = early.take_if(|(at_ns, _)| *at_ns <= seen_ns) {
-            detection.observe_changes(batch);
-            early = changes.try_recv().ok();
-        }
-        detection.want_lines(resolver.take_wanted_lines());
-        if is_last_round && idle.is_some() {
-            return detection.finish(early.into_iter().chain(changes));
-        }
-        detection.observe_at(seen_ns, Observed::Tick);
-        detection.publish_to_children(seen_ns);
+        let Some(counters) = counters else { return false };
+        resolver.on_resumption(context.resumed_ns(), started_ns, out);
+        resolver.on_idle(context.now(), counters, out);
+        true
+    }
 
-        if resolver.has_seen_workers() {
-            context.notices.has_workers.post(true);
+    /// A change counts only after the traffic that caused it, so later ones are held back.
+    fn read_changes(&mut self, seen_ns: Nanos) {
+        while let Some(batch) = self.held_back.take().or_else(|| self.changes.try_recv().ok()) {
+            if batch.0 > seen_ns {
+                self.held_back = Some(batch);
+                break;
+            }
+            self.detection.observe_changes(batch);
         }
-        if context.notices.is_watching.read() && context.notices.is_following.read() {
-            watched_ns += started_ns - last_round_ns;
+    }
+
+    fn advance_watch_period(&mut self, now_ns: Nanos, seen_ns: Nanos) {
+        let period = &mut self.watch_period;
+        if self.probes.is_watching && self.probes.is_attributing {
+            period.watched_ns += now_ns - period.counted_until_ns;
         }
-        last_round_ns = started_ns;
-        if started_ns >= turn_ends_ns {
-            turn_ends_ns = started_ns + TURN_NS;
-            let watched = context
-                .notices
-                .watch_targets
-                .read()
-                .iter()
-                .map(|watch_target| watch_target.spot)
-                .collect();
-            detection.observe_at(
-                seen_ns,
-                Observed::WatchPeriodEnded { watched, watched_ns: std::mem::take(&mut watched_ns) },
-            );
+        period.counted_until_ns = now_ns;
+        if now_ns >= period.ends_ns {
+            period.ends_ns = now_ns + WATCH_PERIOD_NS;
+            let watched = period.places.clone();
+            let watched_ns = mem::take(&mut period.watched_ns);
+            self.detection.observe_at(seen_ns, Observed::WatchPeriodEnded { watched, watched_ns });
         }
-        if idle.is_some() {
-            let is_dormant = may_doze && started_ns > traffic_ns + DORMANT_AFTER_NS;
-            let is_urgent = !is_dormant
-                && (context.notices.is_following.read() || context.notices.has_suspect.read());
-            context.notices.is_dormant.post(is_dormant);
-            allocator::tidy_this_thread();
-            ring.wait(if is_urgent { QUICK_INTERVAL } else { SLOW_INTERVAL });
+    }
+
+    /// A timer makes a record only while the attribution probes are on, and a Worker's samples wake nobody.
+    fn may_block(&self) -> bool {
+        self.probes.is_attributing
+            && !self.resolver.has_seen_workers()
+            && !self.detection.has_traced_children()
+            && self.held_back.is_none()
+    }
+
+    fn announce(&mut self, cadence: Cadence) {
+        let mail = &self.context.mail;
+        self.sent.state_cadence.update(&cadence, &mail.state, StateMessage::Cadence);
+        self.sent.memory_cadence.update(&cadence, &mail.memory, MemoryMessage::Cadence);
+        if self.sent.control_cadence.update(&cadence, &mail.control, ControlMessage::Cadence) {
+            mail.control_waker.wake();
         }
+    }
+
+    fn wait(&mut self, cadence: Cadence) {
+        let expects_accesses = self.probes.is_attributing || self.detection.has_prime_suspect();
+        let limit = match cadence {
+            Cadence::Full if expects_accesses => QUICK_INTERVAL,
+            Cadence::Full | Cadence::Dormant => SLOW_INTERVAL,
+            Cadence::Quiet => {
+                Duration::from_nanos(self.watch_period.ends_ns.saturating_sub(self.context.now()))
+            }
+        };
+        let waker = &self.context.mail.drain_waker;
+        let [has_records, is_woken] =
+            wait::until_readable([self.ring.as_fd(), waker.as_fd()], limit);
+        if is_woken {
+            waker.reset();
+        }
+        if has_records && cadence == Cadence::Quiet {
+            // The polls of state must not wait until these records have been resolved.
+            self.announce(Cadence::Full);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Nanos = 1_000_000_000;
+
+    #[test]
+    fn the_thread_blocks_only_when_the_next_record_would_wake_it() {
+        let last_record_ns = 10 * SECOND;
+        let target = Liveliness { last_record_ns, ..Liveliness::default() };
+        assert_eq!(target.cadence(last_record_ns + WAKE_UP_AFTER_NS, true), Cadence::Full);
+        assert_eq!(target.cadence(last_record_ns + SECOND, true), Cadence::Quiet);
+        assert_eq!(target.cadence(last_record_ns + SECOND, false), Cadence::Full);
+    }
+
+    #[test]
+    fn timers_leave_a_trace_dormant_and_traffic_does_not() {
+        let now_ns = 10 * SECOND;
+        let timers =
+            Liveliness { may_go_dormant: true, last_record_ns: now_ns, last_traffic_ns: 0 };
+        assert_eq!(timers.cadence(now_ns, true), Cadence::Dormant);
+        let traffic = Liveliness { last_traffic_ns: now_ns, ..timers };
+        assert_eq!(traffic.cadence(now_ns + SECOND, true), Cadence::Full);
     }
 }

@@ -4,7 +4,7 @@ use skillspy_event::Nanos;
 use skillspy_observation::Forwarded;
 use std::{
     collections::VecDeque,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -17,6 +17,7 @@ struct Published {
     total: usize,
     /// All that the parent wrote before this time has been published.
     complete_ns: Nanos,
+    subscribers: usize,
 }
 
 /// The parent's trace writes it, and each child's reads all of it.
@@ -27,8 +28,16 @@ pub struct ForwardedIdentities {
 }
 
 impl ForwardedIdentities {
+    fn lock(&self) -> MutexGuard<'_, Published> {
+        self.published.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_subscribers(&self) -> bool {
+        self.lock().subscribers > 0
+    }
+
     pub fn publish(&self, forwarded: Vec<Forwarded>, complete_ns: Nanos) {
-        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut published = self.lock();
         published.total += forwarded.len();
         published.complete_ns = complete_ns;
         published.latest.extend(forwarded);
@@ -38,6 +47,7 @@ impl ForwardedIdentities {
     }
 }
 
+/// One child's position in what its parent has published.
 pub struct Subscription {
     source: Arc<ForwardedIdentities>,
     taken: usize,
@@ -45,12 +55,13 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(source: Arc<ForwardedIdentities>) -> Self {
+        source.lock().subscribers += 1;
         Self { source, taken: 0 }
     }
 
     /// What is new, once the parent's trace has come as far as `at_ns`, or after `timeout`.
     pub fn take_until(&mut self, at_ns: Nanos, timeout: Duration) -> Vec<Forwarded> {
-        let published = self.source.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let published = self.source.lock();
         let waited = self
             .source
             .progress
@@ -58,5 +69,11 @@ impl Subscription {
         let (published, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let new = published.total - std::mem::replace(&mut self.taken, published.total);
         published.latest.range(published.latest.len().saturating_sub(new)..).cloned().collect()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.source.lock().subscribers -= 1;
     }
 }

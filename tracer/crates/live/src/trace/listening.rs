@@ -1,7 +1,11 @@
 //! A few seconds of the wire probes alone, to learn what a server's requests look like.
 
 use super::SMALL_RING_BYTES;
-use crate::{probe::Probes, target::Target};
+use crate::{
+    probe::{Plan, Probes},
+    target::Target,
+    wait,
+};
 use anyhow::Result;
 use skillspy_detect::wire::{
     Seen, Wire,
@@ -11,6 +15,7 @@ use skillspy_event::{Group, Nanos, Skip, fingerprint::Fingerprinter};
 use skillspy_observation::Activity;
 use std::{
     collections::{BTreeMap, BTreeSet},
+    os::fd::AsFd,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -46,7 +51,7 @@ impl Heard {
 
 pub fn listen(target: &Target, duration: Duration) -> Result<Heard> {
     let (mut probes, mut ring) =
-        Probes::load(target.process.pid(), target.plan()?, SMALL_RING_BYTES)?;
+        Probes::load(target.process.pid(), Plan::of(target)?, SMALL_RING_BYTES)?;
     let (mut wire, mut heard) =
         (Wire::new(Users::new(Vec::new(), Fingerprinter::new()?)), Heard::default());
     probes.turn_on(Group::Wire, Nanos::MAX)?;
@@ -60,7 +65,7 @@ pub fn listen(target: &Target, duration: Duration) -> Result<Heard> {
             }
         });
         if idle.is_some() {
-            ring.wait(INTERVAL);
+            wait::until_readable([ring.as_fd()], INTERVAL);
         }
     }
     probes.turn_off(Group::Wire);

@@ -1,18 +1,19 @@
 //! Reads the ledger and takes censuses, on a thread of its own, so that no poll of state waits for one.
 
-use super::context::TraceContext;
+use super::{
+    context::TraceContext,
+    inbox::Inbox,
+    messages::{Cadence, MemoryMessage},
+};
 use crate::{allocator, target::breakdown::MemoryReader};
 use skillspy_event::{Event, Nanos, memory::MemoryBreakdown};
 use skillspy_heap::{clock::thread_cpu_ns, state::graph::HeapWalker};
 use std::{
     sync::{Mutex, TryLockError},
-    thread,
     time::{Duration, Instant},
 };
 
 const SECOND: Nanos = 1_000_000_000;
-/// As a rule, and while the trace is dormant.
-const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 const LEAST_WORK_NS: Nanos = SECOND / 50;
 /// In the first minute, and from then on.
 const LEDGER_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
@@ -43,6 +44,16 @@ pub struct MemoryPoller {
 /// An idle Node still runs a timer now and then.
 fn has_worked(then_ns: Option<u64>, now_ns: Option<u64>) -> bool {
     then_ns.zip(now_ns).is_none_or(|(then_ns, now_ns)| now_ns >= then_ns + LEAST_WORK_NS)
+}
+
+/// How soon to look again when a histogram is due, but the target has not worked or another trace is
+/// taking one.
+fn retry_ns(cadence: Cadence) -> Nanos {
+    match cadence {
+        Cadence::Full => SECOND / 20,
+        Cadence::Dormant => SECOND / 4,
+        Cadence::Quiet => SECOND,
+    }
 }
 
 pub fn events_of(breakdown: MemoryBreakdown) -> Vec<Event> {
@@ -97,7 +108,14 @@ impl MemoryPoller {
         }
     }
 
-    pub fn run(mut self, mut heap_walker: HeapWalker, pace: &Pace, context: &TraceContext) {
+    pub fn run(
+        mut self,
+        mut heap_walker: HeapWalker,
+        pace: &Pace,
+        inbox: &Inbox<MemoryMessage>,
+        context: &TraceContext,
+    ) {
+        let mut cadence = Cadence::default();
         let started_ns = context.now();
         // When the next census is due, what the last one took, and the target's clock at it.
         let (mut due_ns, mut took_ns, mut counted_at) = (started_ns, 0, None);
@@ -120,7 +138,13 @@ impl MemoryPoller {
             drop(turn);
             allocator::tidy_this_thread();
 
-            thread::sleep(PAUSES[usize::from(context.notices.is_dormant.read())]);
+            let now_ns = context.now();
+            let histogram_ns = if due_ns > now_ns { due_ns } else { now_ns + retry_ns(cadence) };
+            let pause = Duration::from_nanos(self.due_ns.min(histogram_ns).saturating_sub(now_ns));
+            match inbox.next_before(Instant::now() + pause) {
+                Some(MemoryMessage::Cadence(new)) => cadence = new,
+                Some(MemoryMessage::Stop) | None => {}
+            }
         }
         if context.stop_if_replaced() {
             return;

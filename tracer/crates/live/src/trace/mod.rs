@@ -1,53 +1,51 @@
 //! A live trace: four threads that turn a running process into a stream of events.
 //!
-//! `control` holds the probes, `drain` reads their records, `survey` reads the state, and `memory_poller`
-//! the memory. None waits for another, so a slow disk or a large heap cannot keep probes on when
-//! they must come off.
+//! | Thread | Job |
+//! |---|---|
+//! | `control` | Holds the probes, and turns them on and off |
+//! | `drain` | Reads the probes' records, and runs the detector |
+//! | `state` | Finds, measures and polls the target's state |
+//! | `memory` | Reads the memory breakdown, and takes heap histograms |
+//!
+//! Each keeps its own state, and hears from the others through one inbox: see `messages`. The control
+//! thread waits for none of them, so a slow disk or a large heap cannot keep probes on.
 
 mod child_watcher;
 mod context;
 mod control;
+mod detection;
 mod drain;
 mod forwarding;
 mod governor;
+mod inbox;
 mod interrupts;
 pub mod listening;
 mod memory_poller;
+mod messages;
 mod poller;
 mod process_tree;
 mod snapshot;
 mod source_lines;
-mod survey;
+mod start;
+mod state_inbox;
+mod state_thread;
 
 pub use interrupts::Interrupts;
 pub use process_tree::ProcessTree;
 pub use snapshot::{find, snapshot};
 
 use crate::{
-    probe::{Probes, Ring, SAMPLE_HZ},
-    resolve::{Resolver, stacks::Stacks},
-    target::{
-        Blindness, Target, breakdown::MemoryReader, builtins, presence::Presence, privileges,
-        symbolizer::Symbolizer,
-    },
+    probe::{Plan, Probes, Ring, SAMPLE_HZ},
+    target::{Target, privileges},
 };
 use anyhow::{Context, Result, anyhow, bail};
-use context::TraceContext;
-use control::{Control, Terms};
-use drain::Detection;
 use forwarding::ForwardedIdentities;
-use memory_poller::MemoryPoller;
-use poller::StatePoller;
+use inbox::Reply;
+use messages::ControlMessage;
 use skillspy_abi::RING_BYTES;
-use skillspy_detect::{
-    detector::{Detector, Settings},
-    wire::users::Source,
-};
-use skillspy_event::{Event, Group, Header, fingerprint::Fingerprinter};
-use skillspy_heap::{
-    frames::FrameReader,
-    state::{StateReader, contents::Contents},
-};
+use skillspy_detect::wire::users::Source;
+use skillspy_event::{Event, Header, fingerprint::Fingerprinter};
+use skillspy_heap::state::StateReader;
 use std::{
     sync::{
         Arc,
@@ -57,11 +55,10 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-/// Of a core.
-const BUSY: f64 = 0.25;
 /// As large as the largest request that the SDK allows.
 const SMALL_RING_BYTES: u32 = 4 << 20;
 
+/// How to trace a process.
 #[derive(Clone, Default)]
 pub struct Options {
     pub user_from: Vec<Source>,
@@ -103,6 +100,7 @@ pub struct Ready {
     load: f64,
 }
 
+/// The running threads of one process's trace. Dropping it waits until the probes are off.
 struct Trace {
     forwarded_identities: Option<Arc<ForwardedIdentities>>,
     context: context::Handle,
@@ -134,9 +132,11 @@ impl Ready {
                 .map_err(privileges::also_for_probes)
                 .and_then(|target| privileges::require_for_probes().map(|()| target))?,
         };
-        let (started, cpu_before_ns) = (Instant::now(), target.process.cpu_ns());
-        let (heap, script_cache, internals) =
-            (target.heap(), target.script_cache(), options.internals);
+        let started = Instant::now();
+        let cpu_before_ns = target.process.cpu_ns();
+        let heap = target.heap();
+        let script_cache = target.script_cache();
+        let internals = options.internals;
         let (ring_bytes, heap) = if options.is_one_of_many {
             (SMALL_RING_BYTES, heap.with_less_cache())
         } else {
@@ -146,7 +146,8 @@ impl Ready {
         let (loaded, state) = thread::scope(|scope| {
             let state = scope.spawn(move || StateReader::open(heap, script_cache, internals));
             let load = || {
-                target.plan().and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
+                Plan::of(&target)
+                    .and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
             };
             ((!options.no_probes).then(load).transpose(), state.join())
         });
@@ -161,102 +162,6 @@ impl Ready {
         let header = Header { keep_values, budget, no_probes, ..header_for(&target) };
         Ok(Self { header, target, options, probes, state, load })
     }
-
-    /// Returns once the probes are live and the first sizes are taken.
-    fn start(self, shared_context: SharedContext) -> Result<Trace> {
-        let Self { target, options, probes, mut state, load, .. } = self;
-        let (context, events) = TraceContext::new(
-            target.process.clone(),
-            shared_context.origin_ns,
-            options.interrupts.clone(),
-        );
-        let memory_reader = MemoryReader::new(&target);
-        let heap_walker = state.heap_walker(memory_reader.gauge.map(|gauge| gauge.heap_offset));
-        let main_isolate = heap_walker.isolates().first().copied();
-        let memory_poller = MemoryPoller::open(memory_reader, &heap_walker, &context);
-        let (memory_poller_context, pace) = (
-            context.clone(),
-            if probes.is_some() || options.is_one_of_many {
-                &memory_poller::BESIDE_OTHER_WORK
-            } else {
-                &memory_poller::ALONE
-            },
-        );
-        let keep_memory_poller =
-            move || memory_poller.run(heap_walker, pace, &memory_poller_context);
-        let Some((mut probes, ring)) = probes else {
-            survey::first(&mut state, &context);
-            context.report_probes_off();
-            context.notices.is_drained.post(true);
-            let mut trace = Trace {
-                forwarded_identities: None,
-                context: context.handle(),
-                events,
-                threads: Vec::new(),
-            };
-            trace.spawn("survey", move || {
-                survey::run(state, StatePoller::without_probes(), &context)
-            })?;
-            return trace.spawn("accounts", keep_memory_poller).map(|()| trace);
-        };
-        let presence = Presence::of(&target);
-        let blindness = target.blindness(&presence)?;
-        let builtins = main_isolate
-            .filter(|_| blindness == Some(Blindness::Overlay))
-            .and_then(|isolate| builtins::in_use(&target, isolate));
-        if let Some(builtins) = &builtins {
-            probes.use_hardware_for_random(builtins);
-        }
-        let forwarded_identities = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
-        let settings = Settings {
-            origin_unix_ms: unix_ms().saturating_sub(context.now() / 1_000_000),
-            user_from: options.user_from,
-            session_names: options.session_names,
-            keep_values: options.keep_values,
-            has_children: options.subprocesses,
-        };
-        #[cfg(feature = "capture")]
-        crate::capture::start(&settings)?;
-        let detector = Detector::new(settings, shared_context.fingerprinter);
-        let detection = Detection::new(
-            detector,
-            context.clone(),
-            forwarded_identities.clone(),
-            shared_context.parents_forwarded_identities,
-        );
-        let (heap, reader, contents) = (
-            target.heap().for_glances(),
-            FrameReader::new(target.heap().for_glances(), state.script_cache().clone()),
-            Contents::new(target.environ()),
-        );
-        let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
-        let stacks = Stacks::new(symbolizer, reader, !probes.plan.missing.contains(&Group::Gc));
-        let resolver = Resolver::new(context.origin_ns(), target.process, heap, stacks);
-
-        survey::first(&mut state, &context);
-        context.notices.is_too_early.post(options.budget.is_some() && load > BUSY);
-        let control = Control::start(
-            probes,
-            presence,
-            blindness,
-            &Terms { budget: options.budget, load },
-            context.clone(),
-        )?;
-        let mut trace =
-            Trace { forwarded_identities, context: context.handle(), events, threads: Vec::new() };
-        trace.spawn("control", move || control.run())?;
-        // Only now, so that whatever state gains later was seen on the wire.
-        let (poller, changes) = StatePoller::start(contents, &state, &context);
-        trace.spawn("drain", move || {
-            drain::run(ring, resolver, detection, &changes, options.is_one_of_many)
-        })?;
-        trace.spawn("survey", move || survey::run(state, poller, &context))?;
-        trace.spawn("accounts", keep_memory_poller)?;
-        if trace.context.notices.is_too_early.take() {
-            thread::sleep(2 * control::CHECK_INTERVAL);
-        }
-        Ok(trace)
-    }
 }
 
 impl Trace {
@@ -267,10 +172,12 @@ impl Trace {
 
     /// Returns once every probe is off, or may come back. What the target does meanwhile is a gap.
     fn set_paused(&self, is_paused: bool) {
-        self.context.notices.pause.post(is_paused);
-        while self.context.notices.is_paused.read() != is_paused && !self.context.probes_are_off() {
-            thread::sleep(Duration::from_millis(1));
-        }
+        self.ask_control(if is_paused { ControlMessage::Pause } else { ControlMessage::Resume });
+    }
+
+    fn ask_control(&self, request: fn(Reply) -> ControlMessage) {
+        let mail = &self.context.mail;
+        mail.control.ask(request, &mail.control_waker);
     }
 
     /// The next events, or none if `patience` runs out. `None` after the last.
@@ -278,7 +185,6 @@ impl Trace {
         match self.events.recv_timeout(patience) {
             Ok(events) => Ok(Some(events)),
             Err(RecvTimeoutError::Timeout) => Ok(Some(Vec::new())),
-
             Err(RecvTimeoutError::Disconnected) => {
                 if self.threads.drain(..).any(|thread| thread.join().is_err()) {
                     bail!(

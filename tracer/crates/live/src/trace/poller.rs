@@ -1,6 +1,11 @@
-//! The survey thread's quick work: polls what the state holds, and finds the suspects' addresses.
+//! The state thread's quick work: polls what the state holds, and finds the suspects' addresses.
 
-use super::context::TraceContext;
+use super::{
+    context::TraceContext,
+    inbox::LastSent,
+    messages::{Cadence, ControlMessage, DrainMessage, WatchTargets},
+    state_inbox::StateInbox,
+};
 use skillspy_abi::{MAX_HITS_PER_TARGET, WATCHED_MAPS, WATCHPOINTS, WatchTarget};
 use skillspy_event::Nanos;
 use skillspy_heap::{
@@ -13,7 +18,6 @@ use skillspy_heap::{
 use skillspy_observation::{Change, PollRequest, Suspicion};
 use std::{
     sync::mpsc::{Receiver, SyncSender, sync_channel},
-    thread,
     time::Duration,
 };
 
@@ -37,12 +41,23 @@ const MAX_QUEUED_BATCHES: usize = 64;
 /// What one step saw, and when it ended.
 pub type Batch = (Nanos, Vec<Change>);
 
+/// What the thread does after a step.
+pub enum Pause {
+    /// It rests for this long, whatever messages come, so that polls take a bounded share of a core.
+    Rest(Duration),
+    /// Nothing is to be polled until a message says that the target runs again.
+    UntilMessage,
+}
+
+/// Polls the places that are due, and sends their changes to the drain thread.
 pub struct StatePoller {
     contents: Contents,
     /// `None` with no probes, when what state holds is of no use.
     changes: Option<SyncSender<Batch>>,
     watched: Vec<(u64, Suspicion)>,
-
+    targets: WatchTargets,
+    sent_targets: LastSent<WatchTargets>,
+    sent_places: LastSent<Vec<u64>>,
     aimed_ns: Nanos,
     hurried_ns: Nanos,
     next_sweep_ns: Nanos,
@@ -71,6 +86,9 @@ impl StatePoller {
             contents: Contents::new(None),
             changes: None,
             watched: Vec::new(),
+            targets: WatchTargets::default(),
+            sent_targets: LastSent::default(),
+            sent_places: LastSent::default(),
             aimed_ns: 0,
             hurried_ns: 0,
             next_sweep_ns: 0,
@@ -103,15 +121,21 @@ impl StatePoller {
         self.send(vec![Change::Moved], context);
     }
 
-    /// Does what is due, and pauses.
-    pub fn step(&mut self, state: &StateReader, context: &TraceContext) {
+    /// Does what is due, and says how to pause afterwards.
+    pub fn step(
+        &mut self,
+        state: &StateReader,
+        inbox: &mut StateInbox,
+        context: &TraceContext,
+    ) -> Pause {
+        inbox.read();
         if !self.has_reader() {
             self.is_idle(context);
-            return thread::sleep(Duration::from_nanos(IDLE_NS / 2));
+            return Pause::Rest(Duration::from_nanos(IDLE_NS / 2));
         }
         let (started_ns, cpu_before_ns) = (context.now(), thread_cpu_ns());
         if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS
-            && let Some(poll_request) = context.notices.poll_request.take()
+            && let Some(poll_request) = inbox.poll_request.take()
         {
             self.hurried_ns = started_ns;
             let sweeps =
@@ -127,9 +151,13 @@ impl StatePoller {
             );
         }
         if self.is_idle(context) && self.contents.next_due_ns() > Some(self.activity.1 + IDLE_NS) {
-            let pause_ns =
-                if context.notices.is_dormant.read() { 3 * MAX_PAUSE_NS } else { MAX_PAUSE_NS / 2 };
-            return thread::sleep(Duration::from_nanos(pause_ns));
+            return match inbox.cadence {
+                Cadence::Quiet if inbox.poll_request.is_none() => Pause::UntilMessage,
+                Cadence::Dormant => Pause::Rest(Duration::from_nanos(3 * MAX_PAUSE_NS)),
+                Cadence::Quiet | Cadence::Full => {
+                    Pause::Rest(Duration::from_nanos(MAX_PAUSE_NS / 2))
+                }
+            };
         }
         let mut changes = Vec::new();
         self.contents.poll_due(
@@ -146,49 +174,76 @@ impl StatePoller {
             context.now() + UNLIKELY_STEP_NS,
             &mut changes,
         );
+        let has_changes = !changes.is_empty();
         self.send(changes, context);
+        if has_changes && inbox.cadence == Cadence::Quiet {
+            context.mail.drain_waker.wake();
+        }
 
-        if let Some(suspects) = context.notices.suspects.take() {
-            self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
-            let (watchable, is_watching) =
-                (suspects.into_iter().take(MAX_CONSIDERED), context.notices.is_watching.read());
-            if is_watching
-                || context.notices.has_suspect.read()
-                || started_ns >= self.aimed_ns + SLOW_INTERVAL_NS
-            {
-                let watch_targets = watchable.filter_map(|suspect| {
-                    Some((suspect, self.watch_target(state, suspect, context)?))
-                });
-                let (maps, words): (Vec<_>, Vec<_>) =
-                    watch_targets.partition(|(_, watch_target)| watch_target.word == 0);
-                let seated = words
-                    .iter()
-                    .take(WATCHPOINTS as usize)
-                    .chain(maps.iter().take(WATCHED_MAPS as usize));
-                (self.watched, self.aimed_ns) = (seated.map(|(suspect, _)| *suspect).collect(), 0);
-            }
-        }
-        // A collection may have moved them.
-        let interval_ns =
-            if context.notices.is_watching.read() { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
-        if self.aimed_ns == 0 || started_ns >= self.aimed_ns + interval_ns {
-            self.aimed_ns = started_ns;
-            let watch_target = |&suspect| self.watch_target(state, suspect, context);
-            context
-                .notices
-                .watch_targets
-                .post(self.watched.iter().filter_map(watch_target).collect());
-            let slots = context.notices.personal_slots.read().into_iter();
-            context
-                .notices
-                .slot_watch_targets
-                .post(slots.filter_map(|site| self.contents.watch_target(state, site)).collect());
-        }
+        self.choose_watched(state, inbox, started_ns, context);
+        self.locate_watched(state, inbox, started_ns, context);
+        self.send_targets(context);
+
         let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
             .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
         let until_due_ns =
             self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(context.now());
-        thread::sleep(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))));
+        Pause::Rest(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))))
+    }
+
+    /// Gives the watch slots to the first of the latest suspects that can be watched.
+    fn choose_watched(
+        &mut self,
+        state: &StateReader,
+        inbox: &mut StateInbox,
+        now_ns: Nanos,
+        context: &TraceContext,
+    ) {
+        let Some(suspects) = inbox.suspects.take() else { return };
+        self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
+        if inbox.is_watching
+            || inbox.has_prime_suspect
+            || now_ns >= self.aimed_ns + SLOW_INTERVAL_NS
+        {
+            let watch_targets = suspects.into_iter().take(MAX_CONSIDERED).filter_map(|suspect| {
+                Some((suspect, self.watch_target(state, suspect, inbox, context)?))
+            });
+            let (maps, words): (Vec<_>, Vec<_>) =
+                watch_targets.partition(|(_, watch_target)| watch_target.word == 0);
+            let chosen = words
+                .iter()
+                .take(WATCHPOINTS as usize)
+                .chain(maps.iter().take(WATCHED_MAPS as usize));
+            self.watched = chosen.map(|(suspect, _)| *suspect).collect();
+            self.aimed_ns = 0;
+        }
+    }
+
+    /// Finds the addresses of the watched places again, since a collection may have moved them.
+    fn locate_watched(
+        &mut self,
+        state: &StateReader,
+        inbox: &StateInbox,
+        now_ns: Nanos,
+        context: &TraceContext,
+    ) {
+        let interval_ns = if inbox.is_watching { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
+        if self.aimed_ns == 0 || now_ns >= self.aimed_ns + interval_ns {
+            self.aimed_ns = now_ns;
+            let of_suspect = |&suspect| self.watch_target(state, suspect, inbox, context);
+            let of_slot = |&site| self.contents.watch_target(state, site);
+            self.targets = WatchTargets {
+                with_attribution: self.watched.iter().filter_map(of_suspect).collect(),
+                between_windows: inbox.personal_slots.iter().filter_map(of_slot).collect(),
+            };
+        }
+    }
+
+    fn send_targets(&mut self, context: &TraceContext) {
+        let mail = &context.mail;
+        let places = self.targets.with_attribution.iter().map(|target| target.spot).collect();
+        self.sent_targets.update(&self.targets, &mail.control, ControlMessage::WatchTargets);
+        self.sent_places.update(&places, &mail.drain, DrainMessage::Watched);
     }
 
     /// What merely changes is often busy, and so is a library's state: a few accesses show whether
@@ -198,11 +253,12 @@ impl StatePoller {
         &self,
         state: &StateReader,
         (site, suspicion): (u64, Suspicion),
+        inbox: &StateInbox,
         context: &TraceContext,
     ) -> Option<WatchTarget> {
         let (watch_target, is_own) =
             (self.contents.watch_target(state, site)?, self.contents.is_own(site));
-        let is_amiss = suspicion >= Suspicion::IsSharedSlot || context.notices.has_suspect.read();
+        let is_amiss = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
         let gets_few = suspicion == Suspicion::Changes || !(is_own || is_amiss);
         let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
         let is_worth_it = watch_target.word != 0

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use skillspy_heap::v8::Heap;
 
 const MAX_STEPS: usize = 100_000;
-const LONGEST_INSTRUCTION: usize = 15;
+const LONGEST_INSTRUCTION: usize = super::code::LONGEST_INSTRUCTION as usize;
 /// No process has such addresses. They read as zero until they are written.
 const SCRATCH: u64 = 0xdead << 48;
 const THREAD: u64 = SCRATCH + (1 << 20);

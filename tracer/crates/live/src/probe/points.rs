@@ -1,12 +1,11 @@
 //! Derives the probe points and the kernel side's offsets from the binary.
 //!
 //! All of them are plain uprobes. A return probe on a V8 builtin kills the target, because V8 walks
-//! its own return addresses, so nothing here or in `probe` can express one.
+//! its own return addresses, so nothing in this crate can express one.
 
-use super::{
-    Binary, Process, Target,
-    elf::Symbol,
-    x86::{Code, Needs},
+use crate::{
+    arch::{Code, LONGEST_INSTRUCTION, Needs},
+    target::{Binary, Process, Target, elf::Symbol},
 };
 use anyhow::{Context, Result, ensure};
 use skillspy_abi::{Build, point};
@@ -16,11 +15,11 @@ use std::{fs::File, sync::Arc};
 
 /// How much to decode of a function whose symbol has no size.
 const UNSIZED_BYTES: u64 = 512;
-const LONGEST_INSTRUCTION: u64 = 15;
 const SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_11Environment";
 const WRAP_SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_9AsyncWrap";
 const PUBLIC_SCOPE: &str = "_ZN4node13CallbackScopeC2EPNS_11Environment";
 
+/// Where one uprobe goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub group: Group,
@@ -32,6 +31,7 @@ pub struct Point {
     pub is_emulated: bool,
 }
 
+/// Where to probe one build of Node.
 pub struct Plan {
     /// Node, and the libraries that have a point.
     pub files: Vec<Arc<File>>,
@@ -42,6 +42,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn of(target: &Target) -> Result<Self> {
+        derive(target).map_err(|error| target.unreadable(&error))
+    }
+
     /// What a trace of this build will not see.
     pub fn blind_spot(&self) -> Option<(GapCode, String)> {
         let lost = |group: &Group| match group {
@@ -62,7 +66,7 @@ impl Plan {
     }
 }
 
-pub fn derive(target: &Target) -> Result<Plan> {
+fn derive(target: &Target) -> Result<Plan> {
     let (binary, layout) = (&target.binary, &*target.layout);
     let build = Build {
         function_shared: layout.function_shared,
@@ -192,7 +196,8 @@ impl<'a> Planner<'a> {
 
         // A variant before the async context takes two registers.
         let (signature, scope) = self.function(SCOPE)?;
-        let cookie = if signature.contains("variant") { point::SCOPE_R8 } else { point::SCOPE_RCX };
+        let cookie =
+            if signature.contains("variant") { point::SCOPE_ARG_4 } else { point::SCOPE_ARG_3 };
         self.add_entry(Group::Owners, scope, cookie, Needs::Arguments)?;
 
         let wrap_scope = self.code(self.function(WRAP_SCOPE)?.1)?;
@@ -339,16 +344,17 @@ fn code_of(binary: &Binary, symbol: Symbol) -> Result<Code> {
 
 #[cfg(test)]
 mod tests {
-    use crate::target::Target;
+    use super::{Plan, Target};
     use skillspy_testing::{NODES, Script};
 
     #[test]
+    #[ignore = "needs Node or root: run `cargo xtask test`"]
     fn no_probe_makes_the_kernel_single_step() {
         for node in NODES {
             let mut script = Script::start(node, "console.log('ready'); process.stdin.resume()");
             script.line();
             let target = Target::open(script.pid()).unwrap();
-            let mut points = target.plan().unwrap().points;
+            let mut points = Plan::of(&target).unwrap().points;
             points.retain(|point| !point.is_emulated);
             assert!(points.is_empty(), "Node {node}: {points:x?}");
         }

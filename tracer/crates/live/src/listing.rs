@@ -1,10 +1,12 @@
 //! The Node processes that can be seen from here.
 
-use super::{Target, binary::is_named_node, command_line, presence::Presence, sockets};
+use crate::probe::Plan;
+use crate::target::{Target, binary::is_named_node, command_line, presence::Presence, sockets};
 use procfs::process::{MMapPath, Process};
 use serde::Serialize;
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
+/// A process as `ps` lists it.
 #[derive(Serialize)]
 pub struct Candidate {
     pub pid: u32,
@@ -19,7 +21,7 @@ pub struct Candidate {
     pub reason: Option<String>,
 }
 
-/// By what anyone may read, and by what only its owner may. Opening it as a target settles it.
+/// A guess from /proc, which works in part for other users' processes too. `examine` settles it.
 fn may_be_node(process: &Process) -> bool {
     let has_thread = |name: &str| {
         let mut threads = process.tasks().into_iter().flatten().flatten().take(8);
@@ -40,21 +42,20 @@ pub fn node_processes() -> Vec<Process> {
 }
 
 fn user_name(uid: u32) -> String {
-    let memory_poller = fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let account =
-        memory_poller.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let account = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
     account.and_then(|line| line.split(':').next()).map_or(uid.to_string(), str::to_owned)
 }
 
 /// Reads a few words of its memory, and changes nothing. `None` if it has exited.
 pub fn examine(listed: &Process) -> Option<Candidate> {
     let pid = listed.pid as u32;
-    let process = super::Process::open(pid).ok()?;
+    let process = crate::target::Process::open(pid).ok()?;
     let opened = Target::open(pid).and_then(|target| {
         let blindness = target
             .blindness(&Presence::of(&target))?
             .map(|blindness| blindness.explanation().to_owned());
-        Ok((target.plan()?.blind_spot().map(|(_, text)| text).or(blindness), target.info()))
+        Ok((Plan::of(&target)?.blind_spot().map(|(_, text)| text).or(blindness), target.info()))
     });
     let (node, reason) = match &opened {
         Ok((limit, info)) => (Some(info.node.clone()), limit.clone()),

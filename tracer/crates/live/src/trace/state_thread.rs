@@ -1,6 +1,12 @@
-//! Decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
+//! The state thread: decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
 
-use super::{context::TraceContext, poller::StatePoller, source_lines::SourceLineQueue};
+use super::{
+    context::TraceContext,
+    inbox::{Inbox, LastSent},
+    messages::{ControlMessage, StateMessage},
+    poller::{Pause, StatePoller},
+    state_inbox::StateInbox,
+};
 use crate::allocator;
 use skillspy_event::{Event, Nanos, gaps::GapCode};
 use skillspy_heap::{
@@ -12,6 +18,8 @@ use std::time::{Duration, Instant};
 /// A task rests this many times as long as it ran, or less if it is urgent.
 const REST_FACTOR: u32 = 100;
 const URGENT_REST_FACTOR: u32 = 12;
+/// For a survey after a scope has moved, since its state cannot be read until then.
+const MOVED_REST_FACTOR: u32 = 2;
 /// Surveys grow further apart while they find nothing new, from the first of these to the second.
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// Surveys that are closer than this do not look for new modules.
@@ -19,6 +27,8 @@ const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
 /// For the last survey and the last poll, and twice this for the last weighing. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
+/// The target can run without making a record, so its CPU clock is read this often even while it is quiet.
+const QUIET_INTERVAL: Duration = Duration::from_millis(400);
 const REPLACED: &str =
     "the target replaced itself with another program (execve), and nothing after that is traced";
 
@@ -40,11 +50,19 @@ impl Task {
         self.ended.elapsed() >= self.took * factor
     }
 
-    /// Nothing can have changed unless the target has run since the last time.
+    fn rest_left(&self, factor: u32) -> Duration {
+        (self.took * factor).saturating_sub(self.ended.elapsed())
+    }
+
+    /// `None` if the target has not run since the last time, so that nothing can have changed.
+    fn due_in(&self, poller: &StatePoller) -> Option<Duration> {
+        let interval_left = self.interval.saturating_sub(self.ended.elapsed());
+        (poller.active_ns() >= self.started_ns)
+            .then(|| interval_left.max(self.rest_left(self.rest_factor)))
+    }
+
     fn is_due(&self, poller: &StatePoller) -> bool {
-        self.ended.elapsed() >= self.interval
-            && self.has_rested(self.rest_factor)
-            && poller.active_ns() >= self.started_ns
+        self.due_in(poller) == Some(Duration::ZERO)
     }
 
     fn run<T>(&mut self, context: &TraceContext, work: impl FnOnce() -> T) -> T {
@@ -66,24 +84,36 @@ pub fn first(state: &mut StateReader, context: &TraceContext) {
     let mut events = Vec::new();
     measure(state, Depth::All, context.now(), &mut events);
     events.extend(state.script_cache().blind_spots());
-    context.notices.has_workers.post(state.has_workers());
     context.send(events);
 }
 
-pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceContext) {
+pub fn run(
+    mut state: StateReader,
+    mut poller: StatePoller,
+    inbox: Inbox<StateMessage>,
+    context: &TraceContext,
+) {
+    let mut inbox = StateInbox::new(inbox);
+    let mut sent_has_workers = LastSent::default();
     let mut likely = Task::every(Duration::from_millis(500), URGENT_REST_FACTOR);
     let mut all = Task::every(Duration::from_secs(2), 3 * REST_FACTOR);
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
     let mut measure_bytes = Task::every(Duration::ZERO, REST_FACTOR);
-    let (mut quote, mut source_lines) =
-        (Task::every(Duration::ZERO, REST_FACTOR), SourceLineQueue::default());
+    let mut quote = Task::every(Duration::ZERO, REST_FACTOR);
     let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
     while !context.is_stopping() && !context.stop_if_replaced() {
         let mut events = Vec::new();
-        source_lines.want(context.notices.wanted_lines.take());
+        sent_has_workers.update(
+            &state.has_workers(),
+            &context.mail.control,
+            ControlMessage::HasWorkers,
+        );
         let is_wanted = (poller.wants_survey || !state.has_held_still())
             && survey.has_rested(URGENT_REST_FACTOR);
-        if survey.is_due(&poller) || is_wanted || (!all_found && survey.has_rested(2)) {
+        if survey.is_due(&poller)
+            || is_wanted
+            || (!all_found && survey.has_rested(MOVED_REST_FACTOR))
+        {
             let is_routine =
                 all_found && !is_wanted && context.now() < scanned_ns + SCAN_INTERVAL_NS;
             scanned_ns = if is_routine { scanned_ns } else { context.now() };
@@ -95,10 +125,7 @@ pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceConte
                 (3 * survey.interval).min(SURVEY_INTERVALS[1])
             };
             poller.adopt(&state, context);
-            source_lines.on_survey();
-            if state.has_workers() {
-                context.notices.has_workers.post(true);
-            }
+            inbox.source_lines.on_survey();
             (all_found, poller.wants_survey) = (true, false);
         } else if all.is_due(&poller) {
             all_found =
@@ -106,8 +133,8 @@ pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceConte
         } else if likely.is_due(&poller) {
             all_found &= likely
                 .run(context, || measure(&mut state, Depth::Likely, context.now(), &mut events));
-        } else if source_lines.is_waiting() && quote.has_rested(REST_FACTOR) {
-            quote.run(context, || source_lines.read_next(&state, &mut events));
+        } else if inbox.source_lines.is_waiting() && quote.has_rested(REST_FACTOR) {
+            quote.run(context, || inbox.source_lines.read_next(&state, &mut events));
         } else if measure_bytes.is_due(&poller) {
             let deadline = Instant::now() + WEIGHING_LIMIT;
             let go_on = || Instant::now() < deadline && !context.is_stopping();
@@ -124,18 +151,46 @@ pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceConte
         if !all_found || !state.has_held_still() {
             poller.report_move(context);
         }
-        poller.step(&state, context);
+        let pause = poller.step(&state, &mut inbox, context);
         allocator::tidy_this_thread();
-
         send_if_alive(events, context);
-    }
 
+        match pause {
+            Pause::Rest(duration) => inbox.rest(duration),
+            Pause::UntilMessage => {
+                let wants_survey = poller.wants_survey || !state.has_held_still();
+                let due_in = [
+                    likely.due_in(&poller),
+                    all.due_in(&poller),
+                    survey.due_in(&poller),
+                    measure_bytes.due_in(&poller),
+                    wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
+                    (!all_found).then(|| survey.rest_left(MOVED_REST_FACTOR)),
+                    inbox.source_lines.is_waiting().then(|| quote.rest_left(REST_FACTOR)),
+                ];
+                inbox.wait(due_in.into_iter().flatten().fold(QUIET_INTERVAL, Duration::min));
+            }
+        }
+    }
+    // With no probes, no other thread passes an interrupt on to the memory thread.
+    context.stop();
+    close(state, poller, inbox, survey.took, context);
+}
+
+/// Reads everything once more. `survey_took` is the CPU time of the latest survey.
+fn close(
+    mut state: StateReader,
+    poller: StatePoller,
+    mut inbox: StateInbox,
+    survey_took: Duration,
+    context: &TraceContext,
+) {
     let mut events = Vec::new();
     if context.stop_if_replaced() {
         return context.send(vec![Event::blind_spot(GapCode::Exec, REPLACED)]);
     }
     if !context.target_has_exited() {
-        if survey.took < CLOSING_LIMIT {
+        if survey_took < CLOSING_LIMIT {
             state.survey(Depth::All);
         }
         measure(&mut state, Depth::All, context.now(), &mut events);
@@ -146,27 +201,21 @@ pub fn run(mut state: StateReader, mut poller: StatePoller, context: &TraceConte
             &|| Instant::now() < deadline,
             &mut |event| events.push(event),
         );
-        let notices = &context.notices;
-        wait_until(|| notices.is_drained.read() || notices.wants_last_poll.read());
-        if notices.wants_last_poll.read() {
+        if poller.has_reader() {
+            inbox.wait_until(CLOSING_LIMIT, |inbox| inbox.is_drained || inbox.wants_last_poll);
+        }
+        if inbox.wants_last_poll {
             poller.close(&state, context, CLOSING_LIMIT);
-            wait_until(|| notices.is_drained.read());
+            inbox.wait_until(CLOSING_LIMIT, |inbox| inbox.is_drained);
         }
         let deadline = Instant::now() + CLOSING_LIMIT;
-        source_lines.on_survey();
-        source_lines.want(context.notices.wanted_lines.take());
-        while Instant::now() < deadline && source_lines.read_next(&state, &mut events).is_some() {}
+        inbox.source_lines.on_survey();
+        while Instant::now() < deadline
+            && inbox.source_lines.read_next(&state, &mut events).is_some()
+        {}
     }
     send_if_alive(events, context);
     context.send(state.blind_spots().collect());
-}
-
-/// For `CLOSING_LIMIT` at most.
-fn wait_until(is_done: impl Fn() -> bool) {
-    let deadline = Instant::now() + CLOSING_LIMIT;
-    while !is_done() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// A heap that is being torn down reads as if all its state had shrunk.

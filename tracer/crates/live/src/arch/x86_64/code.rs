@@ -1,11 +1,12 @@
 //! What must be read from x86-64 machine code, because it changes from build to build.
 
-pub mod interpreter;
-
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,
 };
+
+/// In bytes.
+pub const LONGEST_INSTRUCTION: u64 = 15;
 
 /// The registers that a probe reads, which must hold at the probe what they held at the entry.
 #[derive(Clone, Copy)]

@@ -1,0 +1,155 @@
+//! Starts the threads of a trace, in the order in which they depend on each other.
+
+use super::{
+    Options, Ready, SharedContext, Trace,
+    context::TraceContext,
+    control::{Control, Terms},
+    detection::Detection,
+    drain::Drain,
+    forwarding::ForwardedIdentities,
+    inbox::Inbox,
+    memory_poller::{self, MemoryPoller},
+    messages::{self, ControlMessage, MemoryMessage},
+    poller::StatePoller,
+    state_thread, unix_ms,
+};
+use crate::{
+    probe::Probes,
+    resolve::{Resolver, stacks::Stacks},
+    target::{
+        Blindness, Mapping, Target, breakdown::MemoryReader, builtins, presence::Presence,
+        symbolizer::Symbolizer,
+    },
+};
+use anyhow::{Context, Result};
+use skillspy_detect::detector::{Detector, Settings};
+use skillspy_event::Group;
+use skillspy_heap::{
+    state::{StateReader, contents::Contents},
+    frames::FrameReader,
+};
+use std::sync::Arc;
+
+impl Ready {
+    /// Returns once the probes are live and the first sizes are taken.
+    pub(super) fn start(self, shared: SharedContext) -> Result<Trace> {
+        let Self { target, options, probes, mut state, load, .. } = self;
+        let (mail, inboxes) = messages::channels().context("cannot start a thread")?;
+        let interrupts = options.interrupts.clone();
+        let (context, events) =
+            TraceContext::new(target.process.clone(), shared.origin_ns, interrupts, mail);
+        let (read_memory, main_isolate) =
+            memory_thread(&target, &state, &options, inboxes.memory, context.clone());
+        let new_trace = |forwarded_identities, context: &TraceContext| Trace {
+            forwarded_identities,
+            context: context.handle(),
+            events,
+            threads: Vec::new(),
+        };
+
+        let Some((mut probes, ring)) = probes else {
+            state_thread::first(&mut state, &context);
+            context.report_probes_off();
+            let mut trace = new_trace(None, &context);
+            let poller = StatePoller::without_probes();
+            trace.spawn("state", move || {
+                state_thread::run(state, poller, inboxes.state, &context)
+            })?;
+            trace.spawn("memory", read_memory)?;
+            return Ok(trace);
+        };
+
+        let presence = Presence::of(&target);
+        let blindness = target.blindness(&presence)?;
+        let builtins = match (blindness, main_isolate) {
+            (Some(Blindness::Overlay), Some(isolate)) => builtins::in_use(&target, isolate),
+            _ => None,
+        };
+        if let Some(builtins) = &builtins {
+            probes.use_hardware_for_random(builtins);
+        }
+        let children = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
+        let detection = new_detection(&options, shared, children.clone(), &context)?;
+        let contents = Contents::new(target.environ());
+        let resolver = new_resolver(target, &state, &probes, builtins, &context);
+        state_thread::first(&mut state, &context);
+
+        // The probes come on here. Their thread starts first, so that they can come off at any time.
+        let terms = Terms { budget: options.budget, load };
+        let control =
+            Control::start(probes, presence, blindness, &terms, inboxes.control, context.clone())?;
+        let mut trace = new_trace(children, &context);
+        trace.spawn("control", move || control.run())?;
+
+        // The state is read only now, so that whatever it gains later was seen on the wire.
+        let (poller, changes) = StatePoller::start(contents, &state, &context);
+        let drain = Drain::new(
+            ring,
+            resolver,
+            detection,
+            changes,
+            inboxes.drain,
+            context.clone(),
+            options.is_one_of_many,
+        );
+        trace.spawn("drain", move || drain.run())?;
+        trace.spawn("state", move || state_thread::run(state, poller, inboxes.state, &context))?;
+        trace.spawn("memory", read_memory)?;
+        if terms.delays_attribution() {
+            trace.ask_control(ControlMessage::AllowAttribution);
+        }
+        Ok(trace)
+    }
+}
+
+/// Reads the first memory breakdown. Returns the memory thread's work, and the main isolate's address.
+fn memory_thread(
+    target: &Target,
+    state: &StateReader,
+    options: &Options,
+    inbox: Inbox<MemoryMessage>,
+    context: TraceContext,
+) -> (impl FnOnce() + Send + use<>, Option<u64>) {
+    let reader = MemoryReader::new(target);
+    let heap_walker = state.heap_walker(reader.gauge.map(|gauge| gauge.heap_offset));
+    let main_isolate = heap_walker.isolates().first().copied();
+    let poller = MemoryPoller::open(reader, &heap_walker, &context);
+    let is_alone = options.no_probes && !options.is_one_of_many;
+    let pace = if is_alone { &memory_poller::ALONE } else { &memory_poller::BESIDE_OTHER_WORK };
+    (move || poller.run(heap_walker, pace, &inbox, &context), main_isolate)
+}
+
+fn new_detection(
+    options: &Options,
+    shared: SharedContext,
+    children: Option<Arc<ForwardedIdentities>>,
+    context: &TraceContext,
+) -> Result<Detection> {
+    let settings = Settings {
+        origin_unix_ms: unix_ms().saturating_sub(context.now() / 1_000_000),
+        user_from: options.user_from.clone(),
+        session_names: options.session_names.clone(),
+        keep_values: options.keep_values,
+        has_children: options.subprocesses,
+    };
+    #[cfg(feature = "capture")]
+    crate::capture::start(&settings)?;
+    let detector = Detector::new(settings, shared.fingerprinter);
+    Ok(Detection::new(detector, context.clone(), children, shared.parents_forwarded_identities))
+}
+
+/// `builtins` is where V8 runs its builtins from, if that may be a copy.
+fn new_resolver(
+    target: Target,
+    state: &StateReader,
+    probes: &Probes,
+    builtins: Option<Mapping>,
+    context: &TraceContext,
+) -> Resolver {
+    let heap = target.heap().for_glances();
+    let frames = FrameReader::new(target.heap().for_glances(), state.script_cache().clone());
+    let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
+    let sees_collections = !probes.plan.missing.contains(&Group::Gc);
+    let stacks = Stacks::new(symbolizer, frames, sees_collections);
+    Resolver::new(context.origin_ns(), target.process, heap, stacks)
+}
