@@ -10,7 +10,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// holds the number to the name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = libmimalloc_sys::mi_option_use_numa_nodes - 1;
 
-/// Each attach and each census frees megabytes. Call it before any other thread has started.
+/// Each attach and each heap histogram frees megabytes. Call it before any other thread has started.
 pub fn give_back_at_once() {
     // SAFETY: it sets an integer, which no other thread reads yet.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) };

@@ -96,7 +96,8 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
         let drawn: Vec<Option<f64>> =
             script.line().split_whitespace().map(|number| number.parse().ok()).collect();
 
-        let (mut read, mut refills) = (Vec::new(), 0);
+        let mut read = Vec::new();
+        let mut refills = 0;
         ring.drain(usize::MAX, |_, record| {
             if let Record::Draw(stack, _) = record {
                 refills += usize::from(stack.generator.index == 0);

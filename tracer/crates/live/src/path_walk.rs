@@ -71,7 +71,8 @@ pub fn resolve(
     let is_confined = directory.is_none();
     let start = directory.filter(|_| path.is_relative());
     let mut folder = start.map_or_else(|| root.try_clone(), Ok)?;
-    let (mut above, mut links) = (Vec::new(), 0);
+    let mut above = Vec::new();
+    let mut links = 0;
     let mut names: Vec<OsString> = names_of(path).collect();
     loop {
         let name = names.pop().unwrap_or_else(|| ".".into());

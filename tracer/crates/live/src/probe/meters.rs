@@ -5,6 +5,7 @@ use skillspy_abi::{Grant, Meter};
 use skillspy_event::{Group, Nanos};
 use std::os::fd::{AsFd, BorrowedFd};
 
+/// The reading of one group's meter.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     /// Since the probes were loaded.
@@ -13,6 +14,7 @@ pub struct Usage {
     pub cut_at_ns: Option<u64>,
 }
 
+/// The kernel side's meters, and the limits that it holds the groups to.
 pub struct Meters {
     meters: Array<MapData, [u64; size_of::<Meter>() / 8]>,
     grants: Array<MapData, [u64; size_of::<Grant>() / 8]>,

@@ -41,12 +41,13 @@ use workers::Workers;
 /// Odd, so that sampling does not keep step with a timer.
 pub const SAMPLE_HZ: u64 = 499;
 pub const SAMPLE_PERIOD_NS: Nanos = 1_000_000_000 / SAMPLE_HZ;
-/// While samples can have no owner, one is taken for this many.
+/// While samples cannot be attributed, only one in this many is taken.
 const THINNING: u64 = 7;
 const LAST_LINES_SHOWN: usize = 6;
 const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
     CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
 
+/// All probes of one target. Dropping it removes them.
 pub struct Probes {
     pid: NonZeroU32,
     pub plan: Plan,
@@ -65,7 +66,7 @@ pub struct Probes {
     _cpu_clock: OwnedFd,
 }
 
-/// Where no thread can start, the link is dropped on the spot.
+/// Where no thread can start, the link is dropped in this thread.
 fn close(link: Link) -> Option<JoinHandle<()>> {
     thread::Builder::new().name("close".into()).spawn(move || drop(link)).ok()
 }
@@ -96,7 +97,9 @@ impl Probes {
             programs.attach("idle", own_binary, own_pid, &offsets.map(|offset| (offset, 0))).ok()
         };
         let (traps, own_links) = traps::measure(probe, idle.as_fd());
-        own_links.into_iter().flatten().for_each(|link| drop(close(link)));
+        for link in own_links.into_iter().flatten() {
+            close(link);
+        }
 
         let watch = programs.event_program("watch")?;
         let watch_targets = WatchSlots::new(
@@ -163,7 +166,7 @@ impl Probes {
             anyhow!("cannot attach to process {}: {error:#}. {KERNEL_NEEDED}", self.pid)
         })?;
         self.links.insert(group, links);
-        // Only now: with some of its probes missing, the owner tracker would book wrongly.
+        // The group counts only from here, since attribution would go wrong with some of its probes missing.
         self.meters.open(group, limit_ns);
         self.pace_samples(group);
         Ok(())
@@ -184,7 +187,9 @@ impl Probes {
 
     /// Returns once the breakpoints of all groups that are off have gone.
     pub fn await_removal(&mut self) {
-        self.closing.drain(..).for_each(|(_, thread)| _ = thread.join());
+        for (_, thread) in self.closing.drain(..) {
+            let _ = thread.join();
+        }
     }
 
     fn sample_period_ns(&self) -> Nanos {
@@ -214,7 +219,8 @@ impl Probes {
             // They come and go one by one, in `watch_targets`.
             Group::Watchpoints => return Ok(Vec::new()),
             Group::Samples => {
-                let (program, cookie) = (self.sampler.as_fd(), cookie(0, sample_ns));
+                let program = self.sampler.as_fd();
+                let cookie = cookie(0, sample_ns);
                 let event_and_link =
                     perf::sampler(self.pid, self.sample_period_ns(), program, cookie)?;
                 return Ok(event_and_link.map(Link::Descriptor).into());

@@ -60,7 +60,8 @@ impl Loader {
     pub fn load(&self, name: &str) -> Result<OwnedFd> {
         let program = self.object.programs.get(name).context("no such program")?;
         let function = self.object.functions.get(&program.function_key()).context("no code")?;
-        let (code, infos) = (&function.instructions, function.func_info.func_info_bytes());
+        let code = &function.instructions;
+        let infos = function.func_info.func_info_bytes();
         let mut load = program_attributes(code.as_ptr() as u64, code.len(), &self.object.license);
         load.__bindgen_anon_3.prog_btf_fd = self.btf.as_raw_fd() as u32;
         load.__bindgen_anon_3.func_info = infos.as_ptr() as u64;

@@ -50,7 +50,8 @@ fn task_clock() -> perf_event_attr {
 }
 
 fn open(attributes: &perf_event_attr, thread: NonZeroU32) -> io::Result<OwnedFd> {
-    let (any_cpu, no_group) = (-1i32, -1i32);
+    let any_cpu = -1i32;
+    let no_group = -1i32;
     let flags = u64::from(PERF_FLAG_FD_CLOEXEC);
     // SAFETY: the attributes state their own size, and no one else has the new descriptor.
     unsafe {

@@ -67,7 +67,8 @@ impl Plan {
 }
 
 fn derive(target: &Target) -> Result<Plan> {
-    let (binary, layout) = (&target.binary, &*target.layout);
+    let binary = &target.binary;
+    let layout = &*target.layout;
     let build = Build {
         function_shared: layout.function_shared,
         promise_reaction_type: layout.types.promise_reaction.into(),
@@ -83,7 +84,7 @@ fn derive(target: &Target) -> Result<Plan> {
     let plan = Plan { files, points: Vec::new(), build, missing: Vec::new() };
     let mut planner = Planner { process: &target.process, binary, binaries, plan };
     let collections = planner.collections(layout);
-    // Owners are kept by address, and would go wrong at each collection that is not seen.
+    // Attribution keeps promise reactions by address, and would go wrong at each collection that is not seen.
     let owners = collections.is_ok().then(|| planner.promises().and_then(|()| planner.callbacks()));
     let results = [
         (Group::Gc, collections),

@@ -28,6 +28,7 @@ pub enum Link {
     Single(UProbeLink),
 }
 
+/// The loaded BPF object.
 pub struct Programs {
     /// `None` once all that is needed of it is held by descriptors.
     ebpf: Option<Ebpf>,

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use skillspy_abi::{Frame, Header, Parse, Stack, Switch, Wire, kind};
 use skillspy_observation::Activity;
 
+/// One record, without its header.
 pub enum Record<'a> {
     /// By the HTTP server's parser.
     HttpRead(Wire, &'a [u8]),
@@ -70,4 +71,80 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         _ => return None,
     };
     Some((header, record))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bytemuck::{Zeroable, bytes_of};
+    use proptest::prelude::*;
+    use skillspy_testing::seeded;
+
+    fn header(kind: u32) -> Header {
+        Header { kind, at_ns: 5, owner: 6, ..Header::zeroed() }
+    }
+
+    /// The size of the part that every record of this kind has.
+    fn fixed_bytes(record: &Record) -> usize {
+        match record {
+            Record::Window | Record::FullGc => size_of::<Header>(),
+            Record::Switch(_) => size_of::<Switch>(),
+            Record::Parse(..) => size_of::<Parse>(),
+            Record::Draw(..)
+            | Record::Sample(..)
+            | Record::WorkerSample(..)
+            | Record::Access(..) => size_of::<Stack>(),
+            _ => size_of::<Wire>(),
+        }
+    }
+
+    #[test]
+    fn a_stack_has_whole_frames_or_is_refused() {
+        let stack = Stack { header: header(kind::SAMPLE), ..Stack::zeroed() };
+        let frames = [1, 2].map(|pc| Frame { pc, ..Frame::zeroed() });
+        let bytes = [bytes_of(&stack), bytemuck::cast_slice(&frames)].concat();
+        // The ring aligns each record to a word.
+        let words: Vec<u64> =
+            bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect();
+        let bytes: &[u8] = bytemuck::cast_slice(&words);
+
+        let Some((_, Record::Sample(_, parsed))) = parse(bytes) else { panic!("not a sample") };
+        assert_eq!(parsed, frames);
+        assert!(parse(&bytes[..bytes.len() - 8]).is_none());
+    }
+
+    #[test]
+    fn an_unknown_kind_is_skipped() {
+        assert!(parse(bytes_of(&header(kind::WINDOW))).is_some());
+        assert!(parse(bytes_of(&header(0))).is_none());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_write_keeps_its_stream_and_its_bytes(stream: u64, fd: i64, sent: Vec<u8>) {
+            let wire = Wire { header: header(kind::WRITE), stream, fd };
+            let bytes = [bytes_of(&wire), &sent].concat();
+            let (parsed, record) = parse(&bytes).unwrap();
+            prop_assert_eq!(parsed, wire.header);
+            let Some(Activity::Write { stream: to, fd: descriptor, bytes }) = record.activity() else {
+                panic!("not a write")
+            };
+            prop_assert_eq!((to, descriptor, bytes), (stream, fd, &sent[..]));
+        }
+
+        #[test]
+        fn no_record_is_made_of_too_few_bytes(
+            kind in 0..17u32,
+            mut words in prop::collection::vec(any::<u64>(), 40),
+            length in 0..320usize,
+        ) {
+            words[0] = kind.into();
+            if let Some((header, record)) = parse(&bytemuck::cast_slice(&words)[..length]) {
+                prop_assert_eq!(header.kind, kind);
+                prop_assert!(length >= fixed_bytes(&record));
+            }
+        }
+    }
 }

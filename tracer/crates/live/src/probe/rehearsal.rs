@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use skillspy_event::Nanos;
 use std::{io, num::NonZeroU32, os::fd::AsFd, path::Path};
 
+/// How each kind of probe fared.
 pub struct Rehearsal {
     pub has_multi: bool,
     /// What one costs its target.
@@ -32,7 +33,8 @@ pub fn rehearse() -> Result<Rehearsal> {
         links.ok()
     };
     let (traps, _) = traps::measure(probe, idle.as_fd());
-    let (thread, word) = (NonZeroU32::new(std::process::id()).context("no PID")?, 0u64);
+    let thread = NonZeroU32::new(std::process::id()).context("no PID")?;
+    let word = 0u64;
     Ok(Rehearsal {
         has_multi: programs.has_multi(),
         uprobe: uprobe.map(|()| traps.emulated_ns).map_err(refusal),

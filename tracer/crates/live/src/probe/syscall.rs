@@ -32,7 +32,8 @@ pub unsafe fn create(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<
 
 /// Sets entry 0 of a perf event array.
 pub fn store_descriptor(map: BorrowedFd, event: BorrowedFd) -> io::Result<()> {
-    let (key, value) = (0u32, event.as_raw_fd());
+    let key = 0u32;
+    let value = event.as_raw_fd();
     let mut update = attributes();
     update.__bindgen_anon_2.map_fd = map.as_raw_fd() as u32;
     update.__bindgen_anon_2.key = &raw const key as u64;

@@ -14,9 +14,10 @@ const INTERRUPT_NS: Nanos = 400;
 /// A server's traps find cold caches and predictors, and leave them so. In the benchmark that makes
 /// them cost this many times what they do in a loop.
 const IN_A_SERVER: f64 = 1.6;
-/// The wire's are so far apart that each finds all of the kernel's way cold, and costs this much more.
+/// Hits of the wire probes are so far apart that the kernel's code is cold too. They cost this many times more.
 pub const WHEN_RARE: u64 = 2;
 
+/// What one trap of each kind costs the target.
 #[derive(Clone, Copy, Debug)]
 pub struct Traps {
     pub emulated_ns: Nanos,
@@ -44,7 +45,8 @@ fn time(mut work: impl FnMut()) -> Nanos {
 }
 
 fn interrupts() -> Option<Nanos> {
-    let (mut last_ns, mut gaps) = (monotonic_ns(), Vec::new());
+    let mut last_ns = monotonic_ns();
+    let mut gaps = Vec::new();
     let end_ns = last_ns + SAMPLING_NS;
     while last_ns < end_ns {
         let now_ns = monotonic_ns();

@@ -10,8 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// A watch target gets its allowance of hits anew this often.
 const REFILL_INTERVAL: Duration = Duration::from_secs(1);
-/// An aim that has used up its hits stays dark this long.
+/// A watch target that has used up its hits is not watched for this long.
 const REST: Duration = Duration::from_secs(2);
 
 type Words = [u64; size_of::<WatchTarget>() / 8];
@@ -24,6 +25,7 @@ struct WatchSlot {
     watchpoint: Option<OwnedFd>,
 }
 
+/// The debug registers and the kernel side's table of watched Maps.
 pub struct WatchSlots {
     thread: NonZeroU32,
     program: OwnedFd,
@@ -53,10 +55,12 @@ impl WatchSlots {
     }
 
     pub fn clear(&mut self) {
-        (0..self.slots.len()).for_each(|index| self.vacate(index));
+        for index in 0..self.slots.len() {
+            self.vacate(index);
+        }
     }
 
-    /// Call it often: an aim that has used up its hits costs the target a trap each time until then.
+    /// Call it often: a target that has used up its hits costs the target a trap each time until then.
     pub fn set(&mut self, wanted: &[WatchTarget]) -> io::Result<()> {
         for index in 0..self.slots.len() {
             let Some(slot) = &mut self.slots[index] else { continue };
@@ -94,11 +98,9 @@ impl WatchSlots {
             } else {
                 0..self.registers
             };
-            let is_seated =
+            let has_slot =
                 self.slots.iter().flatten().any(|slot| slot.watch_target.spot == watch_target.spot);
-            if let Some(index) =
-                slots.find(|&index| self.slots[index].is_none()).filter(|_| !is_seated)
-            {
+            if !has_slot && let Some(index) = slots.find(|&index| self.slots[index].is_none()) {
                 self.write(index, *watch_target);
                 let watch = || {
                     perf::watchpoint(

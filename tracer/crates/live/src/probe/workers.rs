@@ -13,6 +13,7 @@ const MAX_THREADS: usize = 128;
 /// Newer Nodes name their helper threads.
 const HELPERS: [&str; 4] = ["libuv-worker", "V8Worker", "DelayedTaskSche", "SignalInspector"];
 
+/// One sampler for each thread that may be a Worker.
 pub struct Workers {
     pid: NonZeroU32,
     program: OwnedFd,

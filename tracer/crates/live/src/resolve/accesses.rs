@@ -19,7 +19,9 @@ impl Resolver {
         if monotonic_ns().saturating_sub(stack.header.at_ns) > MAX_DELAY_NS {
             return Some(Observed::AccessesMissed);
         }
-        let (hit, pc, heap) = (stack.access, frames.first()?.pc, &self.heap);
+        let hit = stack.access;
+        let pc = frames.first()?.pc;
+        let heap = &self.heap;
         heap.refresh();
         let (via, is_write, detail) = match hit.point {
             point::WATCHPOINT => {

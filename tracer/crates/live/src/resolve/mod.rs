@@ -23,6 +23,7 @@ const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
 
 pub type Sink<'a> = &'a mut dyn FnMut(Observation);
 
+/// Turns the kernel's records into observations, reading the target where they hold only addresses.
 pub struct Resolver {
     /// The monotonic clock when the trace began.
     origin_ns: u64,

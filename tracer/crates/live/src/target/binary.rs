@@ -11,6 +11,7 @@ use std::{fs::File, sync::Arc};
 /// Run x86-64 hosts' containers that were built for another processor.
 const EMULATORS: [&str; 2] = ["qemu-", "rosetta"];
 
+/// An ELF file that the target has mapped, with its symbols.
 pub struct Binary {
     pub file: Arc<File>,
     /// Its first mapping.
@@ -39,7 +40,8 @@ pub fn is_named_node(name: &str) -> bool {
 
 /// The file that would hold Node and V8: libnode, or the executable.
 fn main_file(process: &Process) -> Result<Option<(Mapping, File)>> {
-    let (mut mappings, executable) = (process.mappings()?, process.executable()?);
+    let mut mappings = process.mappings()?;
+    let executable = process.executable()?;
     // V8 maps a part of the file once more, perhaps at a lower address.
     mappings.retain(|mapping| mapping.offset == 0);
     let name = executable.file_name().unwrap_or_default().to_string_lossy();
@@ -87,7 +89,8 @@ pub fn runtime_of(process: &Process) -> Result<Option<Runtime>> {
 impl Binary {
     /// The file with Node and V8 in it.
     pub fn node(process: &Process) -> Result<Self> {
-        let (pid, executable) = (process.pid(), process.executable()?);
+        let pid = process.pid();
+        let executable = process.executable()?;
         let not_node = || {
             format!(
                 "process {pid} is not Node.js, and has none below it: it runs {}. Give the PID of a \

@@ -15,6 +15,7 @@ const ATTEMPTS: usize = 4;
 /// A kill is counted before the process is gone, so its end is compared with this many readings ago.
 const KILL_READINGS: usize = 3;
 
+/// Reads the target's memory breakdown.
 pub struct MemoryReader {
     process: Arc<Process>,
     heap: Heap,
@@ -29,7 +30,8 @@ pub struct MemoryReader {
 impl MemoryReader {
     pub fn new(target: &Target) -> Self {
         let (offspring, kills, known) = Default::default();
-        let (process, heap) = (target.process.clone(), target.heap().for_glances());
+        let process = target.process.clone();
+        let heap = target.heap().for_glances();
         Self {
             gauge: Gauge::of(&target.binary),
             cgroup: Cgroup::of(&process),
@@ -43,12 +45,13 @@ impl MemoryReader {
 
     /// The main thread's isolate comes first. `None` once the process has begun to exit.
     pub fn read(&mut self, isolates: &[u64], at_ns: Nanos) -> Option<MemoryBreakdown> {
-        let (cpu_ns, kills) = (self.process.cpu_ns(), self.cgroup.oom_kills());
+        let cpu_ns = self.process.cpu_ns();
+        let kills = self.cgroup.oom_kills();
         if cpu_ns.is_none() || cpu_ns != self.known.0 || self.known.1.heap_bytes.is_none() {
             self.known = (cpu_ns, self.inside_v8(isolates).unwrap_or_else(|| self.known.1.clone()));
         }
-        let (children, limit) =
-            (self.offspring.count(self.process.pid().get()), self.cgroup.limit());
+        let children = self.offspring.count(self.process.pid().get());
+        let limit = self.cgroup.limit();
         let (rss_bytes, mapped_bytes) = self.process.resident()?;
         self.kills.push_back(kills);
         self.kills.drain(..self.kills.len().saturating_sub(KILL_READINGS));

@@ -20,6 +20,12 @@ pub(super) fn start_at(process: &Process, binary: &Binary, address: u64) -> bool
     process.read(address, &mut found) && signature.is_some_and(|signature| found[..] == signature)
 }
 
+/// Where the builtins would start if a word of `isolate` were the entry that is `to_entry` bytes into them.
+fn candidates(isolate: &[u8], to_entry: u64) -> impl Iterator<Item = u64> {
+    let words = isolate.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+    words.filter_map(move |word| word.checked_sub(to_entry)).filter(|start| start % PAGE_BYTES == 0)
+}
+
 /// They are described as a mapping of the binary, also where they are a copy.
 pub fn in_use(target: &Target, isolate: u64) -> Option<Mapping> {
     let Target { process, binary, .. } = target;
@@ -27,10 +33,10 @@ pub fn in_use(target: &Target, isolate: u64) -> Option<Mapping> {
     let size = binary.elf.bytes(binary.symbols.named(CODE_SIZE)?.address, 4)?.try_into().ok()?;
     let to_random = binary.symbols.named("Builtins_MathRandom")?.address.checked_sub(original)?;
     let mut bytes = vec![0; ISOLATE_BYTES];
-    process.read(isolate, &mut bytes).then_some(())?;
-    let start = (bytes.as_chunks().0.iter())
-        .filter_map(|&word| u64::from_le_bytes(word).checked_sub(to_random))
-        .find(|&start| start % PAGE_BYTES == 0 && start_at(process, binary, start))?;
+    if !process.read(isolate, &mut bytes) {
+        return None;
+    }
+    let start = candidates(&bytes, to_random).find(|&start| start_at(process, binary, start))?;
     Some(Mapping {
         start,
         end: start.checked_add(u32::from_le_bytes(size).into())?,
@@ -38,4 +44,16 @@ pub fn in_use(target: &Target, isolate: u64) -> Option<Mapping> {
         executable: true,
         ..binary.mapping.clone()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_word_that_puts_the_start_on_a_page_is_a_candidate() {
+        let words: [u64; 5] = [0, 0x7000_0140, 0x7000_0148, u64::MAX, 0x9000_1140];
+        let found: Vec<u64> = candidates(bytemuck::cast_slice(&words), 0x140).collect();
+        assert_eq!(found, [0x7000_0000, 0x9000_1000]);
+    }
 }

@@ -28,7 +28,8 @@ fn id_in<'a>(path: &'a str, wanted: &str) -> Option<&'a str> {
 pub fn servers(id: &str) -> Result<Vec<Process>> {
     let wanted = id.trim().rsplit("://").next().unwrap_or_default().to_lowercase();
     // By PID, each with its parent.
-    let (mut members, mut ids) = (BTreeMap::new(), BTreeSet::new());
+    let mut members = BTreeMap::new();
+    let mut ids = BTreeSet::new();
     for process in all_processes().into_iter().flatten().flatten() {
         let groups = process.cgroups().into_iter().flatten();
         let found = groups

@@ -65,7 +65,9 @@ pub fn serves(process: &Process) -> bool {
 
 /// The topmost JavaScript processes among these and below them, without those that only start others.
 pub fn servers(roots: Vec<u32>) -> Vec<Process> {
-    let (mut serving, mut others, mut launchers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut serving = Vec::new();
+    let mut others = Vec::new();
+    let mut launchers = Vec::new();
     walk(roots, |process| {
         if !runs_javascript(&process) {
             return true;

@@ -29,6 +29,7 @@ struct Segment {
     file_size: u64,
 }
 
+/// An open ELF file.
 pub struct Elf {
     file: Arc<File>,
     /// It has only the symbols that it exports.
@@ -56,7 +57,8 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(file: &File) -> Option<Self> {
-        let (endian, data) = (Endianness::Little, &ReadCache::new(file));
+        let endian = Endianness::Little;
+        let data = &ReadCache::new(file);
         let header = FileHeader64::<Endianness>::parse(data).ok()?;
         let foreign_processor = match header.e_machine(endian) {
             elf::EM_X86_64 => None,
@@ -131,7 +133,8 @@ impl Elf {
             functions.shrink_to_fit();
             functions
         });
-        let (is_stripped, recovered) = (of_type(elf::SHT_SYMTAB).is_none(), BTreeMap::new());
+        let is_stripped = of_type(elf::SHT_SYMTAB).is_none();
+        let recovered = BTreeMap::new();
         let elf =
             Self { file: file.clone(), is_stripped, recovered, segments, names_offset, functions };
         Ok((elf, Symbols { names, all }))

@@ -32,8 +32,8 @@ impl Process {
     /// A handle that cannot be read from, on a file of any kind.
     pub fn find(&self, path: &Path) -> io::Result<File> {
         let directory = path.is_relative().then(|| self.directory()).flatten();
-        let (root, path) =
-            (handle_of(&self.proc_path("root"))?, directory.unwrap_or_default().join(path));
+        let root = handle_of(&self.proc_path("root"))?;
+        let path = directory.unwrap_or_default().join(path);
         let entry = path_walk::resolve(&root, None, &path, &|_, _| Ok(Follow::ByText))?;
         Ok(entry.found.ok_or(rustix::io::Errno::NOENT)?)
     }

@@ -13,13 +13,13 @@ const MAX_ARGUMENTS: u64 = 256;
 const MAX_ARGUMENT_BYTES: u64 = 4096;
 const ENDINGS: [&str; 5] = ["", ".js", ".mjs", ".cjs", "/index.js"];
 
-fn word(process: &Process, address: u64) -> Option<u64> {
+fn word(process: &impl Memory, address: u64) -> Option<u64> {
     let mut bytes = [0; 8];
     process.read(address, &mut bytes).then(|| u64::from_le_bytes(bytes))
 }
 
 /// A `std::string` starts with its data and its length.
-fn string_at(process: &Process, address: u64) -> Option<String> {
+fn string_at(process: &impl Memory, address: u64) -> Option<String> {
     let length = word(process, address.wrapping_add(8))?;
     let mut bytes = vec![0; length.min(MAX_ARGUMENT_BYTES) as usize];
     process
@@ -28,12 +28,15 @@ fn string_at(process: &Process, address: u64) -> Option<String> {
 }
 
 /// A vector is its start, its end and the end of its room.
-fn strings_at(process: &Process, address: u64) -> Option<Vec<String>> {
+fn strings_at(process: &impl Memory, address: u64) -> Option<Vec<String>> {
     let [start, end, room] = [0, 8, 16].map(|offset| word(process, address.wrapping_add(offset)));
-    let (length, spare) = (end?.checked_sub(start?)?, room?.checked_sub(end?)?);
+    let length = end?.checked_sub(start?)?;
+    let spare = room?.checked_sub(end?)?;
     let fits =
         |bytes: u64| bytes.is_multiple_of(STRING_BYTES) && bytes <= MAX_ARGUMENTS * STRING_BYTES;
-    (length > 0 && fits(length) && fits(spare)).then_some(())?;
+    if length == 0 || !fits(length) || !fits(spare) {
+        return None;
+    }
     (start?..end?).step_by(STRING_BYTES as usize).map(|at| string_at(process, at)).collect()
 }
 
@@ -52,7 +55,9 @@ pub fn arguments(process: &Process, binary: &Binary) -> Vec<String> {
 
 /// pm2 starts a script of its own, which loads the one that the environment names.
 fn under_pm2(process: &Process, script: &Path) -> Option<PathBuf> {
-    script.file_name()?.to_str()?.starts_with("ProcessContainer").then_some(())?;
+    if !script.file_name()?.to_str()?.starts_with("ProcessContainer") {
+        return None;
+    }
     let in_cluster = || {
         let settings: serde_json::Value =
             serde_json::from_str(&process.variable("pm2_env")?).ok()?;
@@ -73,4 +78,51 @@ pub fn main_script(process: &Process, arguments: &[String]) -> Option<PathBuf> {
     };
     let script = command_line::operands(arguments).find_map(find)?;
     Some(under_pm2(process, &script).unwrap_or(script))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::ops::Range;
+
+    /// Memory that starts at address 0.
+    struct Bytes(Vec<u8>);
+
+    impl Memory for Bytes {
+        fn read(&self, address: u64, into: &mut [u8]) -> bool {
+            let from = self.0.get(address as usize..).and_then(|rest| rest.get(..into.len()));
+            from.map(|from| into.copy_from_slice(from)).is_some()
+        }
+
+        fn data_regions(&self) -> Vec<Range<u64>> {
+            Vec::new()
+        }
+    }
+
+    /// The vector is at 0, two strings are at 24 and 56, and their text starts at 88.
+    fn memory(vector: [u64; 3], second_length: u64) -> Bytes {
+        let strings = [88, 4, 0, 0, 92, second_length, 0, 0];
+        let words = vector.into_iter().chain(strings).flat_map(u64::to_le_bytes);
+        Bytes(words.chain(*b"nodeapp.js").chain([b'x'; 8192]).collect())
+    }
+
+    #[test]
+    fn a_vector_of_strings_is_read() {
+        assert_eq!(strings_at(&memory([24, 88, 88], 6), 0).unwrap(), ["node", "app.js"]);
+    }
+
+    #[test]
+    fn words_that_cannot_be_such_a_vector_are_passed_over() {
+        for vector in
+            [[24, 24, 88], [88, 24, 88], [24, 80, 80], [24, 88, 56], [24, 88, 88 + (1 << 40)]]
+        {
+            assert_eq!(strings_at(&memory(vector, 6), 0), None, "{vector:?}");
+        }
+    }
+
+    #[test]
+    fn a_huge_length_is_cut_short() {
+        let strings = strings_at(&memory([24, 88, 88], u64::MAX), 0).unwrap();
+        assert_eq!(strings[1].len() as u64, MAX_ARGUMENT_BYTES);
+    }
 }

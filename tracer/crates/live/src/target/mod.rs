@@ -114,7 +114,8 @@ impl Target {
 
     /// The error for when this build is not laid out as its version says.
     pub fn unreadable(&self, cause: &anyhow::Error) -> anyhow::Error {
-        let (pid, version) = (self.process.pid(), &self.node_version);
+        let pid = self.process.pid();
+        let version = &self.node_version;
         if self.process.has_exited() {
             return anyhow!("process {pid} has exited");
         }

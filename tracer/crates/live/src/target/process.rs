@@ -25,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+/// A handle on one process, which stays with it if its PID is reused.
 pub struct Process {
     /// Never 0, which to the kernel's probes would mean every process.
     pid: NonZeroU32,
@@ -35,6 +36,7 @@ pub struct Process {
     is_replaced: AtomicBool,
 }
 
+/// A line of `/proc/PID/maps`.
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub start: u64,

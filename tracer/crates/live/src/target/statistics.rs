@@ -57,7 +57,8 @@ impl Gauge {
         let old_limit = answers[4].as_ref().and_then(old_generation_in);
         let [committed, executable, resident, used, limit, external] =
             answers.map(|answer| Some(answer?.value));
-        let (committed, used) = (committed?, used?);
+        let committed = committed?;
+        let used = used?;
         (used <= 2 * committed).then_some(Statistics {
             used,
             resident: resident.unwrap_or(committed),

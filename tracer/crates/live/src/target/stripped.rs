@@ -65,7 +65,8 @@ fn builtins(process: &Process, binary: &Binary) -> Option<Vec<Function>> {
     let names: Vec<String> = (0..BUILTIN_COUNT.end).map_while(name).collect();
     BUILTIN_COUNT.contains(&(names.len() as u64)).then_some(())?;
 
-    let (code, data) = (address_in(binary, BLOB_CODE)?, address_in(binary, BLOB_DATA)?);
+    let code = address_in(binary, BLOB_CODE)?;
+    let data = address_in(binary, BLOB_DATA)?;
     let layout = LAYOUT_ENTRY_BYTES.into_iter().find_map(|entry_bytes| {
         let table = binary
             .elf
@@ -112,10 +113,8 @@ fn http_parser(process: &Process, binary: &Binary) -> Option<Function> {
             .array_windows::<{ OFFSET_TO_TOP_SLOT + 1 }>()
             .filter(|vtable| vtable[OFFSET_TO_TOP_SLOT] == after_write)
         {
-            let (part, read) = (
-                vtable[0].wrapping_neg(),
-                vtable[OFFSET_TO_TOP_SLOT - READ_SLOT].wrapping_sub(binary.bias),
-            );
+            let part = vtable[0].wrapping_neg();
+            let read = vtable[OFFSET_TO_TOP_SLOT - READ_SLOT].wrapping_sub(binary.bias);
             if AFTER_AN_ASYNC_WRAP.contains(&part)
                 && binary.elf.offset_of(read).is_some()
                 && binary.elf.function_at(read).is_none()

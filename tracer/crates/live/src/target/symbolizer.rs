@@ -12,6 +12,7 @@ const MAX_FILES: usize = 256;
 /// An unknown address may be in a library that was just loaded, or just be noise.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What is at an address of code.
 pub enum Location {
     /// The function, if it has a symbol, and the file's name.
     File {
@@ -23,6 +24,7 @@ pub enum Location {
     Unmapped,
 }
 
+/// Names native code from the ELF files that the target has mapped.
 pub struct Symbolizer {
     process: Arc<Process>,
     code: Vec<Mapping>,

@@ -25,6 +25,7 @@ const UNTRACED: &str =
     "the Node processes below it are not traced. If they do its work, add --subprocesses";
 const LATE: &str = "some child processes were traced only from a moment after their start";
 
+/// What has become of a process that was found.
 pub enum News {
     Traced(TargetInfo, Trace),
     Missed(GapCode, String),
@@ -48,10 +49,11 @@ struct Search {
     news: Arc<Mutex<Vec<News>>>,
 }
 
+/// The handle of the thread that looks for child processes.
 pub struct ChildWatcher {
     news: Arc<Mutex<Vec<News>>>,
-    /// Held while it looks.
-    turn: Arc<Mutex<()>>,
+    /// The thread holds this during each search.
+    searching: Arc<Mutex<()>>,
     /// It stops once this is gone.
     stop_tx: Option<Sender<()>>,
     thread: JoinHandle<()>,
@@ -68,33 +70,33 @@ impl ChildWatcher {
         options: Options,
         shared_context: SharedContext,
     ) -> Result<Self> {
-        let (interval, traced) = (
-            INTERVALS[usize::from(!options.subprocesses)],
-            vec![(first.context.process.clone(), first.forwarded_identities.clone())],
-        );
-        let (children, said, news) = Default::default();
+        let interval = INTERVALS[usize::from(!options.subprocesses)];
+        let traced = vec![(first.context.process.clone(), first.forwarded_identities.clone())];
         let mut search = Search {
             options: Options { is_one_of_many: true, ..options },
             shared_context,
             traced,
-            children,
-            said,
-            news,
+            children: FxHashMap::default(),
+            said: Vec::new(),
+            news: Arc::default(),
         };
-        siblings.iter().for_each(|sibling| _ = search.trace(sibling, None, true));
+        for sibling in siblings {
+            search.trace(sibling, None, true);
+        }
         while search.look(true) {}
-        let (news, turn, (stop_tx, stop_rx)) =
-            (search.news.clone(), Arc::<Mutex<()>>::default(), channel());
-        let own_turn = turn.clone();
-        let thread = thread::Builder::new().name("scout".into()).spawn(move || {
+        let news = search.news.clone();
+        let searching = Arc::<Mutex<()>>::default();
+        let (stop_tx, stop_rx) = channel();
+        let own_searching = searching.clone();
+        let thread = thread::Builder::new().name("children".into()).spawn(move || {
             while stop_rx.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                let _turn = lock(&own_turn);
+                let _searching = lock(&own_searching);
                 search.look(false);
             }
         });
         Ok(Self {
             news,
-            turn,
+            searching,
             stop_tx: Some(stop_tx),
             thread: thread.context("cannot start a thread")?,
         })
@@ -109,7 +111,7 @@ impl ChildWatcher {
     }
 
     pub fn hold(&self) -> MutexGuard<'_, ()> {
-        lock(&self.turn)
+        lock(&self.searching)
     }
 
     pub fn stop(&mut self) {
@@ -128,13 +130,15 @@ impl Search {
         if self.options.interrupts.should_stop() {
             return false;
         }
-        let (mut earlier, mut due) = (std::mem::take(&mut self.children), Vec::new());
+        let mut earlier = std::mem::take(&mut self.children);
+        let mut due = Vec::new();
         for (parent, forwarded_identities) in &self.traced {
             discovery::walk_below(parent.pid().get(), |process| {
                 if self.traced.iter().any(|(traced, _)| traced.pid() == process.pid()) {
                     return false;
                 }
-                let (pid, executable) = (process.pid().get(), process.executable().ok());
+                let pid = process.pid().get();
+                let executable = process.executable().ok();
                 let known = earlier.remove(&pid).filter(|known| known.executable == executable);
                 // Between its fork and its exec, any child is a copy of its parent.
                 let is_settled = known.as_ref().is_some_and(|known| {

@@ -273,7 +273,10 @@ impl Control {
             false => (is_due && !self.presence.is_in_reach()).then_some(Blindness::OutOfReach),
         };
         // A process that has begun to exit has no root any more, and so seems to have lost its files.
-        danger.filter(|_| !self.is_target_gone())
+        if danger.is_some() && self.is_target_gone() {
+            return None;
+        }
+        danger
     }
 
     fn is_target_gone(&self) -> bool {
@@ -329,8 +332,8 @@ impl Control {
             watch_targets = self.received.watch_targets.between_windows.clone();
         }
         watch_targets.retain(|watch_target| self.probes.is_on(group_of(watch_target)));
-        if let Some(error) =
-            self.probes.watch_targets.set(&watch_targets).err().filter(|_| !self.is_target_gone())
+        if let Err(error) = self.probes.watch_targets.set(&watch_targets)
+            && !self.is_target_gone()
         {
             let text = format!(
                 "hardware watchpoints are not available ({error}): variables and arrays are only polled"
@@ -406,8 +409,8 @@ impl Control {
     fn turn_off(&mut self, group: Group) {
         if self.probes.is_on(group) {
             // In this order, a cut that comes in between is later than both.
-            let (now_ns, cut_at_ns) =
-                (self.context.now(), self.probes.meters.usage(group).cut_at_ns);
+            let now_ns = self.context.now();
+            let cut_at_ns = self.probes.meters.usage(group).cut_at_ns;
             let at_ns =
                 cut_at_ns.map_or(now_ns, |at_ns| at_ns.saturating_sub(self.context.origin_ns()));
             self.unsent.push(Event::Probes { at_ns, group, on: false, cut: cut_at_ns.is_some() });

@@ -9,6 +9,7 @@ use std::{
     time::Instant,
 };
 
+/// The flags and the deadline that stop or suspend a trace. Clones share them.
 #[derive(Clone, Default)]
 pub struct Interrupts {
     /// Signal handlers set these two.

@@ -24,6 +24,7 @@ const INTERVAL: Duration = Duration::from_millis(20);
 const RECORDS_PER_BATCH: usize = 4096;
 const MAX_USERS: usize = 1 << 12;
 
+/// What the requests of those seconds had in them.
 #[derive(Default)]
 pub struct Heard {
     pub requests: u64,
@@ -52,10 +53,11 @@ impl Heard {
 pub fn listen(target: &Target, duration: Duration) -> Result<Heard> {
     let (mut probes, mut ring) =
         Probes::load(target.process.pid(), Plan::of(target)?, SMALL_RING_BYTES)?;
-    let (mut wire, mut heard) =
-        (Wire::new(Users::new(Vec::new(), Fingerprinter::new()?)), Heard::default());
+    let mut wire = Wire::new(Users::new(Vec::new(), Fingerprinter::new()?));
+    let mut heard = Heard::default();
     probes.turn_on(Group::Wire, Nanos::MAX)?;
-    let (started, mut lost) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut lost = 0;
     while started.elapsed() < duration && !target.process.has_exited() {
         let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
             let gap =

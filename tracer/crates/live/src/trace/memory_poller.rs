@@ -1,4 +1,5 @@
-//! Reads the ledger and takes censuses, on a thread of its own, so that no poll of state waits for one.
+//! The memory thread: reads the memory breakdown and takes heap histograms. It is apart from the state
+//! thread, so that no poll of state waits for a histogram.
 
 use super::{
     context::TraceContext,
@@ -14,18 +15,21 @@ use std::{
 };
 
 const SECOND: Nanos = 1_000_000_000;
+/// A target that has used less CPU time than this needs no new histogram.
 const LEAST_WORK_NS: Nanos = SECOND / 50;
 /// In the first minute, and from then on.
-const LEDGER_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
-const LEDGER_REST_FACTOR: u64 = 200;
-/// Censuses are half the trace's age apart, within these.
-const CENSUS_INTERVALS_NS: [Nanos; 2] = [5 * SECOND, 300 * SECOND];
+const BREAKDOWN_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
+/// Reading the breakdown takes at most one part in this many of a core.
+const BREAKDOWN_REST_FACTOR: u64 = 200;
+/// Histograms are half the trace's age apart, within these.
+const HISTOGRAM_INTERVALS_NS: [Nanos; 2] = [5 * SECOND, 300 * SECOND];
 
-/// A census takes some megabytes, so all traces of one tracer take turns.
-static CENSUS_TURN: Mutex<()> = Mutex::new(());
+/// A histogram takes some megabytes, so all traces of one tracer take turns.
+static HISTOGRAM_LOCK: Mutex<()> = Mutex::new(());
 
+/// How much of the tracer's time the heap histograms may take.
 pub struct Pace {
-    /// A census rests this many times as long as it ran.
+    /// A histogram rests this many times as long as it ran.
     rest_factor: u64,
     /// The last one delays the exit, and is left out if it would take longer.
     closing: Duration,
@@ -34,6 +38,7 @@ pub struct Pace {
 pub const BESIDE_OTHER_WORK: Pace = Pace { rest_factor: 200, closing: Duration::from_millis(500) };
 pub const ALONE: Pace = Pace { rest_factor: 20, closing: Duration::from_secs(3) };
 
+/// The memory thread's state.
 pub struct MemoryPoller {
     memory_reader: MemoryReader,
     isolates: Vec<u64>,
@@ -62,7 +67,7 @@ pub fn events_of(breakdown: MemoryBreakdown) -> Vec<Event> {
 }
 
 impl MemoryPoller {
-    /// Reads the first ledger.
+    /// Reads the first memory breakdown.
     pub fn open(
         memory_reader: MemoryReader,
         heap_walker: &HeapWalker,
@@ -75,19 +80,20 @@ impl MemoryPoller {
     }
 
     fn read_if_due(&mut self, context: &TraceContext) {
-        let (now_ns, cpu_before_ns) = (context.now(), thread_cpu_ns());
+        let now_ns = context.now();
+        let cpu_before_ns = thread_cpu_ns();
         if now_ns >= self.due_ns && !context.stop_if_replaced() {
             let breakdown = self.memory_reader.read(&self.isolates, now_ns);
-            let rest_ns = (thread_cpu_ns() - cpu_before_ns) * LEDGER_REST_FACTOR;
+            let rest_ns = (thread_cpu_ns() - cpu_before_ns) * BREAKDOWN_REST_FACTOR;
             self.due_ns = now_ns
-                + LEDGER_INTERVALS_NS[usize::from(now_ns > 60 * SECOND)]
+                + BREAKDOWN_INTERVALS_NS[usize::from(now_ns > 60 * SECOND)]
                     .max(rest_ns.min(10 * SECOND));
             context.send(breakdown.clone().map(events_of).unwrap_or_default());
             self.last = breakdown.or(self.last.take());
         }
     }
 
-    fn count(
+    fn take_histogram(
         &mut self,
         heap_walker: &mut HeapWalker,
         context: &TraceContext,
@@ -101,7 +107,8 @@ impl MemoryPoller {
         self.isolates = heap_walker.isolates().into();
         // A heap that is being torn down reads as empty.
         if let Some(mut histogram) = histogram
-            .filter(|_| context.process.rss_bytes().is_some() && !context.stop_if_replaced())
+            && context.process.rss_bytes().is_some()
+            && !context.stop_if_replaced()
         {
             histogram.at_ns = at_ns;
             context.send(vec![Event::HeapHistogram(histogram.into())]);
@@ -117,22 +124,24 @@ impl MemoryPoller {
     ) {
         let mut cadence = Cadence::default();
         let started_ns = context.now();
-        // When the next census is due, what the last one took, and the target's clock at it.
-        let (mut due_ns, mut took_ns, mut counted_at) = (started_ns, 0, None);
+        let mut due_ns = started_ns;
+        // What the last histogram took, and the target's CPU clock at it.
+        let mut took_ns = 0;
+        let mut counted_at = None;
         while !context.is_stopping() {
             self.read_if_due(context);
             let cpu_ns = context.process.cpu_ns();
             let turn = (context.now() >= due_ns && has_worked(counted_at, cpu_ns))
-                .then(|| CENSUS_TURN.try_lock());
+                .then(|| HISTOGRAM_LOCK.try_lock());
             if turn.as_ref().is_some_and(|turn| !matches!(turn, Err(TryLockError::WouldBlock))) {
                 let cpu_before_ns = thread_cpu_ns();
                 if counted_at.is_some() {
                     heap_walker.rescan();
                 }
-                self.count(&mut heap_walker, context, &|| !context.is_stopping());
+                self.take_histogram(&mut heap_walker, context, &|| !context.is_stopping());
                 (took_ns, counted_at) = (thread_cpu_ns() - cpu_before_ns, cpu_ns);
                 let interval_ns = ((context.now() - started_ns) / 2)
-                    .clamp(CENSUS_INTERVALS_NS[0], CENSUS_INTERVALS_NS[1]);
+                    .clamp(HISTOGRAM_INTERVALS_NS[0], HISTOGRAM_INTERVALS_NS[1]);
                 due_ns = context.now() + interval_ns.max(took_ns * pace.rest_factor);
             }
             drop(turn);
@@ -154,9 +163,9 @@ impl MemoryPoller {
             context.process.cpu_ns() != counted_at && Duration::from_nanos(took_ns) < pace.closing;
         if is_stale
             && !context.target_has_exited()
-            && !matches!(CENSUS_TURN.try_lock(), Err(TryLockError::WouldBlock))
+            && !matches!(HISTOGRAM_LOCK.try_lock(), Err(TryLockError::WouldBlock))
         {
-            self.count(&mut heap_walker, context, &|| {
+            self.take_histogram(&mut heap_walker, context, &|| {
                 Instant::now() < deadline && !context.target_has_exited()
             });
         }

@@ -34,6 +34,7 @@ pub struct WatchTargets {
     pub between_windows: Vec<WatchTarget>,
 }
 
+/// A message for the control thread.
 pub enum ControlMessage {
     /// It is answered once every probe is off.
     Pause(Reply),
@@ -48,12 +49,14 @@ pub enum ControlMessage {
     WindowSampled(Nanos),
 }
 
+/// A message for the drain thread.
 pub enum DrainMessage {
     Probes(ProbeStatus),
     /// The ids of the places that have a watch target.
     Watched(Vec<u64>),
 }
 
+/// A message for the state thread.
 pub enum StateMessage {
     Stop,
     Cadence(Cadence),
@@ -67,6 +70,7 @@ pub enum StateMessage {
     Drained(Vec<Location>),
 }
 
+/// A message for the memory thread.
 pub enum MemoryMessage {
     Stop,
     Cadence(Cadence),

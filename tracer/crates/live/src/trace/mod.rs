@@ -180,9 +180,9 @@ impl Trace {
         mail.control.ask(request, &mail.control_waker);
     }
 
-    /// The next events, or none if `patience` runs out. `None` after the last.
-    fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
-        match self.events.recv_timeout(patience) {
+    /// The next events, or none if `timeout` runs out. `None` after the last.
+    fn next(&mut self, timeout: Duration) -> Result<Option<Vec<Event>>> {
+        match self.events.recv_timeout(timeout) {
             Ok(events) => Ok(Some(events)),
             Err(RecvTimeoutError::Timeout) => Ok(Some(Vec::new())),
             Err(RecvTimeoutError::Disconnected) => {

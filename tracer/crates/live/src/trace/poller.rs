@@ -22,19 +22,25 @@ use std::{
 };
 
 const MILLISECOND: Nanos = 1_000_000;
+/// Between steps the thread pauses for at least the first of these, and for the second if nothing is due.
 const MIN_PAUSE_NS: Nanos = 2 * MILLISECOND;
 const MAX_PAUSE_NS: Nanos = 10 * MILLISECOND;
+/// A step spends at most the first of these on the likely places, and the second on the others.
 const MAX_STEP_NS: Nanos = 10 * MILLISECOND;
 const UNLIKELY_STEP_NS: Nanos = MILLISECOND;
 /// The pause after a step is this many times as long as the step.
 const REST_FACTOR: u64 = 3;
-const AIM_INTERVAL_NS: Nanos = 25 * MILLISECOND;
-const HURRY_INTERVAL_NS: Nanos = 100 * MILLISECOND;
+/// How often the addresses of watched places are found again.
+const LOCATE_INTERVAL_NS: Nanos = 25 * MILLISECOND;
+/// Poll requests are obeyed at most this often.
+const REQUEST_INTERVAL_NS: Nanos = 100 * MILLISECOND;
 /// Between windows, and between looks at everything.
 const SLOW_INTERVAL_NS: Nanos = 2000 * MILLISECOND;
 /// A target that has not run for this long has changed nothing. Its clock moves in ticks.
 const IDLE_NS: Nanos = 100 * MILLISECOND;
+/// How many accesses a weak suspect may report each second.
 const FEW_HITS: u64 = 50;
+/// Finding an address takes reads, so only this many suspects are tried for the watch slots.
 const MAX_CONSIDERED: usize = 64;
 const MAX_QUEUED_BATCHES: usize = 64;
 
@@ -58,8 +64,8 @@ pub struct StatePoller {
     targets: WatchTargets,
     sent_targets: LastSent<WatchTargets>,
     sent_places: LastSent<Vec<u64>>,
-    aimed_ns: Nanos,
-    hurried_ns: Nanos,
+    located_ns: Nanos,
+    requested_ns: Nanos,
     next_sweep_ns: Nanos,
     /// The target's CPU clock, and when it was last seen to move.
     activity: (Option<u64>, Nanos),
@@ -89,8 +95,8 @@ impl StatePoller {
             targets: WatchTargets::default(),
             sent_targets: LastSent::default(),
             sent_places: LastSent::default(),
-            aimed_ns: 0,
-            hurried_ns: 0,
+            located_ns: 0,
+            requested_ns: 0,
             next_sweep_ns: 0,
             activity: (None, 0),
             wants_survey: false,
@@ -111,7 +117,8 @@ impl StatePoller {
 
     /// Reads everything once more, and lets `drain` know that nothing follows.
     pub fn close(mut self, state: &StateReader, context: &TraceContext, limit: Duration) {
-        let (mut changes, until_ns) = (Vec::new(), context.now() + limit.as_nanos() as Nanos);
+        let mut changes = Vec::new();
+        let until_ns = context.now() + limit.as_nanos() as Nanos;
         self.contents.poll_all(state, &|| context.now(), until_ns, &mut changes);
         self.send(changes, context);
         self.adopt(state, context);
@@ -133,11 +140,12 @@ impl StatePoller {
             self.is_idle(context);
             return Pause::Rest(Duration::from_nanos(IDLE_NS / 2));
         }
-        let (started_ns, cpu_before_ns) = (context.now(), thread_cpu_ns());
-        if started_ns >= self.hurried_ns + HURRY_INTERVAL_NS
+        let started_ns = context.now();
+        let cpu_before_ns = thread_cpu_ns();
+        if started_ns >= self.requested_ns + REQUEST_INTERVAL_NS
             && let Some(poll_request) = inbox.poll_request.take()
         {
-            self.hurried_ns = started_ns;
+            self.requested_ns = started_ns;
             let sweeps =
                 poll_request == PollRequest::Everything && started_ns >= self.next_sweep_ns;
             if sweeps {
@@ -203,7 +211,7 @@ impl StatePoller {
         self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
         if inbox.is_watching
             || inbox.has_prime_suspect
-            || now_ns >= self.aimed_ns + SLOW_INTERVAL_NS
+            || now_ns >= self.located_ns + SLOW_INTERVAL_NS
         {
             let watch_targets = suspects.into_iter().take(MAX_CONSIDERED).filter_map(|suspect| {
                 Some((suspect, self.watch_target(state, suspect, inbox, context)?))
@@ -215,7 +223,7 @@ impl StatePoller {
                 .take(WATCHPOINTS as usize)
                 .chain(maps.iter().take(WATCHED_MAPS as usize));
             self.watched = chosen.map(|(suspect, _)| *suspect).collect();
-            self.aimed_ns = 0;
+            self.located_ns = 0;
         }
     }
 
@@ -227,9 +235,9 @@ impl StatePoller {
         now_ns: Nanos,
         context: &TraceContext,
     ) {
-        let interval_ns = if inbox.is_watching { AIM_INTERVAL_NS } else { SLOW_INTERVAL_NS };
-        if self.aimed_ns == 0 || now_ns >= self.aimed_ns + interval_ns {
-            self.aimed_ns = now_ns;
+        let interval_ns = if inbox.is_watching { LOCATE_INTERVAL_NS } else { SLOW_INTERVAL_NS };
+        if self.located_ns == 0 || now_ns >= self.located_ns + interval_ns {
+            self.located_ns = now_ns;
             let of_suspect = |&suspect| self.watch_target(state, suspect, inbox, context);
             let of_slot = |&site| self.contents.watch_target(state, site);
             self.targets = WatchTargets {
@@ -247,8 +255,8 @@ impl StatePoller {
     }
 
     /// What merely changes is often busy, and so is a library's state: a few accesses show whether
-    /// there is more to it. The Map probes cost as much for one Map as for all, so until something is
-    /// amiss they are only for the application's own that gain keys.
+    /// there is more to it. The Map probes cost as much for one Map as for all, so until there is a
+    /// strong suspect they are only for the application's own that gain keys.
     fn watch_target(
         &self,
         state: &StateReader,
@@ -256,20 +264,21 @@ impl StatePoller {
         inbox: &StateInbox,
         context: &TraceContext,
     ) -> Option<WatchTarget> {
-        let (watch_target, is_own) =
-            (self.contents.watch_target(state, site)?, self.contents.is_own(site));
-        let is_amiss = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
-        let gets_few = suspicion == Suspicion::Changes || !(is_own || is_amiss);
+        let watch_target = self.contents.watch_target(state, site)?;
+        let is_own = self.contents.is_own(site);
+        let is_suspicious = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
+        let gets_few = suspicion == Suspicion::Changes || !(is_own || is_suspicious);
         let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
         let is_worth_it = watch_target.word != 0
-            || is_amiss
+            || is_suspicious
             || (is_own && self.contents.gains_keys(site, context.now()));
         is_worth_it.then_some(WatchTarget { hits, ..watch_target })
     }
 
     /// Whether the target has not run for a while.
     fn is_idle(&mut self, context: &TraceContext) -> bool {
-        let (cpu_ns, now_ns) = (context.process.cpu_ns(), context.now());
+        let cpu_ns = context.process.cpu_ns();
+        let now_ns = context.now();
         if cpu_ns.is_none() || cpu_ns != self.activity.0 {
             self.activity = (cpu_ns, now_ns);
         }

@@ -13,8 +13,9 @@ use std::{sync::Arc, thread, time::Duration};
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
 const MAX_BATCHES_AT_ONCE: usize = 16;
 
+/// A running trace of a process, and of any that are traced with it.
 pub struct ProcessTree {
-    /// With their numbers.
+    /// Each trace, with the number that its process has in the events.
     members: Vec<(u32, Trace)>,
     child_watcher: ChildWatcher,
     /// `None` for a single process, whose numbers can stay.
@@ -34,7 +35,8 @@ impl ProcessTree {
             fingerprinter: Fingerprinter::new()?,
             parents_forwarded_identities: None,
         };
-        let (options, origin_ns) = (first.options.clone(), shared_context.origin_ns);
+        let options = first.options.clone();
+        let origin_ns = shared_context.origin_ns;
         let trace = first.start(shared_context.clone())?;
         let heads: Vec<Arc<Process>> = [trace.context.process.clone()]
             .into_iter()
@@ -55,7 +57,9 @@ impl ProcessTree {
     pub fn stop(&mut self) {
         self.is_stopping = true;
         self.child_watcher.stop();
-        self.members.iter().for_each(|(_, trace)| trace.stop());
+        for (_, trace) in &self.members {
+            trace.stop();
+        }
     }
 
     /// Runs `work` with every probe off.
@@ -66,14 +70,19 @@ impl ProcessTree {
             .iter()
             .filter_map(|news| if let News::Traced(_, trace) = news { Some(trace) } else { None });
         let traces = self.members.iter().map(|(_, trace)| trace).chain(newcomers);
-        traces.clone().for_each(|trace| trace.set_paused(true));
+        for trace in traces.clone() {
+            trace.set_paused(true);
+        }
         work();
-        traces.for_each(|trace| trace.set_paused(false));
+        for trace in traces {
+            trace.set_paused(false);
+        }
     }
 
-    /// The next events, or none if `patience` runs out. `None` after the `End` event.
-    pub fn next(&mut self, patience: Duration) -> Result<Option<Vec<Event>>> {
-        let (is_scouting, mut events) = (self.child_watcher.is_at_work(), Vec::new());
+    /// The next events, or none if `timeout` runs out. `None` after the `End` event.
+    pub fn next(&mut self, timeout: Duration) -> Result<Option<Vec<Event>>> {
+        let is_watching_children = self.child_watcher.is_at_work();
+        let mut events = Vec::new();
         let have_exited = self.heads.iter().all(|head| head.has_exited());
         for news in self.child_watcher.take() {
             match (news, &mut self.merger) {
@@ -92,19 +101,20 @@ impl ProcessTree {
             if self.take_from(
                 number,
                 &mut trace,
-                if is_alone { patience } else { Duration::ZERO },
+                if is_alone { timeout } else { Duration::ZERO },
                 &mut events,
             )? {
                 self.members.push((number, trace));
             }
         }
-        if self.members.is_empty() && !is_scouting {
+        if self.members.is_empty() && !is_watching_children {
             let reason = if have_exited { EndReason::TargetExited } else { EndReason::Stopped };
             events.push(Event::End { at_ns: monotonic_ns() - self.origin_ns, reason });
-            return Ok(Some(events).filter(|_| !std::mem::replace(&mut self.has_ended, true)));
+            let had_ended = std::mem::replace(&mut self.has_ended, true);
+            return Ok((!had_ended).then_some(events));
         }
         if events.is_empty() && !is_alone {
-            thread::sleep(POLL_INTERVAL.min(patience));
+            thread::sleep(POLL_INTERVAL.min(timeout));
         }
         Ok(Some(events))
     }
@@ -114,18 +124,22 @@ impl ProcessTree {
         &mut self,
         number: u32,
         trace: &mut Trace,
-        mut patience: Duration,
+        mut timeout: Duration,
         events: &mut Vec<Event>,
     ) -> Result<bool> {
         for _ in 0..MAX_BATCHES_AT_ONCE {
-            match (trace.next(std::mem::take(&mut patience))?, &mut self.merger) {
+            match (trace.next(std::mem::take(&mut timeout))?, &mut self.merger) {
                 (None, merger) => {
-                    merger.iter_mut().for_each(|merger| merger.forget(number));
+                    if let Some(merger) = merger {
+                        merger.forget(number);
+                    }
                     return Ok(false);
                 }
                 (Some(batch), _) if batch.is_empty() => break,
                 (Some(batch), Some(merger)) => {
-                    batch.into_iter().for_each(|event| merger.add(number, event, events))
+                    for event in batch {
+                        merger.add(number, event, events);
+                    }
                 }
                 (Some(batch), None) => events.extend(batch),
             }

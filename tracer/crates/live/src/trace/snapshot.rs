@@ -27,9 +27,10 @@ fn check_alive(target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// Its state, its ledger and a census, all at this time.
+/// Reads the state, the memory breakdown and a heap histogram. All get the time `at_ns`.
 pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Event>> {
-    let (mut state, mut events) = (open(target, internals)?, Vec::new());
+    let mut state = open(target, internals)?;
+    let mut events = Vec::new();
     let mut all_found = state.poll(Depth::All, at_ns, &mut |event| events.push(event));
     for _ in 0..MAX_RETRIES {
         if !all_found || !state.has_held_still() {
@@ -38,8 +39,8 @@ pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Even
         }
     }
     let mut memory_reader = MemoryReader::new(target);
-    let (mut heap_walker, process) =
-        (state.heap_walker(memory_reader.gauge.map(|gauge| gauge.heap_offset)), &target.process);
+    let mut heap_walker = state.heap_walker(memory_reader.gauge.map(|gauge| gauge.heap_offset));
+    let process = &target.process;
     events.extend(
         memory_reader
             .read(heap_walker.isolates(), at_ns)

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 const MAX_LINES: usize = 4096;
 
+/// The lines that are still to be read, by file.
 #[derive(Default)]
 pub struct SourceLineQueue {
     known: FxHashSet<Location>,
@@ -37,14 +38,16 @@ impl SourceLineQueue {
         }
     }
 
-    /// Reads one file's, the application's before a library's.
-    pub fn read_next(&mut self, state: &StateReader, events: &mut Vec<Event>) -> Option<()> {
-        let file = self.waiting.keys().min_by_key(|file| file.contains("/node_modules/"))?.clone();
-        let lines = self.waiting.remove(&file)?;
+    /// Reads the lines of one file, the application's before a library's. Returns false if none was waiting.
+    pub fn read_next(&mut self, state: &StateReader, events: &mut Vec<Event>) -> bool {
+        let first = self.waiting.keys().min_by_key(|file| file.contains("/node_modules/")).cloned();
+        let Some((file, lines)) = first.and_then(|file| self.waiting.remove_entry(&file)) else {
+            return false;
+        };
         match state.source_lines(&file, &lines) {
             Some(read) => events.extend(read),
             None => self.postponed.entry(file).or_default().extend(lines),
         }
-        Some(())
+        true
     }
 }

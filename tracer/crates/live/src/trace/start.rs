@@ -25,8 +25,8 @@ use anyhow::{Context, Result};
 use skillspy_detect::detector::{Detector, Settings};
 use skillspy_event::Group;
 use skillspy_heap::{
-    state::{StateReader, contents::Contents},
     frames::FrameReader,
+    state::{StateReader, contents::Contents},
 };
 use std::sync::Arc;
 

@@ -8,6 +8,7 @@ use super::{
 use skillspy_observation::{PollRequest, Suspicion};
 use std::time::{Duration, Instant};
 
+/// The state thread's inbox, with the latest of each kind of message.
 pub struct StateInbox {
     inbox: Inbox<StateMessage>,
     pub cadence: Cadence,

@@ -1,4 +1,6 @@
 //! The state thread: decides when the heap is read. Each kind of read gets a bounded share of the tracer's time.
+//!
+//! A *survey* searches the heap for places. Between the longer tasks, `StatePoller` polls what they hold.
 
 use super::{
     context::TraceContext,
@@ -24,14 +26,16 @@ const MOVED_REST_FACTOR: u32 = 2;
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
-const WEIGHING_LIMIT: Duration = Duration::from_secs(5);
-/// For the last survey and the last poll, and twice this for the last weighing. They delay the exit.
+/// Measuring the bytes of a huge heap is cut short after this long.
+const MEASURING_LIMIT: Duration = Duration::from_secs(5);
+/// For the last survey and the last poll, and twice this for the last measuring of bytes. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
 /// The target can run without making a record, so its CPU clock is read this often even while it is quiet.
 const QUIET_INTERVAL: Duration = Duration::from_millis(400);
 const REPLACED: &str =
     "the target replaced itself with another program (execve), and nothing after that is traced";
 
+/// One kind of read, and when it last ran.
 struct Task {
     interval: Duration,
     rest_factor: u32,
@@ -80,6 +84,7 @@ fn measure(state: &mut StateReader, depth: Depth, at_ns: Nanos, events: &mut Vec
     state.poll(depth, at_ns, &mut |event| events.push(event))
 }
 
+/// Takes the first sizes.
 pub fn first(state: &mut StateReader, context: &TraceContext) {
     let mut events = Vec::new();
     measure(state, Depth::All, context.now(), &mut events);
@@ -99,8 +104,10 @@ pub fn run(
     let mut all = Task::every(Duration::from_secs(2), 3 * REST_FACTOR);
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
     let mut measure_bytes = Task::every(Duration::ZERO, REST_FACTOR);
-    let mut quote = Task::every(Duration::ZERO, REST_FACTOR);
-    let (mut all_found, mut weighing, mut scanned_ns) = (true, Depth::All, 0);
+    let mut read_lines = Task::every(Duration::ZERO, REST_FACTOR);
+    let mut all_found = true;
+    let mut bytes_depth = Depth::All;
+    let mut scanned_ns = 0;
     while !context.is_stopping() && !context.stop_if_replaced() {
         let mut events = Vec::new();
         sent_has_workers.update(
@@ -133,16 +140,17 @@ pub fn run(
         } else if likely.is_due(&poller) {
             all_found &= likely
                 .run(context, || measure(&mut state, Depth::Likely, context.now(), &mut events));
-        } else if inbox.source_lines.is_waiting() && quote.has_rested(REST_FACTOR) {
-            quote.run(context, || inbox.source_lines.read_next(&state, &mut events));
+        } else if inbox.source_lines.is_waiting() && read_lines.has_rested(REST_FACTOR) {
+            read_lines.run(context, || inbox.source_lines.read_next(&state, &mut events));
         } else if measure_bytes.is_due(&poller) {
-            let deadline = Instant::now() + WEIGHING_LIMIT;
+            let deadline = Instant::now() + MEASURING_LIMIT;
             let go_on = || Instant::now() < deadline && !context.is_stopping();
             measure_bytes.run(context, || {
-                state
-                    .measure_bytes(weighing, context.now(), &go_on, &mut |event| events.push(event))
+                state.measure_bytes(bytes_depth, context.now(), &go_on, &mut |event| {
+                    events.push(event)
+                })
             });
-            (measure_bytes.interval, measure_bytes.rest_factor, weighing) = (
+            (measure_bytes.interval, measure_bytes.rest_factor, bytes_depth) = (
                 Duration::from_secs(2),
                 if poller.has_reader() { URGENT_REST_FACTOR } else { REST_FACTOR / 2 },
                 Depth::Likely,
@@ -166,7 +174,7 @@ pub fn run(
                     measure_bytes.due_in(&poller),
                     wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
                     (!all_found).then(|| survey.rest_left(MOVED_REST_FACTOR)),
-                    inbox.source_lines.is_waiting().then(|| quote.rest_left(REST_FACTOR)),
+                    inbox.source_lines.is_waiting().then(|| read_lines.rest_left(REST_FACTOR)),
                 ];
                 inbox.wait(due_in.into_iter().flatten().fold(QUIET_INTERVAL, Duration::min));
             }
@@ -210,9 +218,7 @@ fn close(
         }
         let deadline = Instant::now() + CLOSING_LIMIT;
         inbox.source_lines.on_survey();
-        while Instant::now() < deadline
-            && inbox.source_lines.read_next(&state, &mut events).is_some()
-        {}
+        while Instant::now() < deadline && inbox.source_lines.read_next(&state, &mut events) {}
     }
     send_if_alive(events, context);
     context.send(state.blind_spots().collect());

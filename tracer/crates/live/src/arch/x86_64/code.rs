@@ -33,6 +33,7 @@ impl Needs {
 }
 
 /// The start of a function, decoded in a straight line.
+/// The decoded instructions of one function.
 pub struct Code {
     address: u64,
     instructions: Vec<Instruction>,

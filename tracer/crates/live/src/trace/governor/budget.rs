@@ -31,12 +31,14 @@ fn governed(amounts: &Amounts) -> f64 {
     TERMS.iter().map(|terms| amounts[terms.0 as usize]).sum()
 }
 
+/// What was spent between two readings. `fixed` is the part of the groups that are always on.
 struct Bill {
     at_ns: Nanos,
     fixed: f64,
     spent: Amounts,
 }
 
+/// What each governed group has spent and saved.
 pub struct Budget {
     share: f64,
     /// Of a core, once the groups that are always on have had theirs.
@@ -61,9 +63,9 @@ impl Budget {
             savings: [0.0; _],
             spares_watchpoints: false,
         };
-        TERMS
-            .iter()
-            .for_each(|&(group, ..)| budget.savings[group as usize] = budget.capacity(group));
+        for (group, ..) in TERMS {
+            budget.savings[group as usize] = budget.capacity(group);
+        }
         budget
     }
 
@@ -90,8 +92,8 @@ impl Budget {
         self.savings[group as usize].min(reserve.max(shared - spared))
     }
 
-    /// Books what was spent in the `elapsed_ns` up to `at_ns`.
-    pub fn book(&mut self, at_ns: Nanos, elapsed_ns: Nanos, spent: &Amounts) {
+    /// Records what was spent in the `elapsed_ns` up to `at_ns`.
+    pub fn charge(&mut self, at_ns: Nanos, elapsed_ns: Nanos, spent: &Amounts) {
         self.bills.push_back(Bill {
             at_ns,
             fixed: spent.iter().sum::<f64>() - governed(spent),

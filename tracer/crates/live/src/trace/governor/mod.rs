@@ -1,4 +1,4 @@
-//! Decides which of the dear probe groups are on, so that all together stay within the budget. Pure.
+//! Decides which of the expensive probe groups are on, so that all together stay within the budget. Pure.
 //!
 //! A group stays on while it has an allowance, and the kernel side cuts it off at the end of that.
 //! One that does not fit comes back for a window whenever it has saved up for one.
@@ -57,8 +57,9 @@ pub struct Situation {
 /// For each group, the reading of its meter up to which it is on, or `None` for off.
 pub type Limits = [Option<Nanos>; Group::COUNT];
 
+/// How one group has behaved lately.
 #[derive(Clone, Copy, Default)]
-struct Habit {
+struct History {
     /// What it cost lately while it was on, and the target's own work in that time.
     cost: f64,
     work: f64,
@@ -69,18 +70,19 @@ struct Habit {
     rests_until_ns: Nanos,
 }
 
+/// Turns each `Situation` into limits for the groups.
 pub struct Governor {
     budget: Budget,
     last: Situation,
     /// The share of a core that the target uses for its own work.
     load: f64,
-    habits: [Habit; Group::COUNT],
+    histories: [History; Group::COUNT],
 }
 
 impl Governor {
     /// `share` and `load` are of one core.
     pub fn new(share: f64, load: f64, start: Situation) -> Self {
-        Self { budget: Budget::new(share), last: start, load, habits: Default::default() }
+        Self { budget: Budget::new(share), last: start, load, histories: Default::default() }
     }
 
     pub fn decide(&mut self, now: &Situation) -> Limits {
@@ -88,7 +90,7 @@ impl Governor {
         self.budget.spares_watchpoints = now.has_suspect;
         let mut limits =
             Group::ALL.map(|group| now.is_wanted[group as usize].then_some(Nanos::MAX));
-        let is_sampling = !now.has_suspect && self.is_dear(Group::Owners);
+        let is_sampling = !now.has_suspect && self.is_expensive(Group::Owners);
         let owners = self.limit(Group::Owners, now, false);
         let joins = owners.is_some() && !now.is_on[Group::Owners as usize];
         limits[Group::Owners as usize] = owners;
@@ -99,16 +101,16 @@ impl Governor {
             .map(|group| self.demand(group));
         let is_tight = owners_saved < SAVED_FOR_A_WINDOW
             || all.iter().sum::<f64>() > FITS * self.budget.left();
-        // An access says little without its owner, unless it is to a prime suspect.
+        // An access says little without its async context, unless it is to a prime suspect.
         for group in [Group::Maps, Group::Watchpoints] {
-            // Without a suspect, the dear Map probes give way before the owner probes run short.
+            // Without a suspect, the expensive Map probes give way before the attribution probes run short.
             let gives_way = group == Group::Maps && !now.has_suspect && is_tight;
             let has_owners = owners.is_some() && !is_sampling && !gives_way;
             let saved = self.budget.allowance(group) / self.budget.capacity(group);
             let needed = KEPT_FOR_WINDOWS * if now.is_on[group as usize] { 1.0 } else { 2.0 };
             let goes_alone = group == Group::Watchpoints && now.has_suspect && saved > needed;
-            limits[group as usize] =
-                self.limit(group, now, joins).filter(|_| has_owners || goes_alone);
+            let limit = self.limit(group, now, joins);
+            limits[group as usize] = if has_owners || goes_alone { limit } else { None };
         }
         limits
     }
@@ -119,62 +121,69 @@ impl Governor {
         let spent: Amounts = std::array::from_fn(|index| {
             now.usage[index].spent_ns.saturating_sub(last.usage[index].spent_ns) as f64
         });
-        self.budget.book(now.at_ns, elapsed_ns, &spent);
+        self.budget.charge(now.at_ns, elapsed_ns, &spent);
 
         let work =
             now.target_cpu_ns.saturating_sub(last.target_cpu_ns) as f64 - spent.iter().sum::<f64>();
         let kept = (-(elapsed_ns as f64) / MEMORY_NS).exp();
         self.load = kept * self.load + (1.0 - kept) * work / elapsed_ns as f64;
-        for (index, habit) in
-            self.habits.iter_mut().enumerate().filter(|(index, _)| now.is_on[*index])
+        for (index, history) in
+            self.histories.iter_mut().enumerate().filter(|(index, _)| now.is_on[*index])
         {
-            (habit.cost, habit.work) = (kept * habit.cost + spent[index], kept * habit.work + work);
+            (history.cost, history.work) =
+                (kept * history.cost + spent[index], kept * history.work + work);
             let is_surging = spent[index] > FLOOD_SHARE * (spent[index] + work);
-            habit.surge = if is_surging { habit.surge + spent[index] } else { habit.surge / 2.0 };
+            history.surge =
+                if is_surging { history.surge + spent[index] } else { history.surge / 2.0 };
         }
     }
 
     /// The share of a core that a group would cost now.
     fn demand(&self, group: Group) -> f64 {
-        let Habit { cost, work, .. } = self.habits[group as usize];
+        let History { cost, work, .. } = self.histories[group as usize];
         let intensity = cost / work.max(cost / MAX_INTENSITY).max(1.0);
         // In a flood the target's own work is lost in the noise of the estimates.
         let cost_rate = if self.last.is_on[group as usize] { cost / MEMORY_NS } else { 0.0 };
         (intensity * self.load).max(cost_rate)
     }
 
-    fn is_dear(&self, group: Group) -> bool {
+    fn is_expensive(&self, group: Group) -> bool {
         self.demand(group) > EXPENSIVE_RATIO * self.budget.left()
     }
 
-    /// `joins` says that a window of the owner probes opens now.
+    /// `joins` says that a window of the attribution probes opens now.
     fn limit(&mut self, group: Group, now: &Situation, joins: bool) -> Option<Nanos> {
-        let (index, left) = (group as usize, self.budget.left());
-        let (usage, allowance) = (now.usage[index], self.budget.allowance(group));
+        let index = group as usize;
+        let left = self.budget.left();
+        let usage = now.usage[index];
+        let allowance = self.budget.allowance(group);
         let saved = allowance / self.budget.capacity(group);
         let fits = self.demand(group) <= FITS * left;
-        let is_thrifty = self.is_dear(group)
+        let is_sampled = self.is_expensive(group)
             && (group == Group::Random || (group == Group::Owners && !now.has_suspect));
-        let habit = &mut self.habits[index];
+        let history = &mut self.histories[index];
         if !now.is_on[index] {
-            let is_rested = fits || !is_thrifty || now.at_ns >= habit.rests_until_ns;
+            let is_rested = fits || !is_sampled || now.at_ns >= history.rests_until_ns;
             let needed =
-                if fits || joins || is_thrifty { SAVED_AT_LEAST } else { SAVED_FOR_A_WINDOW };
+                if fits || joins || is_sampled { SAVED_AT_LEAST } else { SAVED_FOR_A_WINDOW };
             if !now.is_wanted[index] || !is_rested || saved < needed {
                 return None;
             }
-            (habit.opened_ns, habit.spent_at_opening_ns, habit.surge) =
+            (history.opened_ns, history.spent_at_opening_ns, history.surge) =
                 (now.at_ns, usage.spent_ns, 0.0);
         }
 
-        let in_window = usage.spent_ns.saturating_sub(habit.spent_at_opening_ns) as f64;
-        let is_glimpse = is_thrifty && group == Group::Random;
-        let allowance =
-            if is_glimpse { allowance.min(RANDOM_WINDOW_COST_NS - in_window) } else { allowance };
-        let has_sample = is_thrifty && group == Group::Owners && now.sampled_ns > habit.opened_ns;
-        let is_spent = usage.cut_at_ns.is_some() || allowance <= 0.0 || habit.surge >= FLOOD_NS;
+        let in_window = usage.spent_ns.saturating_sub(history.spent_at_opening_ns) as f64;
+        let is_sampled_random = is_sampled && group == Group::Random;
+        let allowance = if is_sampled_random {
+            allowance.min(RANDOM_WINDOW_COST_NS - in_window)
+        } else {
+            allowance
+        };
+        let has_sample = is_sampled && group == Group::Owners && now.sampled_ns > history.opened_ns;
+        let is_spent = usage.cut_at_ns.is_some() || allowance <= 0.0 || history.surge >= FLOOD_NS;
         if is_spent || has_sample || !now.is_wanted[index] {
-            habit.rests_until_ns =
+            history.rests_until_ns =
                 now.at_ns + (in_window / (SAMPLING_SHARE * left)).min(MAX_REST_NS) as Nanos;
             return None;
         }

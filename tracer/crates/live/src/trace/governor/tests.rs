@@ -26,7 +26,8 @@ fn phase(seconds: usize, load: f64, costs: &[(Group, f64)]) -> Phase {
 /// For each step, what it cost and which groups were on.
 fn simulate(share: f64, phases: &[Phase]) -> Vec<(f64, [bool; Group::COUNT])> {
     let mut now = Situation { is_wanted: [true; _], ..Situation::default() };
-    let (mut governor, mut limits) = (Governor::new(share, 0.0, now), Limits::default());
+    let mut governor = Governor::new(share, 0.0, now);
+    let mut limits = Limits::default();
     let steps = phases.iter().flat_map(|phase| std::iter::repeat_n(phase, 1000 * phase.seconds));
     let steps = steps.enumerate().map(|(step, phase)| {
         now.has_suspect = phase.has_suspect;
