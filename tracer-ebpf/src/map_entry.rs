@@ -16,14 +16,14 @@ impl<T> MapEntry<T> {
     }
 
     #[inline(always)]
-    pub fn as_ptr(self) -> *mut T {
+    pub fn pointer(self) -> *mut T {
         self.0
     }
 }
 
 macro_rules! get {
     ($entry:ident.$field:ident) => {{
-        let entry = $crate::map_entry::MapEntry::as_ptr($entry);
+        let entry = $crate::map_entry::MapEntry::pointer($entry);
         // SAFETY: the entry is live and aligned, and any bits make a `u64`.
         unsafe { core::ptr::read_volatile::<u64>(&raw const (*entry).$field) }
     }};
@@ -31,7 +31,7 @@ macro_rules! get {
 
 macro_rules! set {
     ($entry:ident.$field:ident, $value:expr) => {{
-        let entry = $crate::map_entry::MapEntry::as_ptr($entry);
+        let entry = $crate::map_entry::MapEntry::pointer($entry);
         let value: u64 = $value;
         // SAFETY: the entry is live and aligned, and no reference to it exists.
         unsafe { core::ptr::write_volatile(&raw mut (*entry).$field, value) }
