@@ -58,7 +58,12 @@ fn main() -> Result<()> {
 
 fn lint() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    let all_but_ebpf = ["--workspace", "--exclude", "tracer-ebpf", "--all-targets"];
+    // `cargo fmt` does not find modules that a macro declares.
+    let rules = std::fs::read_dir(shell::root().join("tracer/crates/analysis/src/rules"))?;
+    let rules = rules.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    run(Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(rules))?;
+    let all_but_ebpf =
+        ["--workspace", "--exclude", "tracer-ebpf", "--all-targets", "--all-features"];
     run(cargo().args(["clippy", "--locked"]).args(all_but_ebpf).args(["--", "-D", "warnings"]))?;
     ebpf::lint()?;
     ebpf::check()?;
