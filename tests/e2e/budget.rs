@@ -108,15 +108,19 @@ fn a_watchpoint_comes_off_a_variable_in_a_hot_loop() {
 fn ctrl_z_takes_the_probes_off_first() {
     let server = Server::start("24", "basic.mjs", &[]);
     let recorder = Recorder::start(server.pid(), &[]);
+    // The Map probes come and go with the traffic, so they are left out of these.
+    let lasting = server.breakpoints();
     let (mut alice, mut bob) = (server.client("alice"), server.client("bob"));
-    let all = server.breakpoints();
     recorder.process.signal(Signal::TSTP);
     wait_for("the tracer to stop", || recorder.process.is_stopped().then_some(()));
     assert!(server.breakpoints().is_empty());
     alice.call("echo", json!({}));
 
     recorder.process.signal(Signal::CONT);
-    wait_for("the probes to come back", || (server.breakpoints() == all).then_some(()));
+    wait_for("the probes to come back", || {
+        let now = server.breakpoints();
+        lasting.iter().all(|address| now.contains(address)).then_some(())
+    });
     bob.call("note", json!({}));
     let recording = recorder.stop();
     let report = recording.json();
