@@ -6,9 +6,9 @@ use skillspy_tests::{
     client::tool_call,
     load::{Load, seen_share},
     server::Server,
-    skillspy::Recorder,
+    skillspy::{Recorder, command},
 };
-use std::{os::unix::fs::FileExt, thread, time::Duration};
+use std::{os::unix::fs::FileExt, process::Command, thread, time::Duration};
 
 const OPEN_TELEMETRY: &[&str] =
     &["--require", "@opentelemetry/auto-instrumentations-node/register"];
@@ -129,6 +129,48 @@ pub fn compare(tool: &'static str) {
         ("`--cpu-prof`", Treatment::NodeFlags(&["--cpu-prof"])),
     ] {
         print(name, &rounds(&rig, tool, &treatment));
+    }
+}
+
+/// Traces one twin with this build, and the other with the build that `SKILLSPY_BASELINE` names.
+pub fn against_baseline() {
+    let Some(baseline) = std::env::var_os("SKILLSPY_BASELINE") else {
+        return println!("Set SKILLSPY_BASELINE to another build of skillspy, to compare with it");
+    };
+    let rig = Rig::new();
+    table(&["Round", "CPU a request, of the baseline's", "Tracer's CPU, of the baseline's"]);
+    for pair in 0..PAIRS {
+        let twins = [(); 2].map(|()| Twin::start(&rig, &[], "echo"));
+        thread::sleep(ROUND);
+        for first in 0..2 {
+            let tracers = [Command::new(&baseline), command(&[])];
+            let mut sides = tracers.into_iter().zip([first, 1 - first]).map(|(tracer, index)| {
+                let twin = &twins[index];
+                (twin, Recorder::start_with(tracer, twin.server.pid(), HALF_THE_DEFAULT))
+            });
+            let sides = [sides.next().unwrap(), sides.next().unwrap()];
+            let read = || {
+                sides
+                    .each_ref()
+                    .map(|(twin, recorder)| (twin.read(), cpu_seconds(recorder.process.0.id())))
+            };
+            let before = read();
+            thread::sleep(ROUND);
+            let after = read();
+            let [old, new] = [0, 1].map(|side| {
+                let (([seconds, served], own), ([seconds_before, served_before], own_before)) =
+                    (after[side], before[side]);
+                [seconds - seconds_before, own - own_before]
+                    .map(|used| used / (served - served_before))
+            });
+            println!(
+                "| {} | {:.3}× | {:.2}× |",
+                2 * pair + first + 1,
+                new[0] / old[0],
+                new[1] / old[1]
+            );
+        }
+        twins.into_iter().for_each(|twin| twin.load.stop());
     }
 }
 

@@ -10,9 +10,10 @@ mod reports;
 mod rig;
 mod snapshots;
 
-const SECTIONS: [(&str, fn()); 12] = [
+const SECTIONS: [(&str, fn()); 13] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
+    ("baseline", cost::against_baseline),
     ("work", || cost::compare("work")),
     ("flood", cost::flood),
     ("removal", cost::flood_removal),
