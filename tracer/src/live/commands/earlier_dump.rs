@@ -34,6 +34,7 @@ struct Memory {
     #[serde(flatten)]
     breakdown: MemoryBreakdown,
     at_unix_ms: Option<u64>,
+    #[serde(rename = "census")]
     histogram: Option<HeapHistogram>,
 }
 
