@@ -96,9 +96,10 @@ fn demo_finds_all_eight_faults() {
 #[test]
 fn the_replayed_demo_prints_what_the_readme_shows() {
     let readme = fs::read_to_string(skillspy_tests::root().join("README.md")).unwrap();
-    let shown = readme.split("```").nth(1).unwrap().split_once("| less\n").unwrap().1;
+    let shown = readme.split("```").nth(1).unwrap();
     let report = stdout_of(&mut command(&["demo", "--replay"]));
-    assert!(shown.matches("SA-SKL-").count() == 8 && report.contains(shown), "{report}");
+    assert!(shown.contains("SA-SKL-MEM-001") && report.contains(shown), "{report}");
+    assert!(report.contains("4 findings, and 4 of another kind"), "{report}");
 }
 
 #[test]
