@@ -12,6 +12,7 @@ const LONG_RUN_BYTES: usize = 16;
 /// A name stays within each of the following limits, and a random key of any length soon passes one.
 const MAX_DIGITS: usize = 6;
 const MAX_NUMBERS: usize = 2;
+const MAX_HEX_IN_A_ROW: usize = 11;
 const MAX_CONSONANTS: usize = 6;
 const MAX_WORD_BYTES: usize = 24;
 const MAX_ACRONYM_BYTES: usize = 8;
@@ -61,6 +62,7 @@ fn is_random(run: &[u8]) -> bool {
     let has_few_words = (pieces.len() >= 3 && 100 * word_bytes < MIN_WORD_PERCENT * run.len())
         || (pieces.len() >= 7 && 2 * count(is_fragment) >= pieces.len());
     count(|piece| piece[0].is_ascii_digit()) > MAX_NUMBERS
+        || run.split(|byte| !byte.is_ascii_hexdigit()).any(|row| row.len() > MAX_HEX_IN_A_ROW)
         || count(|piece| most_consonants(piece) > MAX_CONSONANTS || piece.len() > MAX_WORD_BYTES)
             > 0
         || pieces.split(|piece| !is_fragment(piece)).any(|row| row.len() > MAX_FRAGMENTS_IN_A_ROW)
@@ -124,6 +126,11 @@ mod tests {
     }
 
     #[test]
+    fn a_hexadecimal_key_with_few_digits_is_generated() {
+        assert!(["hookd1abde40018eadfc", "fadedbeefcafe"].into_iter().all(looks_generated));
+    }
+
+    #[test]
     fn a_host_loses_its_password_and_its_generated_labels() {
         let hosts = [
             "svc:hunter2@db.test",
@@ -144,7 +151,7 @@ mod tests {
         #[test]
         fn keys_of_the_usual_forms_are_generated(
             prefix in "(sk_live_|ghp_|key-)?",
-            key in "[0-9a-f]{24,40}|[0-9a-z]{32,40}|[0-9A-Za-z]{32,48}|[A-Z2-7]{32}",
+            key in "[0-9a-f]{12,40}|[0-9a-z]{32,40}|[0-9A-Za-z]{32,48}|[A-Z2-7]{32}",
         ) {
             prop_assert_eq!(function_name(&format!("handlers.{prefix}{key}")), "handlers.*");
         }
