@@ -324,9 +324,8 @@ fn check_twin(
 ) {
     let run = run(node_name, script, login, round, scene, flags);
     check_findings(&run, script);
-    assert!(
-        run.recording.report_command(&["--fail-on", "medium"]).output().unwrap().status.success()
-    );
+    let status = run.recording.report_command(&["--fail-on", "medium"]).output().unwrap().status;
+    assert!(status.success(), "{status}: {}", run.report["coverage"]["gaps"]);
 }
 
 #[test]
