@@ -61,6 +61,8 @@ pub enum Change {
     Moved,
     /// State that may hold users' data is past a limit, and is not all read.
     Unread,
+    /// A survey has ended. Until one has met no garbage collection, places may be missing.
+    Surveyed { has_found_all: bool },
 }
 
 /// A JavaScript value, flattened to the text that taint tracking searches.

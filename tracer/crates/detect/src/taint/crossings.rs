@@ -19,6 +19,8 @@ use skillspy_observation::{PollRequest, Suspicion};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 use tracing::debug;
 
+/// How long into a trace a survey that finds all places is waited for, unless the trace ends first.
+const WHOLE_SURVEY_NS: Nanos = 10 * SECOND;
 /// Of a crossing's values, this many are searched for: one of each class, and two more.
 pub const MAX_VALUES: usize = 6;
 const MAX_PLACED_TOOLS: usize = 4096;
@@ -61,7 +63,11 @@ pub struct PendingLeaks {
     misrouted_ns: Option<Nanos>,
     next_id_collision_ns: Nanos,
     poll_request: Option<PollRequest>,
+    /// Crossings that got no place while some state was unread.
     unplaced: u64,
+    /// The same while no survey has found all places. They are forgiven once one has, since the first
+    /// surveys of a busy server often meet a garbage collection. `None` from then on.
+    unplaced_before_survey: Option<u64>,
 }
 
 impl PendingLeaks {
@@ -73,7 +79,11 @@ impl PendingLeaks {
         if !self.waiting.is_empty() {
             debug!(count = self.waiting.len(), "crossings are not reported: traffic was missed");
         }
-        *self = Self { poll_request: self.poll_request, ..Self::new(self.keep_values) };
+        *self = Self {
+            poll_request: self.poll_request,
+            unplaced_before_survey: self.unplaced_before_survey,
+            ..Self::new(self.keep_values)
+        };
     }
 
     /// Asks for a poll if another user has an open request with this one's id, since a table that mixes
@@ -265,7 +275,11 @@ impl PendingLeaks {
                 suspects.note_unplaced_crossing(leak.reader.at_ns);
             }
             let could_be_leak = lead.class != Class::Identity || leak.names_writer_alone;
-            self.unplaced += u64::from(could_be_leak && is_state_incomplete);
+            if is_state_incomplete {
+                self.unplaced += u64::from(could_be_leak);
+            } else if let Some(unplaced) = &mut self.unplaced_before_survey {
+                *unplaced += u64::from(could_be_leak);
+            }
         }
 
         // Once the trace has ended, a request with no reply may only be slow. A result is too weak then.
@@ -299,8 +313,14 @@ impl PendingLeaks {
     }
 
     /// How many crossings got no place while some state was unread, since the last call.
-    pub fn take_unplaced(&mut self) -> u64 {
-        std::mem::take(&mut self.unplaced)
+    pub fn take_unplaced(&mut self, now_ns: Nanos) -> u64 {
+        let overdue = self.unplaced_before_survey.as_mut().filter(|_| now_ns >= WHOLE_SURVEY_NS);
+        std::mem::take(&mut self.unplaced) + overdue.map_or(0, std::mem::take)
+    }
+
+    pub fn on_survey(&mut self, has_found_all: bool) {
+        self.unplaced_before_survey =
+            (!has_found_all).then(|| self.unplaced_before_survey.unwrap_or(0));
     }
 
     pub fn take_dropped(&mut self) -> u64 {

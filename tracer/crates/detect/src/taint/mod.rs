@@ -328,6 +328,7 @@ impl TaintTracker {
             Change::Came(entry) => return self.state.add(entry, None),
             Change::Went { id, at_ns } => self.state.remove(id, at_ns),
             Change::Unread => self.state.note_unread(),
+            Change::Surveyed { has_found_all } => self.pending_leaks.on_survey(has_found_all),
             Change::Moved => self.handles.doubt_client_chosen(),
             Change::Assignable(place) => {
                 self.suspects.raise(&place, Suspicion::Changes, Nanos::MAX)
@@ -379,7 +380,7 @@ impl TaintTracker {
             (Dropped::ExpiredValues, self.values.take_expired()),
             (Dropped::Handles, self.handles.take_dropped()),
             (Dropped::StateEntries, self.state.take_dropped()),
-            (Dropped::UnplacedCrossings, self.pending_leaks.take_unplaced()),
+            (Dropped::UnplacedCrossings, self.pending_leaks.take_unplaced(now_ns)),
             (Dropped::Facts, self.pending_leaks.take_dropped()),
             (Dropped::OpenRequests, self.calls.take_dropped()),
             (Dropped::OpenUpstreamCalls, self.upstream.take_dropped()),

@@ -2,6 +2,7 @@
 
 use crate::scenario::*;
 use skillspy_event::gaps::GapCode;
+use skillspy_observation::Change;
 
 fn two_quiet_users() -> Scenario {
     let mut s = Scenario::new();
@@ -49,6 +50,40 @@ fn the_config_can_accept_a_gap() {
     s.lose_events(1, 0);
     s.policy.accept_gaps.push(GapCode::LostEvents);
     s.expect(&[]).verdict("No leak seen between 2 users (1 gap accepted)");
+}
+
+/// Bob gets what Alice sent, and no place is seen to hold it.
+fn unplaced_crossing(s: &mut Scenario) {
+    s.ask("alice", "save", json!({ "text": NOTE }), "saved");
+    s.ask("bob", "show", json!({}), NOTE);
+    s.wait_ms(3000);
+}
+
+#[test]
+fn data_that_crossed_may_be_in_state_that_is_too_large_to_read() {
+    let mut s = Scenario::new();
+    s.change(Change::Unread);
+    unplaced_crossing(&mut s);
+    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&["unplaced-data"]);
+}
+
+#[test]
+fn data_that_crossed_may_be_in_state_that_no_survey_found() {
+    let mut s = Scenario::new();
+    s.change(Change::Surveyed { has_found_all: false });
+    unplaced_crossing(&mut s);
+    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&["unplaced-data"]);
+}
+
+#[test]
+fn first_surveys_that_met_a_garbage_collection_leave_no_gap() {
+    let mut s = Scenario::new();
+    s.change(Change::Surveyed { has_found_all: false });
+    s.change(Change::Surveyed { has_found_all: false });
+    unplaced_crossing(&mut s);
+    s.change(Change::Surveyed { has_found_all: true });
+    unplaced_crossing(&mut s);
+    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&[]);
 }
 
 /// Alice saves `sent`, of which the variable keeps her note. `between` runs, and Bob gets `received`.

@@ -148,11 +148,6 @@ impl StateReader {
         truncated.into_iter().chain(moved).chain(self.sources.script_cache.blind_spots())
     }
 
-    /// Whether there is state that no survey has found.
-    pub fn is_incomplete(&self) -> bool {
-        self.truncated || !self.has_ever_held_still
-    }
-
     /// Redacted lines of a file. `None` if its script is not where the last survey saw it.
     pub fn source_lines(&self, file: &Arc<str>, wanted: &[Wanted]) -> Option<Vec<Event>> {
         self.heap.refresh();

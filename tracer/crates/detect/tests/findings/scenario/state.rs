@@ -84,6 +84,11 @@ impl Scenario {
         self.event(Event::Bytes { place, at_ns, bytes: size * entry_bytes });
     }
 
+    /// The heap reader says something about the state as a whole.
+    pub fn change(&mut self, change: Change) {
+        self.observe(Observed::StateChange(change));
+    }
+
     fn declare(&mut self, path: &str, form: Form) -> Place {
         let index = self.places.len();
         let line = Some(index as u32 + 1);

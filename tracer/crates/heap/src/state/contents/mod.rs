@@ -132,10 +132,10 @@ impl Contents {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
             self.poll(state, index, now, changes);
         }
-        // The first survey may meet a garbage collection, and is then made again.
-        if (state.is_incomplete() && self.adopted_ns.is_some()) || self.sites.len() >= MAX_SITES {
+        if state.truncated || self.sites.len() >= MAX_SITES {
             changes.push(Change::Unread);
         }
+        changes.push(Change::Surveyed { has_found_all: state.has_ever_held_still });
         self.adopted_ns = Some(now());
 
         for (source, outline) in
