@@ -308,6 +308,7 @@ fn without_probes_it_foresees_the_limit_and_ends_with_the_oom_kill() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn garbage_is_no_growth_and_a_plain_exit_no_oom_kill() {
     let _isolation = skillspy_tests::isolation::timing_sensitive();
     let (server, _) = start("24");

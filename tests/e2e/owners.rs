@@ -180,11 +180,13 @@ fn behind_express() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn behind_hono() {
     check(Server::start("22", "owners.mjs", &[("FRONT", "hono")]));
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn behind_fastify() {
     check(Server::start("26", "owners.mjs", &[("FRONT", "fastify")]));
 }
@@ -199,6 +201,7 @@ fn in_a_pid_namespace_behind_wrappers() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn on_a_shared_libnode() {
     let report = check(start("shared", "http", "")).json();
     assert!(
@@ -217,6 +220,7 @@ fn on_debians_stripped_libnode() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn beside_a_worker_that_is_sampled_and_listed() {
     for name in [skillspy_tests::OLDEST_NODE, skillspy_tests::NEWEST_NODE] {
         let recording = check(Server::start(name, "deployed/threads.mjs", &[]));

@@ -81,7 +81,7 @@ fn calls_are_counted_in_every_tier(node: &str) {
         assert!(caller["function"] == "hotLoop" && is_placed, "{flags:?} {caller}");
     }
 }
-on_each_node!(calls_are_counted_in_every_tier);
+on_each_node!(calls_are_counted_in_every_tier, long);
 
 #[test]
 fn names_from_the_target_stay_text() {

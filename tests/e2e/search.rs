@@ -105,7 +105,7 @@ fn each_holder_is_found_and_garbage_is_none(node: &str) {
         "{dropped} {outside}"
     );
 }
-on_each_node!(each_holder_is_found_and_garbage_is_none);
+on_each_node!(each_holder_is_found_and_garbage_is_none, long);
 
 #[test]
 fn holders_are_found_while_the_heap_moves() {

@@ -85,7 +85,7 @@ fn every_framing_over_http(node: &str) {
         );
     }
 }
-on_each_node!(every_framing_over_http);
+on_each_node!(every_framing_over_http, long);
 
 #[test]
 fn clients_with_the_same_ids_get_their_own_replies() {
