@@ -54,8 +54,8 @@ pub struct Probes {
     programs: Programs,
     sampler: OwnedFd,
     random_event: OwnedFd,
-    /// Where a debug register stands in for the uprobe on `Math.random`.
-    random_address: Option<u64>,
+    /// Where debug registers stand in for the uprobe on `Math.random`.
+    random_addresses: Vec<u64>,
     traps: Traps,
     links: BTreeMap<Group, Vec<Link>>,
     /// Closing a link takes its breakpoints out and then waits for a grace period.
@@ -118,7 +118,7 @@ impl Probes {
             workers,
             sampler: programs.event_program("sample")?,
             random_event: programs.event_program("random_event")?,
-            random_address: None,
+            random_addresses: Vec::new(),
             traps,
             links: BTreeMap::new(),
             closing: Vec::new(),
@@ -131,23 +131,35 @@ impl Probes {
         Ok((probes, ring))
     }
 
-    /// From now on `Math.random` is seen in these builtins through a debug register, if one can be had.
-    pub fn use_hardware_for_random(&mut self, builtins: &Mapping) {
+    /// From now on `Math.random` is seen through debug registers, if they can be had.
+    ///
+    /// `builtins` are those of the isolate, and `original` is the binary's mapping of them. Where the two
+    /// differ, each gets a register, since function objects may still point into the original.
+    pub fn use_hardware_for_random(&mut self, builtins: &Mapping, original: &Mapping) {
         let point = self.plan.points.iter().find(|point| point.group == Group::Random);
-        let address = point.and_then(|point| {
-            Some(builtins.start + point.file_offset.checked_sub(builtins.offset)?)
-        });
-        self.random_address = address.filter(|&address| self.break_at_random(address).is_ok());
-        self.watch_targets.registers -= usize::from(self.random_address.is_some());
+        let address_in = |mapping: &Mapping| {
+            Some(mapping.start + point?.file_offset.checked_sub(mapping.offset)?)
+        };
+        self.random_addresses = [builtins, original].into_iter().filter_map(address_in).collect();
+        self.random_addresses.dedup();
+        if self.break_at_random().is_err() {
+            self.random_addresses.clear();
+        }
+        self.watch_targets.registers -= self.random_addresses.len();
     }
 
     pub fn has_hardware_for_random(&self) -> bool {
-        self.random_address.is_some()
+        !self.random_addresses.is_empty()
     }
 
-    fn break_at_random(&self, address: u64) -> std::io::Result<OwnedFd> {
+    fn break_at_random(&self) -> std::io::Result<Vec<Link>> {
         let cookie = cookie(skillspy_abi::point::MATH_RANDOM, self.traps.watchpoint_ns);
-        perf::breakpoint(self.pid, address, self.random_event.as_fd(), cookie)
+        let break_at =
+            |&address| perf::breakpoint(self.pid, address, self.random_event.as_fd(), cookie);
+        self.random_addresses
+            .iter()
+            .map(|address| break_at(address).map(Link::Descriptor))
+            .collect()
     }
 
     pub fn is_on(&self, group: Group) -> bool {
@@ -211,10 +223,8 @@ impl Probes {
             Group::Wire => "wire",
             Group::Gc => "gc",
             Group::Owners => "owners",
-            Group::Random => match self.random_address {
-                Some(address) => return Ok(vec![Link::Descriptor(self.break_at_random(address)?)]),
-                None => "random",
-            },
+            Group::Random if self.has_hardware_for_random() => return Ok(self.break_at_random()?),
+            Group::Random => "random",
             Group::Maps => "map_calls",
             // They come and go one by one, in `watch_targets`.
             Group::Watchpoints => return Ok(Vec::new()),

@@ -46,6 +46,14 @@ pub fn in_use(target: &Target, isolate: u64) -> Option<Mapping> {
     })
 }
 
+/// The binary's own builtins, of which those that are `in_use` may be a copy.
+pub fn original(target: &Target, in_use: &Mapping) -> Mapping {
+    let binary = &target.binary;
+    let code = binary.symbols.named(CODE);
+    let start = code.map_or(in_use.start, |code| code.address.wrapping_add(binary.bias));
+    Mapping { start, end: start.saturating_add(in_use.end - in_use.start), ..in_use.clone() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -66,7 +66,7 @@ impl Ready {
             _ => None,
         };
         if let Some(builtins) = &builtins {
-            probes.use_hardware_for_random(builtins);
+            probes.use_hardware_for_random(builtins, &builtins::original(&target, builtins));
         }
         let children = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
         let detection = new_detection(&options, shared, children.clone(), &context)?;
