@@ -12,16 +12,12 @@ use skillspy_abi::{Header, RING_BYTES, WAKE_UP_AFTER_NS, slot};
 /// Userspace polls, and is woken only after this much: a wake-up costs the target an interrupt.
 const WAKE_UP_BYTES: usize = 1 << 20;
 
-/// What decides whether a record wakes userspace.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Sent {
-    bytes_since_wake_up: usize,
-    last_at_ns: u64,
-}
-
-// SAFETY: integers only.
-static SENT: Global<Sent> = unsafe { Global::zeroed() };
+// These two decide whether a record wakes userspace. LLVM would split a struct of them into variables
+// that are smaller than their BTF type, and Linux 6.1 refuses those.
+// SAFETY: an integer.
+static BYTES_SINCE_WAKE_UP: Global<usize> = unsafe { Global::zeroed() };
+// SAFETY: an integer.
+static LAST_SENT_NS: Global<u64> = unsafe { Global::zeroed() };
 
 /// A struct that starts with a `Header`.
 pub trait Record {
@@ -86,21 +82,21 @@ pub fn header(kind: u32, owner: u64) -> Header {
 #[inline(always)]
 pub fn wake_with_next() {
     // SAFETY: only the main thread sends, and this is the only use.
-    unsafe { SENT.get() }.bytes_since_wake_up = WAKE_UP_BYTES;
+    *unsafe { BYTES_SINCE_WAKE_UP.get() } = WAKE_UP_BYTES;
 }
 
 /// Sends the first `length` bytes of `record`, or counts the loss in `loss_slot`.
 #[inline(always)]
 pub fn send<T: Record>(record: &T, length: usize, loss_slot: u32) -> bool {
     // SAFETY: only the main thread sends, and this is the only use.
-    let sent = unsafe { SENT.get() };
+    let (bytes, last_ns) = unsafe { (BYTES_SINCE_WAKE_UP.get(), LAST_SENT_NS.get()) };
     let at_ns = record.header().at_ns;
     // Signed, because a record may get its header before another one is sent.
-    let silence_ns = at_ns.wrapping_sub(sent.last_at_ns) as i64;
+    let silence_ns = at_ns.wrapping_sub(*last_ns) as i64;
     // All ones after a long silence, and else 0. A branch here would add to the verifier's paths.
     let after_silence = opaque(((WAKE_UP_AFTER_NS as i64).wrapping_sub(silence_ns) >> 63) as usize);
-    let total = sent.bytes_since_wake_up + length + (after_silence & WAKE_UP_BYTES);
-    *sent = Sent { bytes_since_wake_up: total % WAKE_UP_BYTES, last_at_ns: at_ns };
+    let total = *bytes + length + (after_silence & WAKE_UP_BYTES);
+    (*bytes, *last_ns) = (total % WAKE_UP_BYTES, at_ns);
     let flags = if total < WAKE_UP_BYTES { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
     put(record, length, flags, loss_slot)
 }
