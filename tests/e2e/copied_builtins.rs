@@ -11,12 +11,13 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 const WORKERS: &str = "promises/workers.mjs";
 
-/// Its layers are on two filesystems. With little memory, only the Worker gets a copy of the builtins.
+/// The overlay starts three folders up, where the musl build has its libraries. Its layers are on two
+/// filesystems. With little memory, only the Worker gets a copy of the builtins.
 fn on_an_overlay(name: &str, memory_kb: u64, folder: &std::path::Path) -> Server {
     let script = r#"cd "$1"; mount -t tmpfs none .; cd "$1"; mkdir upper work all
-        mount -t overlay -o "lowerdir=$(dirname "$(dirname "$0")"),upperdir=upper,workdir=work" none all
+        mount -t overlay -o "lowerdir=${0%/*/*/*},upperdir=upper,workdir=work" none all
         sed "s/^MemTotal:.*/MemTotal: $2 kB/" /proc/meminfo >meminfo; mount --bind meminfo /proc/meminfo
-        exec all/bin/node "$3""#;
+        exec "all${0#"${0%/*/*/*}"}" "$3""#;
     let mut unshare = Command::new("unshare");
     unshare.args(["--mount", "sh", "-ec", script]).arg(node(name).canonicalize().unwrap());
     Server::run(unshare.arg(folder).arg(memory_kb.to_string()).arg(fixture(WORKERS)))
