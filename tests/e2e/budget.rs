@@ -53,7 +53,10 @@ fn a_budget_that_the_wire_alone_exceeds_is_said_to_be() {
 
 /// With the tracer stopped, only the kernel side can end a flood.
 fn flood(tool: &str, count: u64, group: &str) -> Value {
-    let server = Server::start("24", "basic.mjs", &[]);
+    // An inlined call counts for its caller, and when V8 inlines depends on the machine's load.
+    let mut node = std::process::Command::new(skillspy_tests::node("24"));
+    node.args(["--no-turbo-inlining", "--no-maglev-inlining"]);
+    let server = Server::run(node.arg(skillspy_tests::fixture("basic.mjs")));
     let mut client = server.client("alice");
     let recorder = Recorder::start(server.pid(), &[]);
     let all = server.breakpoints().len();
