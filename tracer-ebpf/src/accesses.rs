@@ -43,7 +43,7 @@ fn watch(context: PerfEventContext) -> u32 {
             let value = word(get!(watch_target.word));
             send_access(
                 hit.regs,
-                Access { spot: get!(watch_target.spot), point: point::WATCHPOINT, key: 0, value },
+                Access { place: get!(watch_target.place), point: point::WATCHPOINT, key: 0, value },
             );
         }
     })
@@ -62,7 +62,7 @@ fn on_map_call(hit: Hit) {
     } else {
         hit.regs.js_args()
     };
-    let mut spot = 0;
+    let mut place = 0;
     for index in WATCHPOINTS..WATCHPOINTS + WATCHED_MAPS {
         if let Some(watch_target) = watch_target(index)
             && subject
@@ -72,11 +72,11 @@ fn on_map_call(hit: Hit) {
                     get!(watch_target.holder)
                 }
         {
-            spot = if admits(watch_target) { get!(watch_target.spot) } else { 0 };
+            place = if admits(watch_target) { get!(watch_target.place) } else { 0 };
             break;
         }
     }
-    if spot != 0 {
-        send_access(hit.regs, Access { spot, point: hit.point, key, value });
+    if place != 0 {
+        send_access(hit.regs, Access { place, point: hit.point, key, value });
     }
 }

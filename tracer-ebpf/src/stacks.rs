@@ -21,7 +21,7 @@ use skillspy_abi::{
 /// Less than a page, so that a chunk can be read if any of it can.
 const CHUNK_WORDS: usize = 256;
 const NO_GENERATOR: Generator = Generator { index: 0, cached: 0, state: [0; 2] };
-const NO_ACCESS: Access = Access { spot: 0, point: 0, key: 0, value: 0 };
+const NO_ACCESS: Access = Access { place: 0, point: 0, key: 0, value: 0 };
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -17,7 +17,7 @@ struct Job {
     /// The owner if the job is a promise reaction that was not booked, and if it is anything else.
     reaction_owner: u64,
     queued_by: u64,
-    /// Made on the spot, by `then` on a settled promise.
+    /// Made at once, by `then` on a settled promise.
     immediate: bool,
 }
 

@@ -18,6 +18,9 @@ pub struct TraceFlags {
     /// meta:KEY. Join several with +. Repeat the flag for fallbacks
     #[arg(long, value_name = "SOURCE")]
     pub user_from: Vec<Source>,
+    /// What names a user's tenant, in the same form as --user-from. Users of one tenant may share data
+    #[arg(long, value_name = "SOURCE")]
+    pub tenant_from: Vec<Source>,
     /// Also trace the Node processes below it, such as cluster workers and stdio children
     #[arg(long)]
     pub subprocesses: bool,

@@ -32,6 +32,12 @@ pub struct Config {
     #[serde(deserialize_with = "strings")]
     pub user_from: Vec<Source>,
     #[serde(deserialize_with = "strings")]
+    pub tenant_from: Vec<Source>,
+    #[serde(deserialize_with = "strings")]
+    pub refusal_phrases: Vec<String>,
+    #[serde(deserialize_with = "strings")]
+    shared_tools: Vec<String>,
+    #[serde(deserialize_with = "strings")]
     private_tools: Vec<String>,
     #[serde(deserialize_with = "strings")]
     shared_state: Vec<String>,
@@ -94,6 +100,7 @@ impl Config {
             logins: take(&mut self.logins),
             workflows: take(&mut self.workflow),
             private_tools: take(&mut self.private_tools),
+            shared_tools: take(&mut self.shared_tools),
             shared_state: take(&mut self.shared_state),
             handle_ages: self.handle_ages.drain(..).map(|(tool, age)| (tool, age.0)).collect(),
             severities: self.severity.drain(..).map(|(id, level)| (id.0, level)).collect(),

@@ -162,7 +162,7 @@ fn read_all(state: &mut StateReader) -> usize {
     contents.poll_due(state, Lane::Likely, &|| 1 << 40, u64::MAX, &mut changes);
     for change in &changes {
         if let Change::Came(state_entry) = change {
-            found += 1 + usize::from(contents.watch_target(state, state_entry.site.id).is_some());
+            found += 1 + usize::from(contents.watch_target(state, state_entry.place.id).is_some());
         }
     }
     found

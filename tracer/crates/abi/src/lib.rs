@@ -283,7 +283,7 @@ shared! {
         /// The holder's first word, which changes when a collection moves it.
         pub holder_map: u64,
         /// The id of the place.
-        pub spot: u64,
+        pub place: u64,
         /// Counts up to `MAX_HITS_PER_TARGET`. Userspace starts it higher to get fewer reports.
         pub hits: u64,
     }
@@ -293,7 +293,7 @@ shared! {
     /// A read or a write of a watch target.
     pub struct Access {
         /// The id of the place.
-        pub spot: u64,
+        pub place: u64,
         /// Which `point` saw it.
         pub point: u64,
         pub key: u64,

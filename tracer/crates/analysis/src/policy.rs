@@ -15,6 +15,8 @@ pub struct Policy {
     pub accept_gaps: Vec<GapCode>,
     /// Tools whose replies are only for the user who asked.
     pub private_tools: Vec<String>,
+    /// Tools whose answers users share on purpose.
+    pub shared_tools: Vec<String>,
     /// The paths of state that users share on purpose.
     pub shared_state: Vec<String>,
     /// For each issuing tool, how long its handles may work.

@@ -60,8 +60,8 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
-pub fn spot(spot: &PlaceRef) -> String {
-    format!("{} ({})", spot.path, location(&spot.location()))
+pub fn place(place: &PlaceRef) -> String {
+    format!("{} ({})", place.path, location(&place.location()))
 }
 
 /// Since the trace began.

@@ -4,23 +4,18 @@ use crate::{
     attribution::Attributor,
     taint::{Access, Draw, TaintTracker},
     wire::{
-        Seen, Traffic, Wire,
+        Seen, Wire,
         users::{Source, Users},
     },
 };
 use skillspy_abi::owner;
 use skillspy_event::{
-    Event, Nanos, Skip, fingerprint::Fingerprinter, gaps::GapCode, redact::looks_generated,
+    Event, Nanos, calls::UpstreamTiming, fingerprint::Fingerprinter, redact::looks_generated,
 };
 use skillspy_observation::{
     Activity, Change, Feedback, Form, Log, Observation, Observed, Thread, Token,
 };
 use std::collections::BTreeSet;
-
-const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
-const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
-const WEBSOCKET: &str =
-    "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen";
 
 /// What detection needs to know before its first observation.
 #[derive(Clone, Default)]
@@ -28,6 +23,9 @@ pub struct Settings {
     /// The wall clock at time 0, for ids that are made from it.
     pub origin_unix_ms: u64,
     pub user_from: Vec<Source>,
+    pub tenant_from: Vec<Source>,
+    /// Further phrases by which a reply refuses a call.
+    pub refusal_phrases: Vec<String>,
     /// Fields that carry a session id, though their names do not say so.
     pub session_names: Vec<String>,
     /// Facts show users' values in plaintext.
@@ -49,7 +47,7 @@ pub struct Detector {
     attributor: Attributor,
     taint: TaintTracker,
     fingerprinter: Fingerprinter,
-    reported_gaps: BTreeSet<GapCode>,
+    reported_gaps: BTreeSet<&'static str>,
     are_probes_off: bool,
     feedback: Vec<Feedback>,
 }
@@ -58,20 +56,6 @@ pub struct Detector {
 fn may_be_secret(id: &str) -> bool {
     let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     looks_generated(id) && !is_uuid && id.parse::<f64>().is_err()
-}
-
-fn gap_in(seen: &Seen) -> Option<(GapCode, &'static str)> {
-    match seen {
-        Seen::Skipped(Skip::Http2) => Some((GapCode::Http2, HTTP2)),
-        Seen::UnreadWebSocket => Some((GapCode::Websocket, WEBSOCKET)),
-        Seen::UnreadUpstream
-        | Seen::Upstream(
-            Traffic::Skipped(Skip::TooLarge | Skip::Malformed)
-            | Traffic::Arrived { text: Err(_), .. }
-            | Traffic::Sent { text: Err(_), .. },
-        ) => Some((GapCode::UnreadUpstream, UNREAD_UPSTREAM)),
-        _ => None,
-    }
 }
 
 impl Detector {
@@ -129,7 +113,7 @@ impl Detector {
             }
             Observed::Access(skillspy_observation::Access {
                 token,
-                site,
+                place,
                 via,
                 is_write,
                 stack,
@@ -138,7 +122,7 @@ impl Detector {
             }) => {
                 let request = self.attributor.request_of(token);
                 self.taint.on_access(Access {
-                    place: site,
+                    place,
                     via,
                     is_write,
                     request,
@@ -172,13 +156,21 @@ impl Detector {
         let Self { wire, attributor, taint, fingerprinter, reported_gaps, feedback, .. } = self;
         wire.observe(activity, at_ns, attributor.request_of(token), &mut |seen| {
             taint.on_seen(&seen, || attributor.request_of(token), at_ns, fingerprinter);
-            if let Some((code, text)) = gap_in(&seen)
-                && reported_gaps.insert(code)
+            if let Some((code, text)) = seen.gap()
+                && reported_gaps.insert(text)
             {
                 attributor.push(Event::blind_spot(code, text));
             }
             match (seen, log) {
                 (Seen::Printed(bytes), Some(log)) => taint.on_log(log, bytes, at_ns),
+                (Seen::Database(call), _) => attributor.push(Event::Call(UpstreamTiming {
+                    protocol: call.protocol,
+                    shape: call.shape,
+                    at_ns: call.start_ns,
+                    wall_ns: call.end_ns.saturating_sub(call.start_ns),
+                    request: call.context,
+                    failed: call.failed,
+                })),
                 (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
                 (seen, _) => attributor.on_seen(seen, token, at_ns),
             }
@@ -212,7 +204,7 @@ impl Detector {
     fn take_output(&mut self) -> Output {
         let mut lines = Vec::new();
         for mut fact in self.taint.take_facts() {
-            lines.extend(fact.spots_mut().into_iter().map(|place| place.location()));
+            lines.extend(fact.places_mut().into_iter().map(|place| place.location()));
             self.attributor.push(Event::Fact(fact));
         }
         let mut events = self.attributor.take_events();

@@ -16,14 +16,17 @@ pub enum Fact {
     Overwrite(Box<Overwrite>),
     /// A collection that is not keyed by user or handle holds the own data of one more user.
     Gathers {
-        spot: Arc<PlaceRef>,
+        #[serde(rename = "spot")]
+        place: Arc<PlaceRef>,
         example: RequestRef,
     },
-    /// A collection has gained entries: through requests like `party`'s, or through one that is not known.
+    /// A collection has gained entries: through requests like `by`'s, or through one that is not known.
     Added {
-        spot: Arc<PlaceRef>,
+        #[serde(rename = "spot")]
+        place: Arc<PlaceRef>,
         at_ns: Nanos,
-        party: Option<RequestRef>,
+        #[serde(rename = "party")]
+        by: Option<RequestRef>,
         count: u64,
     },
     /// A tool's answer to one and the same call depends on who asks.
@@ -42,7 +45,8 @@ pub enum Fact {
     Handle {
         id: u64,
         issuer: u32,
-        party: RequestRef,
+        #[serde(rename = "party")]
+        by: RequestRef,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         shown: Option<String>,
     },
@@ -52,10 +56,11 @@ pub enum Fact {
         handle: u64,
         at_ns: Nanos,
     },
-    /// A handle was written to a log. With no handle, the credential of `party`'s user was.
+    /// A handle was written to a log. With no handle, the credential of `by`'s user was.
     Logged {
         handle: Option<u64>,
-        party: RequestRef,
+        #[serde(rename = "party")]
+        by: RequestRef,
         log: Arc<str>,
     },
     /// A table was full, and forgot this many entries that were still recent.
@@ -69,7 +74,7 @@ pub enum Fact {
 
 impl Fact {
     /// The requests that it is about.
-    pub fn parties_mut(&mut self) -> Vec<&mut RequestRef> {
+    pub fn requests_mut(&mut self) -> Vec<&mut RequestRef> {
         match self {
             Self::Crossing(crossing) => {
                 let Crossing { reader, writer, holders, .. } = &mut **crossing;
@@ -80,21 +85,16 @@ impl Fact {
             }
             Self::Overwrite(seen) => vec![&mut seen.write, &mut seen.overwrite, &mut seen.read],
             Self::Stray { sent_to, meant_for } => vec![sent_to, meant_for],
-            Self::Upstream(call) => call.party.iter_mut().collect(),
+            Self::Upstream(call) => call.by.iter_mut().collect(),
             Self::Issuer(issuer) => {
                 let Issuer { first, accepted, drawn, .. } = &mut **issuer;
-                drawn
-                    .iter_mut()
-                    .map(|drawn| &mut drawn.party)
-                    .chain(accepted)
-                    .chain([first])
-                    .collect()
+                drawn.iter_mut().map(|drawn| &mut drawn.by).chain(accepted).chain([first]).collect()
             }
-            Self::Use(used) => vec![&mut used.party],
-            Self::Added { party, .. } => party.iter_mut().collect(),
-            Self::Handle { party, .. }
-            | Self::Gathers { example: party, .. }
-            | Self::Logged { party, .. } => vec![party],
+            Self::Use(used) => vec![&mut used.by],
+            Self::Added { by, .. } => by.iter_mut().collect(),
+            Self::Handle { by, .. }
+            | Self::Gathers { example: by, .. }
+            | Self::Logged { by, .. } => vec![by],
             Self::Personal { .. }
             | Self::Public { .. }
             | Self::Ended { .. }
@@ -124,33 +124,33 @@ impl Fact {
                 } = &mut **crossing;
                 *shown = None;
             }
-            Self::Handle { shown, id: _, issuer: _, party: _ } => *shown = None,
+            Self::Handle { shown, id: _, issuer: _, by: _ } => *shown = None,
             Self::Public { value: _ }
             | Self::Overwrite(_)
-            | Self::Gathers { spot: _, example: _ }
-            | Self::Added { spot: _, at_ns: _, party: _, count: _ }
+            | Self::Gathers { place: _, example: _ }
+            | Self::Added { place: _, at_ns: _, by: _, count: _ }
             | Self::Personal { tool: _ }
             | Self::Stray { sent_to: _, meant_for: _ }
             | Self::Upstream(_)
             | Self::Issuer(_)
             | Self::Use(_)
             | Self::Ended { handle: _, at_ns: _ }
-            | Self::Logged { handle: _, party: _, log: _ }
+            | Self::Logged { handle: _, by: _, log: _ }
             | Self::Dropped { table: _, count: _ }
             | Self::Unknown => {}
         }
     }
 
     /// The places that it is about.
-    pub fn spots_mut(&mut self) -> Vec<&mut Arc<PlaceRef>> {
+    pub fn places_mut(&mut self) -> Vec<&mut Arc<PlaceRef>> {
         match self {
             Self::Crossing(crossing) => {
                 let Crossing { holders, misrouted, .. } = &mut **crossing;
                 let through = misrouted.iter_mut().flat_map(|misrouting| &mut misrouting.through);
-                holders.iter_mut().map(|holder| &mut holder.spot).chain(through).collect()
+                holders.iter_mut().map(|holder| &mut holder.place).chain(through).collect()
             }
-            Self::Overwrite(overwrite) => vec![&mut overwrite.spot],
-            Self::Gathers { spot, .. } | Self::Added { spot, .. } => vec![spot],
+            Self::Overwrite(overwrite) => vec![&mut overwrite.place],
+            Self::Gathers { place, .. } | Self::Added { place, .. } => vec![place],
             Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
             Self::Public { .. }
             | Self::Personal { .. }
@@ -198,6 +198,12 @@ pub struct PlaceRef {
 impl PlaceRef {
     pub fn new(path: &str, Location { file, line, column }: Location) -> Self {
         Self { path: path.into(), file, line, column }
+    }
+
+    /// The path up to its first private field or entry, which is as far as the application names it.
+    pub fn variable(&self) -> &str {
+        let ends = [".#", "._", "["].into_iter().filter_map(|inner| self.path.find(inner));
+        &self.path[..ends.filter(|&end| end > 0).min().unwrap_or(self.path.len())]
     }
 
     pub fn location(&self) -> Location {
@@ -300,7 +306,8 @@ pub enum Basis {
 /// A place that held some of a crossing's values at the time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
-    pub spot: Arc<PlaceRef>,
+    #[serde(rename = "spot")]
+    pub place: Arc<PlaceRef>,
     pub shape: Shape,
     pub basis: Basis,
     /// The class and the id of the value that matters most among those that it held.
@@ -334,7 +341,8 @@ pub enum Privacy {
 /// A watchpoint saw one request write a slot, another user's overwrite it, and the first read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Overwrite {
-    pub spot: Arc<PlaceRef>,
+    #[serde(rename = "spot")]
+    pub place: Arc<PlaceRef>,
     pub write: RequestRef,
     pub overwrite: RequestRef,
     pub read: RequestRef,
@@ -361,14 +369,16 @@ pub enum Credential {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpstreamCall {
     /// The request that it was made for.
-    pub party: Option<RequestRef>,
+    #[serde(rename = "party")]
+    pub by: Option<RequestRef>,
     pub host: Arc<str>,
     pub credential: Credential,
     /// It carries data that this very request brought.
     pub data_agrees: bool,
     /// The request's own credential went unused: this call went out before its reply, and no call with
     /// its user's credential did.
-    pub is_starved: bool,
+    #[serde(rename = "is_starved")]
+    pub is_own_credential_unused: bool,
     /// How often its credential went out for each request that its user then had in flight.
     pub uses_per_request: u32,
 }
@@ -422,7 +432,8 @@ pub struct Issuer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Drawn {
     /// The request, with the time and the stack of the call of `Math.random`.
-    pub party: RequestRef,
+    #[serde(rename = "party")]
+    pub by: RequestRef,
     pub form: Arc<str>,
     pub bits: u32,
 }
@@ -432,7 +443,8 @@ pub struct Drawn {
 pub struct HandleUse {
     pub handle: u64,
     /// The request at its reply.
-    pub party: RequestRef,
+    #[serde(rename = "party")]
+    pub by: RequestRef,
     pub began_ns: Nanos,
     pub accepted: bool,
     /// The server had sent it to this user.

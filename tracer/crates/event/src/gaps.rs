@@ -41,6 +41,7 @@ pub enum GapCode {
     MissingOwnerProbes,
     EvictedValues,
     UnplacedData,
+    UnknownScope,
     DroppedEvidence,
 
     SampledProbes,
@@ -178,8 +179,12 @@ impl GapCode {
                 "Trace a less busy replica, or at a quieter time",
             ),
             Self::UnplacedData => (
-                "data reached a second user, and the state was too large to find where it was kept",
+                "data reached a second user, and not all state could be read to find where it was kept",
                 "Ask `skillspy find` who holds such a value, or trace a replica that has just started",
+            ),
+            Self::UnknownScope => (
+                "data reached a user whose own tenant is not known",
+                "Trace for longer, or name the tenant with --tenant-from",
             ),
             Self::DroppedEvidence => (
                 "some evidence was dropped for lack of room",

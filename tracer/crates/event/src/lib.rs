@@ -7,6 +7,7 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 pub mod bounded;
+pub mod calls;
 pub mod facts;
 pub mod fingerprint;
 pub mod fleet;
@@ -22,7 +23,7 @@ mod rewriting;
 pub mod text;
 mod user;
 
-pub use user::{ANONYMOUS, CREDENTIAL_PREFIX, Caller, UserSource, is_named_by_credential};
+pub use user::{ANONYMOUS, CREDENTIAL_PREFIX, Caller, Tenant, UserSource, is_named_by_credential};
 
 use gaps::GapCode;
 use serde::{Deserialize, Serialize};
@@ -102,6 +103,7 @@ pub enum Event {
     },
     Request(Request),
     Reply(Reply),
+    Call(calls::UpstreamTiming),
     /// The main thread worked for a request without a break.
     Slice {
         request: Seq,
@@ -206,6 +208,7 @@ impl Event {
             | Self::Cost { at_ns, .. }
             | Self::Request(Request { at_ns, .. })
             | Self::Reply(Reply { at_ns, .. })
+            | Self::Call(calls::UpstreamTiming { at_ns, .. })
             | Self::Slice { at_ns, .. }
             | Self::Random(Moment { at_ns, .. })
             | Self::Sample(Moment { at_ns, .. })

@@ -63,6 +63,11 @@ impl Merger {
             }
             Event::Reply(reply) => self.request(&mut reply.request),
             Event::Slice { request, .. } => self.request(request),
+            Event::Call(call) => {
+                if let Some(request) = &mut call.request {
+                    self.request(request);
+                }
+            }
             Event::Frame { id, .. } => self.number(Kind::Frame, id),
             Event::Stack { id, frames } => {
                 self.number(Kind::Stack, id);
@@ -100,7 +105,7 @@ impl Merger {
     }
 
     fn fact(&mut self, fact: &mut Fact) {
-        for request in fact.parties_mut() {
+        for request in fact.requests_mut() {
             self.request(&mut request.request);
             if let Some(stack) = &mut request.stack {
                 self.number(Kind::Stack, stack);

@@ -4,6 +4,7 @@
 
 use crate::{
     ANONYMOUS, CREDENTIAL_PREFIX, Caller, Event, Header,
+    calls::Protocol,
     facts::{Credential, Fact, Issuer, PlaceRef},
     fingerprint::Fingerprinter,
     is_named_by_credential,
@@ -74,6 +75,14 @@ impl Pseudonyms {
                     self.caller(caller);
                 }
             }
+            Event::Call(call) => {
+                call.shape = match call.shape.split_once(' ') {
+                    Some((method, host)) if call.protocol == Protocol::Http => {
+                        format!("{method} {}", self.host(host)).into()
+                    }
+                    _ => self.without_users(&call.shape).into(),
+                }
+            }
             Event::Frame { frame, .. } => {
                 frame.file = self.file(&frame.file).into();
                 frame.function = self.without_users(&frame.function).into();
@@ -118,7 +127,7 @@ impl Pseudonyms {
     }
 
     fn fact(&mut self, fact: &mut Fact) {
-        for place in fact.spots_mut() {
+        for place in fact.places_mut() {
             let (path, file) =
                 (self.without_users(&place.path).into(), self.file(&place.file).into());
             *place = Arc::new(PlaceRef { path, file, ..**place });
@@ -126,9 +135,7 @@ impl Pseudonyms {
         fact.hide_values();
         match fact {
             Fact::Upstream(call) => {
-                let numbered = number(&mut self.hosts, &call.host, "host");
-                call.host =
-                    numbered.unwrap_or_else(|| self.fingerprinter.label("host", &call.host));
+                call.host = self.host(&call.host);
                 if let Credential::Of { user, .. } = &mut call.credential {
                     *user = self.user(user);
                 }
@@ -154,10 +161,15 @@ impl Pseudonyms {
             | Fact::Dropped { .. }
             | Fact::Unknown => {}
         }
-        for request in fact.parties_mut() {
+        for request in fact.requests_mut() {
             (request.user, request.tool) =
                 (self.user(&request.user), self.without_users(&request.tool).into());
         }
+    }
+
+    fn host(&mut self, host: &str) -> Arc<str> {
+        number(&mut self.hosts, host, "host")
+            .unwrap_or_else(|| self.fingerprinter.label("host", host))
     }
 
     fn caller(&mut self, caller: &mut Caller) {

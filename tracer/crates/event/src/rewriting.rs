@@ -14,7 +14,7 @@ impl Event {
                 at_ns
             }
             Self::Fact(fact) => {
-                fact.parties_mut()
+                fact.requests_mut()
                     .into_iter()
                     .for_each(|request| request.at_ns = map(request.at_ns));
                 match fact {
@@ -35,6 +35,7 @@ impl Event {
                 }
             }
             Self::Request(request) => &mut request.at_ns,
+            Self::Call(call) => &mut call.at_ns,
             Self::Reply(reply) => &mut reply.at_ns,
             Self::Random(moment) | Self::Sample(moment) | Self::WorkerSample(moment) => {
                 &mut moment.at_ns
@@ -73,7 +74,7 @@ impl Event {
             Self::Place(place) => replace(&mut place.file),
             Self::HeapHistogram(histogram) => histogram.files_mut().into_iter().for_each(replace),
             Self::Fact(fact) => fact
-                .spots_mut()
+                .places_mut()
                 .into_iter()
                 .for_each(|place| replace(&mut Arc::<PlaceRef>::make_mut(place).file)),
             Self::Process(_)
@@ -82,6 +83,7 @@ impl Event {
             | Self::Cost { .. }
             | Self::Request(_)
             | Self::Reply(_)
+            | Self::Call(_)
             | Self::Slice { .. }
             | Self::Stack { .. }
             | Self::Random(_)

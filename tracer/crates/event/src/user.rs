@@ -30,6 +30,14 @@ impl Caller {
     }
 }
 
+/// The group of users who may share data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: Arc<str>,
+    /// The field that gave it, such as `header:x-tenant-id`, or `learnt`.
+    pub source: Arc<str>,
+}
+
 /// Where a user's name came from. It is serialized as the string that `as_str` gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "String")]

@@ -28,6 +28,8 @@ pub fn start(settings: &Settings) -> Result<()> {
     let settings = capture::Settings {
         origin_unix_ms: settings.origin_unix_ms,
         user_from: settings.user_from.iter().map(ToString::to_string).collect(),
+        tenant_from: settings.tenant_from.iter().map(ToString::to_string).collect(),
+        refusal_phrases: settings.refusal_phrases.clone(),
         session_names: settings.session_names.clone(),
         keep_values: settings.keep_values,
         has_children: settings.has_children,

@@ -17,6 +17,10 @@ pub struct Settings {
     pub origin_unix_ms: u64,
     /// The values of `--user-from`.
     pub user_from: Vec<String>,
+    #[serde(default)]
+    pub tenant_from: Vec<String>,
+    #[serde(default)]
+    pub refusal_phrases: Vec<String>,
     pub session_names: Vec<String>,
     pub keep_values: bool,
     pub has_children: bool,

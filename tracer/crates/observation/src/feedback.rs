@@ -2,6 +2,7 @@
 
 use crate::Forwarded;
 use skillspy_event::{Location, Nanos};
+use std::sync::Arc;
 
 /// A request from detection to the live trace. A replay can ignore it.
 pub enum Feedback {
@@ -9,6 +10,8 @@ pub enum Feedback {
     Watch(WatchPlan),
     /// The next polls may still see the cause of something that has just happened.
     Poll(PollRequest),
+    /// These values have crossed, and no polled place holds them. `Change::Searched` answers it.
+    Search { id: u64, values: Vec<Arc<str>> },
     /// Evidence may point to these lines, so their text should be recorded.
     SourceLines(Vec<Location>),
     /// The first requests of the attribution probes' window had all ended at this time.

@@ -172,7 +172,8 @@ impl Log {
 pub struct Access {
     pub token: Token,
     /// The id of the place.
-    pub site: u64,
+    #[cfg_attr(feature = "capture", serde(alias = "site"))]
+    pub place: u64,
     pub via: Via,
     pub is_write: bool,
     pub stack: u32,

@@ -22,9 +22,11 @@ pub enum Form {
 pub struct PolledPlace {
     pub id: u64,
     /// Its path and its declaration, as findings show them.
-    pub spot: Arc<PlaceRef>,
+    #[cfg_attr(feature = "capture", serde(alias = "spot"))]
+    pub reference: Arc<PlaceRef>,
     /// The application declares it, and not a library or Node.
-    pub is_own: bool,
+    #[cfg_attr(feature = "capture", serde(alias = "is_own"))]
+    pub is_application: bool,
     /// A WeakMap, whose keys are objects that some other place keeps.
     pub is_weak: bool,
 }
@@ -32,7 +34,8 @@ pub struct PolledPlace {
 /// One value that a place holds: a variable's value, an array's item or a Map's entry.
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub struct StateEntry {
-    pub site: Arc<PolledPlace>,
+    #[cfg_attr(feature = "capture", serde(alias = "site"))]
+    pub place: Arc<PolledPlace>,
     pub form: Form,
     /// A hash of the key and the content together, so a changed entry has a new id.
     pub id: u64,
@@ -61,6 +64,9 @@ pub enum Change {
     Moved,
     /// State that may hold users' data is past a limit, and is not all read.
     Unread,
+    /// The search of the whole heap with this id has ended. `holders` have some of its values, and are
+    /// polled from now on. When each came is not known. If `is_whole`, nothing else held them.
+    Searched { id: u64, holders: Vec<StateEntry>, is_whole: bool },
     /// A survey has ended. Until one has met no garbage collection, places may be missing.
     Surveyed { has_found_all: bool },
 }

@@ -62,7 +62,7 @@ impl Drop for Script {
 }
 
 /// A request of this user, for tests in which its other fields do not matter.
-pub fn party(user: &str) -> skillspy_event::facts::RequestRef {
+pub fn request_by(user: &str) -> skillspy_event::facts::RequestRef {
     skillspy_event::facts::RequestRef {
         request: 1,
         user: user.into(),

@@ -27,6 +27,8 @@ impl TraceFlags {
             user_from: self.user_from.iter().chain(&config.user_from).cloned().collect(),
             internals: self.internals,
             keep_values: self.keep_values,
+            tenant_from: [&self.tenant_from[..], &config.tenant_from].concat(),
+            refusal_phrases: config.refusal_phrases.clone(),
             session_names: config.sessions.clone(),
             budget: (self.budget < 100.0 && !self.no_probes).then_some(self.budget / 100.0),
             subprocesses: self.subprocesses,

@@ -108,7 +108,7 @@ impl Monitor {
             Event::Random(moment) => stacks.push(moment.stack),
             Event::Fact(fact) => {
                 fact.hide_values();
-                stacks.extend(fact.parties_mut().into_iter().filter_map(|party| party.stack));
+                stacks.extend(fact.requests_mut().into_iter().filter_map(|by| by.stack));
             }
             _ => {}
         }

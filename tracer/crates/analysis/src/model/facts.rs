@@ -89,8 +89,8 @@ impl HandleHistory {
     /// Whether it worked for another user or after its end, so that a rule may report it.
     fn is_suspicious(&self) -> bool {
         let is_odd = |used: &HandleUse| {
-            used.party.user != self.issued.user
-                || self.ended_ns.is_some_and(|at_ns| at_ns < used.party.at_ns)
+            used.by.user != self.issued.user
+                || self.ended_ns.is_some_and(|at_ns| at_ns < used.by.at_ns)
         };
         self.accepted().any(is_odd)
     }
@@ -106,7 +106,7 @@ pub struct UpstreamKey {
     /// The call carries data that its request brought.
     pub data_agrees: bool,
     /// The request succeeded, and no call carried its user's own credential.
-    pub is_starved: bool,
+    pub is_own_credential_unused: bool,
     pub uses_per_request: u32,
 }
 
@@ -147,8 +147,8 @@ fn may_show_leak(fact: &Fact) -> bool {
 }
 
 fn has_foreign_credential(call: &UpstreamCall) -> bool {
-    match (&call.credential, &call.party) {
-        (Credential::Of { user, .. }, Some(party)) => *user != party.user,
+    match (&call.credential, &call.by) {
+        (Credential::Of { user, .. }, Some(by)) => *user != by.user,
         _ => false,
     }
 }
@@ -175,10 +175,10 @@ impl Facts {
                 _ = (self.public.len() < MAX_PUBLIC).then(|| self.public.insert(value))?
             }
             Fact::Overwrite(overwrite) => {
-                within(&mut self.overwrites, overwrite.spot.clone(), MAX_KEYS)?.add(*overwrite)
+                within(&mut self.overwrites, overwrite.place.clone(), MAX_KEYS)?.add(*overwrite)
             }
-            Fact::Gathers { spot, example } => {
-                within(&mut self.gathered, spot, MAX_KEYS)?.add(example)
+            Fact::Gathers { place, example } => {
+                within(&mut self.gathered, place, MAX_KEYS)?.add(example)
             }
             Fact::Personal { tool } => {
                 _ = (self.personal_tools.len() < MAX_KEYS)
@@ -189,37 +189,36 @@ impl Facts {
                 // Thousands of users' ordinary calls must leave room for a wrong one.
                 let limit = if has_foreign_credential(&call) { 2 * MAX_KEYS } else { MAX_KEYS };
                 let UpstreamCall {
-                    party,
+                    by,
                     host,
                     credential,
                     data_agrees,
-                    is_starved,
+                    is_own_credential_unused,
                     uses_per_request,
                 } = *call;
-                let (tool, user) =
-                    party.as_ref().map(|party| (party.tool.clone(), party.user.clone())).unzip();
+                let (tool, user) = by.as_ref().map(|by| (by.tool.clone(), by.user.clone())).unzip();
                 let key = UpstreamKey {
                     tool,
                     host,
                     user,
                     credential,
                     data_agrees,
-                    is_starved,
+                    is_own_credential_unused,
                     uses_per_request,
                 };
-                within(&mut self.upstream, key, limit)?.add(party);
+                within(&mut self.upstream, key, limit)?.add(by);
             }
             Fact::Issuer(issuer) => {
                 _ = (issuer.id < MAX_KEYS as u32)
                     .then(|| self.issuers.insert(issuer.id, *issuer))?
             }
-            Fact::Handle { id, issuer, party, shown } => {
+            Fact::Handle { id, issuer, by, shown } => {
                 self.make_room_for_history();
                 self.histories.insert(
                     id,
                     HandleHistory {
                         issuer,
-                        issued: party,
+                        issued: by,
                         shown,
                         uses: Vec::new(),
                         ended_ns: None,
@@ -231,14 +230,14 @@ impl Facts {
                 let HandleHistory { uses, issued, .. } = self.histories.get_mut(&used.handle)?;
                 // What a login has issued belongs to the first user who comes with it.
                 if &*issued.user == ANONYMOUS {
-                    issued.user = used.party.user.clone();
+                    issued.user = used.by.user.clone();
                 }
                 if uses.len() == MAX_USES {
                     // The order of the first steps matters, and so does the latest use.
                     let repeats = |index: &usize| {
                         uses[..*index].iter().any(|earlier| {
-                            earlier.party.tool == uses[*index].party.tool
-                                && earlier.party.user == uses[*index].party.user
+                            earlier.by.tool == uses[*index].by.tool
+                                && earlier.by.user == uses[*index].by.user
                                 && earlier.accepted == uses[*index].accepted
                         })
                     };
@@ -249,11 +248,11 @@ impl Facts {
             Fact::Ended { handle, at_ns } => {
                 self.histories.get_mut(&handle)?.ended_ns = Some(at_ns)
             }
-            Fact::Logged { handle: Some(handle), party, log } => {
-                self.histories.get_mut(&handle)?.logged = Some((party, log))
+            Fact::Logged { handle: Some(handle), by, log } => {
+                self.histories.get_mut(&handle)?.logged = Some((by, log))
             }
-            Fact::Logged { handle: None, party, log } => {
-                within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(party)
+            Fact::Logged { handle: None, by, log } => {
+                within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(by)
             }
             Fact::Dropped { table, count } => self.count_dropped(table, count),
             Fact::Added { .. } | Fact::Unknown => {}

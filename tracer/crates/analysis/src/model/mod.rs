@@ -1,5 +1,6 @@
 //! Folds events into requests, users, state and profiles. Pure, and the same live and replayed.
 
+pub mod calls;
 mod cost;
 mod coverage;
 pub mod facts;
@@ -52,6 +53,7 @@ pub struct Model {
     pub now_ns: Nanos,
     pub end: Option<EndReason>,
     pub requests: Requests,
+    pub calls: calls::Calls,
     pub profile: Profile,
     pub state: State,
     pub coverage: Coverage,
@@ -77,6 +79,7 @@ impl Model {
             now_ns: 0,
             end: None,
             requests,
+            calls: calls::Calls::default(),
             profile,
             state: State::default(),
             coverage: Coverage::default(),
@@ -113,6 +116,7 @@ impl Model {
             Event::Slice { request, at_ns, wall_ns, cpu_ns } => self
                 .requests
                 .add_run(request, Run { at_ns, end_ns: at_ns.saturating_add(wall_ns), cpu_ns }),
+            Event::Call(call) => self.calls.add(call, &mut self.requests),
             Event::Frame { id, frame } => self.profile.define_frame(id, frame),
             Event::Stack { id, frames } => self.profile.define_stack(id, frames),
             Event::Random(moment) => {
@@ -156,10 +160,8 @@ impl Model {
                 }
             }
             Event::Cost { at_ns, spent_ns } => self.cost.add(at_ns, spent_ns),
-            Event::Fact(Fact::Added { spot, at_ns, party, count })
-                if self.focus.contains(&at_ns) =>
-            {
-                self.state.add(spot, party, count)
+            Event::Fact(Fact::Added { place, at_ns, by, count }) if self.focus.contains(&at_ns) => {
+                self.state.add(place, by, count)
             }
             Event::Fact(fact) => self.facts.apply(fact),
             Event::End { reason, .. } => self.end = Some(reason),

@@ -2,7 +2,7 @@
 
 use super::Measure;
 use rustc_hash::FxHashMap;
-use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, UserSource};
+use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, Tenant, UserSource};
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 const MAX_RETIRED_USERS: usize = 1 << 14;
@@ -52,6 +52,7 @@ pub struct RequestRow {
 pub struct UserRow {
     pub user: Arc<str>,
     pub source: UserSource,
+    pub tenant: Option<Tenant>,
     /// It is false for a user who has only asked for plain routes, as a health check does.
     pub calls_mcp: bool,
     pub requests: u64,

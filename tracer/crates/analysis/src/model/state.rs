@@ -55,7 +55,7 @@ impl StateRow {
         i128::from(self.size_at(*span.end())) - i128::from(self.size_at(*span.start()))
     }
 
-    pub fn spot(&self) -> PlaceRef {
+    pub fn place(&self) -> PlaceRef {
         PlaceRef::new(&self.place.path, self.place.location())
     }
 
@@ -89,23 +89,20 @@ impl State {
         }
     }
 
-    pub fn add(&mut self, spot: Arc<PlaceRef>, party: Option<RequestRef>, count: u64) {
-        let key = party.map_or((Root::Unknown, NO_STACK), |party| {
-            (
-                Root::Request { user: party.user, operation: party.tool },
-                party.stack.unwrap_or(NO_STACK),
-            )
+    pub fn add(&mut self, place: Arc<PlaceRef>, by: Option<RequestRef>, count: u64) {
+        let key = by.map_or((Root::Unknown, NO_STACK), |by| {
+            (Root::Request { user: by.user, operation: by.tool }, by.stack.unwrap_or(NO_STACK))
         });
-        let is_new = self.adders.get(&spot).is_none_or(|adders| !adders.contains_key(&key));
+        let is_new = self.adders.get(&place).is_none_or(|adders| !adders.contains_key(&key));
         if !is_new || self.adder_count < MAX_ADDERS {
             self.adder_count += usize::from(is_new);
-            let total = self.adders.entry(spot).or_default().entry(key).or_default();
+            let total = self.adders.entry(place).or_default().entry(key).or_default();
             *total = total.saturating_add(count);
         }
     }
 
     pub fn adders(&self, row: &StateRow) -> Option<&Adders> {
-        self.adders.get(&row.spot())
+        self.adders.get(&row.place())
     }
 
     /// What grows comes first, then the application's own, then the rest by size.

@@ -3,8 +3,7 @@
 use super::{
     Confidence, Finding, Rule, RuleContext, Severity,
     blame::{Leak, data_of, reached},
-    growth::Growth,
-    session_store::is_store,
+    growing,
 };
 use skillspy_event::facts::{Basis, Class, Crossing, Holder, Shape, Sink};
 use tracing::debug;
@@ -15,21 +14,6 @@ pub static RULE: Rule = Rule {
     fix: "Keep one collection for each user, and give it a size limit or an expiry.",
     check,
 };
-
-fn growing(context: &RuleContext, growth: &Growth) -> Finding {
-    let Some(gathered) =
-        context.model.facts.gathered.get(&growth.place).filter(|gathered| gathered.count > 1)
-    else {
-        return growth.finding(&RULE, "A collection only grows");
-    };
-    let (one, other) = (&gathered.examples[0], &gathered.examples[1]);
-    let mut finding =
-        growth.finding(&RULE, "A collection gathers several users' own data, and only grows");
-    finding.users.extend(gathered.examples.iter().map(|party| party.user.clone()));
-    let finding =
-        finding.seen(one, "added their data").seen(other, "added their data").between(one, other);
-    Finding { severity: Severity::High, confidence: Confidence::Observed, ..finding }
-}
 
 /// Reports a user's own data that crossed with no place to blame.
 fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
@@ -76,13 +60,13 @@ fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
 fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a> {
     let leak = *leak;
     let object_of =
-        |holder: &'a Holder| Some((&holder.spot.file, holder.spot.path.rsplit_once('.')?.0));
+        |holder: &'a Holder| Some((&holder.place.file, holder.place.path.rsplit_once('.')?.0));
     let siblings = leak.crossing.holders.iter().filter(move |other| {
         let is_alike = (other.shape, other.basis, other.class)
             == (Shape::Accumulated, Basis::Fresh, leak.holder.class);
         leak.holder.read.is_none()
             && is_alike
-            && other.spot != leak.holder.spot
+            && other.place != leak.holder.place
             && object_of(other).is_some()
             && object_of(other) == object_of(leak.holder)
     });
@@ -93,13 +77,8 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     let returned = context.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
         leak.finding(&RULE, Severity::Critical, "A collection gives one user's own data to another")
     });
-    let growing = context
-        .growth
-        .iter()
-        .filter(|growth| !is_store(context, &growth.place))
-        .map(|growth| growing(context, growth));
     returned
-        .chain(growing)
+        .chain(growing::findings(context))
         .chain(context.blame.unplaced.iter().filter_map(|crossing| unplaced(context, crossing)))
         .collect()
 }

@@ -119,8 +119,10 @@ impl<'a> Blame<'a> {
             let best = prefilled
                 .iter()
                 .max_by_key(|leak| (leak.holder.read.is_some(), leak.holder.covers))
-                .map(|leak| &leak.holder.spot);
-            blame.prefilled.extend(prefilled.iter().filter(|leak| Some(&leak.holder.spot) == best));
+                .map(|leak| &leak.holder.place);
+            blame
+                .prefilled
+                .extend(prefilled.iter().filter(|leak| Some(&leak.holder.place) == best));
             blame.unplaced.extend(
                 crossings
                     .into_iter()
@@ -164,7 +166,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     // replaced whole, and a store counts as a cache until its keys are known to be handles.
     let places_of = |shape: Shape| -> BTreeSet<&PlaceRef> {
         let holders = crossings.iter().flat_map(|crossing| &crossing.holders);
-        holders.filter(|holder| holder.shape == shape).map(|holder| &*holder.spot).collect()
+        holders.filter(|holder| holder.shape == shape).map(|holder| &*holder.place).collect()
     };
     let slots = &places_of(Shape::Slot);
     let stores = &places_of(Shape::ByHandle);
@@ -173,8 +175,8 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
             Some("it has held the value since before attach")
         } else if holder.shape == Shape::Accumulated && !holder.class.is_own() {
             Some("it is a collection of results, which are no user's own data")
-        } else if (holder.shape != Shape::Slot && slots.contains(&*holder.spot))
-            || (holder.shape == Shape::ByArgument && stores.contains(&*holder.spot))
+        } else if (holder.shape != Shape::Slot && slots.contains(&*holder.place))
+            || (holder.shape == Shape::ByArgument && stores.contains(&*holder.place))
         {
             Some("other crossings show it to have another shape")
         } else if is_outranked_by_cache(crossing, holder) {
@@ -192,7 +194,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         for crossing in crossings {
             for holder in &crossing.holders {
                 if let Some(reason) = why_excluded(crossing, holder) {
-                    log_not_blamed(&holder.spot, Some(crossing), reason);
+                    log_not_blamed(&holder.place, Some(crossing), reason);
                 }
             }
         }
@@ -211,7 +213,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         .iter()
         .flat_map(|crossing| candidates(crossing).map(move |holder| (crossing, holder)))
     {
-        let votes = votes.entry(&holder.spot).or_default();
+        let votes = votes.entry(&holder.place).or_default();
         let is_slot = holder.shape == Shape::Slot;
         let is_one_name_of_many =
             holder.class == Class::Identity && holder.covers == 1 && !crossing.names_writer_alone;
@@ -240,7 +242,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
 
     let leaks = crossings.iter().filter_map(|&crossing| {
         let ranked =
-            candidates(crossing).filter_map(|holder| Some((holder, votes.get(&*holder.spot)?)));
+            candidates(crossing).filter_map(|holder| Some((holder, votes.get(&*holder.place)?)));
         let (holder, votes) =
             ranked.max_by_key(|(holder, votes)| (holder.read.is_some(), votes.rank()))?;
         Some(Leak { crossing, holder, is_certain: votes.is_witnessed || votes.is_fresh })
@@ -248,12 +250,12 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     let leaks: Vec<Leak> = leaks.collect();
     let leader = votes.iter().max_by_key(|(_, votes)| votes.rank()).map(|(place, _)| *place);
     let is_main_cause = |leak: &&Leak| {
-        let place = &*leak.holder.spot;
-        let share = leaks.iter().filter(|other| *other.holder.spot == *place).count() as f64
+        let place = &*leak.holder.place;
+        let share = leaks.iter().filter(|other| *other.holder.place == *place).count() as f64
             / leaks.len() as f64;
         let is_slot_led = leaks
             .iter()
-            .any(|other| Some(&*other.holder.spot) == leader && other.holder.shape == Shape::Slot);
+            .any(|other| Some(&*other.holder.place) == leader && other.holder.shape == Shape::Slot);
         Some(place) == leader
             || votes.get(place).is_some_and(|votes| votes.is_witnessed)
             || (share >= MIN_SHARE && !is_slot_led)
@@ -262,14 +264,14 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     // that most crossings saw decides.
     let mut as_cache: BTreeMap<&PlaceRef, isize> = BTreeMap::new();
     for Leak { holder, .. } in &leaks {
-        *as_cache.entry(&holder.spot).or_default() +=
+        *as_cache.entry(&holder.place).or_default() +=
             if holder.shape == Shape::ByArgument { 1 } else { -1 };
     }
     let is_misread =
-        |leak: &&Leak| leak.holder.shape == Shape::Accumulated && as_cache[&*leak.holder.spot] > 0;
+        |leak: &&Leak| leak.holder.shape == Shape::Accumulated && as_cache[&*leak.holder.place] > 0;
     let mut blamed = Vec::new();
     for leak in &leaks {
-        let place = &leak.holder.spot;
+        let place = &leak.holder.place;
         if !is_main_cause(&leak) {
             log_not_blamed(place, Some(leak.crossing), "another place explains more crossings");
         } else if is_misread(&leak) {
@@ -290,7 +292,7 @@ impl Leak<'_> {
             _ if is_certain && holder.class.is_own() => Confidence::Proven,
             _ => Confidence::Observed,
         };
-        let path = &holder.spot.path;
+        let path = &holder.place.path;
         let data = data_of(holder.class);
         let wrote = match holder.basis {
             Basis::Initial => format!("had their {data} in {path} before the trace began"),
@@ -304,7 +306,7 @@ impl Leak<'_> {
         let finding =
             finding.seen(&crossing.reader, reached(crossing, holder.class, &holder.write.user));
         finding
-            .in_state(Some(&holder.spot))
+            .in_state(Some(&holder.place))
             .times(crossing.count)
             .between(&holder.write, &crossing.reader)
             .handed(

@@ -43,7 +43,7 @@ pub enum Confidence {
 #[derive(Clone)]
 pub struct Evidence {
     /// `None` for an observation of state that no request is tied to.
-    pub party: Option<RequestRef>,
+    pub by: Option<RequestRef>,
     pub what: String,
 }
 
@@ -63,6 +63,8 @@ pub struct Finding {
     pub confidence: Confidence,
     pub summary: String,
     pub state: Option<Arc<PlaceRef>>,
+    /// Other places that held the data too, and may be at fault in its stead.
+    pub candidates: Vec<Arc<PlaceRef>>,
     /// The function that calls `Math.random`.
     pub function: Option<Frame>,
     /// A tool or a log. It identifies the finding if there is neither state nor a function.
@@ -95,6 +97,7 @@ impl Finding {
             confidence,
             summary,
             state: None,
+            candidates: Vec::new(),
             function: None,
             subject: Arc::default(),
             tools: BTreeSet::new(),
@@ -111,6 +114,11 @@ impl Finding {
     /// Sets the place that is at fault.
     pub fn in_state(self, state: Option<&Arc<PlaceRef>>) -> Self {
         Self { state: state.cloned(), ..self }
+    }
+
+    /// What people are shown of `state`: the application's variable that leads there.
+    pub fn place(&self) -> Option<&str> {
+        self.state.as_deref().map(PlaceRef::variable)
     }
 
     /// Sets the subject.
@@ -135,10 +143,10 @@ impl Finding {
     }
 
     /// Adds evidence of what a request did.
-    pub fn seen(mut self, party: &RequestRef, what: impl Into<String>) -> Self {
-        self.tools.insert(party.tool.clone());
-        self.users.insert(party.user.clone());
-        self.add(Some(party.clone()), what.into())
+    pub fn seen(mut self, by: &RequestRef, what: impl Into<String>) -> Self {
+        self.tools.insert(by.tool.clone());
+        self.users.insert(by.user.clone());
+        self.add(Some(by.clone()), what.into())
     }
 
     /// Adds evidence that no request is tied to.
@@ -146,16 +154,16 @@ impl Finding {
         self.add(None, what)
     }
 
-    fn add(mut self, party: Option<RequestRef>, what: String) -> Self {
+    fn add(mut self, by: Option<RequestRef>, what: String) -> Self {
         if let Some(example) = self.examples.last_mut() {
-            example.push(Evidence { party, what });
+            example.push(Evidence { by, what });
         }
         self
     }
 
     /// Identifies the occurrence in the debug log, which names no user.
     pub(crate) fn first_request(&self) -> Option<Seq> {
-        self.examples.iter().flatten().find_map(|evidence| Some(evidence.party.as_ref()?.request))
+        self.examples.iter().flatten().find_map(|evidence| Some(evidence.by.as_ref()?.request))
     }
 
     /// Findings with the same key are merged into one.
@@ -170,12 +178,14 @@ impl Finding {
 
     /// Merges another finding into this one. The more severe or better proven one gives the summary.
     pub fn absorb(&mut self, mut other: Self) {
-        let rank = |finding: &Self| {
-            let stacks = finding.examples.iter().take(1).flatten().filter(|evidence| {
-                evidence.party.as_ref().is_some_and(|party| party.stack.is_some())
-            });
-            (finding.severity, finding.confidence, stacks.count())
-        };
+        let rank =
+            |finding: &Self| {
+                let stacks =
+                    finding.examples.iter().take(1).flatten().filter(|evidence| {
+                        evidence.by.as_ref().is_some_and(|by| by.stack.is_some())
+                    });
+                (finding.severity, finding.confidence, stacks.count())
+            };
         if rank(&other) > rank(self) {
             std::mem::swap(self, &mut other);
         }

@@ -18,7 +18,7 @@ pub static RULE: Rule = Rule {
 const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
 
 fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
-    let tool = &used.party.tool;
+    let tool = &used.by.tool;
     let name = Name::of(tool);
     let is_named_so = name.has(&LOGINS) || (name.has(&["log", "sign"]) && name.has(&["in", "on"]));
     is_named_so
@@ -43,27 +43,27 @@ fn check_session(
     };
     let mut logins = history.accepted().filter(|used| is_login(context, used) && !used.renews);
     if issuer.adopts
-        && let Some(login) = logins.clone().find(|login| login.party.user != history.issued.user)
+        && let Some(login) = logins.clone().find(|login| login.by.user != history.issued.user)
     {
         let planted =
             finding(Severity::Critical, "A user logs in to a session whose id another has chosen");
         return Some(
-            planted.seen(&login.party, "logged in to it").between(&history.issued, &login.party),
+            planted.seen(&login.by, "logged in to it").between(&history.issued, &login.by),
         );
     }
     // An MCP session's id cannot change, so it matters only if the login is stored under that id.
     let kept = logins.find(|login| {
-        issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.party.tool)
+        issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.by.tool)
     });
     let kept = kept.and_then(|login| {
-        Some((login, history.accepted().find(|used| used.party.at_ns > login.party.at_ns)?))
+        Some((login, history.accepted().find(|used| used.by.at_ns > login.by.at_ns)?))
     });
     if let Some((login, later)) = kept {
         let unchanged = finding(Severity::High, "A session id stays the same through a login");
         return Some(
             unchanged
-                .seen(&login.party, "logged in with it")
-                .seen(&later.party, "used the same id afterwards"),
+                .seen(&login.by, "logged in with it")
+                .seen(&later.by, "used the same id afterwards"),
         );
     }
     issuer

@@ -22,13 +22,13 @@ fn check(context: &RuleContext) -> Vec<Finding> {
             continue;
         }
         for used in history.accepted() {
-            if used.party.user == issued.user || used.was_given {
+            if used.by.user == issued.user || used.was_given {
                 continue;
             }
-            if context.model.coverage.has_gap(issued.at_ns, used.party.at_ns) {
+            if context.model.coverage.has_gap(issued.at_ns, used.by.at_ns) {
                 debug!(
                     rule = RULE.id,
-                    request = used.party.request,
+                    request = used.by.request,
                     "finding dropped: a reply that gave this user the handle may have been lost"
                 );
                 continue;
@@ -36,11 +36,11 @@ fn check(context: &RuleContext) -> Vec<Finding> {
             let summary = "A handle that was issued to one user works for another";
             let finding = Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
                 .seen(issued, history.issuance())
-                .seen(&used.party, "presented it, and it was accepted")
+                .seen(&used.by, "presented it, and it was accepted")
                 .in_state(issuer.store.as_ref())
                 .about(&issued.tool)
-                .between(issued, &used.party)
-                .handed(Some(issued), &used.party);
+                .between(issued, &used.by)
+                .handed(Some(issued), &used.by);
             findings.push(finding);
         }
     }

@@ -154,7 +154,7 @@ fn growth_of<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<
         return None;
     }
     let mut growth = Growth {
-        place: Arc::new(row.spot()),
+        place: Arc::new(row.place()),
         row,
         rise_ns: rise.duration_ns(),
         gain: rise.gain,

@@ -36,10 +36,10 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     let brief: Vec<u32> =
         transports.map(|issuer| issuer.id).filter(|&issuer| are_brief(context, issuer)).collect();
     let handles = context.handles().filter_map(|(issuer, history)| {
-        let (party, log) = history
+        let (by, log) = history
             .logged
             .as_ref()
-            .filter(|(party, _)| history.ended_ns.is_none_or(|ended_ns| party.at_ns < ended_ns))?;
+            .filter(|(by, _)| history.ended_ns.is_none_or(|ended_ns| by.at_ns < ended_ns))?;
         let (severity, summary) = match brief.contains(&issuer.id) {
             true => (
                 Severity::Low,
@@ -49,12 +49,12 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         };
         let mut finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
             .seen(&history.issued, history.issuance())
-            .seen(party, format!("had it written to {log}"));
-        finding.tools.extend(history.accepted().map(|used| used.party.tool.clone()));
+            .seen(by, format!("had it written to {log}"));
+        finding.tools.extend(history.accepted().map(|used| used.by.tool.clone()));
         Some(finding.in_state(issuer.store.as_ref()).about(&history.issued.tool))
     });
     let credentials = context.model.facts.logged_credentials.iter().flat_map(|(log, tally)| {
-        tally.counted().map(move |(party, count)| {
+        tally.counted().map(move |(by, count)| {
             let finding = Finding::new(
                 &RULE,
                 Severity::High,
@@ -62,7 +62,7 @@ fn check(context: &RuleContext) -> Vec<Finding> {
                 format!("A user's credential is written to {log}"),
             );
             finding
-                .seen(party, format!("had their credential written to {log}"))
+                .seen(by, format!("had their credential written to {log}"))
                 .about(log)
                 .times(count)
         })

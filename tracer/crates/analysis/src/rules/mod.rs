@@ -4,6 +4,7 @@
 
 mod blame;
 mod finding;
+mod growing;
 mod growth;
 
 pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
@@ -141,10 +142,10 @@ pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Findin
     for finding in RULES.iter().flat_map(|rule| (rule.check)(&context)) {
         let Some(mut finding) = context.allow_for_same_person(finding) else { continue };
         let requests =
-            finding.examples.iter().flatten().filter_map(|evidence| evidence.party.as_ref());
+            finding.examples.iter().flatten().filter_map(|evidence| evidence.by.as_ref());
         finding
             .processes
-            .extend(requests.filter_map(|party| Some(model.requests.get(party.request)?.process)));
+            .extend(requests.filter_map(|by| Some(model.requests.get(by.request)?.process)));
         match merged.entry(finding.key()) {
             Entry::Vacant(entry) => _ = entry.insert(finding),
             Entry::Occupied(mut entry) => entry.get_mut().absorb(finding),

@@ -16,7 +16,7 @@ pub static RULE: Rule = Rule {
 pub fn is_race(context: &RuleContext, leak: &Leak) -> bool {
     let tool = &leak.crossing.reader.tool;
     let at_place =
-        context.blame.shaped(Shape::Slot).filter(|other| other.holder.spot == leak.holder.spot);
+        context.blame.shaped(Shape::Slot).filter(|other| other.holder.place == leak.holder.place);
     let mut reads = at_place
         .clone()
         .filter(|other| other.crossing.reader.tool == *tool)
@@ -44,10 +44,10 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     let overwritten = overwrites.map(|(seen, count)| {
         let summary = "A request reads back a value that another user's request has replaced";
         Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
-            .seen(&seen.write, format!("wrote {} and yielded", seen.spot.path))
+            .seen(&seen.write, format!("wrote {} and yielded", seen.place.path))
             .seen(&seen.overwrite, "overwrote it")
             .seen(&seen.read, format!("went on, and read {}'s value", seen.overwrite.user))
-            .in_state(Some(&seen.spot))
+            .in_state(Some(&seen.place))
             .times(count)
             .between(&seen.write, &seen.overwrite)
             .handed(Some(&seen.overwrite), &seen.read)

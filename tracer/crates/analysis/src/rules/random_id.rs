@@ -33,11 +33,11 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         };
         let summary = format!("{} bits of Math.random are in {what}, {}", drawn.bits, drawn.form);
         let mut finding = Finding::new(&RULE, severity, Confidence::Proven, summary)
-            .seen(&drawn.party, format!("drew the numbers for {what}"));
+            .seen(&drawn.by, format!("drew the numbers for {what}"));
         if let Some(accepted) = &issuer.accepted {
             finding = finding.seen(accepted, "presented one, and it was accepted");
         }
-        finding.function = drawn.party.stack.and_then(|stack| call_site(context, stack));
+        finding.function = drawn.by.stack.and_then(|stack| call_site(context, stack));
         finding.tools.extend(issuer.accepted_by.iter().cloned());
         Some(finding.in_state(issuer.store.as_ref()).about(&issuer.first.tool).times(issuer.issued))
     });

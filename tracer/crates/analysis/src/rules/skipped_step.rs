@@ -25,13 +25,13 @@ fn reaches<'a>(
     earlier: &str,
     step: &str,
 ) -> Option<(&'a HandleUse, bool)> {
-    let used = history.accepted().find(|used| &*used.party.tool == step)?;
+    let used = history.accepted().find(|used| &*used.by.tool == step)?;
     let came_first = &*history.issued.tool == earlier
         || history
             .accepted()
-            .any(|other| &*other.party.tool == earlier && other.party.at_ns <= used.party.at_ns);
-    if !came_first && context.model.coverage.has_gap(history.issued.at_ns, used.party.at_ns) {
-        let request = used.party.request;
+            .any(|other| &*other.by.tool == earlier && other.by.at_ns <= used.by.at_ns);
+    if !came_first && context.model.coverage.has_gap(history.issued.at_ns, used.by.at_ns) {
+        let request = used.by.request;
         debug!(rule = RULE.id, request, "finding dropped: the earlier step may have been lost");
         return None;
     }
@@ -46,7 +46,7 @@ fn skipped(
     severity: Severity,
     why: &str,
 ) -> Finding {
-    let step = &used.party.tool;
+    let step = &used.by.tool;
     let confidence =
         if severity == Severity::Critical { Confidence::Observed } else { Confidence::Suspected };
     let mut finding = Finding::new(
@@ -56,7 +56,7 @@ fn skipped(
         format!("{step} succeeds without {earlier}, {why}"),
     )
     .seen(&history.issued, history.issuance())
-    .seen(&used.party, format!("succeeded on it with no {earlier} before"));
+    .seen(&used.by, format!("succeeded on it with no {earlier} before"));
     finding.tools.insert(earlier.into());
     // The table of MCP sessions is not where a workflow's stage is kept.
     let store = if issuer.carrier == Carrier::Transport { None } else { issuer.store.as_ref() };

@@ -21,7 +21,7 @@ const CROSSINGS_PER_CHANCE_HIT: usize = 5;
 /// Tells one user's results from a public value. Every call replaces results with what its arguments asked
 /// for. A public value is refreshed by one call, and then served to later calls of the same tool.
 fn holds_results(leaks: &[&Leak], leak: &Leak) -> bool {
-    let at_place = || leaks.iter().filter(|other| other.holder.spot == leak.holder.spot);
+    let at_place = || leaks.iter().filter(|other| other.holder.place == leak.holder.place);
     let writes: BTreeSet<_> = at_place().map(|other| other.holder.write.request).collect();
     let writers: BTreeSet<_> = at_place().map(|other| &other.holder.write.user).collect();
     let served = at_place().filter(|other| {

@@ -43,11 +43,11 @@ fn check_handle(
 ) -> Option<Finding> {
     let is_transport = issuer.carrier == Carrier::Transport;
     let last_step =
-        history.accepted().find(|used| !is_transport && ends_handle(context, &used.party.tool));
+        history.accepted().find(|used| !is_transport && ends_handle(context, &used.by.tool));
     let age = context.policy.max_age(&history.issued.tool);
     let endings = [
         history.ended_ns.map(|at_ns| (at_ns, "its session was deleted".to_owned())),
-        last_step.map(|used| (used.party.at_ns, format!("{} had ended it", used.party.tool))),
+        last_step.map(|used| (used.by.at_ns, format!("{} had ended it", used.by.tool))),
         age.map(|age_ns| {
             (
                 history.issued.at_ns.saturating_add(age_ns),
@@ -58,7 +58,7 @@ fn check_handle(
     let (ended_ns, cause) = endings.into_iter().flatten().min()?;
     // A second logout does not count as a use of the handle.
     let late =
-        history.accepted().find(|used| used.began_ns > ended_ns && !is_logout(&used.party.tool))?;
+        history.accepted().find(|used| used.began_ns > ended_ns && !is_logout(&used.by.tool))?;
     let mut finding = Finding::new(
         &RULE,
         Severity::Medium,
@@ -66,16 +66,14 @@ fn check_handle(
         format!("A handle still works after {cause}"),
     )
     .seen(&history.issued, history.issuance());
-    if let Some(last) = last_step.filter(|last| last.party.at_ns == ended_ns) {
-        finding = finding.seen(&last.party, "ended it");
+    if let Some(last) = last_step.filter(|last| last.by.at_ns == ended_ns) {
+        finding = finding.seen(&last.by, "ended it");
     }
     let what = format!(
         "presented it {} after {cause}, and it was accepted",
-        words::duration(late.party.at_ns.saturating_sub(ended_ns))
+        words::duration(late.by.at_ns.saturating_sub(ended_ns))
     );
-    Some(
-        finding.seen(&late.party, what).in_state(issuer.store.as_ref()).about(&history.issued.tool),
-    )
+    Some(finding.seen(&late.by, what).in_state(issuer.store.as_ref()).about(&history.issued.tool))
 }
 
 fn check(context: &RuleContext) -> Vec<Finding> {

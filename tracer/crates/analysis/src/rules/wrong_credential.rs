@@ -52,7 +52,7 @@ impl Calls<'_> {
             if has_own_credential(key) {
                 *calls_by_uses.entry(key.uses_per_request).or_default() += tally.count;
             }
-            if key.is_starved && credential_owner(key).is_some() {
+            if key.is_own_credential_unused && credential_owner(key).is_some() {
                 without_own_credential += tally.count;
             }
         }
@@ -100,7 +100,8 @@ fn upstream_leaks<'a>(
 /// A queue never does that.
 fn reads_overwritten_variable(context: &RuleContext, tool: &str) -> bool {
     upstream_leaks(context, tool).any(|leak| {
-        leak.holder.read.is_some() && context.model.facts.overwrites.contains_key(&leak.holder.spot)
+        leak.holder.read.is_some()
+            && context.model.facts.overwrites.contains_key(&leak.holder.place)
     })
 }
 
@@ -127,7 +128,7 @@ fn foreign_credential(
     let fitting =
         holder.filter(|holder| holder.write.user == *owner && holder.write.at_ns <= request.at_ns);
     if let Some(holder) = fitting {
-        finding = finding.seen(&holder.write, format!("put it in {}", holder.spot.path));
+        finding = finding.seen(&holder.write, format!("put it in {}", holder.place.path));
     }
     finding.users.insert(owner.clone());
     finding.rests_on = Some((owner.clone(), request.user.clone()));
@@ -139,7 +140,7 @@ fn foreign_credential(
     finding
         .handed(fitting.map(|holder| &holder.write), request)
         .seen(request, format!("called {} with {credential}", key.host))
-        .in_state(holder.map(|holder| &holder.spot))
+        .in_state(holder.map(|holder| &holder.place))
 }
 
 fn service_fallback(key: &UpstreamKey, request: &RequestRef, fingerprint: &str) -> Finding {
@@ -157,7 +158,8 @@ fn check_calls(context: &RuleContext, tool: &str, calls: &Calls) -> Vec<Finding>
             let Some(request) = request else { continue };
             let finding = match &key.credential {
                 Credential::Of { user, exchanged } if *user != request.user => {
-                    let is_convincing = key.data_agrees || (key.is_starved && is_queue_ruled_out);
+                    let is_convincing =
+                        key.data_agrees || (key.is_own_credential_unused && is_queue_ruled_out);
                     if !is_convincing {
                         debug!(
                             rule = RULE.id,
@@ -169,7 +171,9 @@ fn check_calls(context: &RuleContext, tool: &str, calls: &Calls) -> Vec<Finding>
                     }
                     foreign_credential(context, key, request, user, *exchanged)
                 }
-                Credential::Service { fingerprint } if forwards_most && key.is_starved => {
+                Credential::Service { fingerprint }
+                    if forwards_most && key.is_own_credential_unused =>
+                {
                     service_fallback(key, request, fingerprint)
                 }
                 _ => continue,

@@ -55,7 +55,7 @@ impl Access {
             return None;
         }
         let entry = StateEntry {
-            site: place.clone(),
+            place: place.clone(),
             form: Form::Keyed,
             id: 0,
             key: self.key.clone(),
@@ -268,7 +268,7 @@ impl Accesses {
             return None;
         }
         Some(Overwrite {
-            spot: read.place.spot.clone(),
+            place: read.place.reference.clone(),
             write: write.by.clone(),
             overwrite: overwrite.clone(),
             read: read.by.clone(),

@@ -49,9 +49,13 @@ impl Additions {
         let example = adding_request(entry, found, calls);
         let adder =
             example.clone().map(|RequestRef { user, tool, stack, .. }| Adder { user, tool, stack });
-        let new =
-            || Tally { place: entry.site.spot.clone(), first_ns: entry.at_ns, example, count: 0 };
-        if let Some(tally) = self.tallies.try_get_or_insert_with((entry.site.id, adder), new) {
+        let new = || Tally {
+            place: entry.place.reference.clone(),
+            first_ns: entry.at_ns,
+            example,
+            count: 0,
+        };
+        if let Some(tally) = self.tallies.try_get_or_insert_with((entry.place.id, adder), new) {
             tally.count += 1;
         }
     }
@@ -62,7 +66,7 @@ impl Additions {
         }
         self.reported_ns = now_ns;
         for (_, Tally { place, first_ns, example, count }) in self.tallies.drain() {
-            facts.push(Fact::Added { spot: place, at_ns: first_ns, party: example, count });
+            facts.push(Fact::Added { place, at_ns: first_ns, by: example, count });
         }
     }
 }
@@ -72,7 +76,7 @@ impl Additions {
 fn adding_request(entry: &StateEntry, found: &EntryValues, calls: &Calls) -> Option<RequestRef> {
     let from_ns = entry.since_ns?;
     let write_in = |call: &Call| {
-        let write = call.writes_to(entry.site.id).find(|write| write.key == entry.key)?;
+        let write = call.writes_to(entry.place.id).find(|write| write.key == entry.key)?;
         Some(write.by.clone())
     };
     let supplier = found

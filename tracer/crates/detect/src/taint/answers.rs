@@ -142,7 +142,7 @@ mod tests {
     use super::*;
     use crate::taint::leaves::leaves;
     use serde_json::{Value, json};
-    use skillspy_testing::party;
+    use skillspy_testing::request_by;
 
     fn refuses(result: Value) -> bool {
         let source = result.to_string();
@@ -161,7 +161,7 @@ mod tests {
                 got_reply: true,
                 accepted: !refuses(text(reply)),
                 reply_hash: reply.bytes().map(u64::from).sum(),
-                ..Call::new(party(user))
+                ..Call::new(request_by(user))
             };
             tools.compare(&call, &leaves(reply)).is_some()
         })

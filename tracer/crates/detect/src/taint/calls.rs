@@ -115,7 +115,7 @@ impl Call {
     }
 
     pub fn has_read_application_state(&self) -> bool {
-        self.accesses.iter().any(|access| !access.is_write && access.place.is_own)
+        self.accesses.iter().any(|access| !access.is_write && access.place.is_application)
     }
 }
 

@@ -194,7 +194,7 @@ impl PendingLeaks {
         let (sink, class) = (Sink::Reply, Class::Result);
         let count = self.sampler.admit(reader, sink, class, Clue::StaleRead, self.waiting.len())?;
         let holder = Holder {
-            spot: read.place.spot.clone(),
+            place: read.place.reference.clone(),
             shape: Shape::Slot,
             basis: Basis::Witnessed,
             class,
@@ -418,5 +418,5 @@ fn misrouting(leak: &PendingLeak, reader: &Call, evidence: Evidence) -> Option<M
                 && entry.overlaps(reader.start.at_ns, leak.reader.at_ns)
         })
         .min_by_key(|entry| (entry.is_new_key, entry.text.len()));
-    Some(Misrouting { through: table.map(|entry| entry.site.spot.clone()) })
+    Some(Misrouting { through: table.map(|entry| entry.place.reference.clone()) })
 }

@@ -192,7 +192,7 @@ impl Digests {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use skillspy_testing::{party, seeded};
+    use skillspy_testing::{request_by, seeded};
 
     const SENT: Flags = Flags {
         class: Class::Sent,
@@ -203,7 +203,7 @@ mod tests {
 
     fn filled(count: usize, per_second: u64) -> Digests {
         let mut digests = Digests::default();
-        let mut latest = party("ann");
+        let mut latest = request_by("ann");
         for number in 0..count as u64 {
             (latest.request, latest.at_ns) = (number, number * 1_000_000_000 / per_second);
             digests.add(&format!("value-{number:08}"), &latest, SENT);
@@ -231,7 +231,7 @@ mod tests {
         #[test]
         fn a_value_comes_back_from_any_text(value in ".{8,50}", before in ".{0,20}", after in ".{0,20}") {
             let mut digests = Digests::default();
-            digests.add(&value, &party("ann"), SENT);
+            digests.add(&value, &request_by("ann"), SENT);
             let text = format!("{before} {value} {after}");
             prop_assert_eq!(Vec::from_iter(digests.take_from(&text).into_iter().map(|found| found.0)), [&value]);
         }

@@ -67,8 +67,8 @@ impl Logs {
             if (value.class == Class::Credential || value.is_exchanged) && is_due {
                 self.reported_ns.insert(value.owner().clone(), at_ns);
                 let call = calls.during(at_ns, at_ns).find(|call| call.user() == value.owner());
-                let party = call.map_or(&value.latest, |call| &call.start).at(at_ns, None);
-                facts.push(Fact::Logged { handle: None, party, log: line.log.name().into() });
+                let by = call.map_or(&value.latest, |call| &call.start).at(at_ns, None);
+                facts.push(Fact::Logged { handle: None, by, log: line.log.name().into() });
             }
         }
     }

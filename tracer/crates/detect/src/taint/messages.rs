@@ -16,7 +16,10 @@ use skillspy_event::{
     is_named_by_credential,
     names::Name,
 };
-use skillspy_observation::identity::{Claims, FieldKind};
+use skillspy_observation::{
+    identity::{Claims, FieldKind},
+    json::Json,
+};
 use std::{hash::BuildHasher, sync::Arc};
 use tracing::debug;
 
@@ -114,6 +117,11 @@ impl Arguments {
         Self { leaves: all, hash: FxBuildHasher.hash_one(&sources) }
     }
 
+    /// All of a message that is no request.
+    pub fn in_message(payload: Json) -> Self {
+        Self { leaves: leaves(payload.source()), hash: 0 }
+    }
+
     /// The name and the text of each.
     fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
         self.leaves.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf.text.as_str())))
@@ -152,15 +160,13 @@ impl Arguments {
         let names = || self.fields().take(MAX_ARGUMENTS).map(|(name, _)| name);
         let short = self.fields().filter(|(_, text)| text.len() <= MAX_ARGUMENT_BYTES);
         let method = &*request.method;
-        let lists_schemas =
-            method.ends_with("/list") && !request.is_route && method != "tasks/list";
         Call {
             rpc_id: request.rpc_id.clone(),
             arguments: short.map(|(_, text)| text.to_owned()).take(MAX_ARGUMENTS).collect(),
             arguments_hash: self.hash,
             has_secret: names().any(|name| Name::of(name).has(&PASSWORDS)),
             has_handle_argument: names().any(is_handle_name),
-            is_protocol: lists_schemas || matches!(method, "initialize" | "server/discover"),
+            is_protocol: matches!(method, "initialize" | "server/discover"),
             session: envelope.head.and_then(Head::session).map(Into::into),
             presented,
             ..Call::new(start)

@@ -46,7 +46,7 @@ use provenance::Evidence;
 use shadow_state::ShadowState;
 use skillspy_event::{
     Nanos, Request, Seq,
-    facts::{Fact, Sink},
+    facts::{Fact, RequestRef, Sink},
     fingerprint::Fingerprinter,
     gaps::Dropped,
 };
@@ -111,6 +111,8 @@ impl TaintTracker {
                 self.on_request(request, envelope, claims, at_ns)
             }
             Seen::Answered(answer) => self.on_answer(answer, at_ns),
+            Seen::Input { request, payload } => self.on_input(*request, *payload, at_ns),
+            Seen::Output { request, payload } => self.on_output(*request, *payload, at_ns),
             Seen::Stray { sent_to, meant_for } => {
                 self.facts.extend(messages::stray_reply(*sent_to, *meant_for, at_ns, &self.calls))
             }
@@ -260,12 +262,33 @@ impl TaintTracker {
         }
 
         let is_protocol = call.is_protocol;
-        let found = self.values.find_texts(&Leaf::joined(&reply));
+        self.search_output(&reader, &reply, is_protocol);
+    }
+
+    fn search_output(&mut self, reader: &RequestRef, reply: &[Leaf], is_protocol: bool) {
+        let found = self.values.find_texts(&Leaf::joined(reply));
         let Self { pending_leaks, values, calls, facts, .. } = self;
-        if !pending_leaks.notice(&reader, Sink::Reply, &found, true, values, calls) {
-            facts.extend(pending_leaks.notice_stale_read(&reader, &reply, calls));
+        if !pending_leaks.notice(reader, Sink::Reply, &found, true, values, calls) {
+            facts.extend(pending_leaks.notice_stale_read(reader, reply, calls));
         }
-        messages::learn_results(&reply, &found, &reader, is_protocol, values);
+        messages::learn_results(reply, &found, reader, is_protocol, values);
+    }
+
+    fn on_input(&mut self, request: Seq, payload: Json, at_ns: Nanos) {
+        if let Some(call) = self.calls.get(request).filter(|call| call.is_named()) {
+            Arguments::in_message(payload).learn_values(
+                &[],
+                &call.start.at(at_ns, None),
+                &mut self.values,
+            );
+        }
+    }
+
+    fn on_output(&mut self, request: Seq, payload: Json, at_ns: Nanos) {
+        if let Some(call) = self.calls.get(request).filter(|call| call.is_named()) {
+            let reader = call.start.at(at_ns, None);
+            self.search_output(&reader, &leaves::leaves(payload.source()), false);
+        }
     }
 
     fn on_upstream_call(
@@ -293,7 +316,7 @@ impl TaintTracker {
     fn judge_upstream_calls(&mut self, now_ns: Nanos) {
         let Self { upstream, pending_leaks, values, calls, facts, .. } = self;
         while let Some((call, secret)) = upstream.judge_next(now_ns, calls, values) {
-            if let (Some(reader), Some(secret)) = (&call.party, secret) {
+            if let (Some(reader), Some(secret)) = (&call.by, secret) {
                 let is_sure = call.data_agrees;
                 pending_leaks.notice(reader, Sink::Upstream, &[secret], is_sure, values, calls);
             }
@@ -329,6 +352,7 @@ impl TaintTracker {
             Change::Went { id, at_ns } => self.state.remove(id, at_ns),
             Change::Unread => self.state.note_unread(),
             Change::Surveyed { has_found_all } => self.pending_leaks.on_survey(has_found_all),
+            Change::Searched { .. } => {}
             Change::Moved => self.handles.doubt_client_chosen(),
             Change::Assignable(place) => {
                 self.suspects.raise(&place, Suspicion::Changes, Nanos::MAX)

@@ -75,14 +75,14 @@ impl Pools {
         let value = found.all().find(|value| value.is_own_data())?;
         if entry.form == Form::Slot
             || found.in_key.iter().any(|value| value.identifies_owner())
-            || handles.in_key(&entry.key, &entry.site.spot).is_some()
+            || handles.in_key(&entry.key, &entry.place.reference).is_some()
             || self.users_by_place.is_full()
         {
             return None;
         }
-        let users = self.users_by_place.get_or_insert_with(entry.site.id, BoundedQueue::default);
+        let users = self.users_by_place.get_or_insert_with(entry.place.id, BoundedQueue::default);
         users.try_push_unique(value.owner().clone()).then(|| Fact::Gathers {
-            spot: entry.site.spot.clone(),
+            place: entry.place.reference.clone(),
             example: value.latest.at(entry.at_ns, None),
         })
     }

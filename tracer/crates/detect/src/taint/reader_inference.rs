@@ -126,7 +126,7 @@ impl ReaderInference {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use skillspy_testing::party;
+    use skillspy_testing::request_by;
 
     /// Request `n` is in flight for 100 ns from `n`, and writes `n`.
     fn is_open(request: Seq, at_ns: Nanos) -> bool {
@@ -134,7 +134,7 @@ mod tests {
     }
 
     fn write(inference: &mut ReaderInference, request: Seq) {
-        let write = RequestRef { request, at_ns: request, stack: Some(1), ..party("someone") };
+        let write = RequestRef { request, at_ns: request, stack: Some(1), ..request_by("someone") };
         inference.on_write(Some(&write), request, &is_open);
     }
 

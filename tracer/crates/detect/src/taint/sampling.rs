@@ -90,10 +90,10 @@ impl Sampler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use skillspy_testing::party;
+    use skillspy_testing::request_by;
 
     fn admit(sampler: &mut Sampler, at_ms: u64, clue: Clue, waiting: usize) -> Option<u64> {
-        let reader = party("bob").at(at_ms * MILLISECOND, None);
+        let reader = request_by("bob").at(at_ms * MILLISECOND, None);
         sampler.admit(&reader, Sink::Reply, Class::Sent, clue, waiting)
     }
 

@@ -103,10 +103,10 @@ impl ShadowState {
                 self.later_keys.clear();
             }
             self.later_keys.extend(hashes(&entry.key));
-            self.changed_places.insert(entry.site.id);
+            self.changed_places.insert(entry.place.id);
         }
         if gone_ns.is_none() {
-            self.forms.insert(entry.site.id, entry.form);
+            self.forms.insert(entry.place.id, entry.form);
             self.live.insert(entry.id, number);
         }
         let gain = (!entry.is_initial()).then_some(Gain { number, at_ns: entry.at_ns });

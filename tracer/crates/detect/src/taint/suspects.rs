@@ -69,11 +69,14 @@ impl Suspects {
 
     /// Raises the suspicion that a new entry warrants. `found` are the values in it.
     pub fn weigh(&mut self, entry: &StateEntry, found: &EntryValues) {
-        let place = &entry.site;
+        let place = &entry.place;
         let is_slot = entry.form == Form::Slot;
         // Libraries pass results around all the time, so there only own data counts.
-        if found.all().any(|value| !value.is_public && (place.is_own || value.class.is_own())) {
-            let is_shared = is_slot && place.is_own;
+        if found
+            .all()
+            .any(|value| !value.is_public && (place.is_application || value.class.is_own()))
+        {
+            let is_shared = is_slot && place.is_application;
             let suspicion =
                 if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
             self.raise(place, suspicion, entry.at_ns);
@@ -83,7 +86,7 @@ impl Suspects {
             {
                 suspect.is_personal_slot = true;
             }
-        } else if place.is_own && (is_slot || entry.is_new_key) {
+        } else if place.is_application && (is_slot || entry.is_new_key) {
             self.raise(place, Suspicion::Changes, entry.at_ns);
         }
     }

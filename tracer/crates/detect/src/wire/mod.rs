@@ -4,6 +4,7 @@ mod calls;
 mod coding;
 mod connection;
 mod context;
+pub mod databases;
 pub mod http;
 mod http2;
 mod relay;
@@ -19,12 +20,18 @@ mod websocket;
 pub use streams::{Traffic, Unit};
 
 use calls::Calls;
+use databases::{DatabaseCall, Databases};
 use http::Side;
 use relay::ForwardingWatcher;
-use skillspy_event::{Caller, Nanos, Outcome, Request, Seq, Skip};
+use skillspy_event::{Caller, Nanos, Outcome, Request, Seq, Skip, gaps::GapCode};
 use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
 use streams::{Peer, Streams};
 use users::{Envelope, Users};
+
+const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
+const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
+const WEBSOCKET: &str =
+    "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen";
 
 /// What the bytes of a stream turn out to be.
 pub enum Seen<'a> {
@@ -43,6 +50,18 @@ pub enum Seen<'a> {
         requests: Vec<Request>,
     },
     Answered(Answer<'a>),
+    /// A client has sent something that is no request, such as its answer to a sampling request.
+    /// `request` is the one that it belongs to, or else its sender's latest.
+    Input {
+        request: Seq,
+        payload: Json<'a>,
+    },
+    /// The server has sent a client something that ends no request of theirs, such as a notification.
+    /// `request` is the one on whose response it went out, or else its receiver's latest.
+    Output {
+        request: Seq,
+        payload: Json<'a>,
+    },
     /// A reply went out where another request's was due.
     Stray {
         sent_to: Seq,
@@ -51,20 +70,35 @@ pub enum Seen<'a> {
     SessionDeleted(&'a str),
     /// Part of an HTTP call that the server makes itself.
     Upstream(Traffic<'a>),
+    Database(DatabaseCall),
     /// Bytes for stderr, or for stdout where that is not the transport.
     Printed(&'a [u8]),
     /// Bytes from a stream that speaks some other protocol.
     Outside(&'a [u8]),
     Forwarded(Forwarded),
     Skipped(Skip),
-    /// The server calls out over HTTP/2.
-    UnreadUpstream,
-    /// The server speaks MCP over a WebSocket.
-    UnreadWebSocket,
+    /// Some traffic could not be read. Each text is reported once, and must hold nothing of the traffic.
+    Unread(GapCode, &'static str),
     UserHint {
         field: String,
         values: u64,
     },
+}
+
+impl Seen<'_> {
+    /// The gap in the trace that this stands for.
+    pub fn gap(&self) -> Option<(GapCode, &'static str)> {
+        match self {
+            Self::Unread(code, text) => Some((*code, text)),
+            Self::Skipped(Skip::Http2) => Some((GapCode::Http2, HTTP2)),
+            Self::Upstream(
+                Traffic::Skipped(Skip::TooLarge | Skip::Malformed)
+                | Traffic::Arrived { text: Err(_), .. }
+                | Traffic::Sent { text: Err(_), .. },
+            ) => Some((GapCode::UnreadUpstream, UNREAD_UPSTREAM)),
+            _ => None,
+        }
+    }
 }
 
 /// How a request ended.
@@ -87,6 +121,7 @@ pub struct Answer<'a> {
 pub struct Wire {
     streams: Streams,
     calls: Calls,
+    databases: Databases,
     forwarding: Option<ForwardingWatcher>,
     frames: websocket::Frames,
 }
@@ -96,6 +131,7 @@ impl Wire {
         Self {
             streams: Streams::default(),
             calls: Calls::new(users),
+            databases: Databases::default(),
             forwarding: None,
             frames: websocket::Frames::default(),
         }
@@ -114,6 +150,7 @@ impl Wire {
     /// Takes the strings of the application's source, a line each.
     pub fn learn_routes(&mut self, literals: &str) {
         self.calls.vocabulary.learn(literals);
+        self.databases.learn_literals(literals);
     }
 
     /// `context` is the request that the main thread works for, if that is known.
@@ -129,17 +166,25 @@ impl Wire {
             Peer::Client(connection) => calls.observe(connection, traffic, context, out),
             Peer::Upstream => out(Seen::Upstream(traffic)),
         });
+        let is_for_all = matches!(activity, Activity::Gap | Activity::Closed { .. });
+        let is_claimed = if is_claimed && !is_for_all {
+            true
+        } else {
+            self.databases.observe(activity, at_ns, context, out) || is_claimed
+        };
         match activity {
             Activity::Gap => calls.give_up(out),
             _ if is_claimed => {}
             Activity::Write { fd: 1 | 2, bytes, .. } => out(Seen::Printed(bytes)),
             Activity::Write { stream, bytes, .. } if self.frames.is_json_rpc(stream, bytes) => {
-                out(Seen::UnreadWebSocket)
+                out(Seen::Unread(GapCode::Websocket, WEBSOCKET))
             }
             Activity::Write { stream, bytes, .. } => {
                 match (http2::side_of(bytes), &mut self.forwarding) {
                     (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),
-                    (Some(Side::Request), _) => out(Seen::UnreadUpstream),
+                    (Some(Side::Request), _) => {
+                        out(Seen::Unread(GapCode::UnreadUpstream, UNREAD_UPSTREAM))
+                    }
                     (None, Some(forwarding)) => forwarding.on_write(
                         stream,
                         bytes,

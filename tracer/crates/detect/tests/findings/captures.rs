@@ -33,6 +33,8 @@ fn replay(capture: &Capture) -> Pipeline {
     let mut pipeline = Pipeline::new(Settings {
         origin_unix_ms: settings.origin_unix_ms,
         user_from: settings.user_from.iter().map(|source| source.parse().unwrap()).collect(),
+        tenant_from: settings.tenant_from.iter().map(|source| source.parse().unwrap()).collect(),
+        refusal_phrases: settings.refusal_phrases,
         session_names: settings.session_names,
         keep_values: settings.keep_values,
         has_children: settings.has_children,

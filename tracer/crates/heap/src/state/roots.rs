@@ -101,7 +101,7 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
                         .function_name(scope_range.end)
                         .map(str::to_owned)
                         .or_else(|| heap.scope_function_name(&scope));
-                    // A compiler may put a whole file inside a function that it calls on the spot.
+                    // A compiler may put a whole file inside a function that it calls at once.
                     let is_wrapper = source.script_info.mapped.is_some()
                         && level <= 1
                         && name.is_none()

@@ -81,7 +81,7 @@ impl WatchSlots {
                     )
             };
             let is_wanted = wanted.iter().any(|watch_target| {
-                watch_target.spot == slot.watch_target.spot
+                watch_target.place == slot.watch_target.place
                     && (slot.is_spent || has_not_moved(watch_target))
             });
             if !is_wanted || (slot.is_spent && slot.since.elapsed() >= REST) {
@@ -98,8 +98,11 @@ impl WatchSlots {
             } else {
                 0..self.registers
             };
-            let has_slot =
-                self.slots.iter().flatten().any(|slot| slot.watch_target.spot == watch_target.spot);
+            let has_slot = self
+                .slots
+                .iter()
+                .flatten()
+                .any(|slot| slot.watch_target.place == watch_target.place);
             if !has_slot && let Some(index) = slots.find(|&index| self.slots[index].is_none()) {
                 self.write(index, *watch_target);
                 let watch = || {

@@ -37,7 +37,7 @@ impl Resolver {
         }
         let has_value = matches!(hit.point, point::WATCHPOINT | point::MAP_SET);
         Some(Observed::Access(Access {
-            site: hit.spot,
+            place: hit.place,
             via,
             is_write,
             token: stack.header.owner,

@@ -135,6 +135,7 @@ impl Detection {
                 self.sampled_ns = at_ns;
                 self.update_control();
             }
+            Feedback::Search { .. } => {}
             Feedback::LastPoll => self.wants_last_poll = true,
             Feedback::Forwarded(forwarded) => self.forwarded.push(forwarded),
         }

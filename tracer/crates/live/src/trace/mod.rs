@@ -66,6 +66,8 @@ pub struct Options {
     pub internals: bool,
     pub keep_values: bool,
     pub session_names: Vec<String>,
+    pub tenant_from: Vec<Source>,
+    pub refusal_phrases: Vec<String>,
     /// The share of one core that the probes may cost the target. `None` for no governor.
     pub budget: Option<f64>,
     /// Trace the Node processes below it too.

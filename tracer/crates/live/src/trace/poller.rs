@@ -249,7 +249,7 @@ impl StatePoller {
 
     fn send_targets(&mut self, context: &TraceContext) {
         let mail = &context.mail;
-        let places = self.targets.with_attribution.iter().map(|target| target.spot).collect();
+        let places = self.targets.with_attribution.iter().map(|target| target.place).collect();
         self.sent_targets.update(&self.targets, &mail.control, ControlMessage::WatchTargets);
         self.sent_places.update(&places, &mail.drain, DrainMessage::Watched);
     }
@@ -265,13 +265,13 @@ impl StatePoller {
         context: &TraceContext,
     ) -> Option<WatchTarget> {
         let watch_target = self.contents.watch_target(state, site)?;
-        let is_own = self.contents.is_own(site);
+        let is_application = self.contents.is_application(site);
         let is_suspicious = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
-        let gets_few = suspicion == Suspicion::Changes || !(is_own || is_suspicious);
+        let gets_few = suspicion == Suspicion::Changes || !(is_application || is_suspicious);
         let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
         let is_worth_it = watch_target.word != 0
             || is_suspicious
-            || (is_own && self.contents.gains_keys(site, context.now()));
+            || (is_application && self.contents.gains_keys(site, context.now()));
         is_worth_it.then_some(WatchTarget { hits, ..watch_target })
     }
 

@@ -128,6 +128,8 @@ fn new_detection(
     let settings = Settings {
         origin_unix_ms: unix_ms().saturating_sub(context.now() / 1_000_000),
         user_from: options.user_from.clone(),
+        tenant_from: options.tenant_from.clone(),
+        refusal_phrases: options.refusal_phrases.clone(),
         session_names: options.session_names.clone(),
         keep_values: options.keep_values,
         has_children: options.subprocesses,

@@ -17,7 +17,7 @@ const MAX_PROCESSES: usize = 8;
 pub fn place(finding: &Finding) -> String {
     match (&finding.function, &finding.state) {
         (Some(frame), _) => words::frame(frame),
-        (None, Some(spot)) => words::spot(spot),
+        (None, Some(place)) => words::place(place),
         (None, None) => finding.tools.iter().map(|tool| &**tool).collect::<Vec<_>>().join(", "),
     }
 }
@@ -28,15 +28,12 @@ pub fn location(finding: &Finding) -> Option<Location> {
         .function
         .as_ref()
         .map(Frame::location)
-        .or(finding.state.as_ref().map(|spot| spot.location()))
+        .or(finding.state.as_ref().map(|place| place.location()))
 }
 
 /// Innermost first, without Node's own. Empty where no probe saw it happen.
-pub fn frames<'a>(
-    model: &'a Model,
-    party: &RequestRef,
-) -> impl Iterator<Item = &'a Frame> + use<'a> {
-    let frames = party.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
+pub fn frames<'a>(model: &'a Model, by: &RequestRef) -> impl Iterator<Item = &'a Frame> + use<'a> {
+    let frames = by.stack.into_iter().flat_map(|stack| model.profile.frames(stack).rev());
     frames.filter(|frame| !frame.file.starts_with("node:"))
 }
 
@@ -73,8 +70,8 @@ pub fn headline(finding: &Finding) -> String {
     format!("{} at {}: {}", finding.rule.id, place(finding), finding.summary)
 }
 
-pub fn who(party: &RequestRef) -> String {
-    format!("{} in {} #{}", party.user, party.tool, party.request)
+pub fn who(by: &RequestRef) -> String {
+    format!("{} in {} #{}", by.user, by.tool, by.request)
 }
 
 /// What to say when there is no finding.
@@ -95,14 +92,9 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
     ];
     lines.extend(processes(model, finding).map(|sentence| format!("  {sentence}")));
     for evidence in finding.examples.iter().take(1).flatten() {
-        let Some(party) = &evidence.party else { continue };
-        lines.push(format!(
-            "  {:>10}  {} {}",
-            words::instant(party.at_ns),
-            who(party),
-            evidence.what
-        ));
-        for (depth, frame) in frames(model, party).take(MAX_FRAMES).enumerate() {
+        let Some(by) = &evidence.by else { continue };
+        lines.push(format!("  {:>10}  {} {}", words::instant(by.at_ns), who(by), evidence.what));
+        for (depth, frame) in frames(model, by).take(MAX_FRAMES).enumerate() {
             lines.push(format!("{:16}at {}", "", words::frame(frame)));
             let source = model.profile.source_line(&frame.location()).filter(|_| depth == 0);
             lines.extend(source.map(|source| format!("{:19}{source}", "")));

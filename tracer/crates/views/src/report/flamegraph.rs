@@ -29,7 +29,7 @@ fn comparable_name(label: &Label) -> Option<String> {
         Label::Frame(frame) if !frame.native => {
             Some(format!("{} ({})", frame.function, words::short_file(&frame.file)))
         }
-        Label::State(spot) => Some(format!("{} ({})", spot.path, words::short_file(&spot.file))),
+        Label::State(place) => Some(format!("{} ({})", place.path, words::short_file(&place.file))),
         _ => Some(label.name()),
     }
 }

@@ -394,16 +394,16 @@ fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
 
 fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
     let evidence = |(example, seen): (usize, &'a rules::Evidence)| {
-        let party = seen.party.as_ref();
+        let by = seen.by.as_ref();
         Evidence {
             example,
-            at_ns: party.map_or(model.now_ns, |party| party.at_ns),
-            request: party.map(|party| party.request),
-            user: party.map(|party| &*party.user),
-            tool: party.map(|party| &*party.tool),
+            at_ns: by.map_or(model.now_ns, |by| by.at_ns),
+            request: by.map(|by| by.request),
+            user: by.map(|by| &*by.user),
+            tool: by.map(|by| &*by.tool),
             what: &seen.what,
-            stack: party
-                .and_then(|party| party.stack)
+            stack: by
+                .and_then(|by| by.stack)
                 .into_iter()
                 .flat_map(|stack| model.profile.frames(stack).rev())
                 .collect(),
@@ -417,7 +417,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         severity: finding.severity,
         confidence: finding.confidence,
         summary: &finding.summary,
-        state: finding.state.as_ref().map(|spot| &*spot.path),
+        state: finding.state.as_ref().map(|place| &*place.path),
         function: finding.function.as_ref().map(|frame| &*frame.function),
         line: location.as_ref().and_then(|location| location.line),
         column: location.as_ref().and_then(|location| location.column),

@@ -85,7 +85,7 @@ impl Scope {
                 rows.flat_map(|row| {
                     growth(model, row)
                         .into_iter()
-                        .map(|(key, count)| (key, Some(row.spot()), count))
+                        .map(|(key, count)| (key, Some(row.place()), count))
                 })
                 .collect()
             }
@@ -154,7 +154,7 @@ impl Label<'_> {
         match *self {
             Self::User(name) | Self::Tool(name) | Self::Note(name) => name.into(),
             Self::Frame(frame) => words::frame(frame),
-            Self::State(spot) => words::spot(spot),
+            Self::State(place) => words::place(place),
         }
     }
 }

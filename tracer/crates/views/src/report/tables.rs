@@ -151,10 +151,7 @@ pub fn added_by(model: &Model, row: &StateRow) -> Option<String> {
 pub fn handles_reached<'a>(model: &'a Model, site: Option<&Frame>) -> BTreeSet<&'a str> {
     let drawn = model.facts.issuers.values().filter_map(|issuer| issuer.drawn.as_ref());
     let is_here = |stack| site.is_some() && model.profile.frames(stack).next_back() == site;
-    drawn
-        .filter(|drawn| drawn.party.stack.is_some_and(is_here))
-        .map(|drawn| &*drawn.party.tool)
-        .collect()
+    drawn.filter(|drawn| drawn.by.stack.is_some_and(is_here)).map(|drawn| &*drawn.by.tool).collect()
 }
 
 pub fn random(model: &Model) -> Table {

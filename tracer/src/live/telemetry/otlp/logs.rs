@@ -53,19 +53,19 @@ impl Spans {
         let resource = self.resource(model, finding.processes.first().copied().unwrap_or(0));
         let Some(queue) = &self.otlp.logs else { return };
         let latest = finding.handovers.iter().max_by_key(|handover| handover.read.at_ns);
-        let mut parties: Vec<_> = match latest {
+        let mut requests: Vec<_> = match latest {
             Some(handover) => handover.write.iter().chain([&handover.read]).collect(),
             None => finding
                 .examples
                 .iter()
                 .take(1)
                 .flatten()
-                .filter_map(|evidence| evidence.party.as_ref())
+                .filter_map(|evidence| evidence.by.as_ref())
                 .collect(),
         };
-        parties.retain(|party| party.request != 0);
-        parties.dedup_by_key(|party| party.request);
-        let contexts: Vec<_> = parties.iter().map(|party| self.context(party.request)).collect();
+        requests.retain(|by| by.request != 0);
+        requests.dedup_by_key(|by| by.request);
+        let contexts: Vec<_> = requests.iter().map(|by| self.context(by.request)).collect();
         let location = findings::location(finding);
         let mut attributes = vec![
             text("skillspy.rule", finding.rule.id),
@@ -83,7 +83,7 @@ impl Spans {
                     .map(|context| format!("{:032x}-{:016x}", context.trace, context.span)),
             ),
         ];
-        attributes.extend(finding.state.as_ref().map(|spot| text("skillspy.state", &spot.path)));
+        attributes.extend(finding.state.as_ref().map(|place| text("skillspy.state", &place.path)));
         attributes.extend(
             finding.function.as_ref().map(|frame| text("code.function.name", &frame.function)),
         );
@@ -95,10 +95,7 @@ impl Spans {
         );
         let context = contexts.last();
         queue.offer(&resource, || LogRecord {
-            time_unix_nano: unix_ns(
-                model,
-                parties.last().map_or(model.now_ns, |party| party.at_ns),
-            ),
+            time_unix_nano: unix_ns(model, requests.last().map_or(model.now_ns, |by| by.at_ns)),
             observed_time_unix_nano: unix_ns(model, model.now_ns),
             severity_number: level(finding.severity).into(),
             severity_text: variant(finding.severity),

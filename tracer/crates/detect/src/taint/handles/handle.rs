@@ -83,7 +83,7 @@ impl Handle {
             facts.push(Fact::Handle {
                 id: self.id,
                 issuer: origin.issuer,
-                party: origin.issued.clone(),
+                by: origin.issued.clone(),
                 shown: shown.map(str::to_owned),
             });
             facts.extend(std::mem::take(&mut self.held_facts));

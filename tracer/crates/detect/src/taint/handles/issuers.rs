@@ -202,20 +202,20 @@ impl HandleKind {
     /// it only adds to objects that are kept elsewhere.
     pub fn offer_store(&mut self, place: &PolledPlace) {
         if self.issuer.store.is_none() || (self.has_weak_store && !place.is_weak) {
-            self.issuer.store = Some(place.spot.clone());
+            self.issuer.store = Some(place.reference.clone());
             self.has_weak_store = place.is_weak;
         }
     }
 
     /// A place has gained a client's id as a key.
     pub fn note_adopting_store(&mut self, place: &PolledPlace) {
-        self.issuer.store.get_or_insert_with(|| place.spot.clone());
+        self.issuer.store.get_or_insert_with(|| place.reference.clone());
     }
 
     /// The transport's own entry for a session changes with every call, whatever the tool does.
     pub fn could_be_transports_entry(&self, place: &PolledPlace) -> bool {
         self.issuer.carrier == Carrier::Transport
-            && self.issuer.store.as_ref().is_none_or(|store| *store == place.spot)
+            && self.issuer.store.as_ref().is_none_or(|store| *store == place.reference)
     }
 
     pub fn on_accepted(&mut self, by: &RequestRef) {
@@ -258,9 +258,9 @@ impl HandleKind {
         let bits = self.random_bits.entry(found.draw.stack).or_default();
         *bits += found.worth;
         if *bits >= MIN_RANDOM_BITS {
-            let party = issued.at(found.draw.at_ns, Some(found.draw.stack));
+            let by = issued.at(found.draw.at_ns, Some(found.draw.stack));
             self.issuer.drawn =
-                Some(Drawn { party, form: found.form.into(), bits: found.bits as u32 });
+                Some(Drawn { by, form: found.form.into(), bits: found.bits as u32 });
         }
     }
 }

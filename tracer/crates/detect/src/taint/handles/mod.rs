@@ -148,7 +148,7 @@ impl Handles {
             if handle.note_use(end, call.accepted) {
                 let used = HandleUse {
                     handle: handle.id,
-                    party: end.clone(),
+                    by: end.clone(),
                     began_ns: call.start.at_ns,
                     accepted: call.accepted,
                     was_given: handle.recipients.contains(&end.user),
@@ -191,7 +191,7 @@ impl Handles {
             {
                 let logged = Fact::Logged {
                     handle: Some(handle.id),
-                    party: origin.issued.at(line.at_ns, None),
+                    by: origin.issued.at(line.at_ns, None),
                     log: line.log.name().into(),
                 };
                 handle.is_logged = true;

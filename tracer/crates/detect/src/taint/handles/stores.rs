@@ -49,13 +49,13 @@ impl Handles {
             && let Some(issuer) = self.adopt(&text, &cause.start, Carrier::Reply, facts)
             && let Some(kind) = self.issuers.get_mut(issuer)
         {
-            kind.note_adopting_store(&entry.site);
+            kind.note_adopting_store(&entry.place);
         }
     }
 
     /// Notes the issuers of handles that came into an entry's content as they were issued.
     fn note_remembered(&mut self, entry: &StateEntry, since_ns: Nanos) {
-        if entry.form != Form::Keyed && !(entry.form == Form::List && entry.site.is_own) {
+        if entry.form != Form::Keyed && !(entry.form == Form::List && entry.place.is_application) {
             return;
         }
         let in_text = self.find(&entry.text).filter(|text| text.len() >= UNMISTAKABLE_BYTES);
@@ -88,7 +88,7 @@ impl Handles {
         let store = self.table.get(&text)?.issuer().and_then(|id| self.issuers.store_of(id));
         let is_chance = is_short
             && entry.form == Form::Keyed
-            && store.is_some_and(|store| *store != entry.site.spot);
+            && store.is_some_and(|store| *store != entry.place.reference);
         (!is_from_catalogue && !is_per_user && !is_chance).then_some(text)
     }
 }
@@ -103,14 +103,14 @@ fn learn_from_entry(
     since_ns: Nanos,
     recent: &[&Call],
 ) {
-    let place = &entry.site;
+    let place = &entry.place;
     let is_step = |call: &Call| call.accepted && call.seq() != origin.issued.request;
     // A time of last use changes with every call, and is no step of a workflow.
     let is_timestamp = entry.text.len() == UNIX_MS_DIGITS && entry.text.parse::<u64>().is_ok();
 
     let read_from_ns = entry.at_ns.saturating_sub(READING_NS);
     let is_at_rest = !recent.iter().any(|call| call.overlaps(read_from_ns, entry.at_ns));
-    if is_at_rest && place.is_own && !is_timestamp && kind.carrier() == Carrier::Reply {
+    if is_at_rest && place.is_application && !is_timestamp && kind.carrier() == Carrier::Reply {
         let done = recent.iter().filter(|call| is_step(call) && call.start.at_ns < entry.at_ns);
         let mut steps: Vec<&Arc<str>> = done.map(|call| call.tool()).collect();
         steps.dedup();
@@ -131,7 +131,7 @@ fn learn_from_entry(
     let came_when_issued = entry.is_new_key
         && entry.at_ns >= origin.began_ns
         && since_ns <= origin.issued.at_ns + waits::WRITE_AFTER_REPLY_NS;
-    if came_when_issued && (place.is_own || handle.len() >= UNMISTAKABLE_BYTES) {
+    if came_when_issued && (place.is_application || handle.len() >= UNMISTAKABLE_BYTES) {
         kind.offer_store(place);
     }
 }

@@ -34,7 +34,7 @@ impl Search<'_> {
         is_initial: bool,
     ) -> Option<(Holder, ValueSet)> {
         let rule_out = |reason: &'static str| {
-            let place = entry.site.id;
+            let place = entry.place.id;
             debug!(request = self.reader.seq(), place, reason, "an entry is no holder");
             None
         };
@@ -63,7 +63,7 @@ impl Search<'_> {
             Some(_) => (Basis::Witnessed, held),
             None => self.basis_without_read(held, shape, &key),
         };
-        let Some(mut holder) = self.holder(&entry.site, shape, basis, decisive, write.clone())
+        let Some(mut holder) = self.holder(&entry.place, shape, basis, decisive, write.clone())
         else {
             return rule_out("its values came from a catalogue");
         };
@@ -77,8 +77,11 @@ impl Search<'_> {
     fn read_key(&self, entry: &Entry, form: Form) -> Key {
         let handles = self.evidence.handles;
         let found = self.evidence.values.find(&entry.key);
-        let handle =
-            if form == Form::Keyed { handles.in_key(&entry.key, &entry.site.spot) } else { None };
+        let handle = if form == Form::Keyed {
+            handles.in_key(&entry.key, &entry.place.reference)
+        } else {
+            None
+        };
         let is_readers = found
             .iter()
             .any(|value| value.identifies_owner() && value.owner() == self.reader.user());
@@ -93,7 +96,7 @@ impl Search<'_> {
 
     /// The reader's read of this entry, if a probe saw one.
     fn read_by_reader(&self, entry: &Entry, form: Form) -> Option<RequestRef> {
-        let place = entry.site.id;
+        let place = entry.place.id;
         let mut accesses = self.reader.accesses.iter().filter(|access| access.place.id == place);
         let read = match form {
             Form::Keyed => accesses.find(|access| {
@@ -115,7 +118,7 @@ impl Search<'_> {
         if (key.is_per_user || key.is_handle) && !key.is_presented && !was_read {
             expected |= self.of_class(Class::Identity) | self.of_class(Class::Result);
         }
-        if is_initial && entry.site.is_own {
+        if is_initial && entry.place.is_application {
             expected |= self.configured;
         }
         expected
@@ -126,7 +129,7 @@ impl Search<'_> {
         if is_initial {
             return Some(lead.latest.at(0, None));
         }
-        self.writer(lead, entry.since_ns.unwrap_or(0), entry.at_ns, &entry.site)
+        self.writer(lead, entry.since_ns.unwrap_or(0), entry.at_ns, &entry.place)
     }
 
     /// How the reader got at the entry, which decides the rule that reports it.

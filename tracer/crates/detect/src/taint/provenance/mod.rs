@@ -83,7 +83,7 @@ pub fn search(
     for entry in evidence.state.entries() {
         let held = search.in_text(&entry.text) | search.in_text(&entry.key);
         if !held.is_empty() {
-            by_place.entry(entry.site.id).or_default().push(Hit { entry, held });
+            by_place.entry(entry.place.id).or_default().push(Hit { entry, held });
         }
     }
     for (&place, hits) in &by_place {
@@ -97,7 +97,9 @@ pub fn search(
             holders.extend(search.judge_place(hits));
         }
     }
-    holders.sort_by_key(|(place, holder)| Reverse((holder.basis, place.is_own, holder.covers)));
+    holders.sort_by_key(|(place, holder)| {
+        Reverse((holder.basis, place.is_application, holder.covers))
+    });
     holders.truncate(MAX_HOLDERS);
     let predating = search.members(search.predating).map(|value| value.text.clone()).collect();
     Provenance { holders, predating }
@@ -145,7 +147,7 @@ impl<'a> Search<'a> {
         }
         self.predating |= initial - gained;
         let is_setting = hits.first().is_some_and(|Hit { entry, .. }| {
-            entry.form == Form::Source || entry.site.spot.path.starts_with("process.env")
+            entry.form == Form::Source || entry.place.reference.path.starts_with("process.env")
         });
         if is_setting {
             self.configured |= initial;
@@ -183,7 +185,7 @@ impl<'a> Search<'a> {
 
     /// The best holder among one place's entries that were there during the reader's request.
     fn judge_place(&self, hits: &[Hit]) -> Option<(Arc<PolledPlace>, Holder)> {
-        let place = &hits.first()?.entry.site;
+        let place = &hits.first()?.entry.place;
         let form = self.evidence.state.form_of(place.id);
         if form == Form::Source {
             return None;
@@ -229,7 +231,7 @@ impl<'a> Search<'a> {
         };
         let is_replaced_without_them = |old: &Entry| {
             old.gone_ns() == Some(entry.at_ns)
-                && old.site.id == entry.site.id
+                && old.place.id == entry.place.id
                 && old.key == entry.key
                 && !old.text.is_empty()
                 && ((self.in_text(&old.text) | self.in_text(&old.key)) & held).is_empty()
@@ -311,7 +313,7 @@ impl<'a> Search<'a> {
             if basis == Basis::Initial { None } else { self.evidence.calls.get(write.request) };
         let crossed_ns = self.leak.reader.at_ns;
         Some(Holder {
-            spot: place.spot.clone(),
+            place: place.reference.clone(),
             shape,
             basis,
             class: lead.class,

@@ -127,7 +127,7 @@ impl Upstream {
         calls: &Calls,
         values: &Values,
     ) -> Option<(UpstreamCall, Option<Arc<str>>)> {
-        let caller_of = |call: &UpstreamCall| calls.get(call.party.as_ref()?.request);
+        let caller_of = |call: &UpstreamCall| calls.get(call.by.as_ref()?.request);
         let is_due = |waiting: &mut Waiting| {
             let wait_ns = match caller_of(&waiting.call) {
                 Some(caller) if caller.end_ns.is_none() => waits::UPSTREAM_CALL_OF_OPEN_REQUEST_NS,
@@ -138,18 +138,18 @@ impl Upstream {
         let Waiting { mut call, at_ns, endpoint, secret } = self.waiting.pop_front_if(is_due)?;
 
         let usual_caller = self.endpoints.caller(endpoint, &call.credential, calls, at_ns);
-        if call.party.is_none() {
+        if call.by.is_none() {
             let reader =
                 secret.as_ref().and_then(|secret| self.reader_of(secret, at_ns, calls, values));
-            call.party = reader.or(usual_caller);
+            call.by = reader.or(usual_caller);
         }
         let own_credential_unused =
             caller_of(&call).is_some_and(|caller| self.is_own_credential_unused(caller, at_ns));
-        call.is_starved = own_credential_unused;
+        call.is_own_credential_unused = own_credential_unused;
         if let Credential::Of { user, .. } = &call.credential {
             call.uses_per_request = self.uses_per_request(user, at_ns, now_ns, calls);
-            let request = call.party.as_ref().map(|caller| caller.request);
-            let is_bearers = call.party.as_ref().is_some_and(|caller| caller.user == *user);
+            let request = call.by.as_ref().map(|caller| caller.request);
+            let is_bearers = call.by.as_ref().is_some_and(|caller| caller.user == *user);
             if !is_bearers && !call.data_agrees && !own_credential_unused {
                 debug!(
                     request,

@@ -86,11 +86,11 @@ impl Outgoing {
 
         Self {
             call: UpstreamCall {
-                party: caller.map(|call| call.start.at(at_ns, None)),
+                by: caller.map(|call| call.start.at(at_ns, None)),
                 host: redact::host(head.header("host").unwrap_or_default()).into(),
                 credential,
                 data_agrees,
-                is_starved: false,
+                is_own_credential_unused: false,
                 uses_per_request: 0,
             },
             at_ns,
@@ -104,7 +104,7 @@ impl Outgoing {
     }
 
     pub fn caller(&self) -> Option<&RequestRef> {
-        self.call.party.as_ref()
+        self.call.by.as_ref()
     }
 
     /// The caller, and the values that reach their account upstream. Other users' among them have crossed.

@@ -149,7 +149,7 @@ impl Calls {
             }
             Traffic::Responding { unit, head } => {
                 if websocket::opens_for_mcp(head) {
-                    out(Seen::UnreadWebSocket);
+                    out(Seen::Unread(skillspy_event::gaps::GapCode::Websocket, super::WEBSOCKET));
                 }
                 self.start_response(unit, head)
             }

@@ -92,9 +92,13 @@ impl Scenario {
     fn declare(&mut self, path: &str, form: Form) -> Place {
         let index = self.places.len();
         let line = Some(index as u32 + 1);
-        let spot = PlaceRef::new(path, Location { file: FILE.into(), line, column: None });
-        let place =
-            PolledPlace { id: index as u64, spot: Arc::new(spot), is_own: true, is_weak: false };
+        let place = PlaceRef::new(path, Location { file: FILE.into(), line, column: None });
+        let place = PolledPlace {
+            id: index as u64,
+            reference: Arc::new(place),
+            is_application: true,
+            is_weak: false,
+        };
         let place = Arc::new(place);
         self.observe(Observed::StateChange(Change::Assignable(place.clone())));
         self.event(Event::Place(skillspy_event::Place {
@@ -121,7 +125,7 @@ impl Scenario {
             _ => contents.polled.insert(key.into(), id),
         };
         let entry = StateEntry {
-            site: contents.place.clone(),
+            place: contents.place.clone(),
             form: contents.form,
             id,
             key: key.into(),
@@ -142,8 +146,8 @@ impl Scenario {
         let contents = &self.places[place.0];
         let text = contents.texts.get(key).cloned().unwrap_or_default();
         let content = Summary { hash: FxBuildHasher.hash_one(&text), text, ..Summary::default() };
-        let (token, site) = (call.token, contents.place.id);
+        let (token, place) = (call.token, contents.place.id);
         let key = key.into();
-        self.step(Observed::Access(Access { token, site, via, is_write, stack, key, content }));
+        self.step(Observed::Access(Access { token, place, via, is_write, stack, key, content }));
     }
 }

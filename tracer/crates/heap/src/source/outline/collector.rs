@@ -109,12 +109,12 @@ impl<'a, 'm> Collector<'a, 'm> {
         self.map.map_or(0, |(map, _)| map.part_at(position))
     }
 
-    fn is_own(&self, position: u32) -> bool {
+    fn is_application(&self, position: u32) -> bool {
         self.map.is_none_or(|(map, _)| map.origin_at(position) == Origin::App)
     }
 
     fn add_literal(&mut self, text: &str, span: Span) {
-        if self.outline.literals.len() < MAX_LITERAL_BYTES && self.is_own(span.start) {
+        if self.outline.literals.len() < MAX_LITERAL_BYTES && self.is_application(span.start) {
             self.outline.literals.extend([text, "\n"]);
         }
     }
@@ -175,9 +175,11 @@ impl<'a, 'm> Collector<'a, 'm> {
         let (_, function) = idioms::wrapped_function(init)
             .filter(|(helper, _)| self.wrappers.contains(&(self.current, *helper)))?;
         self.outline.module_ends.insert(function.end);
-        let is_own = self.is_own(function.start + function.size() / 2);
-        self.loaders
-            .insert((self.current, loader), if is_own { Import::Local } else { Import::Package });
+        let is_application = self.is_application(function.start + function.size() / 2);
+        self.loaders.insert(
+            (self.current, loader),
+            if is_application { Import::Local } else { Import::Package },
+        );
         Some(())
     }
 

@@ -16,7 +16,7 @@ pub struct Routine<'a> {
     /// The variable that holds it.
     pub name: Option<&'a str>,
     pub called_names: Vec<&'a str>,
-    /// The ends of the function expressions that it calls on the spot, or passes to `then`.
+    /// The ends of the function expressions that it calls at once, or passes to `then`.
     pub called_ends: Vec<u32>,
     pub is_constructor: bool,
     /// It starts a server or is a whole module, so it runs at startup whoever calls it.

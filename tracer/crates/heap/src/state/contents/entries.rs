@@ -88,26 +88,31 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<PolledPlace>> {
         let place = &self.state.places.get(self.index)?.place;
-        let spot = || PlaceRef::new(path, place.location());
+        let reference = || PlaceRef::new(path, place.location());
         self.site_at(
             nonzero_hash(&(path, &place.file, place.worker)),
             place.origin == Origin::App,
             word,
-            spot,
+            reference,
         )
     }
 
     pub fn site_at(
         &mut self,
         id: u64,
-        is_own: bool,
+        is_application: bool,
         word: Word,
-        spot: impl FnOnce() -> PlaceRef,
+        reference: impl FnOnce() -> PlaceRef,
     ) -> Option<Arc<PolledPlace>> {
         if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
             let is_weak =
                 self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
-            let site = Arc::new(PolledPlace { id, spot: Arc::new(spot()), is_own, is_weak });
+            let site = Arc::new(PolledPlace {
+                id,
+                reference: Arc::new(reference()),
+                is_application,
+                is_weak,
+            });
             self.sites.insert(id, (site, Address { place: self.index, word }));
         }
         self.sites.get(&id).map(|known| known.0.clone())

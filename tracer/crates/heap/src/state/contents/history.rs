@@ -121,12 +121,12 @@ impl History {
                 // A place that was found late may have had its keys all along.
                 let is_new_key = before.is_none() && !self.is_unread();
                 let Entry { site, key, content, .. } = entry;
-                if content.is_partial && site.is_own && since_ns.is_some() {
+                if content.is_partial && site.is_application && since_ns.is_some() {
                     changes.push(Change::Unread);
                 }
                 if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
                     changes.push(Change::Came(StateEntry {
-                        site,
+                        place: site,
                         form,
                         id,
                         key,

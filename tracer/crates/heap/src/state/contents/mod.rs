@@ -142,16 +142,16 @@ impl Contents {
             state.sources.of_app().filter(|(source, _)| self.sources_known.insert(source.key))
         {
             let file = &source.script_info.file;
-            let spot = Arc::new(PlaceRef::new("", Location::of_file(file.clone())));
+            let reference = Arc::new(PlaceRef::new("", Location::of_file(file.clone())));
             let site = Arc::new(PolledPlace {
                 id: nonzero_hash(&(file, source.key)),
-                spot,
-                is_own: true,
+                reference,
+                is_application: true,
                 is_weak: false,
             });
             let (id, key, text) = (site.id, String::new(), outline.literals.clone());
             changes.push(Change::Came(StateEntry {
-                site,
+                place: site,
                 form: Form::Source,
                 id,
                 key,
@@ -226,8 +226,8 @@ impl Contents {
     }
 
     /// Whether a site is in the application's code.
-    pub fn is_own(&self, site: u64) -> bool {
-        self.sites.get(&site).is_some_and(|(site, _)| site.is_own)
+    pub fn is_application(&self, site: u64) -> bool {
+        self.sites.get(&site).is_some_and(|(site, _)| site.is_application)
     }
 
     /// Whether a site's place has recently gained a key.
@@ -263,7 +263,7 @@ impl Contents {
             word,
             holder: container.address,
             holder_map: container.map,
-            spot: site,
+            place: site,
             hits: 0,
         })
     }

@@ -82,11 +82,9 @@ pub fn write(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<
 
     let handovers = analysis.findings.iter().flat_map(|finding| &finding.handovers);
     let evidence = analysis.findings.iter().flat_map(|finding| finding.examples.iter().flatten());
-    let parties = handovers.flat_map(|handover| handover.write.iter().chain([&handover.read]));
-    let tracks = parties
-        .chain(evidence.flat_map(|seen| &seen.party))
-        .map(|party| (party.request, None))
-        .collect();
+    let requests = handovers.flat_map(|handover| handover.write.iter().chain([&handover.read]));
+    let tracks =
+        requests.chain(evidence.flat_map(|seen| &seen.by)).map(|by| (by.request, None)).collect();
     let mut trace = Trace { model, out, groups: FxHashMap::default(), tracks };
     trace.add(&name("thread_name", MAIN_THREAD, "main thread"))?;
     for (process, other) in (1..).zip(&model.others) {
@@ -188,10 +186,10 @@ impl<'a> Trace<'a> {
     }
 
     /// Puts an event at the moment of one step of evidence, in its request's lane.
-    fn at(&self, party: &RequestRef, mut event: Value) -> Option<Value> {
-        let (pid, tid) = (*self.tracks.get(&party.request)?)?;
-        let span = self.model.requests.get(party.request)?.span(self.model.now_ns);
-        let at_ns = party.at_ns.min(span.end.saturating_sub(4)).max(span.start.saturating_add(4));
+    fn at(&self, by: &RequestRef, mut event: Value) -> Option<Value> {
+        let (pid, tid) = (*self.tracks.get(&by.request)?)?;
+        let span = self.model.requests.get(by.request)?.span(self.model.now_ns);
+        let at_ns = by.at_ns.min(span.end.saturating_sub(4)).max(span.start.saturating_add(4));
         (event["pid"], event["tid"], event["ts"]) =
             (pid.into(), tid.into(), microseconds(at_ns).into());
         Some(event)
@@ -205,14 +203,14 @@ impl<'a> Trace<'a> {
                 let args = json!({ "what": plain(&evidence.what), "severity": finding.severity });
                 let mark =
                     json!({ "ph": "i", "s": "t", "cat": "finding", "name": name, "args": args });
-                events.extend(evidence.party.as_ref().and_then(|party| self.at(party, mark)));
+                events.extend(evidence.by.as_ref().and_then(|by| self.at(by, mark)));
             }
             for handover in &finding.handovers {
                 let Some(write) = &handover.write else { continue };
                 let id = arrows.len();
-                let end = |party, ph: &str| {
+                let end = |by, ph: &str| {
                     self.at(
-                        party,
+                        by,
                         json!({ "ph": ph, "bp": "e", "id": id, "cat": "leak", "name": name }),
                     )
                 };
@@ -230,7 +228,7 @@ impl<'a> Trace<'a> {
     fn add_sizes(&mut self) -> Result<()> {
         let model = self.model;
         for row in model.state.rows().into_iter().filter(|row| row.history.len() > 1) {
-            let name = plain(&skillspy_analysis::words::spot(&row.spot())).into_owned();
+            let name = plain(&skillspy_analysis::words::place(&row.place())).into_owned();
             for &(at_ns, size) in row.history.iter().filter(|point| model.focus.contains(&point.0))
             {
                 self.add(&json!({ "ph": "C", "name": name, "pid": MAIN_THREAD.0, "ts": microseconds(at_ns), "args": { "entries": size } }))?;

@@ -149,7 +149,7 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, stack: &'a Stack, period_ns: Option<u64>) {
-        let state = stack.state.iter().map(|spot| (&*spot.path, &*spot.file, spot.line));
+        let state = stack.state.iter().map(|place| (&*place.path, &*place.file, place.line));
         let frames =
             stack.frames.iter().rev().map(|frame| (&*frame.function, &*frame.file, frame.line));
         let mut location_id: Vec<u64> =

@@ -127,19 +127,19 @@ impl Log<'_> {
         json!({ "physicalLocation": { "artifactLocation": { "uri": self.uri(file) }, "region": region } })
     }
 
-    fn frame_of(&self, party: &RequestRef) -> Option<Location> {
-        findings::frames(self.model, party).map(Frame::location).find(is_in_a_file)
+    fn frame_of(&self, by: &RequestRef) -> Option<Location> {
+        findings::frames(self.model, by).map(Frame::location).find(is_in_a_file)
     }
 
     /// Code scanning drops a result that has no file.
     fn place_of(&self, finding: &Finding) -> Location {
-        let mut parties = finding.examples.iter().flatten().flat_map(|evidence| &evidence.party);
+        let mut requests = finding.examples.iter().flatten().flat_map(|evidence| &evidence.by);
         let direct = findings::location(finding);
         let script = self.model.header.script.as_deref().unwrap_or(LAST_RESORT);
         direct
             .clone()
             .filter(is_in_a_file)
-            .or_else(|| parties.find_map(|party| self.frame_of(party)))
+            .or_else(|| requests.find_map(|by| self.frame_of(by)))
             .or(direct.filter(|place| place.file.contains('/')))
             .unwrap_or_else(|| Location::of_file(script.into()))
     }
@@ -147,10 +147,10 @@ impl Log<'_> {
     fn result(&self, finding: &Finding) -> Value {
         let place = &self.place_of(finding);
         let step = |evidence: &Evidence| {
-            let party = evidence.party.as_ref();
-            let mut location = self
-                .location(party.and_then(|party| self.frame_of(party)).as_ref().unwrap_or(place));
-            let who = party.map(|party| findings::who(party) + " ").unwrap_or_default();
+            let by = evidence.by.as_ref();
+            let mut location =
+                self.location(by.and_then(|by| self.frame_of(by)).as_ref().unwrap_or(place));
+            let who = by.map(|by| findings::who(by) + " ").unwrap_or_default();
             location["message"] = message(&format!("{who}{}", evidence.what));
             json!({ "location": location })
         };
@@ -161,7 +161,7 @@ impl Log<'_> {
             .function
             .as_ref()
             .map(|frame| &frame.function)
-            .or(finding.state.as_ref().map(|spot| &spot.path));
+            .or(finding.state.as_ref().map(|place| &place.path));
         let file = self.uri(&place.file);
         let identity = blake3::hash(
             format!("{} {file} {}", finding.rule.id, name.unwrap_or(&finding.subject)).as_bytes(),

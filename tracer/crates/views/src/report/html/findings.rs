@@ -61,20 +61,20 @@ fn example(model: &Model, steps: &[Evidence]) -> Markup {
         (interleaving::drawing(model, steps))
         ol.steps {
             @for step in steps { li {
-                @if let Some(party) = &step.party {
-                    time { (words::instant(party.at_ns)) }
-                    b { (plain(&party.user)) } " in " (plain(&party.tool)) " #" (party.request) " "
+                @if let Some(by) = &step.by {
+                    time { (words::instant(by.at_ns)) }
+                    b { (plain(&by.user)) } " in " (plain(&by.tool)) " #" (by.request) " "
                     (plain(&step.what))
-                    (stack(model, party))
+                    (stack(model, by))
                 } @else { (plain(&step.what)) }
             } }
         }
     }
 }
 
-fn stack(model: &Model, party: &RequestRef) -> Markup {
+fn stack(model: &Model, by: &RequestRef) -> Markup {
     html! {
-        @for (depth, frame) in findings::frames(model, party).take(MAX_FRAMES).enumerate() {
+        @for (depth, frame) in findings::frames(model, by).take(MAX_FRAMES).enumerate() {
             div.frame {
                 "at " (plain(&words::frame(frame)))
                 @if let Some(source) = model.profile.source_line(&frame.location()).filter(|_| depth == 0) {

@@ -66,14 +66,12 @@ fn arrow((x1, y1): (f64, f64), (x2, y2): (f64, f64)) -> Option<String> {
 }
 
 pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
-    let parties: Vec<(usize, &RequestRef)> = (1..)
-        .zip(steps)
-        .filter_map(|(number, step)| Some((number, step.party.as_ref()?)))
-        .collect();
+    let requests: Vec<(usize, &RequestRef)> =
+        (1..).zip(steps).filter_map(|(number, step)| Some((number, step.by.as_ref()?))).collect();
     let mut lanes: Vec<(&RequestRef, Option<&RequestRow>)> = Vec::new();
-    for (_, party) in &parties {
-        if lanes.iter().all(|lane| lane.0.request != party.request) {
-            lanes.push((party, model.requests.get(party.request)));
+    for (_, by) in &requests {
+        if lanes.iter().all(|lane| lane.0.request != by.request) {
+            lanes.push((by, model.requests.get(by.request)));
         }
     }
     if lanes.len() < 2 {
@@ -83,16 +81,16 @@ pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
         let span = row.span(model.now_ns);
         runs(row).flat_map(|run| [run.at_ns, run.end_ns]).chain([span.start, span.end])
     });
-    let axis = Axis::through(edges.chain(parties.iter().map(|(_, party)| party.at_ns)).collect());
+    let axis = Axis::through(edges.chain(requests.iter().map(|(_, by)| by.at_ns)).collect());
     let middle = |lane: usize| LANE * (lane as f64 + 0.5);
     let mut points: Vec<(f64, f64)> = Vec::new();
-    for (_, party) in &parties {
-        let y = middle(lanes.iter().position(|lane| lane.0.request == party.request).unwrap_or(0));
+    for (_, by) in &requests {
+        let y = middle(lanes.iter().position(|lane| lane.0.request == by.request).unwrap_or(0));
         // Two steps of one request may be too close for their circles.
         let hidden = points
             .last()
-            .filter(|last| last.1 == y && (axis.x(party.at_ns) - last.0).abs() < 2.0 * RADIUS);
-        points.push((hidden.map_or(axis.x(party.at_ns), |last| last.0 + 2.0 * RADIUS), y));
+            .filter(|last| last.1 == y && (axis.x(by.at_ns) - last.0).abs() < 2.0 * RADIUS);
+        points.push((hidden.map_or(axis.x(by.at_ns), |last| last.0 + 2.0 * RADIUS), y));
     }
     let bar = |class: &str, from_ns, to_ns, lane, height: f64| {
         html! {
@@ -104,9 +102,9 @@ pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
     html! {
         figure.interleaving {
             svg viewBox={ "0 0 " (WIDTH) " " (LANE * lanes.len() as f64) } role="img" aria-label="The requests over time" {
-                @for (lane, (party, row)) in lanes.iter().enumerate() {
-                    text.user x="0" y=(middle(lane) - 2.0) { (clip(&plain(&party.user), LABEL_WIDTH)) }
-                    text x="0" y=(middle(lane) + 13.0) { (clip(&plain(&party.tool), LABEL_WIDTH - 8)) " #" (party.request) }
+                @for (lane, (by, row)) in lanes.iter().enumerate() {
+                    text.user x="0" y=(middle(lane) - 2.0) { (clip(&plain(&by.user), LABEL_WIDTH)) }
+                    text x="0" y=(middle(lane) + 13.0) { (clip(&plain(&by.tool), LABEL_WIDTH - 8)) " #" (by.request) }
                     path.rule d={ "M" (LEFT) " " (middle(lane)) "H" (RIGHT) } {}
                     @if let Some(row) = row {
                         @let span = row.span(model.now_ns);
@@ -115,7 +113,7 @@ pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
                     }
                 }
                 @for path in points.windows(2).filter_map(|pair| arrow(pair[0], pair[1])) { path.arrow d=(path) {} }
-                @for ((number, _), (x, y)) in parties.iter().zip(&points) {
+                @for ((number, _), (x, y)) in requests.iter().zip(&points) {
                     circle cx=(x) cy=(y) r=(RADIUS) {}
                     text.step x=(x) y=(y + 4.0) { (number) }
                 }

@@ -42,42 +42,40 @@ pub fn add_fix(prose: &mut Prose, finding: &Finding) {
 pub fn add_steps(prose: &mut Prose, model: &Model, steps: &[rules::Evidence], max_frames: usize) {
     for (number, step) in (1..).zip(steps) {
         let who = step
-            .party
+            .by
             .as_ref()
-            .map(|party| format!("{}  {} ", words::instant(party.at_ns), findings::who(party)));
+            .map(|by| format!("{}  {} ", words::instant(by.at_ns), findings::who(by)));
         prose.item(
             Span::styled(format!("{number} "), ALARM),
             &(who.unwrap_or_default() + &step.what),
             PLAIN,
         );
-        let frames = step.party.iter().flat_map(|party| findings::frames(model, party));
+        let frames = step.by.iter().flat_map(|by| findings::frames(model, by));
         prose.stack(model, 4, frames.take(max_frames));
     }
 }
 
 fn add_lanes(prose: &mut Prose, model: &Model, steps: &[rules::Evidence]) -> Option<()> {
-    let parties =
-        || ('1'..='9').zip(steps).filter_map(|(sign, step)| Some((sign, step.party.as_ref()?)));
+    let requests =
+        || ('1'..='9').zip(steps).filter_map(|(sign, step)| Some((sign, step.by.as_ref()?)));
     let mut lanes: Vec<&RequestRef> = Vec::new();
-    for (_, party) in parties() {
-        lanes.extend(lanes.iter().all(|known| known.request != party.request).then_some(party));
+    for (_, by) in requests() {
+        lanes.extend(lanes.iter().all(|known| known.request != by.request).then_some(by));
     }
-    let spans = lanes
-        .iter()
-        .filter_map(|party| Some(model.requests.get(party.request)?.span(model.now_ns)));
-    let instants = spans
-        .flat_map(|span| [span.start, span.end])
-        .chain(parties().map(|(_, party)| party.at_ns));
+    let spans =
+        lanes.iter().filter_map(|by| Some(model.requests.get(by.request)?.span(model.now_ns)));
+    let instants =
+        spans.flat_map(|span| [span.start, span.end]).chain(requests().map(|(_, by)| by.at_ns));
     lanes.get(1)?;
     let axis = Axis::new(instants.clone().min()?..instants.max()?, LABEL_WIDTH, prose.width);
     prose.lines.push(axis.ruler());
-    for party in lanes {
+    for by in lanes {
         let mut lane = axis.lane();
-        model.requests.get(party.request).into_iter().for_each(|row| lane.add(row, model.now_ns));
-        parties()
-            .filter(|(_, step)| step.request == party.request)
+        model.requests.get(by.request).into_iter().for_each(|row| lane.add(row, model.now_ns));
+        requests()
+            .filter(|(_, step)| step.request == by.request)
             .for_each(|(sign, step)| lane.mark(step.at_ns, sign, true));
-        prose.lines.push(lane.line(&format!("{} #{}", party.user, party.request), PLAIN));
+        prose.lines.push(lane.line(&format!("{} #{}", by.user, by.request), PLAIN));
     }
     Some(())
 }

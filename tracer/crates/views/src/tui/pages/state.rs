@@ -86,12 +86,12 @@ impl Page for State {
         }
         let cells = rows.iter().map(|row| {
             let [mut path, kind, size, change, bytes, declared] = tables::state_cells(model, row);
-            let spot = row.spot();
+            let place = row.place();
             let findings = scene
                 .analysis
                 .findings
                 .iter()
-                .filter(|finding| finding.state.as_deref() == Some(&spot));
+                .filter(|finding| finding.state.as_deref() == Some(&place));
             path.alarm = findings.map(|finding| finding.severity).max();
             let trend = Cell {
                 is_chart: true,

@@ -67,7 +67,7 @@ impl Timeline {
 
     pub fn at_finding(finding: &Finding) -> Option<Self> {
         let instants =
-            finding.examples.first()?.iter().filter_map(|step| Some(step.party.as_ref()?.at_ns));
+            finding.examples.first()?.iter().filter_map(|step| Some(step.by.as_ref()?.at_ns));
         let is_example = |leak: &&Handover| instants.clone().any(|at_ns| at_ns == leak.read.at_ns);
         finding
             .handovers
@@ -129,12 +129,10 @@ impl Timeline {
             &format!("{} at {}", finding.rule.name, findings::place(finding)),
             theme::severity(finding.severity),
         );
-        for (sign, party) in
-            leak.write.iter().map(|write| ("W ", write)).chain([("R ", &leak.read)])
-        {
+        for (sign, by) in leak.write.iter().map(|write| ("W ", write)).chain([("R ", &leak.read)]) {
             prose.item(
                 Span::styled(sign, ALARM),
-                &format!("{}  {}", words::instant(party.at_ns), findings::who(party)),
+                &format!("{}  {}", words::instant(by.at_ns), findings::who(by)),
                 PLAIN,
             );
         }
@@ -175,11 +173,10 @@ impl Page for Timeline {
         }
         let leaks = findings::leaks(analysis);
         for (_, leak) in &leaks {
-            for (sign, party) in
-                leak.write.iter().map(|write| ('W', write)).chain([('R', &leak.read)])
+            for (sign, by) in leak.write.iter().map(|write| ('W', write)).chain([('R', &leak.read)])
             {
-                lanes.entry(&party.user).and_modify(|lane| {
-                    lane.mark(party.at_ns, sign, Some(&leak.read) == self.leak.as_ref())
+                lanes.entry(&by.user).and_modify(|lane| {
+                    lane.mark(by.at_ns, sign, Some(&leak.read) == self.leak.as_ref())
                 });
             }
         }

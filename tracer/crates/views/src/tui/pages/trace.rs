@@ -49,8 +49,8 @@ fn add_lanes(prose: &mut Prose, analysis: &Analysis, row: &RequestRow, others: &
         for (_, leak) in &leaks {
             let sides = leak.write.iter().map(|write| ('W', write)).chain([('R', &leak.read)]);
             sides
-                .filter(|(_, party)| party.request == shown.request.seq)
-                .for_each(|(sign, party)| lane.mark(party.at_ns, sign, false));
+                .filter(|(_, by)| by.request == shown.request.seq)
+                .for_each(|(sign, by)| lane.mark(by.at_ns, sign, false));
         }
         prose
             .lines

@@ -1,0 +1,1 @@
+//! Calls to real Postgres, Redis, MySQL and MongoDB servers.

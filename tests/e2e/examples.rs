@@ -1,0 +1,1 @@
+//! Servers with no authentication, each with a fault and with its fix.

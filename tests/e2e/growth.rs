@@ -1,0 +1,1 @@
+//! Growth that matters, and growth that has a cap.

@@ -1,0 +1,1 @@
+//! HTTP/2, as a server and as a client.

@@ -1,0 +1,1 @@
+//! Leaks that the wire decides, and correct servers that look like them.

@@ -1,0 +1,1 @@
+//! Leaks through the MCP messages that are no tool results.

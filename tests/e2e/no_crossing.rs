@@ -1,0 +1,1 @@
+//! Faults in which no recognizable value crosses.

@@ -1,0 +1,1 @@
+//! State behind nested Maps, Proxies and private fields.

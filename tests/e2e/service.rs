@@ -1,0 +1,1 @@
+//! A multi-tenant billing service, correct and with one fault at a time.

@@ -1,0 +1,1 @@
+//! Popular MCP servers from npm, driven as three users.
