@@ -119,6 +119,10 @@ fn dropped(kind: Dropped, number: u64) -> String {
             "data reached a second user {}, and may have been kept in state that was not read",
             count(number, "time")
         ),
+        Dropped::UndecidedOutputs => format!(
+            "data that was fetched for one tenant went {} to a user whose own tenant is not known",
+            count(number, "time")
+        ),
         _ => format!(
             "{number} {} were dropped for lack of room, and are not followed",
             words::variant(kind)

@@ -26,7 +26,7 @@ pub struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn of(model: &'a Model, policy: &Policy) -> Self {
-        let users = model.requests.users();
+        let users = model.users();
         let (findings, silenced) = rules::findings(model, &users, policy)
             .into_iter()
             .partition(|finding| finding.silenced.is_none());

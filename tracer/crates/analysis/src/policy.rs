@@ -2,6 +2,7 @@
 
 use crate::rules::{Finding, Severity};
 use skillspy_event::{Nanos, gaps::GapCode};
+use std::sync::Arc;
 use tracing::debug;
 
 const ANY_TOOL: &str = "*";
@@ -63,7 +64,8 @@ impl Policy {
     pub fn adjust(&self, finding: &mut Finding) {
         let id = finding.rule.id;
         let request = finding.first_request();
-        if let Some(&(_, severity)) = self.severities.iter().find(|(rule, _)| *rule == id) {
+        let severities = self.severities.iter().filter(|(rule, _)| finding.rule.answers_to(rule));
+        if let Some(&(_, severity)) = severities.min_by_key(|(rule, _)| *rule != id) {
             debug!(rule = id, request, ?severity, "severity set by the config");
             finding.severity = severity;
         }
@@ -71,12 +73,16 @@ impl Policy {
             finding.state.as_ref().is_some_and(|place| covers(pattern, &place.path))
         };
         let silence = self.silences.iter().find(|silence| {
-            silence.rule == id
+            finding.rule.answers_to(silence.rule)
                 && silence.state.as_ref().is_none_or(is_in)
                 && silence.tool.as_ref().is_none_or(|tool| finding.tools.contains(tool.as_str()))
         });
         // Sharing explains a crossing. It excuses neither growth nor a weak handle.
         let is_shared = finding.rests_on.is_some() && self.shared_state.iter().any(is_in);
+        let is_shared_tool =
+            |tool: &Arc<str>| self.shared_tools.iter().any(|shared| **shared == **tool);
+        let is_shared =
+            is_shared || (finding.may_be_sharing() && finding.readers.iter().all(is_shared_tool));
         finding.silenced = silence
             .map(|silence| silence.reason.clone())
             .or(is_shared.then(|| "shared on purpose".to_owned()));

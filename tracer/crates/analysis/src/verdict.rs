@@ -50,6 +50,12 @@ impl Verdict {
             (0, others) => text += &format!(", but {}", count(others, "other finding")),
             (_, others) => text += &format!(", and {others} of another kind"),
         }
+        let doubtful = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Low && finding.is_unplaced_data());
+        if let doubtful @ 1.. = doubtful.count() as u64 {
+            text += &format!(" ({} may share data between users)", count(doubtful, "tool"));
+        }
         if !silenced.is_empty() {
             text += &format!(" ({} silenced)", silenced.len());
         }

@@ -9,9 +9,7 @@ use crate::{
     },
 };
 use skillspy_abi::owner;
-use skillspy_event::{
-    Event, Nanos, calls::UpstreamTiming, fingerprint::Fingerprinter, redact::looks_generated,
-};
+use skillspy_event::{Event, Nanos, fingerprint::Fingerprinter, redact::looks_generated};
 use skillspy_observation::{
     Activity, Change, Feedback, Form, Log, Observation, Observed, Thread, Token,
 };
@@ -60,6 +58,7 @@ fn may_be_secret(id: &str) -> bool {
 
 impl Detector {
     pub fn new(settings: Settings, fingerprinter: Fingerprinter) -> Self {
+        let taint = TaintTracker::new(&settings);
         let mut wire = Wire::new(Users::new(settings.user_from, fingerprinter.clone()));
         if settings.has_children {
             wire.report_forwarding();
@@ -67,11 +66,7 @@ impl Detector {
         Self {
             wire,
             attributor: Attributor::default(),
-            taint: TaintTracker::new(
-                settings.origin_unix_ms,
-                settings.keep_values,
-                settings.session_names,
-            ),
+            taint,
             fingerprinter,
             reported_gaps: BTreeSet::new(),
             are_probes_off: false,
@@ -93,6 +88,7 @@ impl Detector {
                 self.on_stream(activity, token, log, at_ns)
             }
             Observed::LogWrite { log, bytes } => self.taint.on_log(log, bytes, at_ns),
+            Observed::FileWrite => self.taint.on_file_write(at_ns),
             Observed::Forwarded(forwarded) => self.wire.on_forwarded(forwarded),
             Observed::WindowOpened => self.attributor.start_window(),
             Observed::ContextSwitch { token, cpu_ns, is_late } => {
@@ -143,7 +139,7 @@ impl Detector {
             }
             Observed::ProbesOff => {
                 self.are_probes_off = true;
-                if self.taint.has_unplaced_crossing() {
+                if self.taint.on_traffic_ended(at_ns) {
                     self.feedback.push(Feedback::LastPoll);
                 }
             }
@@ -163,14 +159,6 @@ impl Detector {
             }
             match (seen, log) {
                 (Seen::Printed(bytes), Some(log)) => taint.on_log(log, bytes, at_ns),
-                (Seen::Database(call), _) => attributor.push(Event::Call(UpstreamTiming {
-                    protocol: call.protocol,
-                    shape: call.shape,
-                    at_ns: call.start_ns,
-                    wall_ns: call.end_ns.saturating_sub(call.start_ns),
-                    request: call.context,
-                    failed: call.failed,
-                })),
                 (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
                 (seen, _) => attributor.on_seen(seen, token, at_ns),
             }
@@ -204,8 +192,12 @@ impl Detector {
     fn take_output(&mut self) -> Output {
         let mut lines = Vec::new();
         for mut fact in self.taint.take_facts() {
-            lines.extend(fact.places_mut().into_iter().map(|place| place.location()));
+            let in_source = fact.places_mut().into_iter().filter(|place| !place.file.is_empty());
+            lines.extend(in_source.map(|place| place.location()));
             self.attributor.push(Event::Fact(fact));
+        }
+        for timing in self.taint.take_timings() {
+            self.attributor.push(Event::Call(timing));
         }
         let mut events = self.attributor.take_events();
         for event in &mut events {
@@ -215,7 +207,8 @@ impl Detector {
                 request.rpc_id = self.fingerprinter.label("id", &request.rpc_id).to_string();
             }
         }
-        let mut feedback = std::mem::take(&mut self.feedback);
+        let mut feedback = self.taint.take_search_requests();
+        feedback.append(&mut self.feedback);
         if !lines.is_empty() {
             feedback.push(Feedback::SourceLines(lines));
         }

@@ -1,6 +1,6 @@
 //! What became of users' data and of handles, with the data left out. Rules only combine these.
 
-use crate::{Location, Nanos, Seq, gaps::Dropped};
+use crate::{Location, Nanos, Seq, Tenant, exposure::Exposure, gaps::Dropped};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -8,6 +8,17 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
 pub enum Fact {
+    /// Replaces an earlier exposure with the same id.
+    Exposure(Box<Exposure>),
+    /// Later evidence has explained this exposure.
+    Withdrawn {
+        exposure: u64,
+    },
+    /// Replaces what was known of the user's tenant.
+    Tenant {
+        user: Arc<str>,
+        tenant: Option<Tenant>,
+    },
     Crossing(Box<Crossing>),
     /// A value that was reported as crossing has since been sent or fetched by another user.
     Public {
@@ -83,6 +94,10 @@ impl Fact {
                     .flat_map(|holder| [&mut holder.write].into_iter().chain(&mut holder.read));
                 sides.chain([reader, writer]).collect()
             }
+            Self::Exposure(exposure) => {
+                let Exposure { reader, writer, .. } = &mut **exposure;
+                writer.iter_mut().chain([reader]).collect()
+            }
             Self::Overwrite(seen) => vec![&mut seen.write, &mut seen.overwrite, &mut seen.read],
             Self::Stray { sent_to, meant_for } => vec![sent_to, meant_for],
             Self::Upstream(call) => call.by.iter_mut().collect(),
@@ -96,6 +111,8 @@ impl Fact {
             | Self::Gathers { example: by, .. }
             | Self::Logged { by, .. } => vec![by],
             Self::Personal { .. }
+            | Self::Withdrawn { .. }
+            | Self::Tenant { .. }
             | Self::Public { .. }
             | Self::Ended { .. }
             | Self::Dropped { .. }
@@ -121,11 +138,15 @@ impl Fact {
                     predates: _,
                     misrouted: _,
                     holders: _,
+                    lineage: _,
                 } = &mut **crossing;
                 *shown = None;
             }
             Self::Handle { shown, id: _, issuer: _, by: _ } => *shown = None,
             Self::Public { value: _ }
+            | Self::Exposure(_)
+            | Self::Withdrawn { exposure: _ }
+            | Self::Tenant { user: _, tenant: _ }
             | Self::Overwrite(_)
             | Self::Gathers { place: _, example: _ }
             | Self::Added { place: _, at_ns: _, by: _, count: _ }
@@ -152,7 +173,10 @@ impl Fact {
             Self::Overwrite(overwrite) => vec![&mut overwrite.place],
             Self::Gathers { place, .. } | Self::Added { place, .. } => vec![place],
             Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
+            Self::Exposure(exposure) => exposure.route.place_mut().into_iter().collect(),
             Self::Public { .. }
+            | Self::Withdrawn { .. }
+            | Self::Tenant { .. }
             | Self::Personal { .. }
             | Self::Stray { .. }
             | Self::Upstream(_)
@@ -200,8 +224,16 @@ impl PlaceRef {
         Self { path: path.into(), file, line, column }
     }
 
+    /// A place in another process, such as a key in Redis.
+    pub fn outside(path: &str) -> Self {
+        Self::new(path, Location::of_file(Arc::default()))
+    }
+
     /// The path up to its first private field or entry, which is as far as the application names it.
     pub fn variable(&self) -> &str {
+        if self.file.is_empty() {
+            return &self.path;
+        }
         let ends = [".#", "._", "["].into_iter().filter_map(|inner| self.path.find(inner));
         &self.path[..ends.filter(|&end| end > 0).min().unwrap_or(self.path.len())]
     }
@@ -266,6 +298,18 @@ pub struct Crossing {
     /// The writer had an open request with the reader's JSON-RPC id, and did not get its reply.
     pub misrouted: Option<Misrouting>,
     pub holders: Vec<Holder>,
+    /// Recordings from before lineage have none, and are judged as they were then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+}
+
+/// What is known of a crossing beside the polled state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// An upstream call has returned the value.
+    pub was_fetched: bool,
+    /// A search of the whole heap found no holder.
+    pub is_off_heap: bool,
 }
 
 /// A reply went to another request with the same JSON-RPC id.
@@ -295,6 +339,8 @@ pub enum Shape {
 pub enum Basis {
     /// It has held the value since before attach.
     Initial,
+    /// A search of the heap found the value there. When it came is not known.
+    Found,
     /// It gained the value through the writer's request.
     Gained,
     /// It gained the value, and no state held the value before.
@@ -315,6 +361,9 @@ pub struct Holder {
     pub value: u64,
     /// How many of the values it held.
     pub covers: u32,
+    /// How many of the crossing's other holders gained their values earlier.
+    #[serde(default)]
+    pub order: u32,
     pub write: RequestRef,
     pub read: Option<RequestRef>,
     /// The two requests were in flight together.

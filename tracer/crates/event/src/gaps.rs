@@ -243,6 +243,9 @@ pub enum Dropped {
     /// Crossings for which no place was found, while some state had not been read.
     #[serde(rename = "crossings with no place")]
     UnplacedCrossings,
+    /// Outputs with a tenant's data, for a user whose own tenant was never learnt.
+    #[serde(rename = "undecided outputs")]
+    UndecidedOutputs,
     #[serde(rename = "open requests")]
     OpenRequests,
     #[serde(rename = "open upstream calls")]
@@ -269,6 +272,7 @@ impl Dropped {
             }
             Self::StateEntries => GapCode::StateLimit,
             Self::UnplacedCrossings => GapCode::UnplacedData,
+            Self::UndecidedOutputs => GapCode::UnknownScope,
             Self::OpenRequests | Self::OpenUpstreamCalls | Self::Facts => GapCode::DroppedEvidence,
             Self::MessageEnds => GapCode::UnreadMessages,
             Self::Other => GapCode::Other,

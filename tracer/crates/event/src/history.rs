@@ -65,6 +65,7 @@ enum Series {
     Cost,
     Export,
     Issuer(u32),
+    Tenant(String),
     /// Facts that later ones build on: of handles, and of values and tools.
     Handles,
     Background,
@@ -124,6 +125,7 @@ impl Digest {
             Event::Cost { .. } => (Series::Cost, 1),
             Event::Export(_) => (Series::Export, 1),
             Event::Fact(Fact::Issuer(issuer)) => (Series::Issuer(issuer.id), 1),
+            Event::Fact(Fact::Tenant { user, .. }) => (Series::Tenant(user.to_string()), 1),
             Event::Fact(Fact::Handle { .. } | Fact::Use(_) | Fact::Ended { .. }) => {
                 (Series::Handles, MAX_FACTS)
             }

@@ -8,6 +8,7 @@
 
 pub mod bounded;
 pub mod calls;
+pub mod exposure;
 pub mod facts;
 pub mod fingerprint;
 pub mod fleet;

@@ -118,6 +118,8 @@ impl Merger {
                 .map(|holder| &mut holder.value)
                 .chain([&mut crossing.value])
                 .collect(),
+            Fact::Exposure(exposure) => vec![&mut exposure.id, &mut exposure.value],
+            Fact::Withdrawn { exposure } => vec![exposure],
             Fact::Public { value } => vec![value],
             Fact::Issuer(issuer) => return self.number(Kind::Issuer, &mut issuer.id),
             Fact::Handle { id, issuer, .. } => {
@@ -131,6 +133,7 @@ impl Merger {
             | Fact::Gathers { .. }
             | Fact::Added { .. }
             | Fact::Personal { .. }
+            | Fact::Tenant { .. }
             | Fact::Stray { .. }
             | Fact::Upstream(_)
             | Fact::Dropped { .. }

@@ -4,7 +4,6 @@
 
 use crate::{
     ANONYMOUS, CREDENTIAL_PREFIX, Caller, Event, Header,
-    calls::Protocol,
     facts::{Credential, Fact, Issuer, PlaceRef},
     fingerprint::Fingerprinter,
     is_named_by_credential,
@@ -75,14 +74,7 @@ impl Pseudonyms {
                     self.caller(caller);
                 }
             }
-            Event::Call(call) => {
-                call.shape = match call.shape.split_once(' ') {
-                    Some((method, host)) if call.protocol == Protocol::Http => {
-                        format!("{method} {}", self.host(host)).into()
-                    }
-                    _ => self.without_users(&call.shape).into(),
-                }
-            }
+            Event::Call(call) => call.shape = self.call(&call.shape),
             Event::Frame { frame, .. } => {
                 frame.file = self.file(&frame.file).into();
                 frame.function = self.without_users(&frame.function).into();
@@ -148,7 +140,18 @@ impl Pseudonyms {
                     .for_each(|tool| *tool = self.without_users(tool).into());
             }
             Fact::Personal { tool } => *tool = self.without_users(tool).into(),
+            Fact::Exposure(exposure) => {
+                exposure.owner = exposure.owner.as_deref().map(|owner| self.user(owner));
+                exposure.call = exposure.call.as_deref().map(|call| self.call(call));
+            }
+            Fact::Tenant { user, tenant } => {
+                *user = self.user(user);
+                if let Some(tenant) = tenant {
+                    tenant.name = self.fingerprinter.label("tenant", &tenant.name);
+                }
+            }
             Fact::Crossing(_)
+            | Fact::Withdrawn { .. }
             | Fact::Handle { .. }
             | Fact::Overwrite(_)
             | Fact::Stray { .. }
@@ -164,6 +167,14 @@ impl Pseudonyms {
         for request in fact.requests_mut() {
             (request.user, request.tool) =
                 (self.user(&request.user), self.without_users(&request.tool).into());
+        }
+    }
+
+    /// What follows the verb of a call's shape may be a host, so it is numbered like one.
+    fn call(&mut self, shape: &str) -> Arc<str> {
+        match shape.split_once(' ') {
+            Some((verb, target)) => format!("{verb} {}", self.host(target)).into(),
+            None => shape.into(),
         }
     }
 

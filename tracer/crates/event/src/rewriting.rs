@@ -21,6 +21,9 @@ impl Event {
                     Fact::Added { at_ns, .. } | Fact::Ended { at_ns, .. } => at_ns,
                     Fact::Use(used) => &mut used.began_ns,
                     Fact::Crossing(_)
+                    | Fact::Exposure(_)
+                    | Fact::Withdrawn { .. }
+                    | Fact::Tenant { .. }
                     | Fact::Public { .. }
                     | Fact::Overwrite(_)
                     | Fact::Gathers { .. }
@@ -76,6 +79,7 @@ impl Event {
             Self::Fact(fact) => fact
                 .places_mut()
                 .into_iter()
+                .filter(|place| !place.file.is_empty())
                 .for_each(|place| replace(&mut Arc::<PlaceRef>::make_mut(place).file)),
             Self::Process(_)
             | Self::In { .. }

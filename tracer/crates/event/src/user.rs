@@ -38,6 +38,15 @@ pub struct Tenant {
     pub source: Arc<str>,
 }
 
+impl Tenant {
+    /// The source of a tenant that was learnt from upstream calls.
+    pub const LEARNT: &str = "learnt";
+
+    pub fn is_learnt(&self) -> bool {
+        &*self.source == Self::LEARNT
+    }
+}
+
 /// Where a user's name came from. It is serialized as the string that `as_str` gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "String")]

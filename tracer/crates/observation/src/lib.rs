@@ -54,6 +54,8 @@ pub enum Observed<'a> {
         #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
         bytes: &'a [u8],
     },
+    /// A write to any other file.
+    FileWrite,
     /// The parent process has passed a request on, perhaps to this process.
     Forwarded(Forwarded),
 

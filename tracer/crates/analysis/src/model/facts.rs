@@ -1,8 +1,9 @@
 //! Keeps the facts that the rules read, each kind within a bound.
 
-use rustc_hash::FxHashSet;
+use super::exposures::Exposures;
+use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{
-    ANONYMOUS, Nanos,
+    ANONYMOUS, Nanos, Tenant,
     facts::{
         Basis, Credential, Crossing, Fact, HandleUse, Issuer, Overwrite, PlaceRef, RequestRef,
         Sink, UpstreamCall,
@@ -21,6 +22,7 @@ const MAX_KEYS: usize = 4096;
 const MAX_CROSSING_GROUPS: usize = 256;
 /// Enough for a clear vote on the place to blame, whose cost grows with the square of this.
 const MAX_CROSSINGS_PER_GROUP: usize = 192;
+const MAX_TENANT_USERS: usize = 1 << 16;
 /// A finding shows only a few examples.
 const MAX_EXAMPLES: usize = 16;
 /// Bounds memory on a server that issues a handle with every call.
@@ -113,6 +115,9 @@ pub struct UpstreamKey {
 /// The detector's facts, grouped as the rules read them.
 #[derive(Clone, Default)]
 pub struct Facts {
+    pub exposures: Exposures,
+    /// By user.
+    pub tenants: FxHashMap<Arc<str>, Tenant>,
     /// By the reader's tool.
     pub crossings: BTreeMap<(Arc<str>, Sink), Vec<Crossing>>,
     /// The ids of values that crossed, and then turned out to be public.
@@ -140,7 +145,11 @@ fn within<K: Ord, V: Default>(map: &mut BTreeMap<K, V>, key: K, limit: usize) ->
 /// Whether a leak could be reported from this fact.
 fn may_show_leak(fact: &Fact) -> bool {
     match fact {
-        Fact::Crossing(_) | Fact::Overwrite(_) | Fact::Stray { .. } | Fact::Personal { .. } => true,
+        Fact::Exposure(_)
+        | Fact::Crossing(_)
+        | Fact::Overwrite(_)
+        | Fact::Stray { .. }
+        | Fact::Personal { .. } => true,
         Fact::Upstream(call) => has_foreign_credential(call),
         _ => false,
     }
@@ -162,6 +171,13 @@ impl Facts {
         }
     }
 
+    /// Whether two users share a tenant. `None` if that is not known.
+    pub fn are_teammates(&self, one: &str, other: &str) -> Option<bool> {
+        let (one, other) = (self.tenants.get(one)?, self.tenants.get(other)?);
+        // A tenant that is claimed has another name than the same one when it is learnt.
+        (one.is_learnt() == other.is_learnt()).then(|| one.name == other.name)
+    }
+
     fn count_dropped(&mut self, kind: Dropped, count: u64) {
         let total = self.dropped.entry(kind).or_default();
         *total = total.saturating_add(count);
@@ -170,6 +186,15 @@ impl Facts {
     /// Returns `None` if the fact could not be kept.
     fn keep(&mut self, fact: Fact) -> Option<()> {
         match fact {
+            Fact::Exposure(exposure) => self.exposures.add(*exposure)?,
+            Fact::Withdrawn { exposure } => _ = self.exposures.withdraw(exposure),
+            Fact::Tenant { user, tenant } => {
+                self.tenants.remove(&user);
+                if let Some(tenant) = tenant {
+                    (self.tenants.len() < MAX_TENANT_USERS)
+                        .then(|| self.tenants.insert(user, tenant))?;
+                }
+            }
             Fact::Crossing(crossing) => self.add_crossing(*crossing)?,
             Fact::Public { value } => {
                 _ = (self.public.len() < MAX_PUBLIC).then(|| self.public.insert(value))?

@@ -3,6 +3,7 @@
 pub mod calls;
 mod cost;
 mod coverage;
+pub mod exposures;
 pub mod facts;
 mod interleaving;
 pub mod memory;
@@ -187,6 +188,15 @@ impl Model {
             (event, _) => return Some(event),
         }
         None
+    }
+
+    /// The busiest first.
+    pub fn users(&self) -> Vec<UserRow> {
+        let mut users = self.requests.users();
+        for row in &mut users {
+            row.tenant = self.facts.tenants.get(&row.user).cloned();
+        }
+        users
     }
 
     pub fn other(&self, process: u32) -> Option<&Other> {

@@ -15,10 +15,10 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// Reports a user's own data that crossed with no place to blame.
+/// Reports own data that crossed with no place to blame, in a recording from before SPY-LEAK-001.
 fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
     // Other rules report misrouted replies and upstream calls.
-    if crossing.misrouted.is_some() || crossing.sink != Sink::Reply {
+    if crossing.lineage.is_some() || crossing.misrouted.is_some() || crossing.sink != Sink::Reply {
         return None;
     }
     if crossing.predates {
@@ -56,7 +56,7 @@ fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
 }
 
 /// If one object keeps the data in several collections and no read was seen, any of them may have leaked
-/// it. So each is blamed.
+/// it. A recording from before findings had candidates blames each.
 fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a> {
     let leak = *leak;
     let object_of =
@@ -65,6 +65,7 @@ fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a
         let is_alike = (other.shape, other.basis, other.class)
             == (Shape::Accumulated, Basis::Fresh, leak.holder.class);
         leak.holder.read.is_none()
+            && leak.crossing.lineage.is_none()
             && is_alike
             && other.place != leak.holder.place
             && object_of(other).is_some()
@@ -75,7 +76,19 @@ fn with_siblings<'a>(leak: &Leak<'a>) -> impl Iterator<Item = Leak<'a>> + use<'a
 
 fn check(context: &RuleContext) -> Vec<Finding> {
     let returned = context.blame.shaped(Shape::Accumulated).flat_map(with_siblings).map(|leak| {
-        leak.finding(&RULE, Severity::Critical, "A collection gives one user's own data to another")
+        if leak.holder.class.is_own() {
+            leak.finding(
+                &RULE,
+                Severity::Critical,
+                "A collection gives one user's own data to another",
+            )
+        } else {
+            leak.finding(
+                &RULE,
+                Severity::Medium,
+                "A collection gives one user what was fetched for another",
+            )
+        }
     });
     returned
         .chain(growing::findings(context))

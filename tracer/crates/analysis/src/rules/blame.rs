@@ -3,10 +3,13 @@
 //! Several places may hold the value that crossed. So all crossings of one tool vote, and the places that
 //! explain them best are blamed.
 
-use super::{Confidence, Finding, Rule, Severity};
+use super::{Confidence, Finding, Rule, Severity, exposed::Group};
 use crate::model::facts::Facts;
 use skillspy_event::facts::{Basis, Class, Crossing, Holder, PlaceRef, Shape, Sink};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 use tracing::debug;
 
 /// A variable may hold the name in a reply by chance. With no other evidence, it is blamed only if it held
@@ -55,6 +58,8 @@ struct Votes<'a> {
     /// How many more such names came through that tool than through others.
     own_tool_margin: isize,
     writers: BTreeSet<&'a str>,
+    /// The sum of its holders' `order`. Of equals, the one that gained the values first is blamed.
+    order: u64,
 }
 
 impl Votes<'_> {
@@ -85,16 +90,33 @@ pub fn reached(crossing: &Crossing, class: Class, owner: &str) -> String {
 }
 
 impl<'a> Blame<'a> {
-    pub fn of(facts: &'a Facts) -> Self {
+    pub fn of(facts: &'a Facts, exposures: &[Group]) -> Self {
         let mut blame = Self::default();
-        for group in facts.crossings.values() {
+        for ((tool, sink), group) in &facts.crossings {
             let crossings: Vec<&Crossing> =
                 group.iter().filter(|crossing| !facts.public.contains(&crossing.value)).collect();
             if crossings.len() < group.len() {
                 let count = group.len() - crossings.len();
                 debug!(count, "crossings dropped: their values turned out to be public");
             }
-            let leaks = vote(&crossings, facts);
+            let mut leaks = vote(&crossings, facts, false);
+            let is_decided = |exposed: &Group| exposed.tool == tool && exposed.is_decided();
+            if leaks.is_empty() && *sink == Sink::Reply && exposures.iter().any(is_decided) {
+                let exposed: BTreeSet<_> = exposures
+                    .iter()
+                    .filter(|exposed| is_decided(exposed))
+                    .flat_map(Group::exposures)
+                    .map(|exposure| exposure.reader.request)
+                    .collect();
+                let is_exposed = |crossing: &&Crossing| {
+                    exposed.contains(&crossing.reader.request) && crossing.misrouted.is_none()
+                };
+                leaks = vote(
+                    &Vec::from_iter(crossings.iter().copied().filter(is_exposed)),
+                    facts,
+                    true,
+                );
+            }
             if !leaks.is_empty() {
                 blame.leaks.extend(leaks);
                 continue;
@@ -160,8 +182,9 @@ fn log_not_blamed(place: &PlaceRef, crossing: Option<&Crossing>, reason: &str) {
     debug!(file = &*place.file, line = place.line, request, "place not blamed: {reason}");
 }
 
-/// Takes the crossings of one tool, and returns those for which a place can be blamed.
-fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
+/// Takes the crossings of one tool, and returns those for which a place can be blamed. If `is_decided`, the
+/// wire has shown that the process kept private data, so having held it is enough.
+fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts, is_decided: bool) -> Vec<Leak<'a>> {
     // Early crossings may have a place's shape wrong. An array counts as a list until it is seen being
     // replaced whole, and a store counts as a cache until its keys are known to be handles.
     let places_of = |shape: Shape| -> BTreeSet<&PlaceRef> {
@@ -173,7 +196,12 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     let why_excluded = |crossing: &Crossing, holder: &Holder| {
         if holder.basis == Basis::Initial {
             Some("it has held the value since before attach")
-        } else if holder.shape == Shape::Accumulated && !holder.class.is_own() {
+        } else if holder.class == Class::Identity
+            && holder.shape == Shape::Accumulated
+            && is_decided
+        {
+            Some("many collections have a user's name in them")
+        } else if holder.shape == Shape::Accumulated && !holder.class.is_own() && !is_decided {
             Some("it is a collection of results, which are no user's own data")
         } else if (holder.shape != Shape::Slot && slots.contains(&*holder.place))
             || (holder.shape == Shape::ByArgument && stores.contains(&*holder.place))
@@ -222,6 +250,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         let per_value = if is_slot { VARIABLE_VOTES } else { COLLECTION_VOTES };
         votes.weight = votes.weight.saturating_add(holder.covers.saturating_mul(per_value));
         votes.sole_names += usize::from(is_slot && crossing.names_writer_alone);
+        votes.order += u64::from(holder.order);
         votes.writers.insert(&holder.write.user);
         if looks_like_race && is_slot && crossing.names_writer_alone {
             let is_own_tool = holder.write.tool == crossing.reader.tool;
@@ -230,7 +259,8 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
         }
     }
     votes.retain(|place, votes| {
-        let has_evidence = votes.is_witnessed
+        let has_evidence = is_decided
+            || votes.is_witnessed
             || votes.is_fresh
             || (votes.writers.len() > 1 && is_regular(votes.sole_names))
             || votes.racers.len() > 1;
@@ -243,13 +273,19 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
     let leaks = crossings.iter().filter_map(|&crossing| {
         let ranked =
             candidates(crossing).filter_map(|holder| Some((holder, votes.get(&*holder.place)?)));
-        let (holder, votes) =
-            ranked.max_by_key(|(holder, votes)| (holder.read.is_some(), votes.rank()))?;
+        let (holder, votes) = ranked.max_by_key(|(holder, votes)| {
+            (holder.read.is_some(), votes.rank(), Reverse(holder.order))
+        })?;
         Some(Leak { crossing, holder, is_certain: votes.is_witnessed || votes.is_fresh })
     });
     let leaks: Vec<Leak> = leaks.collect();
-    let leader = votes.iter().max_by_key(|(_, votes)| votes.rank()).map(|(place, _)| *place);
-    let is_main_cause = |leak: &&Leak| {
+    let leader = votes
+        .iter()
+        .max_by_key(|(_, votes)| (votes.rank(), Reverse(votes.order)))
+        .map(|(place, _)| *place);
+    let has_leader =
+        |leak: &Leak<'a>| candidates(leak.crossing).any(|holder| Some(&*holder.place) == leader);
+    let is_main_cause = |leak: &&Leak<'a>| {
         let place = &*leak.holder.place;
         let share = leaks.iter().filter(|other| *other.holder.place == *place).count() as f64
             / leaks.len() as f64;
@@ -258,7 +294,9 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts) -> Vec<Leak<'a>> {
             .any(|other| Some(&*other.holder.place) == leader && other.holder.shape == Shape::Slot);
         Some(place) == leader
             || votes.get(place).is_some_and(|votes| votes.is_witnessed)
-            || (share >= MIN_SHARE && !is_slot_led)
+            || (share >= MIN_SHARE
+                && !is_slot_led
+                && (leak.crossing.lineage.is_none() || !has_leader(leak)))
     };
     // Once the request that filled an entry is forgotten, a cache may look like an accumulator. The shape
     // that most crossings saw decides.
@@ -289,19 +327,30 @@ impl Leak<'_> {
         let Self { crossing, holder, is_certain } = *self;
         let confidence = match holder.basis {
             Basis::Initial => Confidence::Suspected,
-            _ if is_certain && holder.class.is_own() => Confidence::Proven,
+            Basis::Witnessed if holder.class.is_own() => Confidence::Proven,
+            _ if is_certain && holder.class.is_own() && crossing.lineage.is_none() => {
+                Confidence::Proven
+            }
             _ => Confidence::Observed,
         };
         let path = &holder.place.path;
         let data = data_of(holder.class);
         let wrote = match holder.basis {
             Basis::Initial => format!("had their {data} in {path} before the trace began"),
+            Basis::Found => format!("had their {data}, which a search found in {path}"),
             _ => format!("put their {data} in {path}"),
         };
         let mut finding =
             Finding::new(rule, severity, confidence, summary.into()).seen(&holder.write, wrote);
         if let Some(read) = &holder.read {
             finding = finding.seen(read, format!("read it from {path}"));
+        }
+        if holder.basis < Basis::Witnessed && crossing.lineage.is_some() {
+            let others = crossing
+                .holders
+                .iter()
+                .filter(|other| other.basis > Basis::Initial && other.place != holder.place);
+            finding.candidates = others.map(|other| other.place.clone()).collect();
         }
         let finding =
             finding.seen(&crossing.reader, reached(crossing, holder.class, &holder.write.user));

@@ -10,6 +10,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 /// A reader needs only a few occurrences to understand a finding. The rest are counted.
 const MAX_EXAMPLES: usize = 3;
+const MAX_CANDIDATES: usize = 8;
 /// Enough to mark a timeline. The latest are kept.
 const MAX_HANDOVERS: usize = 256;
 /// Bounds a finding's lists of tools and of users, since clients choose those names.
@@ -78,6 +79,10 @@ pub struct Finding {
     pub examples: Vec<Vec<Evidence>>,
     /// A sample of the handovers. It is empty for a fault in which nothing crosses between users.
     pub handovers: Vec<Handover>,
+    /// The tools that got another user's data.
+    pub readers: BTreeSet<Arc<str>>,
+    /// How many exposures it accounts for, beside its own occurrences.
+    pub(super) exposures: u64,
     /// The finding holds only if these two users are different people.
     pub rests_on: Option<(Arc<str>, Arc<str>)>,
     /// The reason that the config gives for silencing it.
@@ -106,6 +111,8 @@ impl Finding {
             count: 1,
             examples: vec![Vec::new()],
             handovers: Vec::new(),
+            readers: BTreeSet::new(),
+            exposures: 0,
             rests_on: None,
             silenced: None,
         }
@@ -138,6 +145,7 @@ impl Finding {
 
     /// Adds a handover.
     pub fn handed(mut self, write: Option<&RequestRef>, read: &RequestRef) -> Self {
+        self.readers.insert(read.tool.clone());
         self.handovers.push(Handover { write: write.cloned(), read: read.clone() });
         self
     }
@@ -147,6 +155,12 @@ impl Finding {
         self.tools.insert(by.tool.clone());
         self.users.insert(by.user.clone());
         self.add(Some(by.clone()), what.into())
+    }
+
+    /// Adds users and a tool that the evidence may not show.
+    pub fn involve<'a>(&mut self, users: impl Iterator<Item = &'a Arc<str>>, tool: &Arc<str>) {
+        self.users.extend(users.take(MAX_NAMES.saturating_sub(self.users.len())).cloned());
+        self.tools.extend((self.tools.len() < MAX_NAMES).then(|| tool.clone()));
     }
 
     /// Adds evidence that no request is tied to.
@@ -192,6 +206,12 @@ impl Finding {
         self.count = self.count.saturating_add(other.count);
         self.state = self.state.take().or(other.state);
         self.processes.extend(other.processes);
+        self.readers.extend(other.readers);
+        for candidate in other.candidates {
+            if !self.candidates.contains(&candidate) && self.candidates.len() < MAX_CANDIDATES {
+                self.candidates.push(candidate);
+            }
+        }
         self.handovers.extend(other.handovers);
         self.handovers.drain(..self.handovers.len().saturating_sub(MAX_HANDOVERS));
         self.tools.extend(other.tools.into_iter().take(MAX_NAMES.saturating_sub(self.tools.len())));

@@ -3,6 +3,7 @@
 //! To add a rule, write a file with a `RULE` in it, and name that file in the list below.
 
 mod blame;
+mod exposed;
 mod finding;
 mod growing;
 mod growth;
@@ -51,6 +52,29 @@ rules! {
     undying_handle,
     wrong_connection,
     wrong_credential,
+    connection_state,
+    unplaced_data,
+}
+
+impl Finding {
+    pub(crate) fn is_unplaced_data(&self) -> bool {
+        self.rule.id == unplaced_data::RULE.id
+    }
+
+    /// Whether users may do this on purpose. No one shares a credential, a reply, a session or a race so.
+    pub(crate) fn may_be_sharing(&self) -> bool {
+        let never_shared =
+            [&wrong_credential::RULE, &wrong_connection::RULE, &race::RULE, &fixation::RULE];
+        !self.handovers.is_empty() && never_shared.iter().all(|rule| rule.id != self.rule.id)
+    }
+}
+
+impl Rule {
+    /// Whether a config's entry for the rule with this id applies to it.
+    pub(crate) fn answers_to(&self, id: &str) -> bool {
+        // Data with no known place was reported as an accumulator's before it had a rule of its own.
+        self.id == id || (self.id == unplaced_data::RULE.id && id == accumulator::RULE.id)
+    }
 }
 
 /// One kind of fault, and the function that looks for it.
@@ -69,6 +93,7 @@ struct RuleContext<'a> {
     model: &'a Model,
     policy: &'a Policy,
     users: FxHashMap<&'a str, &'a UserRow>,
+    exposures: Vec<exposed::Group<'a>>,
     blame: Blame<'a>,
     growth: Vec<growth::Growth<'a>>,
 }
@@ -108,6 +133,31 @@ impl<'a> RuleContext<'a> {
         ))
     }
 
+    /// Makes one finding of the occurrences at each place.
+    fn merge(&self, occurrences: impl Iterator<Item = Finding>) -> Vec<Finding> {
+        let mut merged = BTreeMap::new();
+        for finding in occurrences.filter(|finding| !self.is_between_teammates(finding)) {
+            let Some(mut finding) = self.allow_for_same_person(finding) else { continue };
+            let requests =
+                finding.examples.iter().flatten().filter_map(|evidence| evidence.by.as_ref());
+            let processes =
+                requests.filter_map(|by| Some(self.model.requests.get(by.request)?.process));
+            finding.processes.extend(processes);
+            match merged.entry(finding.key()) {
+                Entry::Vacant(entry) => _ = entry.insert(finding),
+                Entry::Occupied(mut entry) => entry.get_mut().absorb(finding),
+            }
+        }
+        merged.into_values().collect()
+    }
+
+    fn is_between_teammates(&self, finding: &Finding) -> bool {
+        finding.may_be_sharing()
+            && finding.rests_on.as_ref().is_some_and(|(one, other)| {
+                self.model.facts.are_teammates(one, other) == Some(true)
+            })
+    }
+
     /// Lowers or drops a finding that holds only if two users are different people.
     fn allow_for_same_person(&self, mut finding: Finding) -> Option<Finding> {
         let Some((one, other)) = &finding.rests_on else { return Some(finding) };
@@ -131,28 +181,21 @@ impl<'a> RuleContext<'a> {
 
 /// Runs every rule. The most severe findings come first, and the silenced ones last.
 pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Finding> {
+    let exposures = exposed::groups(&model.facts);
     let context = RuleContext {
         model,
         policy,
         users: users.iter().map(|user| (&*user.user, user)).collect(),
-        blame: Blame::of(&model.facts),
+        blame: Blame::of(&model.facts, &exposures),
+        exposures,
         growth: growth::find(model, users),
     };
-    let mut merged = BTreeMap::new();
-    for finding in RULES.iter().flat_map(|rule| (rule.check)(&context)) {
-        let Some(mut finding) = context.allow_for_same_person(finding) else { continue };
-        let requests =
-            finding.examples.iter().flatten().filter_map(|evidence| evidence.by.as_ref());
-        finding
-            .processes
-            .extend(requests.filter_map(|by| Some(model.requests.get(by.request)?.process)));
-        match merged.entry(finding.key()) {
-            Entry::Vacant(entry) => _ = entry.insert(finding),
-            Entry::Occupied(mut entry) => entry.get_mut().absorb(finding),
-        }
-    }
-    let mut findings: Vec<Finding> = merged.into_values().collect();
+    let mut findings = context.merge(RULES.iter().flat_map(|rule| (rule.check)(&context)));
+    let unplaced = unplaced_data::account_for_exposures(&context, &mut findings);
+    findings.extend(context.merge(unplaced.into_iter()));
     for finding in &mut findings {
+        // Crossings are sampled, and exposures are not.
+        finding.count = finding.count.max(finding.exposures);
         policy.adjust(finding);
     }
     findings.sort_by_key(|finding| {

@@ -1,7 +1,10 @@
 //! SA-SKL-MEM-003: one user is served a cache entry that another's request filled.
 
 use super::{Finding, Rule, RuleContext, Severity, blame::Leak};
-use skillspy_event::facts::{Privacy, Shape};
+use skillspy_event::{
+    exposure::Route,
+    facts::{Privacy, Shape},
+};
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-003",
@@ -26,6 +29,12 @@ fn severity_of(context: &RuleContext, leak: &Leak) -> (Severity, &'static str) {
         Privacy::FetchedWithCredential => {
             (Severity::Medium, "which was fetched with that user's credential")
         }
+        Privacy::Unknown
+            if leak.holder.read.is_none()
+                && leak.crossing.lineage.is_some_and(|lineage| !lineage.was_fetched) =>
+        {
+            (Severity::Info, "or the server has worked out the same answer again")
+        }
         Privacy::Unknown => (Severity::Low, "which is fine only if it is public. Is it?"),
     }
 }
@@ -41,7 +50,11 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     });
     let prefilled =
         context.blame.prefilled.iter().filter(|leak| leak.holder.shape == Shape::ByArgument);
+    let in_redis = context.exposures.iter().filter(|group| matches!(group.route, Route::Cache(_)));
     served
+        .chain(in_redis.flat_map(|group| {
+            group.findings(context, &RULE, "Under a key that they share, one user gets")
+        }))
         .chain(prefilled.map(|leak| {
             leak.finding(
                 &RULE,

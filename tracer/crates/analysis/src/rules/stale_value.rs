@@ -49,6 +49,13 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         let is_private = context.policy.is_private(tool)
             || (is_same_call && context.model.facts.personal_tools.contains(tool))
             || leak.holder.privacy >= Privacy::SaidByUpstream;
+        let is_decided =
+            context.exposures.iter().any(|group| group.tool == tool && group.is_decided());
+        if is_decided && !is_private && !holds_results(&leaks, leak) {
+            let summary =
+                "One user gets what was fetched for another, whose request left it behind";
+            return Some(leak.finding(&RULE, Severity::Medium, summary));
+        }
         if !is_private && !holds_results(&leaks, leak) {
             let request = leak.crossing.reader.request;
             debug!(rule = RULE.id, request, "finding dropped: the value may be public");

@@ -9,7 +9,10 @@ use super::{
     blame::{Leak, reached},
 };
 use crate::model::facts::{Tally, UpstreamKey};
-use skillspy_event::facts::{Class, Credential, Crossing, Holder, RequestRef, Sink};
+use skillspy_event::{
+    exposure::Route,
+    facts::{Class, Credential, Crossing, Holder, RequestRef, Sink},
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -22,6 +25,8 @@ pub static RULE: Rule = Rule {
     fix: "Pass each request's credential to the call that needs it, and fail when there is none.",
     check,
 };
+
+const WRONG_CREDENTIAL: &str = "Upstream calls for one user carry another's credential";
 
 /// One request that never used its own credential may be a cache hit, in whose async context another
 /// user's call ran. Two are unlikely to be.
@@ -120,8 +125,7 @@ fn foreign_credential(
     is_exchanged: bool,
 ) -> Finding {
     let confidence = if key.data_agrees { Confidence::Proven } else { Confidence::Observed };
-    let summary = "Upstream calls for one user carry another's credential";
-    let mut finding = Finding::new(&RULE, Severity::Critical, confidence, summary.into());
+    let mut finding = Finding::new(&RULE, Severity::Critical, confidence, WRONG_CREDENTIAL.into());
 
     let holder = holder_for(context, request);
     // The holder may be another request's, so its write is evidence only if it fits this call.
@@ -149,9 +153,17 @@ fn service_fallback(key: &UpstreamKey, request: &RequestRef, fingerprint: &str) 
         .seen(request, format!("called {} with {fingerprint}", key.host))
 }
 
-fn check_calls(context: &RuleContext, tool: &str, calls: &Calls) -> Vec<Finding> {
+fn check_calls(
+    context: &RuleContext,
+    tool: &str,
+    calls: &Calls,
+    forwards_elsewhere: bool,
+) -> Vec<Finding> {
     let is_queue_ruled_out = reads_overwritten_variable(context, tool) || calls.are_unbalanced();
-    let forwards_most = calls.forward_most_credentials();
+    // A service's credential that goes out beside users' own is for something else, such as metering.
+    let is_beside_own =
+        calls.0.iter().any(|(key, _)| key.user.is_some() && !key.is_own_credential_unused);
+    let forwards_most = calls.forward_most_credentials() || (forwards_elsewhere && !is_beside_own);
     let mut findings = Vec::new();
     for (key, tally) in &calls.0 {
         for (request, count) in tally.counted() {
@@ -196,6 +208,39 @@ fn credential_in_reply(crossing: &Crossing) -> Finding {
         .handed(Some(&crossing.writer), &crossing.reader)
 }
 
+/// Calls whose results show whom they were for. One that is already a finding is not counted again.
+fn by_results(context: &RuleContext, known: &[Finding]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for group in context.exposures.iter().filter(|group| *group.route == Route::WrongCredential) {
+        let is_known = known
+            .iter()
+            .any(|finding| finding.subject == *group.tool && finding.severity > Severity::Medium);
+        let place = upstream_leaks(context, group.tool).next().map(|leak| &leak.holder.place);
+        for finding in group.findings(context, &RULE, "") {
+            let summary = WRONG_CREDENTIAL.to_owned();
+            let count = if is_known { 0 } else { finding.count };
+            findings.push(Finding { summary, count, ..finding.in_state(place) });
+        }
+    }
+    findings
+}
+
+/// Whether most of a tool's callers bring a credential for a host of their own.
+fn forwards_across_hosts(
+    by_tool_and_host: &BTreeMap<(&Arc<str>, &Arc<str>), Calls>,
+    tool: &str,
+) -> bool {
+    let of_tool = by_tool_and_host.iter().filter(|((other, _), _)| ***other == *tool);
+    let calls = Calls(of_tool.flat_map(|(_, calls)| calls.0.iter().copied()).collect());
+    let forwarded: BTreeSet<_> = calls
+        .0
+        .iter()
+        .filter(|(key, _)| has_own_credential(key))
+        .map(|(key, _)| &key.host)
+        .collect();
+    forwarded.len() > 1 && calls.forward_most_credentials()
+}
+
 fn check(context: &RuleContext) -> Vec<Finding> {
     let mut by_tool_and_host: BTreeMap<_, Calls> = BTreeMap::new();
     for (key, tally) in &context.model.facts.upstream {
@@ -205,8 +250,14 @@ fn check(context: &RuleContext) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for ((tool, _), calls) in &by_tool_and_host {
-        findings.extend(check_calls(context, tool, calls));
+        findings.extend(check_calls(
+            context,
+            tool,
+            calls,
+            forwards_across_hosts(&by_tool_and_host, tool),
+        ));
     }
+    findings.extend(by_results(context, &findings));
     for crossing in &context.blame.unplaced {
         if crossing.class == Class::Credential && crossing.sink == Sink::Reply {
             findings.push(credential_in_reply(crossing));

@@ -31,6 +31,7 @@ pub struct Call {
     /// It has an argument such as a password.
     pub has_secret: bool,
     pub has_handle_argument: bool,
+    pub has_tenant_argument: bool,
     /// Its reply is part of the protocol or of a tool's schema.
     pub is_protocol: bool,
     pub session: Option<Arc<str>>,
@@ -58,6 +59,7 @@ impl Call {
             arguments_hash: 0,
             has_secret: false,
             has_handle_argument: false,
+            has_tenant_argument: false,
             is_protocol: false,
             session: None,
             presented: Vec::new(),

@@ -3,9 +3,12 @@
 use super::{
     accesses::AttributedAccess,
     calls::{Call, Calls},
+    heap_search::{HeapSearches, Search},
     leaves::{Leaf, is_distinctive},
+    lineage::{Lead, Lineage},
     provenance::{self, Evidence},
     sampling::{Clue, Sampler},
+    shadow_state::ShadowState,
     suspects::Suspects,
     values::{Value, Values, contains},
     waits::{self, SECOND},
@@ -13,9 +16,11 @@ use super::{
 use skillspy_event::{
     Nanos, Seq,
     bounded::BoundedMap,
-    facts::{Basis, Class, Crossing, Fact, Holder, Misrouting, Privacy, RequestRef, Shape, Sink},
+    facts::{
+        self, Basis, Class, Crossing, Fact, Holder, Misrouting, Privacy, RequestRef, Shape, Sink,
+    },
 };
-use skillspy_observation::{PollRequest, Suspicion};
+use skillspy_observation::{Feedback, PollRequest, Suspicion};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 use tracing::debug;
 
@@ -43,6 +48,9 @@ pub struct PendingLeak {
     count: u64,
     /// The open request of the values' owner that had the reader's JSON-RPC id.
     id_collision: Option<Seq>,
+    /// When it began to wait.
+    noticed_ns: Nanos,
+    search: Search,
 }
 
 /// Whether more crossed than a result, or than one name among several.
@@ -57,6 +65,7 @@ pub struct PendingLeaks {
     /// The sampler limits its length.
     waiting: VecDeque<PendingLeak>,
     sampler: Sampler,
+    searches: HeapSearches,
     /// The tools for whose crossings a place has been found.
     placed_tools: BoundedMap<Arc<str>, (), MAX_PLACED_TOOLS>,
     /// When a reply last seemed meant for a request with the same id.
@@ -81,6 +90,7 @@ impl PendingLeaks {
         }
         *self = Self {
             poll_request: self.poll_request,
+            searches: std::mem::take(&mut self.searches),
             unplaced_before_survey: self.unplaced_before_survey,
             ..Self::new(self.keep_values)
         };
@@ -161,6 +171,8 @@ impl PendingLeaks {
                 is_significant: is_significant(lead.class, names_writer_alone),
                 count,
                 id_collision,
+                noticed_ns: reader.at_ns,
+                search: Search::NotAsked,
             });
         }
         if let Some(call) = calls.get_mut(reader.request) {
@@ -170,6 +182,81 @@ impl PendingLeaks {
         true
     }
 
+    /// Lineage has found that fetched values crossed, which the process must have kept somewhere.
+    pub fn follow_lead(
+        &mut self,
+        Lead { reader, writer, values: mut texts }: Lead,
+        now_ns: Nanos,
+        values: &mut Values,
+        calls: &mut Calls,
+    ) {
+        // It comes late, so the same crossing as a plain result would only be a weaker copy.
+        self.waiting.retain(|leak| {
+            leak.reader.request != reader.request
+                || leak.is_significant
+                || leak.id_collision.is_some()
+        });
+        let Some(count) = self.sampler.admit(
+            &reader,
+            Sink::Reply,
+            Class::Result,
+            Clue::Exposure,
+            self.waiting.len(),
+        ) else {
+            return;
+        };
+        texts.truncate(MAX_VALUES);
+        texts.iter().for_each(|text| values.reassign(text, &writer));
+        if let Some(call) = calls.get_mut(reader.request) {
+            call.has_crossing = true;
+        }
+        self.enqueue(PendingLeak {
+            reader,
+            sink: Sink::Reply,
+            values: texts,
+            is_reader_sure: true,
+            names_writer_alone: false,
+            has_several_owners: false,
+            is_significant: true,
+            count,
+            id_collision: None,
+            noticed_ns: now_ns,
+            search: Search::NotAsked,
+        });
+    }
+
+    /// Asks for a search of the heap for each crossing from before `until_ns` that the polls cannot place.
+    pub fn search_heap(&mut self, until_ns: Nanos, state: &ShadowState) {
+        let due = self
+            .waiting
+            .iter_mut()
+            .filter(|leak| leak.search == Search::NotAsked && leak.noticed_ns <= until_ns);
+        for leak in due {
+            let tool = &leak.reader.tool;
+            let is_needed = leak.is_significant
+                && leak.sink == Sink::Reply
+                && leak.id_collision.is_none()
+                && self.searches.is_due(tool, leak.noticed_ns)
+                && !state.has_held(&leak.values, leak.reader.at_ns);
+            leak.search = if is_needed {
+                self.searches.start(tool, leak.values.clone(), leak.noticed_ns)
+            } else {
+                Search::Done
+            };
+        }
+    }
+
+    pub fn on_searched(&mut self, id: u64, has_found_nothing: bool) {
+        if let Some(leak) = self.waiting.iter_mut().find(|leak| leak.search == Search::Running(id))
+        {
+            leak.search = if has_found_nothing { Search::FoundNothing } else { Search::Done };
+        }
+    }
+
+    pub fn take_search_requests(&mut self) -> Vec<Feedback> {
+        self.searches.take_requests()
+    }
+
     /// A result out of a shared catalogue is no one's own, so only a watchpoint shows that one user's
     /// request left it behind and another's sent it out.
     pub fn notice_stale_read(
@@ -177,11 +264,12 @@ impl PendingLeaks {
         reader: &RequestRef,
         reply: &[Leaf],
         calls: &Calls,
+        lineage: &Lineage,
     ) -> Option<Fact> {
         let call = calls.get(reader.request)?;
         let (read, write) = call.accesses.iter().find_map(|read| {
             let write = read.written_by.as_ref().filter(|write| write.user != reader.user)?;
-            went_into_reply(read, call, reply).then_some((read, write))
+            went_into_reply(read, call, reply, lineage).then_some((read, write))
         })?;
         let Some(writer) = calls.get(write.request) else {
             debug!(
@@ -200,6 +288,7 @@ impl PendingLeaks {
             class,
             value: 0,
             covers: 1,
+            order: 0,
             write: write.clone(),
             read: Some(read.by.clone()),
             is_concurrent: writer.is_concurrent_with(call),
@@ -221,14 +310,18 @@ impl PendingLeaks {
             predates: false,
             misrouted: None,
             holders: vec![holder],
+            lineage: Some(facts::Lineage::default()),
         })))
     }
 
     /// The next crossing that has waited long enough, without the values that have become public.
     pub fn next_due(&mut self, now_ns: Nanos, values: &mut Values) -> Option<PendingLeak> {
-        let mut leak = self
-            .waiting
-            .pop_front_if(|leak| leak.reader.at_ns.saturating_add(waits::CROSSING_NS) <= now_ns)?;
+        let is_due = |leak: &PendingLeak| {
+            let search_ns =
+                if matches!(leak.search, Search::Running(_)) { waits::SEARCH_NS } else { 0 };
+            leak.noticed_ns.saturating_add(waits::CROSSING_NS + search_ns) <= now_ns
+        };
+        let mut leak = self.waiting.remove(self.waiting.iter().position(is_due)?)?;
         for text in &leak.values {
             values.recall(text);
         }
@@ -242,6 +335,7 @@ impl PendingLeaks {
         leak: PendingLeak,
         is_cut_short: bool,
         evidence: Evidence,
+        lineage: &Lineage,
         suspects: &mut Suspects,
     ) -> Option<Settled> {
         let request = leak.reader.request;
@@ -299,6 +393,10 @@ impl PendingLeaks {
             writer_called_last: last_call.is_some_and(|call| call.user() == lead.owner()),
             predates,
             holders: found.holders.into_iter().map(|(_, holder)| holder).collect(),
+            lineage: Some(facts::Lineage {
+                was_fetched: lineage.was_fetched(&lead.text),
+                is_off_heap: leak.search == Search::FoundNothing,
+            }),
         };
         Some(Settled { crossing, values: leak.values, predating: found.predating })
     }
@@ -383,9 +481,16 @@ fn values_to_search_for(sorted: &[&Value]) -> Vec<Arc<str>> {
 }
 
 /// Whether the reply has a line of what was read that the request did not bring itself.
-fn went_into_reply(read: &AttributedAccess, call: &Call, reply: &[Leaf]) -> bool {
+fn went_into_reply(
+    read: &AttributedAccess,
+    call: &Call,
+    reply: &[Leaf],
+    lineage: &Lineage,
+) -> bool {
     let lines = read.text.lines().filter(|line| is_distinctive(line) && !call.has_sent(line));
-    lines.take(MAX_VALUES).any(|line| reply.iter().any(|leaf| contains(&leaf.text, line)))
+    lines.take(MAX_VALUES).any(|line| {
+        reply.iter().any(|leaf| contains(&leaf.text, line)) && !lineage.is_literal(line, call)
+    })
 }
 
 /// Whether the reader got the reply of the request with the same id, and through which table.

@@ -5,6 +5,7 @@ use super::{
     calls::{Call, Calls},
     handles::is_handle_name,
     leaves::{Leaf, MIN_VALUE_BYTES, leaves},
+    lineage::{Lineage, is_tenant_name},
     values::{Value, Values},
 };
 use crate::wire::{Answer, http::Head, users::Envelope};
@@ -28,9 +29,9 @@ const MAX_ARGUMENTS: usize = 24;
 const MAX_ARGUMENT_BYTES: usize = 256;
 const MAX_CALLERS: usize = 1 << 14;
 const PASSWORDS: [&str; 7] = ["password", "passwd", "passphrase", "passcode", "pin", "otp", "totp"];
-/// The members of `params` that hold a user's input.
-const PARAMETERS: [&str; 7] =
-    ["arguments", "uri", "cursor", "taskId", "requestState", "argument", "inputResponses"];
+/// The members of `params` that say what is called and by which client, and not with what.
+const NO_ARGUMENTS: [&str; 6] =
+    ["name", "ref", "_meta", "protocolVersion", "capabilities", "clientInfo"];
 
 /// The users who have called MCP, among those known only by a credential, a session or a connection.
 #[derive(Default)]
@@ -96,15 +97,18 @@ pub fn learn_claims(request: &Request, claims: &Claims, start: &RequestRef, valu
 /// A user's input in one request.
 pub struct Arguments {
     leaves: Vec<Leaf>,
+    /// The input that is no argument, such as `_meta`.
+    others: Vec<Leaf>,
     hash: u64,
 }
 
 impl Arguments {
     pub fn of(envelope: &Envelope) -> Self {
-        let sources: Vec<(&str, &str)> = PARAMETERS
-            .iter()
-            .filter_map(|&name| Some((name, envelope.param(name)?.source())))
-            .collect();
+        let members = envelope.params().iter().map(|(name, value)| (&**name, value.source()));
+        let (others, sources): (Vec<_>, Vec<_>) =
+            members.partition(|(name, _)| NO_ARGUMENTS.contains(name));
+        let others = others.into_iter().filter(|(name, _)| matches!(*name, "_meta" | "clientInfo"));
+        let others = others.flat_map(|(_, source)| leaves(source)).collect();
         let mut all = Vec::new();
         for &(parameter, source) in &sources {
             for mut leaf in leaves(source).into_iter().filter(|leaf| leaf.text != "{}") {
@@ -114,12 +118,12 @@ impl Arguments {
                 all.push(leaf);
             }
         }
-        Self { leaves: all, hash: FxBuildHasher.hash_one(&sources) }
+        Self { leaves: all, others, hash: FxBuildHasher.hash_one(&sources) }
     }
 
     /// All of a message that is no request.
     pub fn in_message(payload: Json) -> Self {
-        Self { leaves: leaves(payload.source()), hash: 0 }
+        Self { leaves: leaves(payload.source()), others: Vec::new(), hash: 0 }
     }
 
     /// The name and the text of each.
@@ -139,14 +143,23 @@ impl Arguments {
     }
 
     /// Follows the values in the arguments. `presented` are the handles among them.
-    pub fn learn_values(&self, presented: &[Arc<str>], start: &RequestRef, values: &mut Values) {
-        for text in values.find_texts(&Leaf::joined(&self.leaves)) {
-            values.obtain(&text, start);
-        }
-        for text in self.leaves.iter().flat_map(Leaf::values) {
-            // The server made a handle, even if it did so before attach.
-            let is_handle = presented.iter().any(|handle| **handle == *text);
-            values.add(text, if is_handle { Class::Result } else { Class::Sent }, start);
+    pub fn learn_values(
+        &self,
+        presented: &[Arc<str>],
+        start: &RequestRef,
+        values: &mut Values,
+        lineage: &mut Lineage,
+    ) {
+        for input in [&self.leaves, &self.others].into_iter().filter(|input| !input.is_empty()) {
+            for text in values.find_texts(&Leaf::joined(input)) {
+                values.obtain(&text, start);
+            }
+            for text in input.iter().flat_map(Leaf::values) {
+                // The server made a handle, even if it did so before attach.
+                let is_handle = presented.iter().any(|handle| **handle == *text);
+                values.add(text, if is_handle { Class::Result } else { Class::Sent }, start);
+            }
+            lineage.on_input(start, input, values);
         }
     }
 
@@ -166,6 +179,7 @@ impl Arguments {
             arguments_hash: self.hash,
             has_secret: names().any(|name| Name::of(name).has(&PASSWORDS)),
             has_handle_argument: names().any(is_handle_name),
+            has_tenant_argument: names().any(is_tenant_name),
             is_protocol: matches!(method, "initialize" | "server/discover"),
             session: envelope.head.and_then(Head::session).map(Into::into),
             presented,
@@ -200,6 +214,7 @@ pub fn learn_results(
     reader: &RequestRef,
     is_protocol: bool,
     values: &mut Values,
+    lineage: &Lineage,
 ) {
     for text in found {
         values.give(text, reader);
@@ -213,6 +228,7 @@ pub fn learn_results(
         }
         if let Some(value) = values.add(text, Class::Result, reader) {
             value.is_public = is_protocol;
+            value.fetched = lineage.privacy_of(text);
         }
     }
 }

@@ -15,7 +15,9 @@ mod crossings;
 mod digests;
 mod draws;
 mod handles;
+mod heap_search;
 mod leaves;
+mod lineage;
 mod logs;
 mod messages;
 mod new_entries;
@@ -31,7 +33,10 @@ mod waits;
 pub use accesses::Access;
 pub use draws::Draw;
 
-use crate::wire::{Answer, Seen, Traffic, Unit, http::Head, users::Envelope};
+use crate::{
+    detector::Settings,
+    wire::{Answer, Seen, Traffic, http::Head, users::Envelope},
+};
 use accesses::Accesses;
 use additions::Additions;
 use answers::PersonalTools;
@@ -39,6 +44,7 @@ use calls::Calls;
 use crossings::PendingLeaks;
 use handles::Handles;
 use leaves::Leaf;
+use lineage::Lineage;
 use logs::Logs;
 use messages::{Arguments, KnownCallers};
 use new_entries::{EntryValues, NewEntries, Pools};
@@ -46,13 +52,15 @@ use provenance::Evidence;
 use shadow_state::ShadowState;
 use skillspy_event::{
     Nanos, Request, Seq,
-    facts::{Fact, RequestRef, Sink},
+    calls::UpstreamTiming,
+    facts::{Class, Fact, RequestRef, Sink},
     fingerprint::Fingerprinter,
     gaps::Dropped,
 };
 use skillspy_observation::{
-    Change, Log, PollRequest, Suspicion, WatchPlan, identity::Claims, json::Json,
+    Change, Feedback, Form, Log, PollRequest, Suspicion, WatchPlan, identity::Claims, json::Json,
 };
+use std::sync::Arc;
 use suspects::Suspects;
 use tracing::debug;
 use upstream::{Outgoing, Upstream};
@@ -73,6 +81,7 @@ pub struct TaintTracker {
     handles: Handles,
     accesses: Accesses,
     suspects: Suspects,
+    lineage: Lineage,
 
     // What waits for more evidence.
     new_entries: NewEntries,
@@ -90,10 +99,15 @@ pub struct TaintTracker {
 }
 
 impl TaintTracker {
-    pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            handles: Handles::new(origin_unix_ms, keep_values, session_names),
-            pending_leaks: PendingLeaks::new(keep_values),
+            handles: Handles::new(
+                settings.origin_unix_ms,
+                settings.keep_values,
+                settings.session_names.clone(),
+            ),
+            pending_leaks: PendingLeaks::new(settings.keep_values),
+            lineage: Lineage::new(settings.tenant_from.clone()),
             ..Self::default()
         }
     }
@@ -108,7 +122,7 @@ impl TaintTracker {
     ) {
         match seen {
             Seen::Called { request, envelope, claims } => {
-                self.on_request(request, envelope, claims, at_ns)
+                self.on_request(request, envelope, claims, at_ns, fingerprinter)
             }
             Seen::Answered(answer) => self.on_answer(answer, at_ns),
             Seen::Input { request, payload } => self.on_input(*request, *payload, at_ns),
@@ -120,17 +134,17 @@ impl TaintTracker {
                 self.handles.end_session(session, at_ns, &mut self.facts)
             }
             Seen::Outside(bytes) => self.values.note_stored_outside(bytes),
-            Seen::Upstream(Traffic::Arrived { unit, head: Some(head), text, .. }) => {
-                let body = text.as_deref().unwrap_or_default();
-                self.on_upstream_call(*unit, head, body, context(), at_ns, fingerprinter);
+            Seen::Upstream(traffic) => {
+                let context = context();
+                if let Traffic::Arrived { head: Some(head), text, .. } = traffic {
+                    let body = text.as_deref().unwrap_or_default();
+                    self.on_upstream_call(head, body, context, at_ns, fingerprinter);
+                }
+                self.lineage.on_http(traffic, context, at_ns, &mut self.values, &self.calls);
             }
-            Seen::Upstream(Traffic::Responding { unit, head }) => {
-                self.upstream.on_head(*unit, head)
+            Seen::Database(call) => {
+                self.lineage.on_database_call(call, &mut self.values, &self.calls)
             }
-            Seen::Upstream(Traffic::Sent { unit: Some(unit), text: Ok(text) }) => {
-                self.upstream.on_body(*unit, text, &mut self.values)
-            }
-            Seen::Upstream(Traffic::Ended { unit, .. }) => self.upstream.on_end(*unit),
             _ => {}
         }
     }
@@ -139,6 +153,11 @@ impl TaintTracker {
         self.logs.add(log, bytes, at_ns);
         // No line is due at time 0, so this reads only those that have no room to wait.
         self.read_logs(0);
+    }
+
+    /// The server has written to a file that is no log.
+    pub fn on_file_write(&mut self, at_ns: Nanos) {
+        self.lineage.on_file_write(at_ns);
     }
 
     pub fn on_draw(&mut self, draw: Draw) {
@@ -173,6 +192,7 @@ impl TaintTracker {
         self.read_new_entries(now_ns);
         self.read_logs(now_ns);
         self.judge_upstream_calls(now_ns);
+        self.follow_lineage(now_ns, now_ns == Nanos::MAX);
         self.settle_pending_leaks(now_ns);
         if now_ns.saturating_sub(self.tidied_ns) >= TIDY_INTERVAL_NS {
             self.tidy(now_ns);
@@ -185,6 +205,7 @@ impl TaintTracker {
         debug!(from_ns, to_ns, "traffic was missed, so all values and requests are forgotten");
         self.advance(from_ns);
         self.read_logs(Nanos::MAX);
+        self.lineage.start_over(&mut self.values, &self.calls);
         self.values.clear();
         self.handles.doubt_client_chosen();
         self.state.start_over(to_ns);
@@ -199,7 +220,9 @@ impl TaintTracker {
         self.suspects.plan(now_ns)
     }
 
-    pub fn has_unplaced_crossing(&self) -> bool {
+    /// No more traffic follows. Returns whether something has crossed that has no place yet.
+    pub fn on_traffic_ended(&mut self, at_ns: Nanos) -> bool {
+        self.follow_lineage(at_ns, true);
         self.pending_leaks.has_unplaced()
     }
 
@@ -208,7 +231,17 @@ impl TaintTracker {
     }
 
     pub fn take_facts(&mut self) -> Vec<Fact> {
-        std::mem::take(&mut self.facts)
+        let mut facts = self.lineage.take_facts();
+        facts.append(&mut self.facts);
+        facts
+    }
+
+    pub fn take_search_requests(&mut self) -> Vec<Feedback> {
+        self.pending_leaks.take_search_requests()
+    }
+
+    pub fn take_timings(&mut self) -> Vec<UpstreamTiming> {
+        self.lineage.take_timings()
     }
 
     fn on_request(
@@ -217,17 +250,19 @@ impl TaintTracker {
         envelope: &Envelope,
         claims: &Claims,
         at_ns: Nanos,
+        fingerprinter: &Fingerprinter,
     ) {
         let is_named = self.callers.is_named(request);
         let start = messages::start_of(request, is_named);
         if is_named {
             messages::learn_claims(request, claims, &start, &mut self.values);
+            self.lineage.on_request(&start, envelope, fingerprinter);
         }
         let arguments = Arguments::of(envelope);
         let fields = arguments.with_other_fields(envelope);
         let presented = self.handles.present(fields, &start, &self.values, &self.state);
         if is_named {
-            arguments.learn_values(&presented, &start, &mut self.values);
+            arguments.learn_values(&presented, &start, &mut self.values, &mut self.lineage);
         }
         let call = arguments.to_call(request, envelope, start, presented);
         self.pending_leaks.check_id_collision(&call, at_ns, &self.calls);
@@ -247,6 +282,17 @@ impl TaintTracker {
 
         let reader = call.start.at(at_ns, None);
         let candidates = handles::candidates_in(answer.headers, &reply);
+        for candidate in candidates.iter().filter(|_| call.is_named()) {
+            // An id from upstream is no handle of this server's.
+            if let Some(privacy) = self.lineage.privacy_of(candidate.text)
+                && let Some(value) = self.values.add(candidate.text, Class::Result, &reader)
+            {
+                value.fetched = Some(privacy);
+            }
+        }
+        if call.accepted {
+            self.lineage.on_accepted(call);
+        }
         let renews = self.handles.issue(
             &candidates,
             call,
@@ -267,11 +313,32 @@ impl TaintTracker {
 
     fn search_output(&mut self, reader: &RequestRef, reply: &[Leaf], is_protocol: bool) {
         let found = self.values.find_texts(&Leaf::joined(reply));
-        let Self { pending_leaks, values, calls, facts, .. } = self;
-        if !pending_leaks.notice(reader, Sink::Reply, &found, true, values, calls) {
-            facts.extend(pending_leaks.notice_stale_read(reader, reply, calls));
+        let Self { pending_leaks, lineage, values, calls, state, handles, facts, .. } = self;
+        let evidence = Evidence { calls, values, state, handles };
+        lineage.on_output(reader, reply, &found, evidence);
+        let is_explained = |text: &Arc<str>| {
+            let value = values.get(text).filter(|value| value.is_foreign_to(&reader.user));
+            value.is_some_and(|value| lineage.explains(value, reader, evidence))
+        };
+        let (explained, others): (Vec<_>, Vec<_>) = found.iter().cloned().partition(is_explained);
+        if !pending_leaks.notice(reader, Sink::Reply, &others, true, values, calls)
+            && explained.is_empty()
+        {
+            facts.extend(pending_leaks.notice_stale_read(reader, reply, calls, lineage));
         }
-        messages::learn_results(reply, &found, reader, is_protocol, values);
+        messages::learn_results(reply, &found, reader, is_protocol, values, lineage);
+    }
+
+    fn follow_lineage(&mut self, now_ns: Nanos, is_last: bool) {
+        let Self { pending_leaks, lineage, values, calls, state, .. } = self;
+        lineage.advance(now_ns, is_last, values, calls);
+        for lead in lineage.take_leads() {
+            pending_leaks.follow_lead(lead, now_ns, values, calls);
+        }
+        if now_ns != Nanos::MAX {
+            let wait_ns = if is_last { 0 } else { waits::BEFORE_SEARCH_NS };
+            pending_leaks.search_heap(now_ns.saturating_sub(wait_ns), state);
+        }
     }
 
     fn on_input(&mut self, request: Seq, payload: Json, at_ns: Nanos) {
@@ -280,6 +347,7 @@ impl TaintTracker {
                 &[],
                 &call.start.at(at_ns, None),
                 &mut self.values,
+                &mut self.lineage,
             );
         }
     }
@@ -293,7 +361,6 @@ impl TaintTracker {
 
     fn on_upstream_call(
         &mut self,
-        unit: Unit,
         head: &Head,
         body: &str,
         context: Option<Seq>,
@@ -306,7 +373,6 @@ impl TaintTracker {
             pending_leaks.notice(reader, Sink::Upstream, sent, true, values, calls);
         }
         self.handles.test_boundary(head, outgoing.caller(), at_ns, &self.calls);
-        self.upstream.open(unit, &outgoing);
         if self.upstream.is_backlog_full() {
             self.judge_upstream_calls(Nanos::MAX);
         }
@@ -348,11 +414,19 @@ impl TaintTracker {
 
     fn apply_change(&mut self, change: Change) -> Option<shadow_state::Gain> {
         match change {
-            Change::Came(entry) => return self.state.add(entry, None),
+            Change::Came(entry) => {
+                if entry.form == Form::Source {
+                    self.lineage.learn_literals(&entry.text);
+                }
+                return self.state.add(entry, None);
+            }
             Change::Went { id, at_ns } => self.state.remove(id, at_ns),
             Change::Unread => self.state.note_unread(),
             Change::Surveyed { has_found_all } => self.pending_leaks.on_survey(has_found_all),
-            Change::Searched { .. } => {}
+            Change::Searched { id, holders, is_whole } => {
+                self.pending_leaks.on_searched(id, is_whole && holders.is_empty());
+                holders.into_iter().for_each(|entry| self.state.add_found(entry));
+            }
             Change::Moved => self.handles.doubt_client_chosen(),
             Change::Assignable(place) => {
                 self.suspects.raise(&place, Suspicion::Changes, Nanos::MAX)
@@ -382,11 +456,14 @@ impl TaintTracker {
     }
 
     fn settle_pending_leaks(&mut self, now_ns: Nanos) {
-        let Self { pending_leaks, calls, values, state, handles, suspects, facts, .. } = self;
+        let Self { pending_leaks, calls, values, state, handles, suspects, lineage, facts, .. } =
+            self;
         while let Some(leak) = pending_leaks.next_due(now_ns, values) {
             let evidence = Evidence { calls, values, state, handles };
             let is_cut_short = now_ns == Nanos::MAX;
-            if let Some(settled) = pending_leaks.settle(leak, is_cut_short, evidence, suspects) {
+            if let Some(settled) =
+                pending_leaks.settle(leak, is_cut_short, evidence, lineage, suspects)
+            {
                 facts.extend(settled.report(values));
             }
         }
@@ -407,9 +484,8 @@ impl TaintTracker {
             (Dropped::UnplacedCrossings, self.pending_leaks.take_unplaced(now_ns)),
             (Dropped::Facts, self.pending_leaks.take_dropped()),
             (Dropped::OpenRequests, self.calls.take_dropped()),
-            (Dropped::OpenUpstreamCalls, self.upstream.take_dropped()),
         ];
-        for (table, count) in dropped {
+        for (table, count) in dropped.into_iter().chain(self.lineage.take_dropped()) {
             if count > 0 {
                 debug!(?table, count, "a table has dropped entries");
                 self.facts.push(Fact::Dropped { table, count });

@@ -30,6 +30,8 @@ pub enum Clue {
     None,
     /// The value's owner had an open request with the reader's JSON-RPC id.
     IdCollision,
+    /// Lineage has shown that fetched data crossed.
+    Exposure,
     /// A probe saw the reader read the application's state.
     Read,
     /// A watchpoint saw the reader read what another user's request had left there.

@@ -1,10 +1,10 @@
 //! The shadow state: a copy of the text that the target's state holds and has lately held.
 
-use super::{leaves::words, waits};
+use super::{leaves::words, values::contains, waits};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::Nanos;
 use skillspy_observation::{Form, StateEntry};
-use std::{collections::BTreeMap, hash::BuildHasher, ops::Deref};
+use std::{collections::BTreeMap, hash::BuildHasher, ops::Deref, sync::Arc};
 
 /// The limit for what was there at attach, and again for what came later.
 const MAX_BYTES: usize = 12 << 20;
@@ -15,6 +15,8 @@ const MAX_WORDS: usize = 1 << 19;
 pub struct Entry {
     polled: StateEntry,
     gone_ns: Option<Nanos>,
+    /// A search of the heap found it, so when it came is not known.
+    is_found: bool,
 }
 
 impl Deref for Entry {
@@ -38,7 +40,11 @@ impl Entry {
 
     /// Whether it was there at attach.
     pub fn is_initial(&self) -> bool {
-        self.since_ns.is_none()
+        self.since_ns.is_none() && !self.is_found
+    }
+
+    pub fn is_found(&self) -> bool {
+        self.is_found
     }
 
     /// Whether it may have been there at some time between the two.
@@ -90,7 +96,7 @@ impl ShadowState {
         polled.since_ns.take_if(|since_ns| *since_ns < self.started_ns);
         self.last_number += 1;
         let number = self.last_number;
-        let entry = Entry { polled, gone_ns };
+        let entry = Entry { polled, gone_ns, is_found: false };
         if entry.is_initial() {
             let room = MAX_WORDS.saturating_sub(self.initial_words.len());
             self.initial_words.extend(hashes(&entry.key).chain(hashes(&entry.text)).take(room));
@@ -114,6 +120,35 @@ impl ShadowState {
         generation.bytes += entry.bytes();
         generation.entries.insert(number, entry);
         gain
+    }
+
+    /// Adds an entry that a search of the heap has found.
+    pub fn add_found(&mut self, polled: StateEntry) {
+        if self.live.contains_key(&polled.id) {
+            return;
+        }
+        self.last_number += 1;
+        self.forms.insert(polled.place.id, polled.form);
+        self.live.insert(polled.id, self.last_number);
+        let entry = Entry {
+            polled: StateEntry { since_ns: None, ..polled },
+            gone_ns: None,
+            is_found: true,
+        };
+        self.later.bytes += entry.bytes();
+        self.later.entries.insert(self.last_number, entry);
+    }
+
+    /// Whether some place held one of these values at this time, or just before.
+    pub fn has_held(&self, values: &[Arc<str>], at_ns: Nanos) -> bool {
+        let from_ns = at_ns.saturating_sub(waits::WRITE_AFTER_REPLY_NS);
+        self.entries()
+            .filter(|entry| entry.overlaps(from_ns, at_ns) && entry.place.is_application)
+            .any(|entry| {
+                values
+                    .iter()
+                    .any(|value| contains(&entry.text, value) || contains(&entry.key, value))
+            })
     }
 
     pub fn remove(&mut self, id: u64, at_ns: Nanos) {

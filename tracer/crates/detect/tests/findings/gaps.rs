@@ -64,7 +64,7 @@ fn data_that_crossed_may_be_in_state_that_is_too_large_to_read() {
     let mut s = Scenario::new();
     s.change(Change::Unread);
     unplaced_crossing(&mut s);
-    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&["unplaced-data"]);
+    s.expect(&["SPY-LEAK-001 critical show"]).gaps(&["unplaced-data"]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn data_that_crossed_may_be_in_state_that_no_survey_found() {
     let mut s = Scenario::new();
     s.change(Change::Surveyed { has_found_all: false });
     unplaced_crossing(&mut s);
-    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&["unplaced-data"]);
+    s.expect(&["SPY-LEAK-001 critical show"]).gaps(&["unplaced-data"]);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn first_surveys_that_met_a_garbage_collection_leave_no_gap() {
     unplaced_crossing(&mut s);
     s.change(Change::Surveyed { has_found_all: true });
     unplaced_crossing(&mut s);
-    s.expect(&["SA-SKL-MEM-004 info show"]).gaps(&[]);
+    s.expect(&["SPY-LEAK-001 critical show"]).gaps(&[]);
 }
 
 /// Alice saves `sent`, of which the variable keeps her note. `between` runs, and Bob gets `received`.

@@ -4,6 +4,8 @@
 
 mod captures;
 mod gaps;
+mod generated;
+mod lineage;
 mod pipeline;
 mod rules;
 mod scenario;

@@ -3,7 +3,7 @@
 use skillspy_analysis::{model::Model, rules::Finding, words};
 use skillspy_detect::detector::{Detector, Settings};
 use skillspy_event::{Event, Header, facts::Fact, fingerprint::Fingerprinter};
-use skillspy_observation::Observation;
+use skillspy_observation::{Feedback, Observation};
 
 /// More requests than any test makes, so that the model keeps each one.
 const RETENTION: usize = 1 << 20;
@@ -24,13 +24,15 @@ impl Pipeline {
         }
     }
 
-    pub fn apply(&mut self, observation: Observation) {
-        for event in self.detector.apply(observation).events {
+    pub fn apply(&mut self, observation: Observation) -> Vec<Feedback> {
+        let output = self.detector.apply(observation);
+        for event in output.events {
             if let Event::Fact(fact) = &event {
                 self.facts.push(fact.clone());
             }
             self.model.apply(event);
         }
+        output.feedback
     }
 }
 

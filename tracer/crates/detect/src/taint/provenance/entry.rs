@@ -5,11 +5,21 @@ use crate::taint::{
     calls::Call,
     shadow_state::Entry,
     values::{Value, contains},
+    waits,
 };
-use skillspy_event::facts::{Basis, Class, Holder, Privacy, RequestRef, Shape};
+use skillspy_event::{
+    facts::{Basis, Class, Holder, Privacy, RequestRef, Shape},
+    names::Name,
+};
 use skillspy_observation::{Form, Via};
 use std::sync::Arc;
 use tracing::debug;
+
+/// The words by which libraries name what holds data on its way to a log, a socket or a collector.
+const BUFFERS: [&str; 12] = [
+    "buf", "bufs", "buffer", "buffers", "buffered", "chunks", "queue", "pending", "batch", "lines",
+    "spans", "writing",
+];
 
 /// What an entry's key says about whose entry it is.
 struct Key {
@@ -22,6 +32,17 @@ struct Key {
     /// It identifies the reader, or is a handle that the values' owner was never given. What is in such
     /// an entry was addressed to someone else, or is theirs too.
     is_someone_elses: bool,
+}
+
+fn is_scratch(entry: &Entry, writer: &Call, reader: &Call) -> bool {
+    let ends = entry.gone_ns().zip(writer.end_ns);
+    writer.is_concurrent_with(reader)
+        && ends.is_some_and(|(gone_ns, end_ns)| gone_ns <= end_ns + waits::WRITE_AFTER_REPLY_NS)
+}
+
+fn is_buffer(entry: &Entry, form: Form) -> bool {
+    let name = Name::of(entry.place.reference.path.rsplit('.').next().unwrap_or_default());
+    !entry.place.is_application && form != Form::Keyed && name.has(&BUFFERS)
 }
 
 impl Search<'_> {
@@ -42,6 +63,9 @@ impl Search<'_> {
         if key.is_someone_elses {
             return rule_out("its key is the reader's or a third user's");
         }
+        if is_buffer(entry, form) {
+            return rule_out("it is a library's buffer or queue, which values only pass through");
+        }
         let read = self.read_by_reader(entry, form);
         held -= self.expected_in(entry, &key, read.is_some(), is_initial);
         let Some(lead) = self.lead(held) else {
@@ -60,8 +84,10 @@ impl Search<'_> {
         let shape = self.shape(entry, form, &key, writer, read.is_some(), is_initial);
         let (basis, decisive) = match read {
             _ if is_initial => (Basis::Initial, held),
-            Some(_) => (Basis::Witnessed, held),
-            None => self.basis_without_read(held, shape, &key),
+            // Reading an array's length is no read of this entry.
+            Some(_) if form != Form::List => (Basis::Witnessed, held),
+            _ if entry.is_found() => (Basis::Found, held),
+            _ => self.basis_without_read(held, shape, &key),
         };
         let Some(mut holder) = self.holder(&entry.place, shape, basis, decisive, write.clone())
         else {
@@ -147,6 +173,7 @@ impl Search<'_> {
         let is_same_reply = writer.is_some_and(|writer| {
             writer.tool() == reader.tool() && writer.reply_hash == reader.reply_hash
         });
+        let is_fetched_result = self.values.iter().all(|value| value.class == Class::Result);
         let could_look_up = || {
             is_initial
                 || self.evidence.state.had_at_attach(&entry.key)
@@ -154,6 +181,10 @@ impl Search<'_> {
         };
         match form {
             Form::Slot => Shape::Slot,
+            // An item that lasts only as long as its request is the top of a stack.
+            Form::List if writer.is_some_and(|writer| is_scratch(entry, writer, reader)) => {
+                Shape::Slot
+            }
             Form::Keyed if key.is_handle => Shape::ByHandle,
             Form::Keyed if key.is_per_user => Shape::Accumulated,
             // A cache gives one user's answer, and not the data of several.
@@ -162,7 +193,7 @@ impl Search<'_> {
                 Shape::ByArgument
             }
             // Caches such as LRUs keep their values in an array.
-            Form::List if is_same_reply => Shape::ByArgument,
+            Form::List if is_same_reply || (is_same_call && is_fetched_result) => Shape::ByArgument,
             _ => Shape::Accumulated,
         }
     }

@@ -101,6 +101,15 @@ pub fn search(
         Reverse((holder.basis, place.is_application, holder.covers))
     });
     holders.truncate(MAX_HOLDERS);
+    let gained_ns = |place: &PolledPlace| {
+        let gained =
+            by_place.get(&place.id).into_iter().flatten().filter(|hit| !hit.entry.is_initial());
+        gained.map(|hit| hit.entry.at_ns).min().unwrap_or(Nanos::MAX)
+    };
+    let times: Vec<Nanos> = holders.iter().map(|(place, _)| gained_ns(place)).collect();
+    for ((_, holder), at_ns) in holders.iter_mut().zip(&times) {
+        holder.order = times.iter().filter(|other_ns| *other_ns < at_ns).count() as u32;
+    }
     let predating = search.members(search.predating).map(|value| value.text.clone()).collect();
     Provenance { holders, predating }
 }
@@ -319,6 +328,7 @@ impl<'a> Search<'a> {
             class: lead.class,
             value: lead.id,
             covers: held.len(),
+            order: 0,
             write,
             read: None,
             is_concurrent: writer.is_some_and(|call| call.is_concurrent_with(self.reader)),

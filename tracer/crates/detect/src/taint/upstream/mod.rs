@@ -1,4 +1,6 @@
-//! The server's own HTTP calls: whom they are for, whose credential they carry, and what they fetch.
+//! The server's own HTTP calls: whom they are for, and whose credential they carry.
+//!
+//! This finds a wrong credential also where the call returns nothing that `lineage` could follow.
 
 mod endpoints;
 mod outgoing;
@@ -7,32 +9,21 @@ pub use outgoing::Outgoing;
 
 use super::{
     calls::{Call, Calls},
-    leaves::{Leaf, leaves},
     values::Values,
     waits,
 };
-use crate::wire::{Unit, http::Head};
 use endpoints::Endpoints;
 use skillspy_event::{
     Nanos,
-    bounded::{BoundedMap, BoundedQueue},
-    facts::{Class, Credential, Privacy, RequestRef, UpstreamCall},
-    names::Name,
+    bounded::BoundedQueue,
+    facts::{Credential, RequestRef, UpstreamCall},
 };
 use std::sync::Arc;
 use tracing::debug;
 
-const MAX_OPEN: usize = 4096;
 /// When this many calls wait, all of them are judged early.
 const MAX_WAITING: usize = 1 << 14;
 const MAX_CREDENTIAL_USES: usize = 1 << 14;
-
-/// A call whose response has not ended.
-struct Open {
-    fetcher: Option<RequestRef>,
-    has_users_credential: bool,
-    privacy: Privacy,
-}
 
 /// A call that has not been judged.
 struct Waiting {
@@ -45,7 +36,6 @@ struct Waiting {
 /// The recent upstream calls.
 #[derive(Default)]
 pub struct Upstream {
-    open: BoundedMap<Unit, Open, MAX_OPEN>,
     waiting: BoundedQueue<Waiting, MAX_WAITING>,
     endpoints: Endpoints,
     /// When a user's credential went out, and whose it was.
@@ -53,69 +43,14 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Gets ready for the call's response.
-    pub fn open(&mut self, unit: Unit, outgoing: &Outgoing) {
-        if let Credential::Of { user, .. } = &outgoing.call.credential {
-            self.credential_uses.push((outgoing.at_ns, user.clone()));
-        }
-        let open = Open {
-            fetcher: outgoing.fetcher.clone(),
-            has_users_credential: outgoing.secret.is_some(),
-            privacy: Privacy::Unknown,
-        };
-        self.open.insert(unit, open);
-    }
-
-    pub fn on_head(&mut self, unit: Unit, head: &Head) {
-        let Some(open) = self.open.get_mut(&unit) else { return };
-        let says_private =
-            head.says("cache-control", "private") || head.says("vary", "authorization");
-        open.privacy = if says_private {
-            Privacy::SaidByUpstream
-        } else if open.has_users_credential && !head.says("cache-control", "public") {
-            Privacy::FetchedWithCredential
-        } else {
-            Privacy::Unknown
-        };
-    }
-
-    /// Follows the values in a response.
-    pub fn on_body(&self, unit: Unit, body: &str, values: &mut Values) {
-        let Some(open) = self.open.get(&unit) else { return };
-        let fetched = leaves(body);
-        let known = values.find_texts(&Leaf::joined(&fetched));
-        let Some(fetcher) = &open.fetcher else {
-            // Anyone may have fetched these.
-            for text in &known {
-                if values.get(text).is_some_and(|value| value.class == Class::Result) {
-                    values.publish(text, "an upstream call for an unknown request fetched it");
-                }
-            }
-            return;
-        };
-        for text in &known {
-            values.fetch(text, fetcher);
-        }
-        for leaf in &fetched {
-            for text in leaf.values() {
-                if let Some(value) = values.add(text, Class::Result, fetcher) {
-                    value.fetched = Some(open.privacy);
-                    value.is_exchanged = open.has_users_credential
-                        && leaf.name.as_deref().is_some_and(|name| Name::of(name).is_secret());
-                }
-            }
-        }
-    }
-
-    pub fn on_end(&mut self, unit: Unit) {
-        self.open.remove(&unit);
-    }
-
     pub fn is_backlog_full(&self) -> bool {
         self.waiting.is_full()
     }
 
     pub fn judge_later(&mut self, Outgoing { call, at_ns, endpoint, secret, .. }: Outgoing) {
+        if let Credential::Of { user, .. } = &call.credential {
+            self.credential_uses.push((at_ns, user.clone()));
+        }
         self.waiting.push(Waiting { call, at_ns, endpoint, secret });
     }
 
@@ -159,11 +94,6 @@ impl Upstream {
         }
         let is_caller_known = call.data_agrees || own_credential_unused;
         Some((call, if is_caller_known { secret } else { None }))
-    }
-
-    /// How many open calls had no room, so that their responses were not read, since the last call.
-    pub fn take_dropped(&mut self) -> u64 {
-        self.open.take_dropped()
     }
 
     fn uses_of(&self, user: &Arc<str>, from_ns: Nanos, to_ns: Nanos) -> usize {

@@ -25,8 +25,6 @@ pub struct Outgoing {
     pub(super) endpoint: u64,
     /// The user's credential that it carries, in plaintext.
     pub(super) secret: Option<Arc<str>>,
-    /// The request that gets what comes back.
-    pub(super) fetcher: Option<RequestRef>,
     /// The values in it that users sent, if it goes to the account of its async context's user.
     sent_to_own_account: Option<Vec<Arc<str>>>,
 }
@@ -79,10 +77,6 @@ impl Outgoing {
             bearers_context.or(senders.iter().copied().find(is_bearer)).or(sole_sender).or(context);
         let data_agrees =
             caller.is_some_and(|caller| senders.iter().any(|call| call.seq() == caller.seq()));
-        let fetcher = match caller {
-            Some(call) if data_agrees || is_bearer(&call) => caller,
-            _ => calls.during(at_ns, at_ns).find(is_bearer).or(caller),
-        };
 
         Self {
             call: UpstreamCall {
@@ -96,7 +90,6 @@ impl Outgoing {
             at_ns,
             endpoint: endpoint_of(head),
             secret: carried.map(|value| value.text.clone()),
-            fetcher: fetcher.map(|call| call.start.at(at_ns, None)),
             sent_to_own_account: bearers_context
                 .is_some()
                 .then(|| sent.map(|value| value.text.clone()).collect()),

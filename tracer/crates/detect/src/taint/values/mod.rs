@@ -47,6 +47,8 @@ pub struct Value {
     pub is_stored_outside: bool,
     /// An upstream reply has had it since a user sent it.
     pub came_from_upstream: bool,
+    /// The argument that its owner sent it in, if it is the whole of that.
+    pub argument: Option<u64>,
     was_reported: bool,
     /// Other users who sent or fetched it.
     also_known_to: Vec<Arc<str>>,
@@ -123,7 +125,7 @@ impl Values {
     }
 
     /// Also makes it the most recently used.
-    fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
+    pub fn get_mut(&mut self, text: &str) -> Option<&mut Value> {
         self.tables.iter_mut().find_map(|table| table.to_back(text))
     }
 
@@ -175,6 +177,7 @@ impl Values {
             is_exchanged: false,
             is_stored_outside: false,
             came_from_upstream: false,
+            argument: None,
             was_reported: false,
             also_known_to: Vec::new(),
             given_to: Vec::new(),
@@ -217,21 +220,29 @@ impl Values {
         }
     }
 
-    /// An upstream reply to a user's request has a known value. Unlike sending, that makes a result
-    /// public even if this user was given it before, as by a cache.
-    pub fn fetch(&mut self, text: &str, by: &RequestRef) {
-        if let Some(value) = self.get_mut(text) {
-            value.came_from_upstream = true;
+    /// The reply to an upstream call has a known value. Returns its class, unless it is public.
+    pub fn note_fetched(&mut self, text: &str, is_from_database: bool) -> Option<Class> {
+        let value = self.get_mut(text)?;
+        value.came_from_upstream = true;
+        value.is_stored_outside |= is_from_database && value.class == Class::Result;
+        (!value.is_public).then_some(value.class)
+    }
+
+    /// Lineage has shown that a result is private to the user who fetched it, whoever had it first.
+    pub fn reassign(&mut self, text: &str, fetcher: &RequestRef) {
+        let text = trimmed(text, Class::Result);
+        if self.get(text).is_some_and(Value::is_own_data) {
+            return;
         }
-        match self.get(text) {
-            Some(value)
-                if value.class == Class::Result
-                    && *value.owner() != by.user
-                    && !value.is_exchanged =>
-            {
-                self.publish(text, "another user fetched it too")
-            }
-            _ => self.obtain(text, by),
+        let is_as_known =
+            |value: &Value| !value.is_public && value.first.request == fetcher.request;
+        if !self.get(text).is_some_and(is_as_known) {
+            (0..self.tables.len()).for_each(|table| _ = self.remove(table, text));
+            self.add(text, Class::Result, fetcher);
+        }
+        if let Some(value) = self.get_mut(text) {
+            value.also_known_to.clear();
+            value.is_stored_outside = false;
         }
     }
 
@@ -270,7 +281,7 @@ impl Values {
         }
     }
 
-    /// Takes bytes from a socket that does not speak HTTP, such as a database's.
+    /// Takes bytes from a socket whose protocol is not read, such as a child process's.
     pub fn note_stored_outside(&mut self, bytes: &[u8]) {
         for text in self.find_texts(&decode(bytes)) {
             if let Some(value) = self.get_mut(&text) {

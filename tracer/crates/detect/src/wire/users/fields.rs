@@ -88,6 +88,10 @@ impl<'a> Envelope<'a> {
         Self { head, connection, params, fields }
     }
 
+    pub fn params(&self) -> &Members<'a> {
+        &self.params
+    }
+
     pub fn param(&self, name: &str) -> Option<Json<'a>> {
         member(&self.params, name)
     }

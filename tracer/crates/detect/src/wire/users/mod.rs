@@ -5,10 +5,9 @@ mod fields;
 mod issuers;
 mod variety;
 
-pub use fields::{Envelope, Source};
+pub use fields::{Envelope, Source, jwt_claim, jwt_payload};
 
 use super::http::Head;
-use fields::jwt_claim;
 use issuers::Issuers;
 use skillspy_event::{
     ANONYMOUS, CREDENTIAL_PREFIX, Caller, UserSource,

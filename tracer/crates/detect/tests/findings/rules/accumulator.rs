@@ -17,27 +17,15 @@ fn chat(arrays: &[&str]) -> Scenario {
 
 #[test]
 fn a_shared_history_gives_alices_note_to_bob() {
-    chat(&["history"]).expect(&["SA-SKL-MEM-004 critical history"]).confidence("proven");
+    chat(&["history"]).expect(&["SA-SKL-MEM-004 critical history"]).confidence("observed");
 }
 
 #[test]
-fn with_no_read_seen_each_collection_of_one_object_is_blamed() {
-    chat(&["server.history", "server.branches"]).expect(&[
-        "SA-SKL-MEM-004 critical server.history",
-        "SA-SKL-MEM-004 critical server.branches",
-    ]);
-}
-
-#[test]
-fn data_that_no_state_held_is_info() {
-    chat(&[]).expect(&["SA-SKL-MEM-004 info chat"]).says("a file or a database");
-}
-
-#[test]
-fn data_that_no_state_held_is_high_for_a_private_tool() {
-    let mut s = chat(&[]);
-    s.policy.private_tools.push("chat".into());
-    s.expect(&["SA-SKL-MEM-004 high chat"]);
+fn with_no_read_seen_the_first_to_gain_it_is_blamed_and_the_other_is_a_candidate() {
+    let outcome = chat(&["server.history", "server.branches"])
+        .expect(&["SA-SKL-MEM-004 critical server.history"]);
+    let candidates = &outcome.analysis().findings[0].candidates;
+    assert_eq!(Vec::from_iter(candidates.iter().map(|place| &*place.path)), ["server.branches"]);
 }
 
 #[test]
@@ -50,15 +38,7 @@ fn a_collection_is_not_blamed_for_data_that_came_from_a_database() {
     let feed = s.call("bob", "feed", json!({}));
     s.read_from_database(feed, NOTE);
     s.reply(feed, NOTE);
-    s.expect(&["SA-SKL-MEM-004 low feed"]).says("the way that it took was not seen");
-}
-
-#[test]
-fn another_users_name_from_nowhere_is_low() {
-    let mut s = Scenario::new();
-    s.ask("alice", "ping", json!({}), "pong");
-    s.ask("bob", "last_editor", json!({}), "Edited by alice");
-    s.expect(&["SA-SKL-MEM-004 low last_editor"]).says("A reply names another user");
+    s.expect(&["SPY-LEAK-001 low feed"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! One file of scenarios for each rule, and one for growth, which two rules share.
 
 mod accumulator;
+mod connection_state;
 mod fixation;
 mod foreign_handle;
 mod growth;
@@ -12,6 +13,7 @@ mod shared_cache;
 mod skipped_step;
 mod stale_value;
 mod undying_handle;
+mod unplaced_data;
 mod wrong_connection;
 mod wrong_credential;
 

@@ -98,3 +98,59 @@ fn an_entry_that_another_user_later_fetches_alike_is_withdrawn() {
     s.reply(refill, STATEMENT);
     s.expect(&[]);
 }
+
+/// Two shops' users read order 7 through Redis, under the key that `key` gives for a shop.
+fn through_redis(key: fn(u64) -> String) -> Scenario {
+    let mut s = Scenario::new();
+    let (pool, redis) = (s.connection(), s.connection());
+    let mut cached = std::collections::BTreeMap::<String, String>::new();
+    for (user, shop, id) in [("alice", 1, 7), ("bob", 2, 8), ("bob", 2, 7), ("alice", 1, 7)] {
+        let (call, key) =
+            (s.call(user, "get_order", json!({ "id": id })), format!("{}:{id}", key(shop)));
+        s.redis(call, redis, &["GET", &key], cached.get(&key).map(String::as_str));
+        let order = cached.entry(key.clone()).or_insert_with(|| {
+            let order = random_id(10 * shop + id);
+            s.sql(
+                call,
+                pool,
+                &format!("select label from orders where tenant = {shop} and id = {id}"),
+                &[("label", &order)],
+            );
+            s.redis(call, redis, &["SET", &key, &order], None);
+            order
+        });
+        s.reply(call, order.as_str());
+    }
+    s
+}
+
+#[test]
+fn a_key_in_redis_without_the_tenant_is_the_place() {
+    through_redis(|_| "order".into())
+        .expect(&["SA-SKL-MEM-003 high redis order:*"])
+        .counts(1, &["alice", "bob"]);
+    through_redis(|shop| format!("order:{shop}")).expect(&[]).gaps(&[]);
+}
+
+#[test]
+fn an_entry_is_high_where_answers_differ_between_users_and_not_for_one() {
+    let mut s = cached_fetch(&[("Authorization", &format!("Bearer {}", token_of("alice")))], &[]);
+    for _ in 0..2 {
+        let call = s.call("carol", "export", json!({}));
+        s.fetch(call, "/statement", &token_of("carol"), "balance-11302-eur");
+        s.reply(call, "exported");
+    }
+    s.expect(&["SA-SKL-MEM-003 high cache"]).says("depends on who asks");
+}
+
+#[test]
+fn an_answer_that_is_worked_out_anew_and_kept_as_scratch_is_only_info() {
+    let mut s = Scenario::new();
+    let visited = s.map("visited");
+    for user in ["alice", "bob"] {
+        let call = s.call(user, "describe", json!({ "part": 7 }));
+        s.insert(visited, "", "Part 7 fits frame F-55433");
+        s.reply(call, "Part 7 fits frame F-55433");
+    }
+    s.expect(&["SA-SKL-MEM-003 info visited"]);
+}

@@ -10,7 +10,7 @@ fn bob_gets_what_alice_left_in_a_variable() {
     s.set(last, NOTE);
     s.reply(save, "saved");
     s.ask("bob", "show", json!({}), NOTE);
-    s.expect(&["SA-SKL-MEM-001 critical last"]).confidence("proven").verdict("Data is crossing");
+    s.expect(&["SA-SKL-MEM-001 critical last"]).confidence("observed").verdict("Data is crossing");
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn of_two_variables_the_one_that_was_read_is_blamed() {
     let show = s.call("bob", "show", json!({}));
     s.reads(show, last);
     s.reply(show, NOTE);
-    s.expect(&["SA-SKL-MEM-001 critical last"]);
+    s.expect(&["SA-SKL-MEM-001 critical last"]).confidence("proven");
 }
 
 #[test]

@@ -109,3 +109,49 @@ fn a_fallback_to_a_service_token_is_medium() {
 fn one_service_token_for_all_is_quiet() {
     mail(&["alice", "bob", "carol"]).expect(&[]);
 }
+
+#[test]
+fn one_call_whose_result_goes_to_another_user_is_enough() {
+    for is_attributed in [true, false] {
+        let mut s = Scenario::new();
+        let calls = ["alice", "bob"].map(|user| s.call(user, "parcels", json!({})));
+        for call in calls {
+            s.fetch(
+                if is_attributed { call } else { call.unattributed() },
+                "/parcels",
+                &token_of("bob"),
+                NOTE,
+            );
+            s.reply(call, NOTE);
+        }
+        s.expect(&["SPY-CRED-001 critical parcels"]).counts(1, &["alice", "bob"]);
+    }
+}
+
+#[test]
+fn a_result_that_two_overlapping_requests_share_is_no_wrong_credential() {
+    let mut s = Scenario::new();
+    let calls = ["alice", "bob"].map(|user| s.call(user, "news", json!({})));
+    s.fetch(calls[1], "/news", &token_of("bob"), NOTE);
+    calls.into_iter().for_each(|call| s.reply(call, NOTE));
+    s.expect(&["SPY-LEAK-001 medium news"]);
+}
+
+#[test]
+fn a_fallback_to_the_operators_own_host_and_key_is_medium() {
+    let mut s = Scenario::new();
+    for (user, token) in
+        [("alice", token_of("alice")), ("bob", token_of("bob")), ("carol", SERVICE_TOKEN.into())]
+    {
+        let call = s.call(user, "boats", json!({}));
+        s.upstream(
+            call,
+            "/boats",
+            &[("Host", &format!("{user}.example")), ("X-Api-Key", &token)],
+            &[],
+            "ok",
+        );
+        s.reply(call, "none");
+    }
+    s.expect(&["SPY-CRED-001 medium boats"]);
+}

@@ -12,9 +12,11 @@
 //!
 //! Each step makes real observations, and takes a few milliseconds of the scenario's own clock.
 
+mod databases;
 mod state;
 mod traffic;
 
+pub use databases::Connection;
 pub use serde_json::json;
 pub use state::Place;
 pub use traffic::{Call, User, token_of};
@@ -23,7 +25,7 @@ use crate::pipeline::{Pipeline, describe};
 use skillspy_analysis::{Analysis, policy::Policy, verdict::Verdict};
 use skillspy_detect::detector::Settings;
 use skillspy_event::{Event, Frame, Group, Nanos};
-use skillspy_observation::{Log, Observation, Observed};
+use skillspy_observation::{Feedback, Log, Observation, Observed};
 use std::collections::BTreeSet;
 
 /// Data that a user sends. A plain word would not be followed.
@@ -114,22 +116,37 @@ impl Scenario {
         self.step(Observed::Gap { from_ns: self.now_ns, wire, other });
     }
 
-    /// Ends the trace, and checks the exact set of findings. Each is `RULE severity place`.
-    #[track_caller]
-    pub fn expect(mut self, expected: &[&str]) -> Outcome {
+    /// The server writes to a file that is no log.
+    pub fn write_file(&mut self) {
+        self.step(Observed::FileWrite);
+    }
+
+    /// Ends the trace.
+    pub fn end(mut self) -> Outcome {
         self.step(Observed::ProbesOff);
         self.observe(Observed::End);
-        let outcome = Outcome(self);
+        Outcome(self)
+    }
+
+    /// Ends the trace, and checks the exact set of findings. Each is `RULE severity place`.
+    #[track_caller]
+    pub fn expect(self, expected: &[&str]) -> Outcome {
+        let outcome = self.end();
         let found: BTreeSet<String> = outcome.analysis().findings.iter().map(describe).collect();
         let expected: BTreeSet<String> = expected.iter().map(|line| line.to_string()).collect();
         outcome.check(found == expected, &format!("the findings {expected:?}"));
         // A scenario whose traffic was misread would be quiet for the wrong reason.
         outcome.check(outcome.0.pipeline.model.requests.total() > 0, "at least one request");
+        outcome.has_true_evidence();
         outcome
     }
 
     fn observe(&mut self, what: Observed) {
-        self.pipeline.apply(Observation::on_main_thread(self.now_ns, what));
+        for feedback in self.pipeline.apply(Observation::on_main_thread(self.now_ns, what)) {
+            if let Feedback::Search { id, values } = feedback {
+                self.search_heap(id, &values);
+            }
+        }
     }
 
     fn step(&mut self, what: Observed) {
@@ -206,12 +223,54 @@ impl Outcome {
         self.check(found == expected.iter().copied().collect(), &format!("the users {expected:?}"))
     }
 
-    fn analysis(&self) -> Analysis<'_> {
+    /// Checks each user's tenant, as `user tenant source`.
+    #[track_caller]
+    pub fn tenants(&self, expected: &[&str]) -> &Self {
+        let users = self.analysis().users;
+        let with_tenants = users.iter().filter_map(|row| Some((&row.user, row.tenant.as_ref()?)));
+        let found: BTreeSet<String> = with_tenants
+            .map(|(user, tenant)| format!("{user} {} {}", tenant.name, tenant.source))
+            .collect();
+        self.check(
+            found.iter().eq(expected),
+            &format!("the tenants {expected:?}, and not {found:?}"),
+        )
+    }
+
+    /// Checks how often the gravest finding happened, and to whom.
+    #[track_caller]
+    pub fn counts(&self, count: u64, users: &[&str]) -> &Self {
+        let findings = self.analysis().findings;
+        let found = findings
+            .first()
+            .map(|first| (first.count, Vec::from_iter(first.users.iter().map(|user| &**user))));
+        self.check(
+            found == Some((count, users.to_vec())),
+            &format!("{count} times among {users:?}, and not {found:?}"),
+        )
+    }
+
+    /// Checks that each step of evidence lies within the request that it names, and has that one's user.
+    #[track_caller]
+    fn has_true_evidence(&self) -> &Self {
+        let analysis = self.analysis();
+        let steps = analysis.findings.iter().flat_map(|finding| finding.examples.iter().flatten());
+        // Time 0 stands for before the trace, and a log line or an entry may follow its request.
+        for by in steps.filter_map(|step| step.by.as_ref()).filter(|by| by.at_ns > 0) {
+            let row = analysis.model.requests.get(by.request);
+            let is_true =
+                row.is_some_and(|row| row.request.at_ns <= by.at_ns && *row.operation() == by.tool);
+            self.check(is_true, &format!("{by:?} to lie within its request"));
+        }
+        self
+    }
+
+    pub fn analysis(&self) -> Analysis<'_> {
         Analysis::of(&self.0.pipeline.model, &self.0.policy)
     }
 
     #[track_caller]
-    fn check(&self, holds: bool, expectation: &str) -> &Self {
+    pub fn check(&self, holds: bool, expectation: &str) -> &Self {
         if holds {
             return self;
         }

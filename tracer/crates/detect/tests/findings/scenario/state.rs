@@ -17,6 +17,8 @@ pub(super) struct Contents {
     texts: BTreeMap<String, String>,
     /// The id of the state entry that the last poll saw under each key.
     polled: BTreeMap<String, u64>,
+    /// No poll reaches it.
+    is_hidden: bool,
 }
 
 impl Scenario {
@@ -30,6 +32,59 @@ impl Scenario {
 
     pub fn map(&mut self, path: &str) -> Place {
         self.declare(path, Form::Keyed)
+    }
+
+    /// From now on only a search of the whole heap sees what the place holds.
+    pub fn hide(&mut self, place: Place) -> Place {
+        self.places[place.0].is_hidden = true;
+        place
+    }
+
+    /// Makes it a library's, and not the application's.
+    pub fn in_library(&mut self, place: Place) -> Place {
+        let polled = &mut self.places[place.0].place;
+        *polled = Arc::new(PolledPlace {
+            is_application: false,
+            reference: polled.reference.clone(),
+            ..**polled
+        });
+        place
+    }
+
+    /// The application's source has these strings.
+    pub fn literals(&mut self, literals: &[&str]) {
+        let source = self.declare("", Form::Source);
+        self.poll(source, "", &(literals.join("\n") + "\n"), None);
+    }
+
+    /// A poll sees that the array's last item has gone.
+    pub fn pop(&mut self, array: Place) {
+        let (_, id) = self.places[array.0].polled.pop_last().expect("an item");
+        self.step(Observed::StateChange(Change::Went { id, at_ns: self.now_ns }));
+    }
+
+    pub(super) fn search_heap(&mut self, id: u64, values: &[Arc<str>]) {
+        let mut holders = Vec::new();
+        for Contents { place, form, texts, .. } in
+            self.places.iter().filter(|contents| contents.is_hidden)
+        {
+            for (key, text) in
+                texts.iter().filter(|(_, text)| values.iter().any(|value| text.contains(&**value)))
+            {
+                holders.push(StateEntry {
+                    place: place.clone(),
+                    form: *form,
+                    id: FxBuildHasher.hash_one((place.id, key, text)),
+                    key: key.clone(),
+                    text: text.clone(),
+                    traits: 0,
+                    since_ns: None,
+                    at_ns: self.now_ns,
+                    is_new_key: false,
+                });
+            }
+        }
+        self.change(Change::Searched { id, holders, is_whole: true });
     }
 
     /// The place held this before the trace began. The key is empty unless it is a map.
@@ -111,7 +166,13 @@ impl Scenario {
             worker: None,
             is_weak: false,
         }));
-        self.places.push(Contents { place, form, texts: BTreeMap::new(), polled: BTreeMap::new() });
+        self.places.push(Contents {
+            place,
+            form,
+            texts: BTreeMap::new(),
+            polled: BTreeMap::new(),
+            is_hidden: false,
+        });
         Place(index)
     }
 
@@ -120,8 +181,11 @@ impl Scenario {
         let at_ns = self.now_ns + STEP_MS * MILLISECOND;
         let contents = &mut self.places[place.0];
         contents.texts.insert(key.into(), text.into());
+        if contents.is_hidden {
+            return;
+        }
         let replaced = match contents.form {
-            Form::List => None,
+            Form::List => contents.polled.insert(format!("{id:09}"), id),
             _ => contents.polled.insert(key.into(), id),
         };
         let entry = StateEntry {

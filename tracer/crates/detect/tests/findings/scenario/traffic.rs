@@ -7,7 +7,7 @@ use skillspy_abi::{PARSE_PREFIX_BYTES, owner};
 use skillspy_observation::{Activity, Observed, Token};
 
 /// Any descriptor but stdin, stdout and stderr.
-const SOCKET_FD: i64 = 20;
+pub(super) const SOCKET_FD: i64 = 20;
 /// Node reads at most this much at a time.
 const READ_BYTES: usize = 64 << 10;
 
@@ -63,6 +63,13 @@ pub struct Call {
     pub id: u64,
 }
 
+impl Call {
+    /// The same call while the owner probes are off, so that its work has no async context.
+    pub fn unattributed(self) -> Self {
+        Self { token: owner::UNWATCHED, ..self }
+    }
+}
+
 fn http(start_line: &str, headers: &str, body: &str) -> String {
     format!("{start_line}\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
@@ -100,6 +107,21 @@ impl Scenario {
 
     pub fn reply_with(&mut self, call: Call, headers: &[(&str, &str)], content: impl Into<Value>) {
         self.respond(call, headers, tool_result(content.into()));
+    }
+
+    /// The content goes out in a log notification, and the result after it is empty.
+    pub fn notify_and_reply(&mut self, call: Call, content: impl Into<Value>) {
+        let params = json!({ "level": "info", "data": content.into() });
+        let notification =
+            json!({ "jsonrpc": "2.0", "method": "notifications/message", "params": params });
+        let reply =
+            json!({ "jsonrpc": "2.0", "id": call.id, "result": tool_result("done".into()) });
+        let body = format!("data: {notification}\n\ndata: {reply}\n\n");
+        self.write(
+            call.stream,
+            call.token,
+            &http("HTTP/1.1 200 OK", "Content-Type: text/event-stream\r\n", &body),
+        );
     }
 
     /// The tool fails, with `isError`.
@@ -153,11 +175,32 @@ impl Scenario {
         response_headers: &[(&str, &str)],
         content: impl Into<Value>,
     ) {
+        self.exchange(
+            call,
+            &format!("GET {path}"),
+            request_headers,
+            200,
+            response_headers,
+            content,
+        );
+    }
+
+    /// `request` is a method and a path. The host is `api.example`, unless the headers name another.
+    pub fn exchange(
+        &mut self,
+        call: Call,
+        request: &str,
+        request_headers: &[(&str, &str)],
+        status: u16,
+        response_headers: &[(&str, &str)],
+        content: impl Into<Value>,
+    ) {
         let stream = self.next_number();
-        let headers = format!("Host: api.example\r\n{}", header_lines(request_headers));
-        self.write(stream, call.token, &http(&format!("GET {path} HTTP/1.1"), &headers, ""));
+        let headers = format!("{}Host: api.example\r\n", header_lines(request_headers));
+        self.write(stream, call.token, &http(&format!("{request} HTTP/1.1"), &headers, ""));
         let body = content.into().to_string();
-        let response = http("HTTP/1.1 200 OK", &header_lines(response_headers), &body);
+        let response =
+            http(&format!("HTTP/1.1 {status} OK"), &header_lines(response_headers), &body);
         let bytes = response.as_bytes();
         self.stream(call.token, Activity::Read { stream, fd: SOCKET_FD, bytes });
     }
@@ -208,7 +251,7 @@ impl Scenario {
         self.stream(token, Activity::Write { stream, fd: SOCKET_FD, bytes: text.as_bytes() });
     }
 
-    fn stream(&mut self, token: Token, activity: Activity) {
+    pub(super) fn stream(&mut self, token: Token, activity: Activity) {
         self.step(Observed::Stream { token, activity, log: None });
     }
 

@@ -1,0 +1,268 @@
+//! The settings of pooled connections, and the statements whose answers depend on them.
+
+use super::{
+    origins::Origin,
+    outbound::{Naming, Outbound, Position, Slot},
+    privacy::question_of,
+    terms::{Term, term_of},
+};
+use crate::wire::databases::{DatabaseCall, Effect, SlotKind};
+use rustc_hash::FxBuildHasher;
+use skillspy_event::{
+    Nanos,
+    bounded::{BoundedMap, BoundedQueue},
+    calls::Protocol,
+    facts::RequestRef,
+};
+use std::{hash::BuildHasher, sync::Arc};
+
+const MAX_CONNECTIONS: usize = 1 << 12;
+const MAX_SETTINGS: usize = 8;
+const MAX_NAMES: usize = 256;
+const MAX_STATEMENTS: usize = 1 << 12;
+const MAX_QUESTIONS: usize = 1 << 13;
+const MAX_ANSWERS: usize = 16;
+const MAX_SETTERS: usize = 1 << 12;
+const MAX_SERVED: usize = 1 << 14;
+const MAX_USERS: usize = 8;
+/// Settings that choose whose data a connection sees. An application's own have a dot in their names.
+const SELECTING: [&str; 5] = ["role", "search_path", "database", "session_authorization", "schema"];
+/// A replica that lags can bring an old answer back once or twice.
+const MIN_RETURNS: u32 = 3;
+
+#[derive(Clone)]
+pub struct Setting {
+    pub name: Arc<str>,
+    value: String,
+    pub set_ns: Nanos,
+    is_local: bool,
+    /// No statement has run since it was set.
+    pub is_first_use: bool,
+}
+
+#[derive(Default)]
+struct Connection {
+    settings: BoundedQueue<Setting, MAX_SETTINGS>,
+    is_in_transaction: bool,
+    users: BoundedQueue<Arc<str>, MAX_USERS>,
+}
+
+/// How a call used its connection.
+pub struct Use {
+    pub connection: u64,
+    /// The call made a setting.
+    pub sets: bool,
+    /// The lasting settings that its statement may depend on.
+    pub settings: Vec<Setting>,
+    /// The hash of all that it returned, or `None` if that was nothing.
+    answer: Option<u64>,
+}
+
+#[derive(Default)]
+struct Statement {
+    /// It has run right after a setting was made.
+    follows_setting: bool,
+    /// It has given one answer under two settings.
+    ignores_settings: bool,
+    /// How often a connection's answer came back after another's, for one and the same user.
+    returns: u32,
+}
+
+struct Answer {
+    connection: u64,
+    settings: u64,
+    hash: u64,
+    user: Arc<str>,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    open: BoundedMap<u64, Connection, MAX_CONNECTIONS>,
+    /// For each setting, its first value and whether it has had another.
+    names: BoundedMap<Arc<str>, (Term, bool), MAX_NAMES>,
+    statements: BoundedMap<u64, Statement, MAX_STATEMENTS>,
+    /// By the statement and its parameters.
+    answers: BoundedMap<u64, BoundedQueue<Answer, MAX_ANSWERS>, MAX_QUESTIONS>,
+    /// For each setting and user, the first value that they were served under, and whether there was another.
+    served: BoundedMap<(Arc<str>, Arc<str>), (Term, bool), MAX_SERVED>,
+    /// The request behind each setting, by its connection and its time.
+    setters: BoundedMap<(u64, Nanos), RequestRef, MAX_SETTERS>,
+}
+
+fn may_select_data(name: &str) -> bool {
+    let naming = Naming::of(name);
+    SELECTING.contains(&name)
+        || naming > Naming::Other
+        || (naming == Naming::Other && (name.contains('.') || name.starts_with('@')))
+}
+
+impl Setting {
+    pub fn term(&self) -> Term {
+        term_of(&self.value)
+    }
+
+    pub fn slot(&self) -> Slot {
+        Slot::new(Position::Setting, &self.name, &self.value)
+    }
+}
+
+impl Connections {
+    /// Applies a call to its connection. A statement gets the settings that it depends on as slots.
+    pub fn apply(&mut self, call: &DatabaseCall, outbound: &mut Outbound) -> Use {
+        let connection = self.open.get_or_insert_with(call.connection, Connection::default);
+        let cells = call.reply.iter().map(|cell| &cell.text);
+        let answer =
+            cells.fold(None, |hash: Option<u64>, text| Some(FxBuildHasher.hash_one((hash, text))));
+        let mut used =
+            Use { connection: call.connection, sets: false, settings: Vec::new(), answer };
+        match &call.effect {
+            Effect::Set | Effect::SetLocal if !call.failed => {
+                let is_local = call.effect == Effect::SetLocal;
+                let settings = call.slots.iter().filter(|slot| slot.kind == SlotKind::Setting);
+                for slot in settings.filter(|slot| may_select_data(&slot.name)) {
+                    let (name, value) = (slot.name.clone(), slot.value.clone());
+                    connection
+                        .settings
+                        .retain(|old| old.name != name || (is_local && !old.is_local));
+                    // An empty value is the usual way to reset a setting of the application's.
+                    if !value.is_empty() {
+                        let known = self
+                            .names
+                            .get_or_insert_with(name.clone(), || (term_of(&value), false));
+                        known.1 |= known.0 != term_of(&value);
+                        connection.settings.push(Setting {
+                            name,
+                            value,
+                            set_ns: call.start_ns,
+                            is_local,
+                            is_first_use: true,
+                        });
+                        used.sets = true;
+                    }
+                }
+            }
+            Effect::Reset(name) => connection
+                .settings
+                .retain(|old| name.as_ref().is_some_and(|name| *name != old.name)),
+            Effect::Begin => connection.is_in_transaction = true,
+            Effect::End => {
+                connection.is_in_transaction = false;
+                connection.settings.retain(|old| !old.is_local);
+            }
+            Effect::Read | Effect::Write => {
+                let statement =
+                    self.statements.get_or_insert_with(call.statement, Statement::default);
+                statement.follows_setting |= connection
+                    .settings
+                    .iter()
+                    .any(|setting| setting.is_first_use || setting.is_local);
+                let settings = &connection.settings;
+                let is_shadowed = |setting: &Setting| {
+                    !setting.is_local
+                        && settings.iter().any(|other| other.is_local && other.name == setting.name)
+                };
+                if statement.follows_setting || call.protocol == Protocol::Redis {
+                    for setting in settings.iter().filter(|setting| !is_shadowed(setting)) {
+                        outbound.slots.push(setting.slot());
+                        used.settings.extend((!setting.is_local).then(|| setting.clone()));
+                    }
+                }
+                connection.settings.iter_mut().for_each(|setting| setting.is_first_use = false);
+                if !connection.is_in_transaction {
+                    connection.settings.retain(|old| !old.is_local);
+                }
+            }
+            Effect::Set | Effect::SetLocal | Effect::Pushed | Effect::Other => {}
+        }
+        used
+    }
+
+    /// Learns from a linked call. Returns whether it shows anew that the answer follows the connection.
+    pub fn on_link(
+        &mut self,
+        used: &Use,
+        origin: &Origin,
+        request: &RequestRef,
+        began_ns: Nanos,
+    ) -> bool {
+        if used.sets {
+            self.setters.insert((used.connection, origin.start_ns), request.clone());
+            return false;
+        }
+        for setting in &used.settings {
+            let value = setting.term();
+            let served = self
+                .served
+                .get_or_insert_with((setting.name.clone(), request.user.clone()), || {
+                    (value, false)
+                });
+            served.1 |= served.0 != value;
+            // A `SET` returns nothing to link it by, but the statement after it does.
+            if setting.set_ns >= began_ns && setting.is_first_use {
+                self.setters.get_or_insert_with((used.connection, setting.set_ns), || {
+                    request.at(setting.set_ns, None)
+                });
+            }
+        }
+        if let Some(connection) = self.open.get_mut(&used.connection) {
+            connection.users.try_push_unique(request.user.clone());
+        }
+        let (Some(hash), Some(statement)) =
+            (used.answer, self.statements.get_mut(&origin.statement))
+        else {
+            return false;
+        };
+        let new = Answer {
+            connection: used.connection,
+            settings: question_of(origin, &[Position::Setting]),
+            hash,
+            user: request.user.clone(),
+        };
+        let question = question_of(origin, &[Position::Parameter]);
+        let answers = self.answers.get_or_insert_with(question, BoundedQueue::default);
+        // Equal counts and flags are chance, so only an answer with values in it counts.
+        statement.ignores_settings |= origin.values > 0
+            && answers.iter().any(|old| old.hash == hash && old.settings != new.settings);
+
+        // An answer that changes with time does not come back. One that goes with a connection does.
+        let alike = || answers.iter().filter(|old| old.settings == new.settings);
+        let since_last_here = || alike().rev().take_while(|old| old.connection != new.connection);
+        let is_steady_here = alike()
+            .rfind(|old| old.connection == new.connection)
+            .is_some_and(|old| old.hash == hash);
+        let has_returned = is_steady_here
+            && origin.values > 0
+            && since_last_here().any(|old| old.hash != hash)
+            && alike().any(|old| {
+                old.user == new.user && old.hash != hash && old.connection != new.connection
+            })
+            && alike().all(|old| old.connection != new.connection || old.hash == hash);
+        answers.retain(|old| {
+            old.connection != new.connection || old.user != new.user || old.hash != hash
+        });
+        answers.push(new);
+        statement.returns = statement.returns.saturating_add(has_returned.into());
+        has_returned && statement.returns >= MIN_RETURNS
+    }
+
+    pub fn setter(&self, connection: u64, setting: &Setting) -> Option<&RequestRef> {
+        self.setters.get(&(connection, setting.set_ns))
+    }
+
+    /// Whether a statement's answer to this user may depend on who made a setting.
+    pub fn matters(&self, statement: u64, name: &Arc<str>, user: &Arc<str>) -> bool {
+        // With a pool for each tenant, the setting varies, and each user is always served under the same.
+        let is_suspect = match self.names.get(name) {
+            Some((_, true)) => {
+                self.served.get(&(name.clone(), user.clone())).is_some_and(|served| served.1)
+            }
+            _ => Naming::of(name) > Naming::Other,
+        };
+        is_suspect && self.statements.get(&statement).is_none_or(|known| !known.ignores_settings)
+    }
+
+    /// Some of the users whom a connection has served.
+    pub fn users(&self, connection: u64) -> impl Iterator<Item = &Arc<str>> {
+        self.open.get(&connection).into_iter().flat_map(|known| known.users.iter())
+    }
+}

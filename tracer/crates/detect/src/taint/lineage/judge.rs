@@ -1,0 +1,246 @@
+//! Decides a case by what is known of the scopes now. Outputs are judged in `fetched` and `own_data`.
+
+use super::{
+    Lineage,
+    cases::{Case, Subject, Verdict},
+    connections::Setting,
+    origins::{Origin, OriginId},
+    outbound::Position,
+    scopes::{Owner, Relation, Standing},
+};
+use crate::taint::{
+    calls::{Call, Calls},
+    values::Values,
+};
+use skillspy_event::{
+    Nanos,
+    exposure::{Exposure, Reason, Route},
+    facts::{PlaceRef, RequestRef},
+    redact::looks_generated,
+};
+use std::{cmp::Reverse, sync::Arc};
+
+/// One case, with all the evidence that bears on it.
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    pub lineage: &'a Lineage,
+    pub calls: &'a Calls,
+    pub values: &'a Values,
+    pub reader: &'a RequestRef,
+    /// When the reader's request began.
+    pub began_ns: Nanos,
+}
+
+impl Verdict {
+    /// Of two verdicts on one output, the one that says more against it.
+    pub fn or_graver(self, other: Self) -> Self {
+        let rank = |verdict: &Self| match verdict {
+            Self::Explained => (0, None),
+            Self::Learning => (1, None),
+            Self::Exposed(exposure, _) if exposure.is_weak => (2, None),
+            Self::Undecided => (3, None),
+            Self::Exposed(exposure, _) => {
+                let is_proven = !matches!(exposure.reason, Reason::ReadBack | Reason::Scoped);
+                (4, Some((is_proven, exposure.route != Route::Storage, Reverse(exposure.reason))))
+            }
+        };
+        if rank(&other) > rank(&self) { other } else { self }
+    }
+}
+
+pub fn judge(case: &Case, lineage: &Lineage, values: &Values, calls: &Calls) -> Verdict {
+    let judge = Judge { lineage, calls, values, reader: &case.reader, began_ns: case.began_ns };
+    let origin = |id: &OriginId| lineage.origins.get(*id);
+    let verdict = match &case.subject {
+        Subject::Output { fetched, own, unknown } => {
+            let verdicts = own.iter().map(|value| judge.own_value(value));
+            Some(verdicts.fold(judge.fetched_values(fetched, *unknown), Verdict::or_graver))
+        }
+        Subject::SentOut(id) => origin(id).map(|origin| judge.sent_out(origin)),
+        Subject::Inherited { origin: id, setting, setter } => {
+            origin(id).map(|origin| judge.inherited(origin, setting, setter.as_ref()))
+        }
+        Subject::FollowsConnection(id, connection) => {
+            origin(id).map(|origin| judge.follows_connection(origin, *connection))
+        }
+    };
+    // Evidence that has been forgotten since must not change a verdict.
+    let is_forgotten = calls.get(case.reader.request).is_none()
+        || case.origins().iter().any(|id| origin(id).is_none());
+    match (case.earlier_exposure(), verdict) {
+        (Some(earlier), None | Some(Verdict::Exposed(..) | Verdict::Learning)) if is_forgotten => {
+            Verdict::Exposed(Box::new(earlier.clone()), Vec::new())
+        }
+        (_, verdict) => verdict.unwrap_or(Verdict::Explained),
+    }
+}
+
+impl<'a> Judge<'a> {
+    pub fn standing(&self, origin: &'a Origin) -> Standing<'a> {
+        let is_earlier_request = |request: &RequestRef| {
+            request.user == self.reader.user && !self.is_during_request(origin)
+        };
+        match self.lineage.scopes.standing(origin, &self.reader.user, &self.lineage.origins) {
+            // If that call was wrong, it has a case of its own.
+            Standing::Foreign(owner) | Standing::Undecided(owner)
+                if owner.is_learnt && origin.request.as_ref().is_some_and(is_earlier_request) =>
+            {
+                Standing::Own
+            }
+            standing => standing,
+        }
+    }
+
+    pub fn is_during_request(&self, origin: &Origin) -> bool {
+        origin.is_within(self.began_ns, self.reader.at_ns)
+    }
+
+    /// An exposure of the reader's with nothing more known of it.
+    pub fn exposure(&self, reason: Reason, route: Route) -> Exposure {
+        Exposure {
+            id: 0,
+            reader: self.reader.clone(),
+            owner: None,
+            writer: None,
+            reason,
+            route,
+            call: None,
+            value: 0,
+            is_weak: false,
+            is_concurrent: false,
+        }
+    }
+
+    /// The requests of those whose scope a call has, which were in flight together with the reader's.
+    pub fn concurrent_owners(&self, origin: &'a Origin) -> impl Iterator<Item = &'a Call> {
+        let Lineage { scopes, origins, .. } = self.lineage;
+        self.calls.during(self.began_ns, self.reader.at_ns).filter(move |call| {
+            *call.user() != self.reader.user
+                && matches!(scopes.standing(origin, call.user(), origins), Standing::Own)
+        })
+    }
+
+    /// Whether the reader's request made this call, where it did not just share the owner's result.
+    pub fn is_readers_call(&self, origin: &'a Origin) -> bool {
+        if !self.is_during_request(origin) {
+            return false;
+        }
+        let owners: Vec<&Call> = self.concurrent_owners(origin).collect();
+        if origin.context == Some(self.reader.request)
+            || !owners.iter().any(|owner| owner.overlaps(origin.start_ns, origin.start_ns))
+        {
+            return true;
+        }
+        // The scope was used more often than its owners' requests call for.
+        let from_ns = owners.iter().map(|owner| owner.start.at_ns).fold(self.began_ns, u64::min);
+        let to_ns =
+            owners.iter().filter_map(|owner| owner.end_ns).fold(self.reader.at_ns, u64::max);
+        let alike = owners.iter().filter(|owner| *owner.tool() == self.reader.tool).count();
+        self.lineage.origins.count_alike(origin.key, from_ns, to_ns) > alike.max(1)
+    }
+
+    /// The way by which a value reached the reader. `origins` returned it, and `foreign` is one of them.
+    pub fn route(&self, origins: &[OriginId], foreign: Option<(&'a Origin, Owner)>) -> Route {
+        if let Some((origin, owner)) = foreign
+            && self.is_readers_call(origin)
+        {
+            return if owner.is_credential { Route::WrongCredential } else { Route::WrongScope };
+        }
+        let mut origins = origins.iter().filter_map(|id| self.lineage.origins.get(*id));
+        let cache = origins.find(|origin| origin.is_cache() && self.is_during_request(origin));
+        match cache.map(|cache| (cache, self.standing(cache))) {
+            Some((cache, Standing::Unscoped)) => {
+                let key = cache.shape.split_once(' ').map_or(&*cache.shape, |(_, key)| key);
+                Route::Cache(place_outside(cache, key))
+            }
+            Some((cache, Standing::Foreign(_))) if self.is_readers_call(cache) => Route::WrongScope,
+            _ => Route::Unseen,
+        }
+    }
+
+    fn sent_out(&self, origin: &'a Origin) -> Verdict {
+        let Lineage { scopes, privacy, .. } = self.lineage;
+        let owner = match self.standing(origin) {
+            Standing::Foreign(owner) => owner,
+            Standing::Undecided(_) => return Verdict::Learning,
+            Standing::Unscoped if privacy.is_learning(origin) => return Verdict::Learning,
+            _ => return Verdict::Explained,
+        };
+        // A call may name another user as its addressee. `upstream` judges the credentials that users send,
+        // and `inherited` the settings.
+        let is_other_tenant =
+            scopes.relation(&self.reader.user, owner.user) == Relation::OtherTenant;
+        let is_scope = owner.is_learnt || (is_other_tenant && !owner.is_credential);
+        let Some(other) = self
+            .concurrent_owners(origin)
+            .next()
+            .filter(|_| is_scope && owner.position != Position::Setting)
+        else {
+            return Verdict::Explained;
+        };
+        let route = if owner.is_credential { Route::WrongCredential } else { Route::WrongScope };
+        let exposure = Exposure {
+            owner: Some(other.user().clone()),
+            call: Some(origin.shape.clone()),
+            is_concurrent: true,
+            ..self.exposure(Reason::SentOut, route)
+        };
+        Verdict::Exposed(Box::new(exposure), Vec::new())
+    }
+
+    fn inherited(
+        &self,
+        origin: &Origin,
+        setting: &Setting,
+        setter: Option<&RequestRef>,
+    ) -> Verdict {
+        let Lineage { scopes, connections, .. } = self.lineage;
+        let user = &self.reader.user;
+        let dimension = scopes.dimensions.of(setting.slot().id).map(|found| found.0);
+        let holder = dimension.and_then(|dimension| dimension.holder(setting.term()));
+        let Some(owner) = setter.map(|setter| &setter.user).or(holder) else {
+            return Verdict::Learning;
+        };
+        if scopes.is_scoped(origin)
+            || scopes.relation(user, owner) == Relation::Teammates
+            || dimension.is_some_and(|dimension| dimension.usual(user) == Some(setting.term()))
+        {
+            return Verdict::Explained;
+        }
+        if !connections.matters(origin.statement, &setting.name, user) {
+            return Verdict::Learning;
+        }
+        // An application chooses its settings' names, and may put data in them.
+        let name = if looks_generated(&setting.name) { "setting" } else { &setting.name };
+        let exposure = Exposure {
+            owner: Some(owner.clone()),
+            writer: setter.cloned(),
+            call: Some(origin.shape.clone()),
+            ..self.exposure(Reason::Setting, Route::Connection(place_outside(origin, name)))
+        };
+        Verdict::Exposed(Box::new(exposure), Vec::new())
+    }
+
+    fn follows_connection(&self, origin: &Origin, connection: u64) -> Verdict {
+        let Lineage { scopes, connections, .. } = self.lineage;
+        if scopes.is_scoped(origin) {
+            return Verdict::Explained;
+        }
+        let relation = |other: &Arc<str>| scopes.relation(&self.reader.user, other);
+        let strangers =
+            connections.users(connection).filter(|other| relation(other) != Relation::Teammates);
+        let exposure = Exposure {
+            owner: strangers.max_by_key(|other| relation(other) == Relation::OtherTenant).cloned(),
+            call: Some(origin.shape.clone()),
+            ..self.exposure(
+                Reason::FollowsConnection,
+                Route::Connection(place_outside(origin, "connection")),
+            )
+        };
+        Verdict::Exposed(Box::new(exposure), Vec::new())
+    }
+}
+
+fn place_outside(origin: &Origin, name: &str) -> Arc<PlaceRef> {
+    Arc::new(PlaceRef::outside(&format!("{} {name}", origin.protocol.name())))
+}

@@ -1,0 +1,98 @@
+//! SPY-POOL-001
+
+use crate::scenario::*;
+
+const SELECT: &str = "select label from orders where id = 7";
+
+fn of_tenant(user: &str, tenant: &str) -> User {
+    User::from(user).with("X-Org-Id", tenant)
+}
+
+/// A whole call that runs these statements, and then reads an order of this tenant's.
+fn get_order(
+    s: &mut Scenario,
+    user: impl Into<User>,
+    connection: Connection,
+    first: &[&str],
+    tenant: u64,
+) {
+    let call = s.call(user, "get_order", json!({ "id": 7 }));
+    first.iter().for_each(|statement| s.sql(call, connection, statement, &[]));
+    s.sql(call, connection, SELECT, &[("label", &random_id(tenant))]);
+    s.reply(call, random_id(tenant));
+}
+
+fn set_once(statement: &str, users: [User; 2]) -> Scenario {
+    let mut s = Scenario::new();
+    let connection = s.connection();
+    get_order(&mut s, &users[0], connection, &[statement], 1);
+    get_order(&mut s, &users[1], connection, &[], 1);
+    s
+}
+
+#[test]
+fn a_tenant_that_is_set_once_is_medium_between_strangers() {
+    set_once("set app.tenant = 1", ["alice", "bob"].map(User::from))
+        .expect(&["SPY-POOL-001 medium postgres app.tenant"]);
+}
+
+#[test]
+fn it_is_high_between_tenants_and_quiet_within_one() {
+    set_once("set app.tenant = 1", [of_tenant("alice", "north"), of_tenant("bob", "south")])
+        .expect(&["SPY-POOL-001 high postgres app.tenant"]);
+    set_once("set app.tenant = 1", [of_tenant("alice", "north"), of_tenant("amir", "north")])
+        .expect(&[]);
+}
+
+#[test]
+fn a_search_path_or_a_time_zone_with_one_value_is_quiet() {
+    for statement in ["set search_path = app", "set timezone = 'UTC'"] {
+        set_once(statement, ["alice", "bob"].map(User::from)).expect(&[]);
+    }
+}
+
+#[test]
+fn a_tenant_that_is_set_at_each_use_is_quiet() {
+    let mut s = Scenario::new();
+    let connection = s.connection();
+    for (user, tenant) in [("alice", 1), ("bob", 2)].repeat(3) {
+        get_order(&mut s, user, connection, &[&format!("set app.tenant = {tenant}")], tenant);
+        // A statement that does not need the setting runs under the one that was left.
+        let call = s.call("carol", "plans", json!({}));
+        s.sql(call, connection, "select code from plans", &[("code", NOTE)]);
+        s.reply(call, NOTE);
+    }
+    s.expect(&[]);
+}
+
+#[test]
+fn a_pool_for_each_tenant_is_quiet() {
+    let mut s = Scenario::new();
+    let pools = [s.connection(), s.connection()];
+    get_order(&mut s, "alice", pools[0], &["set search_path = north"], 0);
+    get_order(&mut s, "bob", pools[1], &["set search_path = south"], 1);
+    for (user, tenant) in [("amir", 0), ("bea", 1), ("alice", 0), ("bob", 1)].repeat(4) {
+        get_order(&mut s, user, pools[tenant], &[], tenant as u64);
+    }
+    s.expect(&[]);
+}
+
+#[test]
+fn on_a_warm_pool_the_answers_follow_the_connection() {
+    let mut s = Scenario::new();
+    let pool = [s.connection(), s.connection()];
+    for (turn, user) in ["alice", "bob", "carol"].repeat(4).into_iter().enumerate() {
+        get_order(&mut s, user, pool[turn % 2], &[], turn as u64 % 2);
+    }
+    s.expect(&["SPY-POOL-001 medium postgres connection"]);
+}
+
+#[test]
+fn a_row_that_changes_with_time_does_not_follow_the_connection() {
+    let mut s = Scenario::new();
+    let pool = [s.connection(), s.connection()];
+    for (turn, user) in ["alice", "bob", "carol"].repeat(10).into_iter().enumerate() {
+        get_order(&mut s, user, pool[turn % 2], &[], turn as u64 / 5);
+    }
+    s.expect(&[]);
+}
