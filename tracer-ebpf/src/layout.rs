@@ -79,3 +79,22 @@ pub mod uv {
     /// The size of a `uv_buf_t` in the same file: an address and a length.
     pub const BUF_BYTES: u64 = 16;
 }
+
+/// In github.com/nghttp2/nghttp2. All but `RCBUF_BASE` are in its public `nghttp2.h`.
+pub mod nghttp2 {
+    /// `nghttp2_frame_hd::stream_id`, which has 32 bits. `type` and `flags` follow it, a byte each.
+    pub const FRAME_ID: u64 = 8;
+    /// Values of `nghttp2_frame_type`.
+    pub const HEADERS: u8 = 1;
+    pub const RST_STREAM: u8 = 3;
+    /// The last frame type whose flags may have `END_STREAM`. The only one before it is `DATA`.
+    pub const WITH_END_STREAM: u8 = HEADERS;
+    /// `NGHTTP2_FLAG_END_STREAM`.
+    pub const END_STREAM: u8 = 1;
+    /// `NGHTTP2_HCAT_REQUEST`.
+    pub const REQUEST_CATEGORY: u32 = 0;
+    /// The size of an `nghttp2_nv`: a name, a value, their lengths, and flags.
+    pub const FIELD_BYTES: u64 = 40;
+    /// `nghttp2_rcbuf::base` in `lib/nghttp2_rcbuf.h`. `len` follows it, as in a `uv_buf_t`.
+    pub const RCBUF_BASE: u64 = 16;
+}

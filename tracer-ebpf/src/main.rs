@@ -9,6 +9,7 @@ mod accesses;
 mod arch;
 mod bpf;
 mod gc;
+mod http2;
 mod layout;
 mod map_entry;
 mod meter;

@@ -3,6 +3,7 @@
 use crate::{
     arch::Registers,
     bpf::{Hit, now_ns},
+    http2,
     map_entry::{MapEntry, add, get, set},
     output,
 };
@@ -129,7 +130,7 @@ fn run(group: u32, regs: &Registers, is_main_thread: bool, program: impl FnOnce(
         if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
             output::count(slot::OTHER_THREAD_HITS);
         }
-        if hit.point == point::HTTP_READ {
+        if hit.point == point::HTTP_READ || http2::starts_request(&hit) {
             output::count(slot::OTHER_THREAD_REQUESTS);
         }
     }

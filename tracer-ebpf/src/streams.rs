@@ -18,6 +18,8 @@ pub struct Traits {
     pub fd: i64,
     /// It carries the ciphertext of a TLS stream.
     pub is_under_tls: bool,
+    /// It carries the frames of HTTP/2, whose content has probes of its own.
+    pub is_under_http2: bool,
 }
 
 #[repr(C)]
@@ -49,8 +51,9 @@ pub fn traits(stream: u64) -> Traits {
     if entry.stream != stream || entry.listener != listener {
         let is_libuv = word(handle) == stream - build!(libuv_stream_part);
         let fd = if is_libuv { i64::from(word(handle + uv::STREAM_FD) as i32) } else { -1 };
-        let is_under_tls = word(word(listener) + VTABLE_ON_STREAM_READ) == build!(tls_read);
-        *entry = Entry { stream, listener, traits: Traits { fd, is_under_tls } };
+        let read = word(word(listener) + VTABLE_ON_STREAM_READ);
+        let (is_under_tls, is_under_http2) = (read == build!(tls_read), read == build!(http2_read));
+        *entry = Entry { stream, listener, traits: Traits { fd, is_under_tls, is_under_http2 } };
     }
     entry.traits
 }

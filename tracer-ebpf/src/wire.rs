@@ -3,6 +3,7 @@
 
 use crate::{
     bpf::{Global, Hit, opaque, repeat},
+    http2,
     layout::{node::LISTENER_STREAM, uv},
     meter, output, owners,
     streams::{self, Traits},
@@ -23,7 +24,7 @@ const BUFFERS_AT_ONCE: u64 = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Piece {
+pub struct Piece {
     wire: Wire,
     /// Only half is used. The verifier bounds an offset and a length, and not their sum.
     bytes: [u8; 2 * PIECE_BYTES],
@@ -47,6 +48,9 @@ fn wire(context: ProbeContext) -> u32 {
 fn on_hit(hit: Hit) {
     // SAFETY: this is the main thread, and the only use in this run.
     let piece = unsafe { PIECE.get() };
+    if hit.point >= point::HTTP2_STREAM {
+        return http2::on_hit(&hit, piece);
+    }
     let adjustment = if hit.point == point::HTTP_READ { build!(parser_adjustment) } else { 0 };
     let this = hit.regs.arg::<0>() + adjustment;
     let (second, third) = (hit.regs.arg::<1>(), hit.regs.arg::<2>());
@@ -96,12 +100,12 @@ fn on_hit(hit: Hit) {
         }
     };
 
-    let Traits { fd, is_under_tls } = if kind == kind::HTTP_READ {
-        Traits { fd: -1, is_under_tls: false }
+    let Traits { fd, is_under_tls, is_under_http2 } = if kind == kind::HTTP_READ {
+        Traits { fd: -1, is_under_tls: false, is_under_http2: false }
     } else {
         streams::traits(stream)
     };
-    if is_under_tls && hit.point == point::STREAM_WRITE {
+    if is_under_http2 || (is_under_tls && hit.point == point::STREAM_WRITE) {
         return;
     }
     let libuv_wrap = stream - build!(libuv_stream_part);
@@ -116,18 +120,13 @@ fn on_hit(hit: Hit) {
     } else {
         owner::NOBODY
     };
-    piece.wire = Wire { header: output::header(kind, owner), stream, fd };
-
-    piece.send(cursor, MAX_PIECES);
-    if !piece.cursor.is_done() {
-        output::count(slot::LOST_WIRE);
-    }
+    piece.send_all(Wire { header: output::header(kind, owner), stream, fd }, cursor);
 }
 
 /// What is left to send of an array of `uv_buf_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Cursor {
+pub struct Cursor {
     address: u64,
     bytes_left: u64,
     next_buffer: u64,
@@ -137,12 +136,17 @@ struct Cursor {
 
 impl Cursor {
     #[inline(always)]
-    fn over_bytes(address: u64, bytes_left: u64) -> Self {
+    pub fn over_bytes(address: u64, bytes_left: u64) -> Self {
         Self { address, bytes_left, next_buffer: 0, buffers_left: 0, buffers_taken: 0 }
     }
 
     #[inline(always)]
-    fn over_buffers(next_buffer: u64, buffers_left: u64) -> Self {
+    pub fn over_bytes_and_buffer(address: u64, bytes_left: u64, next_buffer: u64) -> Self {
+        Self { address, bytes_left, next_buffer, buffers_left: 1, buffers_taken: 0 }
+    }
+
+    #[inline(always)]
+    pub fn over_buffers(next_buffer: u64, buffers_left: u64) -> Self {
         Self { address: 0, bytes_left: 0, next_buffer, buffers_left, buffers_taken: 0 }
     }
 
@@ -153,6 +157,16 @@ impl Cursor {
 }
 
 impl Piece {
+    /// What cannot be sent counts as lost.
+    #[inline(always)]
+    pub fn send_all(&mut self, wire: Wire, cursor: Cursor) {
+        self.wire = wire;
+        self.send(cursor, MAX_PIECES);
+        if !self.cursor.is_done() {
+            output::count(slot::LOST_WIRE);
+        }
+    }
+
     /// Small buffers, such as a head and the chunks after it, share a record.
     #[inline(always)]
     fn send(&mut self, cursor: Cursor, max_steps: u64) {

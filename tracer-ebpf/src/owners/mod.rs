@@ -132,6 +132,52 @@ pub fn on_write(wrap: u64) -> u64 {
     owner
 }
 
+/// An HTTP/2 stream is being made. A client's request gets a new owner, and the target's own keeps the
+/// one that makes it.
+#[inline(always)]
+pub fn on_http2_stream(session: u64, id: u32, is_request: bool) -> u64 {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
+        return NOBODY;
+    };
+    let Reading { execution, counter } = tracker.ids.read();
+    let owner = if is_request { tracker.new_token(FROM_HTTP) } else { tracker.owner_of(execution) };
+    // The stream's constructor is about to take the next async id.
+    tracker.ids.assign(counter + 1, owner);
+    tracker.ids.assign(http2_key(wrap_id(session), id), owner);
+    owner
+}
+
+/// Node delivers the headers of all streams in callbacks of their session. So the session takes the
+/// owner of the stream whose frame has just been read.
+#[inline(always)]
+pub fn on_http2_frame(session: u64, id: u32) -> u64 {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
+        return NOBODY;
+    };
+    let session = wrap_id(session);
+    let owner = tracker.ids.owner(http2_key(session, id), NOBODY);
+    tracker.ids.assign(session, owner);
+    owner
+}
+
+/// Stands for an HTTP/2 stream among the async ids, none of which has the top bit.
+#[inline(always)]
+fn http2_key(session_async_id: u64, id: u32) -> u64 {
+    (1 << 63) | (session_async_id << u32::BITS) | u64::from(id)
+}
+
+/// The owner of the callbacks of `wrap`.
+#[inline(always)]
+pub fn of_wrap(wrap: u64) -> u64 {
+    // SAFETY: entry points run in the main thread, and do not call each other.
+    let Some(tracker) = (unsafe { tracker() }) else {
+        return NOBODY;
+    };
+    tracker.ids.owner(wrap_id(wrap), NOBODY)
+}
+
 #[inline(always)]
 pub fn on_objects_moved() {
     // SAFETY: entry points run in the main thread, and do not call each other.

@@ -28,6 +28,8 @@ pub const MAX_FRAMES: usize = 128;
 pub const KNOWN_STACKS: usize = 4096;
 /// A cookie has its `point` or its watch slot below this bit, and from there what its trap costs in ns.
 pub const TRAP_SHIFT: u32 = 32;
+/// In a record of `kind::HTTP2`, `Wire::fd` has the stream's id below this bit, and its step from there.
+pub const HTTP2_STEP_SHIFT: u32 = 32;
 /// The `WATCH_TARGETS` array has the processor's watchpoints first, and then the watched Maps.
 pub const WATCHPOINTS: u32 = 4;
 pub const WATCHED_MAPS: u32 = 8;
@@ -89,6 +91,32 @@ pub mod point {
     pub const MAP_DELETE: u64 = 51;
     pub const MAP_FIND: u64 = 52;
     pub const WATCHPOINT: u64 = 53;
+
+    /// This and all later points are those of HTTP/2.
+    pub const HTTP2_STREAM: u64 = 60;
+    pub const HTTP2_FIELD: u64 = 61;
+    pub const HTTP2_FRAME: u64 = 62;
+    pub const HTTP2_DATA: u64 = 63;
+    pub const HTTP2_REQUEST: u64 = 64;
+    pub const HTTP2_RESPONSE: u64 = 65;
+    pub const HTTP2_WRITE: u64 = 66;
+    pub const HTTP2_SHUTDOWN: u64 = 67;
+}
+
+/// What a record of `kind::HTTP2` stands for, in the order of `observation::Http2Step`.
+pub mod http2_step {
+    pub const ACCEPTED: u32 = 0;
+    pub const OPENED: u32 = 1;
+    pub const FIELD_READ: u32 = 2;
+    pub const HEAD_READ: u32 = 3;
+    pub const DATA_READ: u32 = 4;
+    pub const END_READ: u32 = 5;
+    pub const RESET: u32 = 6;
+    pub const FIELDS_SENT: u32 = 7;
+    pub const HEAD_SENT: u32 = 8;
+    pub const LAST_HEAD_SENT: u32 = 9;
+    pub const DATA_SENT: u32 = 10;
+    pub const END_SENT: u32 = 11;
 }
 
 /// Values of `Header::kind`.
@@ -111,6 +139,7 @@ pub mod kind {
     pub const WINDOW: u32 = 14;
     /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
     pub const WORKER_SAMPLE: u32 = 15;
+    pub const HTTP2: u32 = 16;
 }
 
 /// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
@@ -186,6 +215,13 @@ shared! {
         pub parser_adjustment: u64,
         /// The address of `TLSWrap::OnStreamRead`, as its listener's vtable has it.
         pub tls_read: u64,
+        /// The same for `Http2Session::OnStreamRead`, if HTTP/2 has its own probes.
+        pub http2_read: u64,
+        /// Where the stream part starts in an `Http2Stream`.
+        pub http2_stream_part: u64,
+        /// As `parser_adjustment`, for the probes on that class's `DoWrite` and `DoShutdown`.
+        pub http2_write_adjustment: u64,
+        pub http2_shutdown_adjustment: u64,
     }
 }
 

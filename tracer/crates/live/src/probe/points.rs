@@ -74,12 +74,15 @@ fn derive(target: &Target) -> Result<Plan> {
         promise_reaction_type: layout.types.promise_reaction.into(),
         first_job_type: layout.types.first_job.into(),
         tls_read: u64::MAX,
+        http2_read: u64::MAX,
         ..bytemuck::Zeroable::zeroed()
     };
     let libuv = Binary::library(&target.process, &["libuv.so"]);
     let is_stripped = libuv.as_ref().unwrap_or(binary).elf.is_stripped;
     let libc = is_stripped.then(|| Binary::libc(&target.process)).flatten();
-    let binaries: Vec<&Binary> = [binary].into_iter().chain(&libuv).chain(&libc).collect();
+    let nghttp2 = Binary::library(&target.process, &["libnghttp2.so"]);
+    let libraries = [&libuv, &libc, &nghttp2].into_iter().flatten();
+    let binaries: Vec<&Binary> = [binary].into_iter().chain(libraries).collect();
     let files = binaries.iter().map(|binary| binary.file.clone()).collect();
     let plan = Plan { files, points: Vec::new(), build, missing: Vec::new() };
     let mut planner = Planner { process: &target.process, binary, binaries, plan };
@@ -117,13 +120,7 @@ impl<'a> Planner<'a> {
     fn wire(&mut self) -> Result<()> {
         let (part, read) = self.thunk("6Parser12OnStreamReadE")?;
         self.plan.build.parser_listener_part = part;
-        match self.code(read)?.jump_after_adjustment() {
-            Some(jump) => {
-                self.plan.build.parser_adjustment = part;
-                self.add(Group::Wire, jump, point::HTTP_READ)?;
-            }
-            None => self.add_entry(Group::Wire, read, point::HTTP_READ, Needs::Arguments)?,
-        }
+        self.plan.build.parser_adjustment = self.add_thunk(part, read, point::HTTP_READ)?;
         let (part, write) = self.thunk("15LibuvStreamWrap10DoTryWriteE")?;
         self.plan.build.libuv_stream_part = part;
         self.add_entry(Group::Wire, write, point::STREAM_WRITE, Needs::Arguments)?;
@@ -144,7 +141,44 @@ impl<'a> Planner<'a> {
             let (_, write) = self.function("_ZN4node6crypto7TLSWrap7DoWriteE")?;
             self.add_entry(Group::Wire, write, point::TLS_WRITE, Needs::Arguments)?;
         }
+        // Without these probes the frames show up among the writes, and are reported as a gap.
+        let count = self.plan.points.len();
+        if self.http2().is_err() {
+            self.plan.points.truncate(count);
+        }
         Ok(())
+    }
+
+    /// None of these can have been inlined: they are callbacks, virtual, or in another library. The
+    /// constructor is too large, and a stream that came without it would be reported as a gap.
+    fn http2(&mut self) -> Result<()> {
+        for (prefix, cookie) in [
+            ("_ZN4node5http211Http2StreamC2EPNS0_12Http2SessionEN2v85Local", point::HTTP2_STREAM),
+            ("_ZN4node5http212Http2Session16OnHeaderCallbackE", point::HTTP2_FIELD),
+            ("_ZN4node5http212Http2Session14OnFrameReceiveE", point::HTTP2_FRAME),
+            ("_ZN4node5http212Http2Session19OnDataChunkReceivedE", point::HTTP2_DATA),
+            ("nghttp2_submit_request", point::HTTP2_REQUEST),
+            ("nghttp2_submit_response", point::HTTP2_RESPONSE),
+        ] {
+            self.add_named(Group::Wire, prefix, cookie, Needs::Arguments)?;
+        }
+        let (part, write) = self.thunk("11Http2Stream7DoWriteE")?;
+        self.plan.build.http2_stream_part = part;
+        self.plan.build.http2_write_adjustment = self.add_thunk(part, write, point::HTTP2_WRITE)?;
+        let (part, shutdown) = self.thunk("11Http2Stream10DoShutdownE")?;
+        self.plan.build.http2_shutdown_adjustment =
+            self.add_thunk(part, shutdown, point::HTTP2_SHUTDOWN)?;
+        let (_, read) = self.thunk("12Http2Session12OnStreamReadE")?;
+        self.plan.build.http2_read = read.address.wrapping_add(self.binary.bias);
+        Ok(())
+    }
+
+    /// Probes a thunk that moves `this` by `part`. Returns how far it has moved by the time of the probe.
+    fn add_thunk(&mut self, part: u64, thunk: Symbol, cookie: u64) -> Result<u64> {
+        match self.code(thunk)?.jump_after_adjustment() {
+            Some(jump) => self.add(Group::Wire, jump, cookie).map(|()| part),
+            None => self.add_entry(Group::Wire, thunk, cookie, Needs::Arguments).map(|()| 0),
+        }
     }
 
     fn promises(&mut self) -> Result<()> {

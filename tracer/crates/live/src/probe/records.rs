@@ -1,8 +1,8 @@
 //! The records of the ring buffer, as typed views of its bytes.
 
 use bytemuck::Pod;
-use skillspy_abi::{Frame, Header, Parse, Stack, Switch, Wire, kind};
-use skillspy_observation::Activity;
+use skillspy_abi::{Frame, HTTP2_STEP_SHIFT, Header, Parse, Stack, Switch, Wire, kind};
+use skillspy_observation::{Activity, Http2Step};
 
 /// One record, without its header.
 pub enum Record<'a> {
@@ -11,6 +11,7 @@ pub enum Record<'a> {
     Read(Wire, &'a [u8]),
     Write(Wire, &'a [u8]),
     Closed(Wire),
+    Http2(Wire, &'a [u8]),
     FileWrite(Wire, &'a [u8]),
     FileOpen(Wire, &'a [u8]),
     FileClose(Wire),
@@ -33,6 +34,10 @@ impl<'a> Record<'a> {
             Self::Read(Wire { stream, fd, .. }, bytes) => Activity::Read { stream, fd, bytes },
             Self::Write(Wire { stream, fd, .. }, bytes) => Activity::Write { stream, fd, bytes },
             Self::Closed(Wire { stream, .. }) => Activity::Closed { stream },
+            Self::Http2(Wire { stream, fd, .. }, bytes) => {
+                let step = *Http2Step::ALL.get((fd >> HTTP2_STEP_SHIFT) as usize)?;
+                Activity::Http2 { step, object: stream, id: fd as u32, bytes }
+            }
             _ => return None,
         })
     }
@@ -55,6 +60,7 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::READ => split(bytes).map(|(wire, bytes)| Record::Read(wire, bytes))?,
         kind::WRITE => split(bytes).map(|(wire, bytes)| Record::Write(wire, bytes))?,
         kind::CLOSED => Record::Closed(split(bytes)?.0),
+        kind::HTTP2 => split(bytes).map(|(wire, bytes)| Record::Http2(wire, bytes))?,
         kind::SWITCH => Record::Switch(split(bytes)?.0),
         kind::PARSE => split(bytes).map(|(parse, prefix)| Record::Parse(parse, prefix))?,
         kind::DRAW => split_stack(bytes).map(|(stack, frames)| Record::Draw(stack, frames))?,
@@ -136,7 +142,7 @@ mod tests {
 
         #[test]
         fn no_record_is_made_of_too_few_bytes(
-            kind in 0..17u32,
+            kind in 0..18u32,
             mut words in prop::collection::vec(any::<u64>(), 40),
             length in 0..320usize,
         ) {

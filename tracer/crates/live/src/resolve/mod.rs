@@ -110,7 +110,11 @@ impl Resolver {
         at_ns: Nanos,
     ) -> Option<Observed<'a>> {
         Some(match record {
-            Record::HttpRead(..) | Record::Read(..) | Record::Write(..) | Record::Closed(_) => {
+            Record::HttpRead(..)
+            | Record::Read(..)
+            | Record::Write(..)
+            | Record::Closed(_)
+            | Record::Http2(..) => {
                 let activity = record.activity()?;
                 let log = match activity {
                     Activity::Write { fd: fd @ (1 | 2), .. } => self.files.log_at(fd, at_ns),
