@@ -37,6 +37,7 @@ pub enum GapCode {
     Paused,
     UnreadMessages,
     UnreadUpstream,
+    UnknownReceiver,
     UntracedProcesses,
     MissingOwnerProbes,
     EvictedValues,
@@ -130,12 +131,12 @@ impl GapCode {
                 "Run `skillspy doctor --pid PID`, which says what to change",
             ),
             Self::Http2 => (
-                "the server speaks HTTP/2, which is not read",
+                "some requests over HTTP/2 were not read",
                 "Trace a replica that is reached over HTTP/1.1",
             ),
             Self::Websocket => (
-                "the server speaks MCP over WebSocket, which is not read",
-                "Trace a replica that is reached over HTTP or stdio",
+                "some messages on a WebSocket were not read",
+                "Trace while the clients connect, or turn off permessage-deflate",
             ),
             Self::WorkerRequests => (
                 "a Worker thread serves requests, which are not read",
@@ -164,7 +165,11 @@ impl GapCode {
             ),
             Self::UnreadUpstream => (
                 "some upstream calls could not be read",
-                "Trace a replica that calls upstream over HTTP/1.1, with bodies of up to 4 MiB",
+                "Find the tool whose calls are too large or stream in both directions, and trace without it",
+            ),
+            Self::UnknownReceiver => (
+                "data went to a client whose user is not known",
+                "Trace while the clients connect, such as with `skillspy record -- COMMAND`",
             ),
             Self::UntracedProcesses => (
                 "some Node processes below the target were not traced",

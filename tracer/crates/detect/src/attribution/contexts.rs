@@ -47,10 +47,25 @@ impl<const CAPACITY: usize> Recent<CAPACITY> {
     }
 }
 
+/// What a message came in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// A read of HTTP or of stdin, with its token.
+    Read(u64),
+    /// The kernel side cannot tell a WebSocket from any other socket, so its reads have no token.
+    Socket,
+}
+
+impl Source {
+    fn is_http(self) -> bool {
+        matches!(self, Self::Read(token) if token & owner::FROM_HTTP != 0)
+    }
+}
+
 /// A message that the server has yet to parse.
 struct Unparsed {
     unit: Unit,
-    is_http: bool,
+    source: Source,
     /// Its length in UTF-16 units, without and with the white space at its end.
     lengths: std::ops::RangeInclusive<usize>,
     start: Vec<u16>,
@@ -110,15 +125,15 @@ impl Contexts {
     }
 
     /// `request` is `None` unless the unit holds exactly one: a batch's members share one parse.
-    pub fn on_arrived(&mut self, token: u64, unit: Unit, text: &str, request: Option<Seq>) {
+    pub fn on_arrived(&mut self, source: Source, unit: Unit, text: &str, request: Option<Seq>) {
         self.units.set(unit, request.map_or(Context::Nobody, Context::Request));
-        if token < owner::FIRST_TOKEN || text.is_empty() {
+        if matches!(source, Source::Read(..owner::FIRST_TOKEN)) || text.is_empty() {
             return;
         }
         let length = if text.is_ascii() { text.len() } else { text.encode_utf16().count() };
         self.unparsed.push(Unparsed {
             unit,
-            is_http: token & owner::FROM_HTTP != 0,
+            source,
             lengths: length - (text.len() - text.trim_ascii_end().len())..=length,
             start: text.encode_utf16().take(PARSE_PREFIX_BYTES).collect(),
         });
@@ -134,15 +149,20 @@ impl Contexts {
             message.lengths.contains(&length) && message.start.starts_with(start)
         };
         let mut candidates = self.unparsed.iter().enumerate().filter(fits);
-        let parents = candidates
-            .clone()
-            .find(|(_, message)| message.is_http && parent == Context::Arriving(message.unit));
+        let parents = candidates.clone().find(|(_, message)| {
+            message.source.is_http() && parent == Context::Arriving(message.unit)
+        });
         // A request that parses its own body again must not take another request's that looks the same.
         let has_parsed = matches!(self.of(parent_token), Context::Request(seq) if self.open.get(&seq) == Some(&Progress::Parsed));
         let index = match (parents, candidates.next(), candidates.next()) {
             (Some((index, _)), ..) => index,
+            // The caller of this parse is the socket's last writer, which says nothing.
+            (_, Some((index, Unparsed { source: Source::Socket, .. })), second) => match second {
+                None => index,
+                Some(_) => return self.bind(token, Context::Unsure),
+            },
             // Lines are parsed in the order in which they came.
-            (_, Some((index, message)), _) if !message.is_http => index,
+            (_, Some((index, message)), _) if !message.source.is_http() => index,
             (_, Some((index, _)), None) if !has_parsed && !start.is_empty() => index,
             (_, Some(_), _) if !has_parsed => return self.bind(token, Context::Unsure),
             _ => return self.bind(token, parent),
@@ -214,7 +234,7 @@ mod tests {
     /// Request `seq` arrives whole in the read with this token.
     fn arrive(contexts: &mut Contexts, read: u64, seq: Seq) {
         contexts.on_bytes(read, seq);
-        contexts.on_arrived(read, seq, BODY, Some(seq));
+        contexts.on_arrived(Source::Read(read), seq, BODY, Some(seq));
     }
 
     fn parse(contexts: &mut Contexts, number: u64, parent: u64, text: &str) -> Context {
@@ -228,7 +248,7 @@ mod tests {
         let mut contexts = Contexts::default();
         contexts.on_bytes(http_read(1), 5);
         assert_eq!(contexts.of(http_read(1)), Context::Arriving(5));
-        contexts.on_arrived(http_read(1), 5, BODY, Some(9));
+        contexts.on_arrived(Source::Read(http_read(1)), 5, BODY, Some(9));
         assert_eq!(contexts.of(http_read(1)), Context::Request(9));
         assert_eq!(contexts.of(http_read(2)), Context::Nobody);
     }
@@ -257,6 +277,19 @@ mod tests {
         arrive(&mut contexts, token(1), 2);
         let parsed = [2, 3].map(|number| parse(&mut contexts, number, token(1), BODY));
         assert_eq!(parsed, [Context::Request(1), Context::Request(2)]);
+    }
+
+    #[test]
+    fn a_message_on_a_socket_is_known_by_its_text_and_never_by_the_last_writer() {
+        let mut contexts = Contexts::default();
+        arrive(&mut contexts, http_read(1), 1);
+        parse(&mut contexts, 2, http_read(1), BODY);
+        contexts.on_arrived(Source::Socket, 2, BODY, Some(2));
+        assert_eq!(parse(&mut contexts, 3, token(2), BODY), Context::Request(2));
+        [3, 4]
+            .into_iter()
+            .for_each(|seq| contexts.on_arrived(Source::Socket, seq, BODY, Some(seq)));
+        assert_eq!(parse(&mut contexts, 4, token(3), BODY), Context::Unsure);
     }
 
     #[test]

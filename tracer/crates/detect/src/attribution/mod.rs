@@ -6,7 +6,7 @@ mod sample;
 mod slices;
 
 use crate::wire::{Answer, Seen, Unit};
-use contexts::{Context, Contexts};
+use contexts::{Context, Contexts, Source};
 use sample::WindowSample;
 use skillspy_abi::owner;
 use skillspy_event::{
@@ -84,7 +84,10 @@ impl Attributor {
     pub fn on_seen(&mut self, seen: Seen, token: u64, at_ns: Nanos) {
         match seen {
             Seen::Arriving(unit) => self.contexts.on_bytes(token, unit),
-            Seen::Arrived { unit, text, requests } => self.on_arrived(token, unit, text, requests),
+            Seen::Arrived { unit, text, requests, is_on_socket } => {
+                let source = if is_on_socket { Source::Socket } else { Source::Read(token) };
+                self.on_arrived(source, unit, text, requests)
+            }
             Seen::Answered(answer) => self.on_answer(answer, at_ns),
             Seen::Skipped(reason) => *self.skipped.entry(reason).or_default() += 1,
             Seen::UserHint { field, values } => self.events.push(Event::UserHint { field, values }),
@@ -131,10 +134,11 @@ impl Attributor {
         }
     }
 
-    fn on_arrived(&mut self, token: u64, unit: Unit, text: &str, requests: Vec<Request>) {
+    fn on_arrived(&mut self, source: Source, unit: Unit, text: &str, requests: Vec<Request>) {
         // The members of a batch share one parse, so their work cannot be told apart.
         let sole = if let [request] = &requests[..] { Some(request.seq) } else { None };
-        self.contexts.on_arrived(token, unit, text, sole);
+        self.contexts.on_arrived(source, unit, text, sole);
+        let token = if let Source::Read(token) = source { token } else { owner::NOBODY };
         for route in requests.iter().filter(|request| request.is_route) {
             self.contexts.on_route(token, route.seq);
         }

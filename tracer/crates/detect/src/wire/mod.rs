@@ -1,5 +1,6 @@
 //! From the bytes of streams to MCP requests, their users and their replies. It does no I/O.
 
+mod bodies;
 mod calls;
 mod coding;
 mod connection;
@@ -14,12 +15,14 @@ mod streams;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod unaddressed;
 pub mod users;
 mod websocket;
 
 pub use streams::{Traffic, Unit};
+pub use unaddressed::{Unaddressed, UnknownReceivers};
 
-use calls::Calls;
+use calls::{Calls, Now};
 use databases::{DatabaseCall, Databases};
 use http::Side;
 use relay::ForwardingWatcher;
@@ -28,10 +31,8 @@ use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
 use streams::{Peer, Streams};
 use users::{Envelope, Users};
 
-const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2, and what they held is not followed";
-const HTTP2: &str = "the server answers over HTTP/2, which is not read: those requests are not seen. Trace a replica that is reached over HTTP/1.1";
-const WEBSOCKET: &str =
-    "the server speaks JSON-RPC over WebSocket, which is not read: those requests are not seen";
+const UNREAD_UPSTREAM: &str = "some upstream calls were too large, damaged or made over HTTP/2 that could not be read, and what they held is not followed";
+const HTTP2: &str = "some requests over HTTP/2 could not be read: they stream in both directions, or this build of Node lacks the symbols, or a library speaks HTTP/2 itself";
 
 /// What the bytes of a stream turn out to be.
 pub enum Seen<'a> {
@@ -48,6 +49,8 @@ pub enum Seen<'a> {
         unit: Unit,
         text: &'a str,
         requests: Vec<Request>,
+        /// It is a WebSocket's message, whose read has no async context of its own.
+        is_on_socket: bool,
     },
     Answered(Answer<'a>),
     /// A client has sent something that is no request, such as its answer to a sampling request.
@@ -62,7 +65,9 @@ pub enum Seen<'a> {
         request: Seq,
         payload: Json<'a>,
     },
-    /// A reply went out where another request's was due.
+    /// As `Output`, to a client whose user is not known.
+    Unaddressed(Unaddressed<'a>),
+    /// The reply to `meant_for` went out to the client of `sent_to`.
     Stray {
         sent_to: Seq,
         meant_for: Seq,
@@ -92,7 +97,7 @@ impl Seen<'_> {
             Self::Unread(code, text) => Some((*code, text)),
             Self::Skipped(Skip::Http2) => Some((GapCode::Http2, HTTP2)),
             Self::Upstream(
-                Traffic::Skipped(Skip::TooLarge | Skip::Malformed)
+                Traffic::Skipped(Skip::TooLarge | Skip::Malformed | Skip::Http2)
                 | Traffic::Arrived { text: Err(_), .. }
                 | Traffic::Sent { text: Err(_), .. },
             ) => Some((GapCode::UnreadUpstream, UNREAD_UPSTREAM)),
@@ -123,7 +128,6 @@ pub struct Wire {
     calls: Calls,
     databases: Databases,
     forwarding: Option<ForwardingWatcher>,
-    frames: websocket::Frames,
 }
 
 impl Wire {
@@ -133,7 +137,6 @@ impl Wire {
             calls: Calls::new(users),
             databases: Databases::default(),
             forwarding: None,
-            frames: websocket::Frames::default(),
         }
     }
 
@@ -163,9 +166,14 @@ impl Wire {
     ) {
         let calls = &mut self.calls;
         let is_claimed = self.streams.observe(activity, at_ns, &mut |peer, traffic| match peer {
-            Peer::Client(connection) => calls.observe(connection, traffic, context, out),
             Peer::Upstream => out(Seen::Upstream(traffic)),
+            _ => calls.observe(peer, traffic, Now { at_ns, context }, out),
         });
+        if let Activity::Http2 { bytes, .. } = activity {
+            return if !is_claimed {
+                out(Seen::Outside(bytes))
+            };
+        }
         let is_for_all = matches!(activity, Activity::Gap | Activity::Closed { .. });
         let is_claimed = if is_claimed && !is_for_all {
             true
@@ -176,11 +184,8 @@ impl Wire {
             Activity::Gap => calls.give_up(out),
             _ if is_claimed => {}
             Activity::Write { fd: 1 | 2, bytes, .. } => out(Seen::Printed(bytes)),
-            Activity::Write { stream, bytes, .. } if self.frames.is_json_rpc(stream, bytes) => {
-                out(Seen::Unread(GapCode::Websocket, WEBSOCKET))
-            }
             Activity::Write { stream, bytes, .. } => {
-                match (http2::side_of(bytes), &mut self.forwarding) {
+                match (http2::frames::side_of(bytes), &mut self.forwarding) {
                     (Some(Side::Response), _) => out(Seen::Skipped(Skip::Http2)),
                     (Some(Side::Request), _) => {
                         out(Seen::Unread(GapCode::UnreadUpstream, UNREAD_UPSTREAM))

@@ -38,8 +38,12 @@ impl Buffer {
         }
     }
 
+    pub fn bytes(&self) -> Result<&[u8], Skip> {
+        self.bytes.as_deref().map_err(|reason| *reason)
+    }
+
     pub fn text(&self) -> Text<'_> {
-        self.bytes.as_deref().map(decode).map_err(|reason| *reason)
+        self.bytes().map(decode)
     }
 
     fn clear(&mut self) {

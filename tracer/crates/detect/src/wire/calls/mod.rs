@@ -1,28 +1,45 @@
 //! Pairs each JSON-RPC reply with its request. Ids repeat between clients, so the channel decides.
 
+mod clients;
+mod others;
 mod replies;
 mod requests;
+mod strays;
 
 use super::{
     Answer, Seen,
     relay::ForwardedByParent,
     routes::Vocabulary,
     rpc::Id,
-    streams::{Traffic, Unit},
-    users::Users,
-    websocket,
+    streams::{Peer, Traffic, Unit},
+    users::{Envelope, Users},
 };
+use clients::{Anchor, Client, LatestRequests, Party};
 use hashlink::LinkedHashMap;
 use skillspy_event::{
-    Caller, Outcome, Seq,
+    Caller, Nanos, Outcome, Seq, Skip,
     bounded::{BoundedMap, BoundedQueue},
+    gaps::GapCode,
 };
 use skillspy_observation::identity::Identity;
+use std::sync::Arc;
+use strays::EndedRequests;
 
 const MAX_CHANNELS: usize = 1 << 16;
 const MAX_PENDING_PER_CHANNEL: usize = 1 << 14;
 /// A search across channels looks at this many of the latest.
 const MAX_SEARCHED: usize = 1024;
+/// A server's request waits for a model or a person, so few are open at once.
+const MAX_QUESTIONS: usize = 1 << 12;
+const COMPRESSED_SOCKET: &str = "messages on a WebSocket could not be decompressed, since they refer to others from before the trace or are damaged";
+
+/// When some traffic was seen.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub at_ns: Nanos,
+    /// The request that the main thread works for, if that is known.
+    pub context: Option<Seq>,
+}
 
 /// The requests that wait for a reply on one channel.
 type Waiting = BoundedQueue<Pending, MAX_PENDING_PER_CHANNEL>;
@@ -31,6 +48,7 @@ type Waiting = BoundedQueue<Pending, MAX_PENDING_PER_CHANNEL>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Channel {
     Stdio,
+    /// In an HTTP response, or on a WebSocket.
     Response(Unit),
     /// On a session's event stream, as in the older HTTP+SSE transport.
     Session(String),
@@ -47,6 +65,7 @@ struct Pending {
     renamed: Option<Caller>,
     /// Its `relay::digest`, until it has been passed on to a child.
     digest: Option<u64>,
+    progress_token: Option<String>,
 }
 
 /// What an HTTP response carries.
@@ -61,6 +80,8 @@ enum Role {
     SessionStream,
     /// Its request was not seen. `session` is then a guess, which this many replies have fitted.
     Orphan(u32),
+    /// A WebSocket, which has the replies to all the requests that come on it.
+    Socket,
 }
 
 /// An HTTP request and its response.
@@ -76,6 +97,19 @@ struct Exchange {
     is_event_stream: bool,
     handle_headers: Vec<(String, String)>,
     unreadable: bool,
+    client: Client,
+    /// It has the replies of a session or a socket none of whose requests came before the probes.
+    is_seen_from_start: bool,
+    /// An orphan has had a reply that only one session was due, in the context of that request.
+    is_session_certain: bool,
+    has_had_reply: bool,
+}
+
+impl Exchange {
+    /// Where a reply may still come once its request has ended.
+    fn lasting_channel(&self, unit: Unit) -> Channel {
+        self.session.clone().map_or(Channel::Response(unit), Channel::Session)
+    }
 }
 
 /// The open requests of all clients.
@@ -89,9 +123,32 @@ pub struct Calls {
     pending: BoundedMap<Channel, Waiting, MAX_CHANNELS>,
     /// The limits on connections and on pipelining bound it.
     exchanges: LinkedHashMap<Unit, Exchange>,
+    stdio: Client,
+    latest: LatestRequests,
+    ended: EndedRequests,
+    /// The server's own requests that have no answer yet, by the user who was asked and the id.
+    questions: BoundedMap<(Arc<str>, Id), Anchor, MAX_QUESTIONS>,
+    /// A request could not be read, so a reply that seems undue may be its.
+    has_skipped_request: bool,
 }
 
 impl Pending {
+    fn new(seq: Seq, id: Option<Id>, unit: Unit, identity: Identity) -> Self {
+        Self { seq, id, unit, identity, renamed: None, digest: None, progress_token: None }
+    }
+
+    fn anchor(&self) -> Anchor {
+        let caller = self.renamed.as_ref().unwrap_or(&self.identity.caller).clone();
+        Anchor {
+            seq: self.seq,
+            identity: Identity { caller, claims: self.identity.claims.clone() },
+        }
+    }
+
+    fn party(&self) -> Party {
+        Party::Known(self.anchor())
+    }
+
     fn answer<'a>(self, outcome: Outcome, refused: bool) -> Answer<'a> {
         Answer {
             request: self.seq,
@@ -121,41 +178,52 @@ impl Calls {
             last_seq: 0,
             pending: BoundedMap::default(),
             exchanges: LinkedHashMap::new(),
+            stdio: Client::default(),
+            latest: LatestRequests::default(),
+            ended: EndedRequests::default(),
+            questions: BoundedMap::default(),
+            has_skipped_request: false,
         }
     }
 
-    /// `context` is the request that the main thread works for, if that is known.
-    pub fn observe(
-        &mut self,
-        connection: u64,
-        traffic: Traffic,
-        context: Option<Seq>,
-        out: &mut dyn FnMut(Seen),
-    ) {
+    pub fn observe(&mut self, peer: Peer, traffic: Traffic, now: Now, out: &mut dyn FnMut(Seen)) {
+        let is_on_socket = matches!(peer, Peer::Socket { .. });
         match traffic {
             Traffic::Arriving(unit) => out(Seen::Arriving(unit)),
             Traffic::Arrived { unit, at_ns, head, text } => {
-                let requests = self.read_requests(
-                    &requests::Arrival { unit, at_ns, connection, head },
-                    &text,
-                    out,
-                );
-                out(Seen::Arrived { unit, text: text.as_deref().unwrap_or_default(), requests });
+                let requests =
+                    self.read_requests(&requests::Arrival { unit, at_ns, peer, head }, &text, out);
+                let text = text.as_deref().unwrap_or_default();
+                out(Seen::Arrived { unit, text, requests, is_on_socket });
             }
             Traffic::Orphan(unit) => {
                 _ = self
                     .exchanges
                     .insert(unit, Exchange { role: Role::Orphan(0), ..Exchange::default() })
             }
-            Traffic::Responding { unit, head } => {
-                if websocket::opens_for_mcp(head) {
-                    out(Seen::Unread(skillspy_event::gaps::GapCode::Websocket, super::WEBSOCKET));
-                }
-                self.start_response(unit, head)
+            Traffic::SocketOpened { unit, head } => {
+                let identify =
+                    |head| self.users.identify(&Envelope::new(Some(head), peer.connection(), None));
+                let client = Client { opener: head.map(identify), ..Client::default() };
+                let is_seen_from_start = head.is_some();
+                let role = Role::Socket;
+                self.exchanges.insert(
+                    unit,
+                    Exchange { role, client, is_seen_from_start, ..Exchange::default() },
+                );
             }
-            Traffic::Sent { unit, text } => self.read_replies(unit, &text, context, out),
+            Traffic::Responding { unit, head } => self.start_response(unit, head),
+            Traffic::Sent { unit, text } => self.read_replies(unit, &text, now, out),
             Traffic::Ended { unit, ending } => self.end(unit, ending, out),
-            Traffic::Skipped(reason) => out(Seen::Skipped(reason)),
+            Traffic::Skipped(reason) => {
+                self.has_skipped_request |= reason != Skip::Partial;
+                out(match reason {
+                    Skip::Compressed if is_on_socket => {
+                        Seen::Unread(GapCode::Websocket, COMPRESSED_SOCKET)
+                    }
+                    _ => Seen::Skipped(reason),
+                })
+            }
         }
     }
 
@@ -182,6 +250,11 @@ impl Calls {
         for pending in self.pending.drain().flat_map(|(_, pending)| pending) {
             out(pending.end(Outcome::Unknown));
         }
+        // Taint tracking forgets all requests too.
+        self.stdio.latest = None;
+        self.latest = LatestRequests::default();
+        self.ended = EndedRequests::default();
+        self.questions.clear();
     }
 
     fn expect(&mut self, channel: Channel, pending: Pending, out: &mut dyn FnMut(Seen)) {

@@ -1,8 +1,11 @@
-//! What goes out: replies on their own response, on a session's stream or on stdout.
+//! What goes out: replies on their own response, on a session's stream, on a WebSocket or on stdout.
 
-use super::{Calls, Channel, MAX_SEARCHED, Pending, Role, Waiting};
+use super::{
+    Calls, Channel, Exchange, MAX_SEARCHED, Now, Pending, Role, Waiting,
+    others::{Other, RESPONSE},
+};
 use crate::wire::{
-    Answer, Seen,
+    Answer, Seen, Unaddressed,
     http::Head,
     routes,
     rpc::{self, Id, Message},
@@ -51,6 +54,9 @@ impl Calls {
         {
             for pending in waiting {
                 pending.renamed = Some(self.users.start_session(&issued, &pending.identity));
+                let anchor = pending.anchor();
+                self.latest.add(anchor.seq, &anchor.identity);
+                exchange.client.latest = Some(anchor);
             }
         }
     }
@@ -59,82 +65,142 @@ impl Calls {
         &mut self,
         unit: Option<Unit>,
         text: &Text,
-        context: Option<Seq>,
+        now: Now,
         out: &mut dyn FnMut(Seen),
     ) {
-        let mut channels = vec![unit.map_or(Channel::Stdio, Channel::Response)];
-        let mut status = None;
-        let mut orphan = None;
+        let mut is_receipt = false;
         if let Some(unit) = unit {
             let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
-            match exchange.role {
-                Role::Route => {
-                    if let Err(reason) = *text
-                        && exchange.is_text
-                    {
-                        out(Seen::Skipped(reason));
-                    }
-                    return self.answer_route(unit, text.as_deref().ok(), out);
+            match (exchange.role, text) {
+                (Role::Route | Role::Answered, Err(reason)) if exchange.is_text => {
+                    out(Seen::Skipped(*reason));
+                    return self.answer_route(unit, None, out);
                 }
-                Role::Answered => return,
-                Role::Orphan(_) if text.is_err() => return out(Seen::Skipped(Skip::Partial)),
-                Role::Orphan(_) => orphan = Some(unit),
-                Role::Messages | Role::SessionStream => {}
+                (Role::Route, _) => return self.answer_route(unit, text.as_deref().ok(), out),
+                (Role::Answered, Ok(event)) => return self.read_text(unit, event, now, out),
+                (Role::Answered, Err(_)) => return,
+                (Role::Orphan(_), Err(_)) => return out(Seen::Skipped(Skip::Partial)),
+                _ => {}
             }
             exchange.unreadable |= text.is_err();
-            status = Some(exchange.status);
-            channels.extend(exchange.session.clone().map(Channel::Session));
+            is_receipt = exchange.status == ACCEPTED;
         }
         let messages = match text.as_deref().map(|text| (text, rpc::parse(text))) {
             Ok((_, Ok(messages))) => messages,
             Ok((text, Err(reason))) if reason == Skip::NotMcp || !text.contains("\"jsonrpc\"") => {
+                // An error page goes to the client too. Such a line on stdout is only a log.
+                if let Some(unit) = unit.filter(|_| !is_receipt) {
+                    self.read_text(unit, text, now, out);
+                }
                 return;
             }
             Ok((_, Err(reason))) | Err(&reason) => return out(Seen::Skipped(reason)),
         };
-        let refused = status >= Some(400);
         for message in messages {
-            let Message::Response { id: id @ Some(_), outcome, payload } = message else {
-                continue;
+            let other = match &message {
+                Message::Response { id: Some(id), outcome, payload } => {
+                    self.read_reply(unit, id, *outcome, *payload, now, out);
+                    continue;
+                }
+                Message::Response { id: None, payload, .. } => {
+                    Some(Other { method: RESPONSE, id: None, payload: *payload })
+                }
+                Message::Request { id, method, params } => {
+                    params.map(|payload| Other { method, id: Some(id), payload })
+                }
+                Message::Notification { method, params } => {
+                    params.map(|payload| Other { method, id: None, payload })
+                }
             };
-            if let Some(unit) = orphan {
-                let claim = self.claim_on_orphan(unit, &id, context);
-                if !matches!(claim, Some((_, true))) {
-                    out(Seen::Skipped(Skip::Partial));
-                }
-                if let Some((pending, is_sure)) = claim {
-                    // A payload would count as having reached that request's user, so a guess gets none.
-                    if !is_sure {
-                        debug!(
-                            request = pending.seq,
-                            "a reply is not searched: its session is a guess"
-                        );
-                    }
-                    let payload = is_sure.then_some(payload);
-                    out(Seen::Answered(Answer { payload, ..pending.answer(outcome, false) }));
-                }
-            } else if let Some(pending) =
-                channels.iter().find_map(|channel| self.take(channel, |pending| pending.id == id))
-            {
-                let headers = unit
-                    .and_then(|unit| self.exchanges.get(&unit))
-                    .map_or(&[][..], |exchange| &exchange.handle_headers);
+            if let Some(other) = other {
+                self.read_output(unit, other, now, out);
+            }
+        }
+    }
+
+    /// A body or an event that is not JSON-RPC.
+    fn read_text(&mut self, unit: Unit, text: &str, now: Now, out: &mut dyn FnMut(Seen)) {
+        let Some(Exchange { client, .. }) = self.exchanges.get(&unit) else { return };
+        if client.latest.is_none() && client.opener.is_none() {
+            return;
+        }
+        let json = Json::parse(text);
+        let quoted = json.is_none().then(|| routes::quoted(text));
+        if let Some(payload) = json.or(quoted.as_deref().and_then(Json::parse)) {
+            self.read_output(Some(unit), Other { method: RESPONSE, id: None, payload }, now, out);
+        }
+    }
+
+    fn read_reply(
+        &mut self,
+        unit: Option<Unit>,
+        id: &Id,
+        outcome: Outcome,
+        payload: Json,
+        now: Now,
+        out: &mut dyn FnMut(Seen),
+    ) {
+        let exchange = unit.and_then(|unit| self.exchanges.get(&unit));
+        let role = exchange.map(|exchange| exchange.role);
+        let status = exchange.map(|exchange| exchange.status).filter(|&status| status > 0);
+        let session = exchange.and_then(|exchange| exchange.session.clone()).map(Channel::Session);
+        if let (Some(unit), Some(Role::Orphan(_))) = (unit, role)
+            && !exchange.is_some_and(|exchange| exchange.is_session_certain)
+        {
+            return self.read_reply_on_orphan(unit, id, outcome, payload, now, out);
+        }
+        let channels = [Some(unit.map_or(Channel::Stdio, Channel::Response)), session];
+        let is_it = |pending: &Pending| pending.id.as_ref() == Some(id);
+        let due = (channels.into_iter().flatten())
+            .find_map(|channel| Some((self.take(&channel, is_it)?, channel)));
+        let Some((pending, channel)) = due else {
+            return self.read_undue_reply(unit, id, payload, now, out);
+        };
+        if role == Some(Role::Socket) || matches!(channel, Channel::Session(_)) {
+            self.ended.add(channel, &pending, Some((outcome, payload)));
+        }
+        let exchange = unit.and_then(|unit| self.exchanges.get(&unit));
+        out(Seen::Answered(Answer {
+            payload: Some(payload),
+            headers: exchange.map_or(&[], |exchange| &exchange.handle_headers),
+            status,
+            ..pending.answer(outcome, status >= Some(400))
+        }));
+    }
+
+    fn read_reply_on_orphan(
+        &mut self,
+        unit: Unit,
+        id: &Id,
+        outcome: Outcome,
+        payload: Json,
+        now: Now,
+        out: &mut dyn FnMut(Seen),
+    ) {
+        let claim = self.claim_on_orphan(unit, &Some(id.clone()), now.context);
+        let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
+        let is_first = !std::mem::replace(&mut exchange.has_had_reply, true);
+        match claim {
+            Some((pending, true)) => {
+                exchange.client.opener = Some(pending.identity.clone());
+                self.ended.add(exchange.lasting_channel(unit), &pending, Some((outcome, payload)));
                 out(Seen::Answered(Answer {
                     payload: Some(payload),
-                    headers,
-                    status,
-                    ..pending.answer(outcome, refused)
+                    ..pending.answer(outcome, false)
                 }));
-            } else if unit.is_some()
-                && let Some(here) =
-                    self.pending.get(&channels[0]).and_then(|waiting| waiting.front())
-            {
-                let channels = self.pending.values().rev().take(MAX_SEARCHED);
-                let mut elsewhere = channels.flat_map(|waiting| waiting.iter());
-                if let Some(due) = elsewhere.find(|pending| pending.id == id) {
-                    out(Seen::Stray { sent_to: here.seq, meant_for: due.seq });
-                }
             }
+            // A payload would count as having reached that request's user, so a guess gets none.
+            Some((pending, false)) => {
+                debug!(request = pending.seq, "a reply is not searched: its session is a guess");
+                exchange.client.opener = None;
+                let served = vec![pending.identity.caller.user.clone()];
+                out(Seen::Skipped(Skip::Partial));
+                out(Seen::Unaddressed(Unaddressed { stream: Some(unit), payload, served }));
+                out(Seen::Answered(pending.answer(outcome, false)));
+            }
+            // It is most likely the one reply to a request that was open at attach.
+            None if is_first || exchange.status > 0 => out(Seen::Skipped(Skip::Partial)),
+            None => self.read_undue_reply(Some(unit), id, payload, now, out),
         }
     }
 
@@ -169,6 +235,7 @@ impl Calls {
         let guessed =
             due.iter().find(|(session, _)| exchange.session.as_ref() == Some(session)).copied();
         let in_context = due.iter().find(|(_, seq)| Some(*seq) == context).copied();
+        let is_certain = in_context.is_some() && due.len() == 1;
         let (session, fitted) = match (guessed, in_context) {
             (Some((session, _)), _) if fitted >= MIN_FITTING_REPLIES => (session, fitted),
             (_, Some((session, _))) => (session, MIN_FITTING_REPLIES),
@@ -181,6 +248,7 @@ impl Calls {
         let session = session.clone();
         let exchange = self.exchanges.get_mut(&unit)?;
         exchange.role = Role::Orphan(fitted);
+        exchange.is_session_certain = is_certain;
         exchange.session = Some(session.clone());
         Some((
             self.take(&Channel::Session(session), |pending| pending.id == *id)?,
@@ -201,7 +269,11 @@ impl Calls {
             exchange.handle_headers.push(("mcp-session-id".into(), session.clone()));
             exchange.role = Role::SessionStream;
             exchange.session = Some(session);
+            exchange.is_seen_from_start = true;
+            exchange.client.opener = Some(pending.anchor().identity);
             body = None;
+        } else if exchange.is_event_stream {
+            exchange.client.latest = Some(pending.anchor());
         }
         let json = body.and_then(Json::parse);
         let quoted = if json.is_none() { body.map(routes::quoted) } else { None };
@@ -225,7 +297,12 @@ impl Calls {
             self.answer_route(unit, None, out);
         }
         let Some(exchange) = self.exchanges.remove(&unit) else {
-            return out(Seen::Arrived { unit, text: "", requests: Vec::new() });
+            return out(Seen::Arrived {
+                unit,
+                text: "",
+                requests: Vec::new(),
+                is_on_socket: false,
+            });
         };
         if let Some(session) = &exchange.session
             && exchange.is_delete
@@ -260,6 +337,10 @@ impl Calls {
                 _ if exchange.cancels_by_closing && ending == Ending::Closed => Outcome::Cancelled,
                 _ => Outcome::Disconnected,
             };
+            // A client may resume the stream, and get the reply then.
+            if let Some(session) = &exchange.session {
+                self.ended.add(Channel::Session(session.clone()), &pending, None);
+            }
             let status = Some(exchange.status).filter(|&status| status > 0);
             out(Seen::Answered(Answer {
                 status,

@@ -1,8 +1,9 @@
-//! The head of an HTTP/1 request or response.
+//! The head of an HTTP request or response.
 
 use std::borrow::Cow;
 
-const MAX_HEADERS: usize = 256;
+/// Node accepts 128 over HTTP/2, unless it is told otherwise. Real requests have a few dozen.
+pub const MAX_HEADERS: usize = 256;
 
 /// The direction of an HTTP message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,11 +2,12 @@
 
 mod head;
 
-pub use head::{Head, Side};
+pub use head::{Head, MAX_HEADERS, Side};
 
 use skillspy_event::Skip;
 
-const MAX_HEAD_BYTES: usize = 128 << 10;
+/// Node accepts 16 KiB over HTTP/1 and 64 KiB over HTTP/2, unless it is told otherwise.
+pub const MAX_HEAD_BYTES: usize = 128 << 10;
 const USUAL_HEAD_BYTES: usize = 512;
 const MAX_CHUNK_LINE_BYTES: usize = 16 << 10;
 const MAX_METHOD_BYTES: usize = 16;

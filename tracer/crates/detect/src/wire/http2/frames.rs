@@ -1,6 +1,8 @@
-//! Recognizes HTTP/2, which is not read, so that its traffic is not taken for silence.
+//! Recognizes the frames of HTTP/2 among a socket's writes, so that they are not taken for silence.
+//!
+//! They get there only if the probes on Node's HTTP/2 could not be set, or if a library speaks it itself.
 
-use super::http::Side;
+use crate::wire::http::Side;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEADER_BYTES: usize = 9;
