@@ -10,8 +10,8 @@ pub struct TraceFlags {
     /// every probe on, whatever it costs
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = units::percent)]
     pub budget: f64,
-    /// Only read the heap: state, the memory's ledger and censuses. It needs only the right to read the
-    /// process, and can run for days
+    /// Only read the heap: state, the memory breakdown and heap histograms. It needs only the right to
+    /// read the process, and can run for days
     #[arg(long)]
     pub no_probes: bool,
     /// What names a user: header:NAME, jwt:CLAIM, cookie:NAME, query:NAME, path:INDEX, arg:PATH or

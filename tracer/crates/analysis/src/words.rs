@@ -60,8 +60,22 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
+/// Its whole path, which tells it from the other places under the same variable.
 pub fn place(place: &PlaceRef) -> String {
-    format!("{} ({})", place.path, location(&place.location()))
+    declared(&place.path, place)
+}
+
+/// The application's variable that leads to the place.
+pub fn variable(place: &PlaceRef) -> String {
+    declared(place.variable(), place)
+}
+
+/// A place outside the process, such as a key in Redis, has no declaration.
+fn declared(name: &str, place: &PlaceRef) -> String {
+    match place.file.is_empty() {
+        true => name.to_owned(),
+        false => format!("{name} ({})", location(&place.location())),
+    }
 }
 
 /// Since the trace began.

@@ -1,7 +1,13 @@
 //! The recordings that the tests draw.
 
 use skillspy_analysis::model::Model;
-use skillspy_event::recording::Reader;
+use skillspy_event::{
+    Event,
+    calls::{Protocol, UpstreamTiming},
+    facts::PlaceRef,
+    recording::Reader,
+};
+use std::sync::Arc;
 
 /// What `skillspy demo --replay` shows.
 pub const DEMO: &[u8] = include_bytes!("../../../demo/demo.spy");
@@ -23,6 +29,37 @@ pub fn partial_model(recording: &[u8], events: usize, retention: usize) -> Model
 
 pub fn model(recording: &[u8]) -> Model {
     partial_model(recording, usize::MAX, ALL_REQUESTS)
+}
+
+/// A recording's model in which the first request for `check_in` made calls, one with this shape.
+pub fn with_calls(mut model: Model, shape: &str) -> Model {
+    let row = model.requests.rows().find(|row| &**row.operation() == "check_in").unwrap();
+    let (request, start_ns) = (Some(row.request.seq), row.request.at_ns);
+    let calls = [
+        (Protocol::Redis, "GET order:*", request, false),
+        (Protocol::Postgres, shape, request, false),
+        (Protocol::Postgres, shape, request, true),
+        (Protocol::Postgres, shape, None, false),
+    ];
+    for (step, (protocol, shape, request, failed)) in (1..).zip(calls) {
+        let (at_ns, wall_ns) = (start_ns + step * 5_000_000, step * 1_000_000);
+        let shape = shape.into();
+        model.apply(Event::Call(UpstreamTiming {
+            protocol,
+            shape,
+            at_ns,
+            wall_ns,
+            request,
+            failed,
+        }));
+    }
+    model
+}
+
+/// A place that is declared in `file`, or with an empty one a place outside the process.
+pub fn place(path: &str, file: &str) -> Arc<PlaceRef> {
+    let line = (!file.is_empty()).then_some(3);
+    Arc::new(PlaceRef { path: path.into(), file: file.into(), line, column: None })
 }
 
 /// The demo's model, with `name` for the user dave, the tool `search` and the variable `lastSearch`.

@@ -79,7 +79,7 @@ struct Totals {
 impl Totals {
     fn describe(&self, no_probes: bool) -> String {
         if no_probes {
-            return count(self.memory_breakdowns, "ledger");
+            return count(self.memory_breakdowns, "memory breakdown");
         }
         format!(
             "{}, with {} lost",

@@ -12,23 +12,40 @@ use skillspy_event::{Frame, Location, facts::RequestRef};
 const MAX_FRAMES: usize = 2;
 /// Further processes are only counted.
 const MAX_PROCESSES: usize = 8;
+/// More would not be read. The JSON report lists them all.
+const MAX_CANDIDATES: usize = 5;
 
 /// Where a finding is, in words: its function, or its state, or else its tools.
 pub fn place(finding: &Finding) -> String {
     match (&finding.function, &finding.state) {
         (Some(frame), _) => words::frame(frame),
-        (None, Some(place)) => words::place(place),
+        (None, Some(place)) => words::variable(place),
         (None, None) => finding.tools.iter().map(|tool| &**tool).collect::<Vec<_>>().join(", "),
     }
 }
 
-/// The location of a finding's function if it has one, and else of its state.
+/// The location of a finding's function if it has one, and else of its state. State outside the
+/// process has none.
 pub fn location(finding: &Finding) -> Option<Location> {
-    finding
-        .function
-        .as_ref()
-        .map(Frame::location)
-        .or(finding.state.as_ref().map(|place| place.location()))
+    let state = finding.state.as_ref().filter(|place| !place.file.is_empty());
+    finding.function.as_ref().map(Frame::location).or(state.map(|place| place.location()))
+}
+
+/// A sentence on the other places that may be at fault. `None` if there are none.
+pub fn candidates(finding: &Finding) -> Option<String> {
+    // Several private fields of one object have one name.
+    let mut names = Vec::from_iter(finding.state.as_deref().map(words::variable));
+    let named = names.len();
+    for name in finding.candidates.iter().map(|place| words::variable(place)) {
+        names.extend((!names.contains(&name)).then_some(name));
+    }
+    let others = &names[named..];
+    let more = match others.len().saturating_sub(MAX_CANDIDATES) {
+        0 => String::new(),
+        hidden => format!(" and {hidden} more"),
+    };
+    let shown = others.chunks(MAX_CANDIDATES).next()?.join(", ");
+    Some(format!("Other places that held the data: {shown}{more}"))
 }
 
 /// Innermost first, without Node's own. Empty where no probe saw it happen.
@@ -90,7 +107,8 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
         format!("{severity} {} at {}, {confidence}", finding.rule.id, place(finding)),
         format!("  {}", finding.summary),
     ];
-    lines.extend(processes(model, finding).map(|sentence| format!("  {sentence}")));
+    let notes = candidates(finding).into_iter().chain(processes(model, finding));
+    lines.extend(notes.map(|sentence| format!("  {sentence}")));
     for evidence in finding.examples.iter().take(1).flatten() {
         let Some(by) = &evidence.by else { continue };
         lines.push(format!("  {:>10}  {} {}", words::instant(by.at_ns), who(by), evidence.what));

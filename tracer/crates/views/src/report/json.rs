@@ -5,12 +5,13 @@ use serde::Serialize;
 use serde_json::Value;
 use skillspy_analysis::{
     Analysis, gaps,
-    model::{Model, RequestRow, StateRow, UserRow, interleavings},
+    model::{Model, RequestRow, StateRow, UserRow, calls::ShapeRow, interleavings},
     rules::{self, Confidence, Severity},
     verdict::Verdict,
 };
 use skillspy_event::{
     Delivery, Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport,
+    calls::{Protocol, UpstreamTiming},
     facts::Credential,
     gaps::{Dropped, GapCode},
 };
@@ -48,6 +49,7 @@ struct Report<'a> {
     subprocesses: Vec<Subprocess<'a>>,
     users: Vec<User<'a>>,
     upstream: Vec<Upstream<'a>>,
+    calls: Vec<CallShape<'a>>,
     requests: Vec<Request<'a>>,
     random: Vec<RandomSite<'a>>,
     coverage: Coverage<'a>,
@@ -97,6 +99,8 @@ struct Adder<'a> {
 struct User<'a> {
     user: &'a str,
     user_source: &'a str,
+    tenant: Option<&'a str>,
+    tenant_source: Option<&'a str>,
     requests: u64,
     errors: u64,
     cpu_ns: Nanos,
@@ -125,6 +129,31 @@ struct Request<'a> {
     slices: u64,
     random_calls: Option<u64>,
     interleaved_with: Vec<Seq>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<Call<'a>>,
+    /// Counts those that `calls` has no room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unlisted_calls: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Call<'a> {
+    protocol: Protocol,
+    shape: &'a str,
+    start_ns: Nanos,
+    end_ns: Nanos,
+    failed: bool,
+}
+
+#[derive(Serialize)]
+struct CallShape<'a> {
+    /// Both are null in the row for the shapes that found no room.
+    protocol: Option<Protocol>,
+    shape: Option<&'a str>,
+    calls: u64,
+    failed: u64,
+    wall_ns: Nanos,
+    slowest_ns: Nanos,
 }
 
 #[derive(Serialize)]
@@ -152,6 +181,9 @@ struct Finding<'a> {
     confidence: Confidence,
     summary: &'a str,
     state: Option<&'a str>,
+    place: Option<&'a str>,
+    /// Whole paths, as `state` is.
+    candidates: Vec<&'a str>,
     function: Option<&'a str>,
     /// Of the function if there is one, and else of the state.
     file: Option<Arc<str>>,
@@ -242,6 +274,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         upstream: upstream
             .map(|((user, host, credential), calls)| Upstream { user, host, credential, calls })
             .collect(),
+        calls: call_shapes(model),
         started_unix_ms: model.header.started_unix_ms,
         duration_ns: model.now_ns,
         subprocesses: model
@@ -343,6 +376,8 @@ fn user(row: &UserRow) -> User<'_> {
     User {
         user: &row.user,
         user_source: row.source.as_str(),
+        tenant: row.tenant.as_ref().map(|tenant| &*tenant.name),
+        tenant_source: row.tenant.as_ref().map(|tenant| &*tenant.source),
         requests: row.requests,
         errors: row.errors,
         cpu_ns: row.cpu_ns,
@@ -370,7 +405,31 @@ fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>
         slices: row.slices,
         random_calls: model.is_followed(row).then_some(row.draws),
         interleaved_with,
+        calls: model.calls.listed(request.seq).into_iter().map(call).collect(),
+        unlisted_calls: Some(model.calls.unlisted(request.seq)).filter(|&count| count > 0),
     }
+}
+
+fn call(call: &UpstreamTiming) -> Call<'_> {
+    Call {
+        protocol: call.protocol,
+        shape: &call.shape,
+        start_ns: call.at_ns,
+        end_ns: call.at_ns.saturating_add(call.wall_ns),
+        failed: call.failed,
+    }
+}
+
+fn call_shapes(model: &Model) -> Vec<CallShape<'_>> {
+    let rows = model.calls.shapes().into_iter().map(|ShapeRow { shape, totals }| CallShape {
+        protocol: shape.map(|shape| shape.protocol),
+        shape: shape.map(|shape| &*shape.text),
+        calls: totals.calls,
+        failed: totals.failed,
+        wall_ns: totals.wall_ns,
+        slowest_ns: totals.slowest_ns,
+    });
+    rows.collect()
 }
 
 fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
@@ -418,6 +477,8 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         confidence: finding.confidence,
         summary: &finding.summary,
         state: finding.state.as_ref().map(|place| &*place.path),
+        place: finding.place(),
+        candidates: finding.candidates.iter().map(|place| &*place.path).collect(),
         function: finding.function.as_ref().map(|frame| &*frame.function),
         line: location.as_ref().and_then(|location| location.line),
         column: location.as_ref().and_then(|location| location.column),

@@ -8,7 +8,7 @@ use super::{
     },
 };
 use skillspy_analysis::{
-    model::{Model, RequestRow, Root, StateRow, UserRow},
+    model::{Model, RequestRow, Root, StateRow, UserRow, calls::ShapeRow},
     rules::{Finding, Severity},
     words,
 };
@@ -18,14 +18,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+pub const SLOWEST_WITH_CALLS: &str = "The slowest requests that made calls";
+/// More would not fit a line. The JSON report and the TUI list them all.
+const MAX_NAMED_CALLS: usize = 5;
+
 fn time(nanos: Nanos) -> Cell {
     Cell::ranked(nanos, words::duration(nanos))
 }
 
+/// It has a column of tenants only if some user's is known.
 pub fn users(users: &[UserRow]) -> Table {
     let columns = [
         ("USER", Left),
         ("FROM", Left),
+        ("TENANT", Left),
         ("REQUESTS", Right),
         ("OPEN", Right),
         ("ERRORS", Right),
@@ -38,6 +44,7 @@ pub fn users(users: &[UserRow]) -> Table {
         [
             Cell::of(&user.user),
             Cell::of(user.source.as_str()),
+            user.tenant.as_ref().map_or(Cell::unknown(), |tenant| Cell::of(&tenant.name)),
             requests,
             open,
             errors,
@@ -45,7 +52,11 @@ pub fn users(users: &[UserRow]) -> Table {
             draws,
         ]
     };
-    Table::new(columns, users.iter().map(row))
+    let mut table = Table::new(columns, users.iter().map(row));
+    if users.iter().all(|user| user.tenant.is_none()) {
+        table.remove("TENANT");
+    }
+    table
 }
 
 pub fn outcome(row: &RequestRow) -> &'static str {
@@ -266,6 +277,65 @@ pub fn findings(findings: &[Finding]) -> Table {
     Table::new(
         [("SEVERITY", Left), ("RULE", Left), ("FAULT", Left), ("WHERE", Left), ("TIMES", Right)],
         findings.iter().map(row),
+    )
+}
+
+/// The upstream calls by their shape, in the order of `Calls::shapes`.
+pub fn calls(model: &Model) -> Table {
+    let columns = [
+        ("CALL", Left),
+        ("TO", Left),
+        ("CALLS", Right),
+        ("FAILED", Right),
+        ("MEAN", Right),
+        ("SLOWEST", Right),
+        ("TOTAL", Right),
+    ];
+    let row = |ShapeRow { shape, totals }| {
+        [
+            Cell::of(shape.map_or("(other shapes)", |shape| &shape.text)),
+            Cell::of(shape.map_or("", |shape| shape.protocol.name())),
+            Cell::number(totals.calls),
+            Cell::number(totals.failed),
+            time(totals.mean_ns()),
+            time(totals.slowest_ns),
+            time(totals.wall_ns),
+        ]
+    };
+    Table::new(columns, model.calls.shapes().into_iter().map(row))
+}
+
+/// A request's calls in a line, such as `GET order:*, SELECT lines ×3`.
+fn calls_of(model: &Model, row: &RequestRow) -> String {
+    let calls = model.calls.listed(row.request.seq);
+    let runs = calls.chunk_by(|one, next| one.shape == next.shape);
+    let named = runs.clone().take(MAX_NAMED_CALLS).map(|run| match run.len() {
+        1 => run[0].shape.to_string(),
+        times => format!("{} ×{times}", run[0].shape),
+    });
+    let more =
+        runs.skip(MAX_NAMED_CALLS).flatten().count() as u64 + model.calls.unlisted(row.request.seq);
+    Vec::from_iter(named.chain((more > 0).then(|| format!("{more} more")))).join(", ")
+}
+
+/// The slowest of the requests whose calls are known, with those calls.
+pub fn requests_with_calls(model: &Model, limit: usize) -> Table {
+    let took = |row: &RequestRow| row.span(model.now_ns).end - row.request.at_ns;
+    let has_calls = |row: &&RequestRow| !model.calls.listed(row.request.seq).is_empty();
+    let mut rows = Vec::from_iter(model.requests.rows().filter(has_calls));
+    rows.sort_by_key(|row| Reverse(took(row)));
+    let cells = rows.into_iter().take(limit).map(|row| {
+        [
+            Cell::number(row.request.seq),
+            Cell::of(&row.request.caller.user),
+            Cell::of(row.operation()),
+            time(took(row)),
+            Cell::of(calls_of(model, row)),
+        ]
+    });
+    Table::new(
+        [("#", Right), ("USER", Left), ("TOOL", Left), ("TOOK", Right), ("CALLS", Left)],
+        cells,
     )
 }
 

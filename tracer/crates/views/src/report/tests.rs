@@ -1,16 +1,18 @@
 //! Each format, from the demo's recording.
 
 use super::{DumpFormat, Format, Options, stacks::Scope};
-use crate::testing::{DEMO, demo_with_name, model, partial_model};
+use crate::testing::{DEMO, demo_with_name, model, partial_model, place, with_calls};
 use serde_json::{Value, json};
 use skillspy_analysis::{Analysis, model::Model, policy::Policy, rules::Severity};
+use skillspy_event::Tenant;
 use std::{io::Read, sync::LazyLock};
 
 /// It would end a tag, clear a terminal, start a frame of a folded stack, and make a SARIF link.
 const HOSTILE_NAME: &str = "</script><img src=x>\x1b[2J\n;[a](b){0}";
 
 static MODEL: LazyLock<Model> = LazyLock::new(|| model(DEMO));
-static HOSTILE: LazyLock<Model> = LazyLock::new(|| demo_with_name(HOSTILE_NAME));
+static HOSTILE: LazyLock<Model> =
+    LazyLock::new(|| with_calls(demo_with_name(HOSTILE_NAME), HOSTILE_NAME));
 
 fn analyse(model: &Model) -> Analysis<'_> {
     Analysis::of(model, &Policy::default())
@@ -73,9 +75,94 @@ fn json_has_each_finding_user_and_request() {
 }
 
 #[test]
+fn a_tenant_is_shown_where_it_is_known() {
+    let mut analysis = analyse(&MODEL);
+    assert!(!text(&analysis, Format::Text).contains("TENANT"));
+    analysis.users[0].tenant = Some(Tenant { name: "t-2".into(), source: "learnt".into() });
+    let users = &document(&analysis, Format::Json)["users"];
+    let tenant = |user: &Value| ["tenant", "tenant_source"].map(|key| user.get(key).cloned());
+    assert_eq!(tenant(&users[0]), [Some(json!("t-2")), Some(json!("learnt"))]);
+    assert_eq!(tenant(&users[1]), [Some(Value::Null), Some(Value::Null)]);
+    assert!(text(&analysis, Format::Text).contains("  header  t-2  "));
+    assert!(text(&analysis, Format::Html).contains(">t-2</td>"));
+}
+
+#[test]
+fn people_see_the_variable_and_programs_the_whole_path() {
+    let mut analysis = with_severities(&[Severity::High]);
+    analysis.findings[0].state = Some(place("invoiceCache.#p", "a.js"));
+    let candidates = ["invoiceCache.#q", "recent._items", "recent._keys"];
+    analysis.findings[0].candidates = candidates.map(|path| place(path, "a.js")).into();
+    let finding = &document(&analysis, Format::Json)["findings"][0];
+    assert_eq!([&finding["state"], &finding["place"]], ["invoiceCache.#p", "invoiceCache"]);
+    assert_eq!(finding["candidates"], json!(candidates));
+    for format in [Format::Text, Format::Html] {
+        let report = text(&analysis, format);
+        assert!(report.contains("invoiceCache (a.js:3)") && !report.contains(".#p"), "{format:?}");
+        assert!(report.contains("Other places that held the data: recent (a.js:3)"), "{format:?}");
+        assert_eq!(report.matches("recent (a.js").count(), 1, "{format:?}");
+    }
+}
+
+#[test]
+fn a_place_outside_the_process_has_no_file() {
+    let mut analysis = with_severities(&[Severity::High]);
+    analysis.findings[0].state = Some(place("redis order:*", ""));
+    let finding = &document(&analysis, Format::Json)["findings"][0];
+    assert_eq!(
+        json!([finding["state"], finding["place"], finding["file"], finding["line"]]),
+        json!(["redis order:*", "redis order:*", null, null])
+    );
+    assert!(text(&analysis, Format::Text).contains(" at redis order:*, "));
+    for format in [Format::Text, Format::Html, Format::Sarif, Format::Perfetto] {
+        assert!(!text(&analysis, format).contains("order:* ("), "{format:?}");
+    }
+}
+
+#[test]
+fn sarif_keeps_one_alert_for_a_place_outside_the_process() {
+    let mut analysis = with_severities(&[Severity::High; 2]);
+    analysis.findings.iter_mut().for_each(|found| found.state = Some(place("redis order:*", "")));
+    analysis.findings[1].examples.clear();
+    let log = document(&analysis, Format::Sarif);
+    let results = items(&log["runs"][0]["results"]);
+    for result in results {
+        let location = &result["locations"][0]["physicalLocation"];
+        assert_eq!(location["artifactLocation"]["uri"], "skill.mjs");
+    }
+    assert_eq!(results[0]["partialFingerprints"], results[1]["partialFingerprints"]);
+}
+
+#[test]
+fn calls_are_counted_by_shape_and_listed_under_their_request() {
+    let model = with_calls(MODEL.clone(), "SELECT invoices");
+    let analysis = analyse(&model);
+    let report = document(&analysis, Format::Json);
+    assert_eq!(
+        report["calls"][0],
+        json!({
+            "protocol": "postgres", "shape": "SELECT invoices",
+            "calls": 3, "failed": 1, "wall_ns": 9_000_000, "slowest_ns": 4_000_000,
+        })
+    );
+    let lists =
+        Vec::from_iter(items(&report["requests"]).iter().filter_map(|row| row.get("calls")));
+    let shapes =
+        Vec::from_iter(lists.iter().flat_map(|list| items(list)).map(|call| &call["shape"]));
+    assert_eq!(shapes, ["GET order:*", "SELECT invoices", "SELECT invoices"]);
+    for format in [Format::Text, Format::Html] {
+        let report = text(&analysis, format);
+        assert!(report.contains("GET order:*, SELECT invoices ×2"), "{format:?}");
+        assert!(report.contains("postgres"), "{format:?}");
+    }
+}
+
+#[test]
 fn html_links_to_each_section_and_loads_nothing() {
     let page = text(&analyse(&MODEL), Format::Html);
-    for id in ["summary", "findings", "users", "state", "memory", "flamegraphs", "coverage"] {
+    for id in
+        ["summary", "findings", "users", "calls", "state", "memory", "flamegraphs", "coverage"]
+    {
         assert!(page.contains(&format!("href=\"#{id}\"")), "no link to {id}");
         assert!(page.contains(&format!("id=\"{id}\"")), "no section {id}");
     }
@@ -190,7 +277,10 @@ fn a_hostile_name_is_kept_exactly_in_json() {
 
 #[test]
 fn a_hostile_name_makes_no_link_or_placeholder_in_sarif() {
-    let log = document(&analyse(&HOSTILE), Format::Sarif);
+    let mut analysis = analyse(&HOSTILE);
+    // A variable's name is cut at its first bracket, but a summary may have a tool's whole name.
+    analysis.findings[0].summary = HOSTILE_NAME.into();
+    let log = document(&analysis, Format::Sarif);
     let messages = items(&log["runs"][0]["results"]).iter();
     let messages: String =
         messages.map(|result| result["message"]["text"].as_str().unwrap()).collect();

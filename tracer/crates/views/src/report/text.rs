@@ -50,6 +50,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     if !model.facts.upstream.is_empty() {
         write_table("Upstream calls", &tables::upstream(model), MAX_ROWS, out)?;
     }
+    write_calls(model, out)?;
     let mut busiest: Vec<&RequestRow> = model.requests.rows().collect();
     busiest.sort_by_key(|row| Reverse(row.cpu_ns));
     let busiest = tables::requests(model, busiest.into_iter().take(BUSIEST_REQUESTS));
@@ -72,6 +73,13 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         count(model.coverage.lost_events(), "event")
     )?;
     write_gaps(analysis, out)
+}
+
+fn write_calls(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let slowest = tables::requests_with_calls(model, BUSIEST_REQUESTS);
+    let tables = [("Calls by shape", tables::calls(model)), (tables::SLOWEST_WITH_CALLS, slowest)];
+    let mut filled = tables.iter().filter(|(_, table)| !table.rows.is_empty());
+    filled.try_for_each(|(title, table)| write_table(title, table, MAX_ROWS, out))
 }
 
 fn write_gaps(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {

@@ -2,9 +2,10 @@
 //! `INSTA_UPDATE=always cargo test -p skillspy-views` and read the diff.
 
 use super::{Action, App, Source};
-use crate::testing::{DEMO, FROZEN_DEMO, demo_with_name, model};
+use crate::testing::{DEMO, FROZEN_DEMO, demo_with_name, model, place, with_calls};
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 use skillspy_analysis::{Analysis, model::Model, policy::Policy};
+use skillspy_event::Tenant;
 use std::sync::LazyLock;
 
 static MODEL: LazyLock<Model> = LazyLock::new(|| model(FROZEN_DEMO));
@@ -106,6 +107,29 @@ fn the_memory_page_shows_the_breakdown() {
     let mut viewer = Viewer::of(&model);
     viewer.app.show_memory();
     viewer.assert_shows("memory");
+}
+
+#[test]
+fn a_shape_of_call_leads_to_the_request_that_waited_longest_for_it() {
+    let model = with_calls(MODEL.clone(), "SELECT invoices");
+    let mut viewer = Viewer::of(&model);
+    for (keys, snapshot) in [("3 c", "calls"), ("Enter", "trace-with-calls")] {
+        viewer.press(keys);
+        viewer.assert_shows(snapshot);
+    }
+}
+
+#[test]
+fn tenants_and_candidates_are_shown() {
+    let mut viewer = Viewer::of(&MODEL);
+    let Analysis { users, findings, .. } = &mut viewer.analysis;
+    users[0].tenant = Some(Tenant { name: "north".into(), source: "jwt:org_id".into() });
+    findings[0].state = Some(place("redis order:*", ""));
+    findings[0].candidates = vec![place("invoiceCache.#p", "cache.ts")];
+    for (keys, snapshot) in [("", "candidates"), ("2", "tenants")] {
+        viewer.press(keys);
+        viewer.assert_shows(snapshot);
+    }
 }
 
 #[test]

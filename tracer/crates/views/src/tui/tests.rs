@@ -5,7 +5,7 @@ use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 use skillspy_analysis::{Analysis, policy::Policy};
 use skillspy_testing::seeded;
 
-const KEYS: &str = "\t\t\t\n\n\n\x1bjjkhlgGsrt/nN+-me?p123456789";
+const KEYS: &str = "\t\t\t\n\n\n\x1bjjkhlgGsrtc/nN+-me?p123456789";
 
 #[test]
 fn any_keys_at_any_size_leave_a_screen_that_says_how_to_quit() {

@@ -35,7 +35,7 @@ static PROCESSES: Definition = summed("processes", "Processes that are traced");
 static FINDINGS: Definition = summed("open_findings", "Findings in the processes that are traced");
 static ENTRIES: Definition = summed("state_entries", "The size of a collection");
 static BYTES: Definition = summed("state_bytes", "What a collection keeps alive");
-static MEMORY: Definition = summed("memory_bytes", "A part of the memory's ledger");
+static MEMORY: Definition = summed("memory_bytes", "A part of the memory breakdown");
 static BLIND_SPOTS: Definition =
     summed("blind_spots", "Lasting gaps that can hide a leak, and are not accepted");
 static GAPS: Definition = summed("gaps", "Gaps of any kind since each trace began");

@@ -84,6 +84,7 @@ impl Spans {
             ),
         ];
         attributes.extend(finding.state.as_ref().map(|place| text("skillspy.state", &place.path)));
+        attributes.extend(finding.place().map(|place| text("skillspy.place", place)));
         attributes.extend(
             finding.function.as_ref().map(|frame| text("code.function.name", &frame.function)),
         );

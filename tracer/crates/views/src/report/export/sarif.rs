@@ -162,7 +162,9 @@ impl Log<'_> {
             .as_ref()
             .map(|frame| &frame.function)
             .or(finding.state.as_ref().map(|place| &place.path));
-        let file = self.uri(&place.file);
+        // State outside the process is shown at whichever line was seen, which differs between runs.
+        let is_outside = finding.state.is_some() && findings::location(finding).is_none();
+        let file = if is_outside { String::new() } else { self.uri(&place.file) };
         let identity = blake3::hash(
             format!("{} {file} {}", finding.rule.id, name.unwrap_or(&finding.subject)).as_bytes(),
         );
@@ -184,7 +186,14 @@ impl Log<'_> {
                 "primaryLocationLineHash": format!("{}:1", &identity.to_hex()[..16]),
             },
             "suppressions": suppressions.collect::<Vec<_>>(),
-            "properties": { "severity": finding.severity, "confidence": finding.confidence, "users": finding.users, "tools": finding.tools },
+            "properties": {
+                "severity": finding.severity,
+                "confidence": finding.confidence,
+                "users": finding.users,
+                "tools": finding.tools,
+                "place": finding.place(),
+                "candidates": Vec::from_iter(finding.candidates.iter().map(|place| &place.path)),
+            },
         })
     }
 }

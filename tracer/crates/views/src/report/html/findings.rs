@@ -47,6 +47,7 @@ fn one(model: &Model, finding: &Finding) -> Markup {
             @if !users.is_empty() { " · " (plain(&users.join(", "))) }
         }
         div.frame { (plain(&findings::place(finding))) @if let Some(source) = source { code { (plain(source)) } } }
+        @if let Some(sentence) = findings::candidates(finding) { p.quiet { (plain(&sentence)) "." } }
         @for (number, steps) in finding.examples.iter().enumerate() {
             @if number == 0 { (example(model, steps)) } @else {
                 details { summary { "Example " (number + 1) } (example(model, steps)) }

@@ -25,6 +25,7 @@ use std::io::{Result, Write};
 /// A longer table ends with a count of the rest, which keeps the page small.
 const MAX_ROWS: usize = 100;
 const KINDS: usize = 20;
+const SLOWEST_REQUESTS: usize = 20;
 /// The page may load nothing, so that a name from the target cannot make it call out.
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
@@ -37,6 +38,7 @@ pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result
         ("Summary", summary(analysis)),
         ("Findings", findings::all(analysis)),
         ("Users", users(analysis)),
+        ("Calls", calls(model)),
         ("State", state(model)),
         ("Memory", memory(model)),
         ("Math.random", table(&tables::random(model), "No call was seen.")),
@@ -158,6 +160,14 @@ fn users(analysis: &Analysis) -> Markup {
             h3 { "Upstream calls" }
             (table(&tables::upstream(analysis.model), ""))
         }
+    }
+}
+
+fn calls(model: &Model) -> Markup {
+    let slowest = tables::requests_with_calls(model, SLOWEST_REQUESTS);
+    html! {
+        (table(&tables::calls(model), "No call to a database or another server was seen."))
+        @if !slowest.rows.is_empty() { h3 { (tables::SLOWEST_WITH_CALLS) } (table(&slowest, "")) }
     }
 }
 

@@ -187,7 +187,7 @@ impl<'a> Answer<'a> {
                 Some(false) => "its cgroup counted no OOM kill",
                 None => "whether its cgroup counted an OOM kill could not be read",
             };
-            format!("The process has exited, and {cause}. This is its last ledger.")
+            format!("The process has exited, and {cause}. This is its last memory breakdown.")
         }));
         sentences.extend(outlook.growing.iter().skip(1).map(|(part, slope)| {
             format!(
@@ -199,7 +199,7 @@ impl<'a> Answer<'a> {
         sentences.extend(outlook.deadline.as_ref().map(deadline));
         if outlook.unchecked_gain > 0.0 {
             sentences.push(format!(
-                "The heap and external memory rose by {}, which may be garbage: it takes a second census to tell, so record for longer, with --no-probes.",
+                "The heap and external memory rose by {}, which may be garbage: it takes a second heap histogram to tell, so record for longer, with --no-probes.",
                 bytes(outlook.unchecked_gain as u64)
             ));
         } else if outlook.growing.is_empty() {

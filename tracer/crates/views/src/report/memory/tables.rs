@@ -185,7 +185,7 @@ pub fn histogram(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
     vec![
         ("What holds the most".into(), without_empty(holders, &["CHANGE"])),
         (
-            format!("Census: {}{caveat}", words::count(histogram.objects, "live object")),
+            format!("Heap histogram: {}{caveat}", words::count(histogram.objects, "live object")),
             without_empty(kinds, &["MORE", "CHANGE"]),
         ),
     ]

@@ -110,6 +110,7 @@ impl Page for Evidence {
         if let Some(location) = findings::location(finding) {
             prose.source(2, location.line, model.profile.source_line(&location));
         }
+        findings::candidates(finding).iter().for_each(|sentence| prose.say(sentence, FAINT));
         add_fix(&mut prose, finding);
         for (number, steps) in (1..).zip(&finding.examples) {
             if number > 1 {

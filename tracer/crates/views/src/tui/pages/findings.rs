@@ -74,9 +74,9 @@ impl Page for Findings {
             return;
         };
         prose.say(&finding.summary, STRONG);
-        crate::report::findings::processes(scene.analysis.model, finding)
-            .iter()
-            .for_each(|sentence| prose.say(sentence, FAINT));
+        for note in [findings::candidates(finding), findings::processes(analysis.model, finding)] {
+            note.iter().for_each(|sentence| prose.say(sentence, FAINT));
+        }
         prose.say(&format!("{}, {}", finding.rule.id, words::variant(finding.confidence)), FAINT);
         evidence::add_steps(
             &mut prose,

@@ -7,7 +7,7 @@ use crate::tui::{
 };
 use ratatui::{Frame, layout::Rect, text::Span};
 
-const KEYS: [(&str, &str); 16] = [
+const KEYS: [(&str, &str); 17] = [
     ("Tab, Shift-Tab, 1-9", "Change the view. So do ← and → in tables"),
     ("↑ ↓ ← →, k j h l", "Move"),
     ("PgUp PgDn, g G", "A page up or down, the first or the last"),
@@ -18,6 +18,7 @@ const KEYS: [(&str, &str); 16] = [
     ("p, Space", "Pause the screen. The trace goes on"),
     ("w", "Write the report to an HTML file in this folder"),
     ("t", "Show a finding or a request on the timeline"),
+    ("c", "Requests: the server's own calls, counted by their shape"),
     ("n, N", "Timeline: the next or the previous leak"),
     ("+, -", "Timeline: zoom. G follows the present again"),
     ("m", "Flamegraph: CPU, Math.random calls or state growth"),

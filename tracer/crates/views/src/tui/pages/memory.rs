@@ -36,8 +36,8 @@ impl Page for Memory {
         prose.say(&answer.sentences[1..].join(" "), PLAIN);
         prose.gap();
         prose.table(&breakdown);
-        let ledgers = &model.memory.ledgers;
-        let history: Vec<_> = ledgers
+        let breakdowns = &model.memory.ledgers;
+        let history: Vec<_> = breakdowns
             .iter()
             .filter_map(|breakdown| Some((breakdown.at_ns, Part::bytes(answer.part, breakdown)?)))
             .collect();

@@ -1,5 +1,6 @@
 //! The views, and the pages that open from them.
 
+mod calls;
 mod coverage;
 mod evidence;
 mod findings;

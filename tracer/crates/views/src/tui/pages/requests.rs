@@ -1,6 +1,6 @@
 //! The requests of one user or of all, the latest first.
 
-use super::{NO_REQUEST, draw_empty, timeline::Timeline, trace::Trace};
+use super::{NO_REQUEST, calls::Calls, draw_empty, timeline::Timeline, trace::Trace};
 use crate::{
     report::{findings, tables},
     tui::{
@@ -112,12 +112,13 @@ impl Page for Requests {
         match key {
             Key::Open => open(row.map(Trace::of)),
             Key::Letter('t') => open(row.map(|row| Timeline::around(row.span(model.now_ns)))),
+            Key::Letter('c') => open(Some(Calls::default())),
             _ => self.list.on_key(key),
         }
     }
 
     fn hints(&self) -> &'static [(&'static str, &'static str)] {
-        &[("Enter", "trace"), ("s", "sort")]
+        &[("Enter", "trace"), ("c", "calls"), ("s", "sort")]
     }
 
     fn title(&self) -> String {

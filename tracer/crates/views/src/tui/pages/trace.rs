@@ -60,6 +60,20 @@ fn add_lanes(prose: &mut Prose, analysis: &Analysis, row: &RequestRow, others: &
     prose.say(&(more.unwrap_or_default() + LEGEND), FAINT);
 }
 
+fn call_steps(model: &Model, row: &RequestRow) -> Vec<(Nanos, String, Style)> {
+    let calls = model.calls.listed(row.request.seq);
+    let steps = calls.iter().map(|call| {
+        let (ending, style) = if call.failed { ("fails", WARNING) } else { ("answered", PLAIN) };
+        let (protocol, took) = (call.protocol.name(), words::duration(call.wall_ns));
+        (call.at_ns, format!("calls {protocol}: {}, {ending} after {took}", call.shape), style)
+    });
+    let unlisted = model.calls.unlisted(row.request.seq);
+    let rest = calls.last().filter(|_| unlisted > 0);
+    let rest =
+        rest.map(|last| (last.at_ns, format!("makes {}", count(unlisted, "more call")), FAINT));
+    steps.chain(rest).collect()
+}
+
 fn steps(
     analysis: &Analysis,
     row: &RequestRow,
@@ -91,6 +105,7 @@ fn steps(
             FAINT,
         ));
     }
+    steps.extend(call_steps(analysis.model, row));
     for (finding, leak) in findings::leaks(analysis) {
         let place = findings::place(finding);
         if leak.read.request == row.request.seq {

@@ -16,6 +16,7 @@ use crate::{
 };
 use ratatui::{Frame, layout::Rect, text::Span};
 use skillspy_analysis::{Analysis, rules::Severity, words};
+use skillspy_event::Tenant;
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 const DETAIL_LINES: u16 = 5;
@@ -30,6 +31,10 @@ impl Default for Users {
 }
 
 fn describe(prose: &mut Prose, analysis: &Analysis, user: &Arc<str>) {
+    let row = analysis.users.iter().find(|row| row.user == *user);
+    if let Some(Tenant { name, source }) = row.and_then(|row| row.tenant.as_ref()) {
+        prose.item(Span::styled("Tenant     ", FAINT), &format!("{name} ({source})"), PLAIN);
+    }
     let mut calls: BTreeMap<&str, u64> = BTreeMap::new();
     for row in analysis.model.requests.rows().filter(|row| row.request.caller.user == *user) {
         *calls.entry(row.operation()).or_default() += 1;
