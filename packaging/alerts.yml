@@ -30,7 +30,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.skill }} exited as its cgroup counted an OOM kill"
-          description: "Its last ledger is in the latest recording in the agent's folder on {{ $labels.instance }}."
+          description: "Its last memory breakdown is in the latest recording in the agent's folder on {{ $labels.instance }}."
       - alert: SkillspyBlind
         # One burst is enough. The last part is for one that came before the first scrape.
         expr: >-

@@ -4,7 +4,7 @@ use crate::{
     attribution::Attributor,
     taint::{Access, Draw, TaintTracker},
     wire::{
-        Seen, Wire,
+        Seen, UnknownReceivers, Wire,
         users::{Source, Users},
     },
 };
@@ -44,6 +44,7 @@ pub struct Detector {
     wire: Wire,
     attributor: Attributor,
     taint: TaintTracker,
+    receivers: UnknownReceivers,
     fingerprinter: Fingerprinter,
     reported_gaps: BTreeSet<&'static str>,
     are_probes_off: bool,
@@ -67,6 +68,7 @@ impl Detector {
             wire,
             attributor: Attributor::default(),
             taint,
+            receivers: UnknownReceivers::default(),
             fingerprinter,
             reported_gaps: BTreeSet::new(),
             are_probes_off: false,
@@ -152,7 +154,11 @@ impl Detector {
         let Self { wire, attributor, taint, fingerprinter, reported_gaps, feedback, .. } = self;
         wire.observe(activity, at_ns, attributor.request_of(token), &mut |seen| {
             taint.on_seen(&seen, || attributor.request_of(token), at_ns, fingerprinter);
-            if let Some((code, text)) = seen.gap()
+            let gap = match &seen {
+                Seen::Unaddressed(sent) => self.receivers.gap(sent, &taint.owners_in(sent.payload)),
+                _ => seen.gap(),
+            };
+            if let Some((code, text)) = gap
                 && reported_gaps.insert(text)
             {
                 attributor.push(Event::blind_spot(code, text));

@@ -13,6 +13,12 @@ pub struct BoundedMap<K, V, const LIMIT: usize> {
     dropped: u64,
 }
 
+impl<K: Clone + Eq + Hash, V: Clone, const LIMIT: usize> Clone for BoundedMap<K, V, LIMIT> {
+    fn clone(&self) -> Self {
+        Self { entries: self.entries.clone(), dropped: self.dropped }
+    }
+}
+
 impl<K, V, const LIMIT: usize> Default for BoundedMap<K, V, LIMIT> {
     fn default() -> Self {
         const { assert!(LIMIT > 0) };
@@ -117,6 +123,7 @@ impl<K: Eq + Hash, V, const LIMIT: usize> BoundedMap<K, V, LIMIT> {
 }
 
 /// A queue of at most `LIMIT` items, the oldest at its front.
+#[derive(Clone)]
 pub struct BoundedQueue<T, const LIMIT: usize> {
     items: VecDeque<T>,
     dropped: u64,

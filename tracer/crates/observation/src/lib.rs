@@ -8,11 +8,13 @@
 #[cfg(feature = "capture")]
 pub mod capture;
 mod feedback;
+mod http2;
 pub mod identity;
 pub mod json;
 mod state;
 
 pub use feedback::{Feedback, PollRequest, Suspicion, WatchPlan};
+pub use http2::Http2Step;
 pub use state::{Change, Form, PolledPlace, StateEntry, Summary};
 
 use identity::Identity;
@@ -148,6 +150,14 @@ pub enum Activity<'a> {
     },
     /// Some bytes of some stream were lost.
     Gap,
+    /// `object` is that of a stream or a session, as the step says. A stream's object ends in `Closed`.
+    Http2 {
+        step: Http2Step,
+        object: u64,
+        id: u32,
+        #[cfg_attr(feature = "capture", serde(with = "serde_bytes"))]
+        bytes: &'a [u8],
+    },
 }
 
 /// The kind of log that was written to. Its path is left out, since a path may hold a secret.

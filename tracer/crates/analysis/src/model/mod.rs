@@ -117,7 +117,7 @@ impl Model {
             Event::Slice { request, at_ns, wall_ns, cpu_ns } => self
                 .requests
                 .add_run(request, Run { at_ns, end_ns: at_ns.saturating_add(wall_ns), cpu_ns }),
-            Event::Call(call) => self.calls.add(call, &mut self.requests),
+            Event::Call(call) => self.calls.add(call, &self.requests),
             Event::Frame { id, frame } => self.profile.define_frame(id, frame),
             Event::Stack { id, frames } => self.profile.define_stack(id, frames),
             Event::Random(moment) => {

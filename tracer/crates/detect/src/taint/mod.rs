@@ -149,6 +149,14 @@ impl TaintTracker {
         }
     }
 
+    /// The users whose own data, other than their name, is in this message.
+    pub fn owners_in(&mut self, payload: Json) -> Vec<Arc<str>> {
+        let found = self.values.find_texts(&Leaf::joined(&leaves::leaves(payload.source())));
+        let values = found.iter().filter_map(|text| self.values.get(text));
+        let own = values.filter(|value| value.is_own_data() && !value.is_user_name());
+        own.map(|value| value.owner().clone()).collect()
+    }
+
     pub fn on_log(&mut self, log: Log, bytes: &[u8], at_ns: Nanos) {
         self.logs.add(log, bytes, at_ns);
         // No line is due at time 0, so this reads only those that have no room to wait.

@@ -51,7 +51,9 @@ pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Even
         let histogram =
             scope.spawn(move || heap_walker.histogram(&|| process.cpu_ns(), &mut || true));
         state.measure_bytes(Depth::All, at_ns, &|| true, &mut |event| events.push(event));
-        histogram.join().map_err(|_| anyhow!("the census failed. Please report the lines above"))
+        histogram
+            .join()
+            .map_err(|_| anyhow!("the heap histogram failed. Please report the lines above"))
     })?;
     events.extend(histogram.map(|histogram| {
         Event::HeapHistogram(skillspy_event::memory::HeapHistogram { at_ns, ..histogram }.into())
