@@ -83,7 +83,7 @@ fn first_surveys_that_met_a_garbage_collection_leave_no_gap() {
     unplaced_crossing(&mut s);
     s.change(Change::Surveyed { has_found_all: true });
     unplaced_crossing(&mut s);
-    s.expect(&["SPY-LEAK-001 critical show"]).gaps(&[]);
+    s.expect(&["SPY-LEAK-001 low show"]).gaps(&[]);
 }
 
 /// Alice saves `sent`, of which the variable keeps her note. `between` runs, and Bob gets `received`.

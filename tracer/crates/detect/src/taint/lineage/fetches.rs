@@ -238,13 +238,11 @@ impl Lineage {
                 .any(|request| is_argument(text, slot.naming, request) && !is_own_name(request))
     }
 
-    /// Whether an earlier call of the request looked the value up by an argument, as a town's position is.
-    fn is_looked_up(&self, slot: &HashedSlot, request: &Call) -> bool {
+    /// Whether a call with no scope looks the value up by an argument, as it does a town's position.
+    fn is_looked_up(&self, slot: &HashedSlot) -> bool {
         slot.naming < Naming::Tenant
-            && self.origins.readers(slot.value).any(|(_, earlier)| {
-                earlier.request.as_ref().is_some_and(|linked| linked.request == request.seq())
-                    && earlier.slots.iter().any(|slot| slot.is_argument)
-                    && earlier.bearers.is_empty()
+            && self.origins.readers(slot.value).any(|(_, lookup)| {
+                lookup.slots.iter().any(|slot| slot.is_argument) && !self.scopes.is_scoped(lookup)
             })
     }
 
@@ -256,7 +254,7 @@ impl Lineage {
         let are_arguments: Vec<bool> = (origin.slots.iter().zip(&call.slots).enumerate())
             .map(|(index, (slot, text))| {
                 self.is_from_arguments(origin, index, text, &fits)
-                    || request.is_some_and(|request| self.is_looked_up(slot, request))
+                    || self.is_looked_up(slot)
             })
             .collect();
         self.timings.extend((!call.is_part).then(|| UpstreamTiming {
