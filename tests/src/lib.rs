@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod collector;
+pub mod databases;
 pub mod host;
 pub mod isolation;
 pub mod load;

@@ -1,5 +1,7 @@
 //! The official Node builds that the tests run. `nodes.rs` downloads them, and every test that runs on
-//! each major takes its list from here.
+//! each major takes its list from here. It also says where Postgres is installed.
+
+use std::{fs, path::PathBuf};
 
 /// Calls the macro `$then` with its arguments and a row for each build, oldest first: the name of its
 /// test, its major and its version. `LONG` leaves a build out of the quick suite's slow tests.
@@ -32,4 +34,10 @@ pub const NEWEST_NODE: &str = OFFICIAL_NODES[COUNT - 1].0;
 /// The majors as skillspy's messages must name them: "1, 2 or 3".
 pub fn majors_in_words() -> String {
     format!("{} or {NEWEST_NODE}", NODES[..COUNT - 1].join(", "))
+}
+
+/// The folder in which Debian keeps the programs of a Postgres server, which are not on `PATH`.
+pub fn postgres_programs() -> Option<PathBuf> {
+    let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
+    versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max()
 }

@@ -64,11 +64,27 @@ pub fn install_telemetry_readers() -> Result<()> {
         ("python", python),
         ("otel-tui", conda_forge("otel-tui=0.7.1")?.join("bin/otel-tui")),
     ] {
-        let link = shell::root().join("target").join(name);
-        let _ = std::fs::remove_file(&link);
-        std::os::unix::fs::symlink(folder, link)?;
+        link_in_target(name, &folder)?;
     }
     Ok(())
+}
+
+fn link_in_target(name: &str, original: &Path) -> Result<()> {
+    let link = shell::root().join("target").join(name);
+    let _ = std::fs::remove_file(&link);
+    Ok(std::os::unix::fs::symlink(original, link)?)
+}
+
+pub fn install_postgres() -> Result<()> {
+    match xtask::postgres_programs() {
+        Some(_) => Ok(()),
+        None => require_programs(&[("the server of Postgres", "postgresql")]),
+    }
+}
+
+/// Debian has none.
+pub fn install_mongodb() -> Result<()> {
+    link_in_target("mongod", &conda_forge("mongodb=8.3.7")?.join("bin/mongod"))
 }
 
 /// Installs `name=version`, and returns its prefix.
