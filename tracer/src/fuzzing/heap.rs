@@ -134,7 +134,7 @@ impl HeapFuzzer {
                     false,
                 )
             };
-            let found = open().map_or(0, |mut state| read_all(&mut state) + walk_all(&state));
+            let found = open().map_or(0, |mut state| read_all(&mut state) + walk_all(&mut state));
             // The long-lived reader is replaced, so that what it has read from damaged memory does not pile up.
             self.memory.damage().words.clear();
             self.state = open().expect("the undamaged heap can be read");
@@ -144,11 +144,15 @@ impl HeapFuzzer {
     }
 }
 
-fn walk_all(state: &StateReader) -> usize {
+fn walk_all(state: &mut StateReader) -> usize {
     let (mut heap_walker, clock) = (state.heap_walker(None), || Some(0));
     let kinds =
         heap_walker.histogram(&clock, &mut || true).map_or(0, |histogram| histogram.kinds.len());
-    kinds + heap_walker.find(&Needle::new("bytes".into()), None, &clock).matches.len()
+    let (holders, mut changes) = (heap_walker.holders(&["xxxx".into()], &mut || true), Vec::new());
+    Contents::new(None).adopt_holders(state, 1, holders, &|| 0, &mut changes);
+    kinds
+        + changes.len()
+        + heap_walker.find(&Needle::new("bytes".into()), None, &clock).matches.len()
 }
 
 fn read_all(state: &mut StateReader) -> usize {

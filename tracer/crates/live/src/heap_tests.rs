@@ -1,5 +1,7 @@
 //! The readers against a real Node: its heap with words damaged at random, and its random numbers.
 
+mod places;
+
 use crate::{
     probe::{Plan, Probes, records::Record},
     target::{Process, Target},

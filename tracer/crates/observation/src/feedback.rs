@@ -10,7 +10,8 @@ pub enum Feedback {
     Watch(WatchPlan),
     /// The next polls may still see the cause of something that has just happened.
     Poll(PollRequest),
-    /// These values have crossed, and no polled place holds them. `Change::Searched` answers it.
+    /// These values have crossed, and no polled place holds them. `Change::Searched` answers it,
+    /// unless the trace ends first. Only the first eight values are searched for.
     Search { id: u64, values: Vec<Arc<str>> },
     /// Evidence may point to these lines, so their text should be recorded.
     SourceLines(Vec<Location>),

@@ -65,7 +65,8 @@ pub enum Change {
     /// State that may hold users' data is past a limit, and is not all read.
     Unread,
     /// The search of the whole heap with this id has ended. `holders` have some of its values, and are
-    /// polled from now on. When each came is not known. If `is_whole`, nothing else held them.
+    /// polled from now on. When each came is not known, so its `since_ns` is 0. If `is_whole`, no other
+    /// state held them. A holder has the id that its `Came` has had, and a `Went` follows when it goes.
     Searched { id: u64, holders: Vec<StateEntry>, is_whole: bool },
     /// A survey has ended. Until one has met no garbage collection, places may be missing.
     Surveyed { has_found_all: bool },

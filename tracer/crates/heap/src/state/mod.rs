@@ -6,6 +6,8 @@
 pub mod contents;
 mod explore;
 pub mod graph;
+mod indexed;
+mod pinned;
 mod roots;
 mod route;
 mod sources;
@@ -50,6 +52,8 @@ type Name = (Arc<str>, String, Option<u32>);
 struct Tracked {
     place: Place,
     route: Route,
+    /// It is polled, but no survey finds it under this route and its size is not reported.
+    is_pinned: bool,
     always_listed: bool,
     listed: bool,
     changed: bool,
@@ -79,6 +83,7 @@ pub struct StateReader {
     places: Vec<Tracked>,
     /// Indexes into `places`. The number tells apart places that have the same name.
     index: FxHashMap<(Name, u32), usize>,
+    pinned: pinned::Indexes,
     page_bytes: u64,
     truncated: bool,
     /// No garbage collection moved the scopes during the last scan.
@@ -109,6 +114,7 @@ impl StateReader {
             roots: Roots::default(),
             places: Vec::new(),
             index: FxHashMap::default(),
+            pinned: pinned::Indexes::default(),
             page_bytes: 0,
             truncated: false,
             was_scan_steady: false,
@@ -195,8 +201,11 @@ impl StateReader {
     /// The second half of a survey: it explores from the known scopes, with no new scan.
     pub fn explore(&mut self) {
         self.heap.refresh();
+        let variables =
+            explore::variables::all(&self.heap, &self.roots, &self.sources, self.internals);
+        self.update_pinned(&variables);
         let (discoveries, complete) =
-            explore::explore(&self.heap, &self.roots, &mut self.sources, self.internals);
+            explore::explore(&self.heap, &self.roots, variables, &mut self.sources, self.internals);
         self.truncated |= !complete;
         self.heap.refresh();
         self.has_held_still = self.was_scan_steady && self.roots.are_in_place(&self.heap);
@@ -217,21 +226,12 @@ impl StateReader {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);
                 self.index.insert(key, self.places.len());
-                self.places.push(Tracked {
-                    place,
-                    route,
-                    always_listed,
-                    listed: false,
-                    changed: false,
-                    is_gone: false,
-                    first: None,
-                    last: None,
-                    bytes: None,
-                });
+                self.places.push(Tracked { always_listed, ..Tracked::new(place, route) });
             } else {
                 self.truncated = true;
             }
         }
+        self.pin_named_maps();
     }
 
     /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
@@ -304,8 +304,23 @@ impl StateReader {
 }
 
 impl Tracked {
+    fn new(place: Place, route: Route) -> Self {
+        Self {
+            place,
+            route,
+            is_pinned: false,
+            always_listed: false,
+            listed: false,
+            changed: false,
+            is_gone: false,
+            first: None,
+            last: None,
+            bytes: None,
+        }
+    }
+
     fn is_within(&self, depth: Depth) -> bool {
-        depth == Depth::All || self.changed || self.place.origin == Origin::App
+        !self.is_pinned && (depth == Depth::All || self.changed || self.place.origin == Origin::App)
     }
 
     fn record(&mut self, at_ns: Nanos, measure: Measure, emit: &mut impl FnMut(Event)) {

@@ -5,7 +5,7 @@ use crate::{
     source::outline::{Outline, Usage},
     v8::{Class, Heap, Key, Object},
 };
-use skillspy_event::Kind;
+use skillspy_event::{Kind, Origin};
 use std::{
     ops::ControlFlow,
     sync::{
@@ -16,6 +16,8 @@ use std::{
 
 /// How many entries of a collection a `[*]` looks into.
 const MAX_MEMBERS: usize = 100_000;
+/// A route goes through one entry of a collection only up to this size, since each poll reads the keys.
+pub const MAX_ENTRIES_TO_PASS: usize = 256;
 
 /// A context by its address, which is right until the garbage collector moves it.
 #[derive(Debug)]
@@ -60,6 +62,13 @@ pub enum Step {
     },
     /// Every value of a collection.
     Each,
+    /// The value of one entry, by the `Summary::hash` of its key.
+    Entry(u64),
+    /// A reference that the language has no name for, such as that of a Proxy to its handler.
+    Inner {
+        instance_type: u16,
+        offset: u64,
+    },
 }
 
 /// The variable that a route starts from, as its source knows it.
@@ -67,6 +76,7 @@ pub struct Declared {
     pub path: Arc<str>,
     pub source: Option<Arc<Source>>,
     pub usage: Usage,
+    pub origin: Origin,
 }
 
 impl Declared {
@@ -114,6 +124,9 @@ pub struct Route {
     pub steps: Vec<Step>,
     /// What was found at the end. Where a route fans out, other kinds are not counted.
     pub kind: Kind,
+    /// The first closure's variable on the way that is assigned to after startup: the length of its
+    /// path, and the number of steps to it.
+    pub reassigned: Option<(usize, usize)>,
 }
 
 /// A place's kind, and how many entries it has.
@@ -136,6 +149,19 @@ pub fn kind_of(heap: &Heap, object: Object) -> Kind {
 /// The object behind a value, seen through a proxy.
 pub fn object_of(heap: &Heap, value: u64) -> Option<Object> {
     heap.object(value).map(|object| heap.unwrap_proxy(object))
+}
+
+/// The keys and values that a `Step::Entry` can lead to.
+pub fn first_entries(heap: &Heap, collection: Object) -> Vec<(u64, u64)> {
+    let mut entries = Vec::new();
+    heap.visit_entries(collection, |key, value| {
+        let Some(key) = key.filter(|_| entries.len() < MAX_ENTRIES_TO_PASS) else {
+            return ControlFlow::Break(());
+        };
+        entries.push((key, value));
+        ControlFlow::Continue(())
+    });
+    entries
 }
 
 impl Route {
@@ -169,18 +195,27 @@ impl Route {
 
     /// The word that this many of its steps lead to.
     pub fn slot(&self, heap: &Heap, steps: usize) -> Option<Slot> {
-        let follow =
-            |slot: Slot, step: &Step| step.slot(heap, object_of(heap, heap.word(slot.address)?)?);
-        self.steps.iter().take(steps).try_fold(self.variable_slot(heap)?, follow)
+        match steps.checked_sub(1) {
+            None => self.variable_slot(heap),
+            Some(before) => {
+                let step = self.steps.get(before)?;
+                step.slot(heap, step.container(heap, *self.values_after(heap, before)?.first()?)?)
+            }
+        }
     }
 
     /// What the route leads to now. `None` if the scope is not where it was.
     pub fn values(&self, heap: &Heap) -> Option<Vec<u64>> {
+        self.values_after(heap, self.steps.len())
+    }
+
+    /// What this many of its steps lead to.
+    pub fn values_after(&self, heap: &Heap, steps: usize) -> Option<Vec<u64>> {
         self.context_ref.context(heap)?;
         let mut values =
             Vec::from_iter(self.variable_slot(heap).and_then(|slot| heap.word(slot.address)));
-        for step in &self.steps {
-            let containers = values.iter().filter_map(|&value| object_of(heap, value));
+        for step in self.steps.iter().take(steps) {
+            let containers = values.iter().filter_map(|&value| step.container(heap, value));
             let mut next = Vec::new();
             containers.for_each(|container| step.follow(heap, container, MAX_MEMBERS, &mut next));
             values = next;
@@ -210,7 +245,15 @@ impl Route {
 }
 
 impl Step {
-    /// The word that this step leads to. `None` also for `Each`, which leads to many.
+    /// The object that this step starts from, if the step before has led to `value`.
+    pub fn container(&self, heap: &Heap, value: u64) -> Option<Object> {
+        match self {
+            Self::Inner { .. } => heap.object(value),
+            _ => object_of(heap, value),
+        }
+    }
+
+    /// The word that this step leads to. An entry has none that could be watched.
     pub fn slot(&self, heap: &Heap, container: Object) -> Option<Slot> {
         match self {
             Self::Property(key) => {
@@ -223,12 +266,19 @@ impl Step {
                     })?;
                 Some(Slot { address: heap.variable_slot(container, *index)?, container })
             }
-            Self::Each => None,
+            Self::Inner { instance_type, offset } => (container.instance_type == *instance_type)
+                .then(|| Slot { address: container.address - 1 + offset, container }),
+            Self::Each | Self::Entry(_) => None,
         }
     }
 
     /// Adds what this step leads to from `container`, while `into` has fewer than `limit`.
     pub fn follow(&self, heap: &Heap, container: Object, limit: usize, into: &mut Vec<u64>) {
+        if let Self::Entry(wanted) = self {
+            let mut entries = first_entries(heap, container).into_iter();
+            let found = entries.find(|&(key, _)| heap.summarize(key).hash == *wanted);
+            return into.extend(found.map(|(_, value)| value));
+        }
         if *self != Self::Each {
             return into
                 .extend(self.slot(heap, container).and_then(|slot| heap.word(slot.address)));

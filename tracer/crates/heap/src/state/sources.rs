@@ -119,6 +119,16 @@ impl Sources {
         }
     }
 
+    /// Whether the application's source has this text as a string or as a name.
+    pub fn is_written_in_app(&self, text: &str) -> bool {
+        let line = format!("\n{text}\n");
+        self.of_app().any(|(_, outline)| {
+            outline.names.contains(text)
+                || outline.literals.starts_with(&line[1..])
+                || outline.literals.contains(&line)
+        })
+    }
+
     /// A key as part of a path.
     pub fn label(&self, key: &Key) -> String {
         let is_shown = |name: &str| {

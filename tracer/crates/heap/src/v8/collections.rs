@@ -79,6 +79,31 @@ impl Heap {
         }
     }
 
+    /// One item of an array that is not sparse.
+    pub fn item(&self, array: Object, index: u64) -> Option<u64> {
+        let items = self.typed_child(array, ELEMENTS, self.layout.types.fixed_array)?;
+        (index < self.length(items)?).then(|| self.element(items, index))?
+    }
+
+    /// Whether an array that is not sparse has this value at this index. V8 may keep numbers unboxed.
+    pub fn has_item(&self, array: Object, index: u64, value: u64) -> bool {
+        let doubles = self.typed_child(array, ELEMENTS, self.layout.types.double_array);
+        match doubles.filter(|&doubles| Some(index) < self.length(doubles)) {
+            Some(doubles) => self
+                .element(doubles, index)
+                .is_some_and(|bits| self.number(value) == Some(f64::from_bits(bits))),
+            None => self.item(array, index) == Some(value),
+        }
+    }
+
+    /// The value of a small integer or of a boxed number.
+    pub fn number(&self, value: u64) -> Option<f64> {
+        as_smi(value).map(|integer| integer as f64).or_else(|| {
+            let boxed = self.object(value).filter(|&boxed| self.class(boxed) == Class::Number)?;
+            Some(f64::from_bits(self.field(boxed, NUMBER_VALUE)?))
+        })
+    }
+
     pub(super) fn hash_table_count(&self, table: Object) -> Option<u64> {
         let length = self.length(table).filter(|_| self.class(table) == Class::Table)?;
         self.count(table, ARRAY_HEADER).filter(|&count| count < length)

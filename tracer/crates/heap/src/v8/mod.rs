@@ -37,5 +37,5 @@ pub use heap::{Class, Heap, Object, is_pointer};
 pub use invariants::check_invariants;
 pub use layout::{Constants, Layout, supported_majors};
 pub use memory::Memory;
-pub use objects::Key;
+pub use objects::{Key, PROXY_HANDLER};
 pub use scopes::{Scope, ScopeKind};

@@ -13,6 +13,8 @@ pub(super) const PROPERTIES: u64 = 8;
 pub(super) const ELEMENTS: u64 = 16;
 /// `JSProxy::target` (`src/objects/js-proxy.tq`).
 const PROXY_TARGET: u64 = 16;
+/// `JSProxy::handler`.
+pub const PROXY_HANDLER: u64 = 24;
 /// `Symbol::description` (`src/objects/name.tq`).
 const SYMBOL_DESCRIPTION: u64 = 16;
 

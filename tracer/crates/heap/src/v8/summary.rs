@@ -1,10 +1,6 @@
 //! The text that a value holds, and a hash that changes when the value does and not when it moves.
 
-use super::{
-    Class, Heap, Object,
-    heap::{NUMBER_VALUE, as_smi},
-    objects::PROPERTIES,
-};
+use super::{Class, Heap, Object, heap::as_smi, objects::PROPERTIES};
 use rustc_hash::{FxBuildHasher, FxHashSet, FxHasher};
 use skillspy_observation::Summary;
 use std::{
@@ -43,13 +39,14 @@ impl Traits {
 
 impl Heap {
     pub fn summarize(&self, value: u64) -> Summary {
-        let mut text = self.number_text(value).unwrap_or_default();
+        let mut text = self.number(value).map(|number| number.to_string()).unwrap_or_default();
         let mut hasher = FxHasher::default();
         let mut pending = VecDeque::from([(value, 0)]);
         let mut seen = FxHashSet::default();
         let mut words_left = MAX_WORDS;
         let mut traits = Traits::default();
         let mut is_partial = false;
+        let node_map = self.list_node(value).map(|node| node.map);
         while let Some((value, depth)) = pending.pop_front() {
             let Some(object) = self.object(value) else {
                 hasher.write_i64(as_smi(value).unwrap_or(0));
@@ -70,6 +67,7 @@ impl Heap {
                 }
                 Class::String => self.string(object, room),
                 Class::View => self.view_text(object, room),
+                Class::Ordinary if depth > 0 && Some(object.map) == node_map => continue,
                 Class::Ordinary if depth > 0 && self.has_too_many_fields(object) => continue,
                 _ => {
                     is_partial |= depth >= MAX_DEPTH;
@@ -112,16 +110,22 @@ impl Heap {
         Summary { text, hash: hasher.finish(), traits: traits.0, is_partial }
     }
 
-    fn has_too_many_fields(&self, object: Object) -> bool {
-        !self.is_dictionary(object) && self.named_count(object) > Some(MAX_FIELDS)
+    /// The value, if it is a node of a doubly linked list. Many caches keep their entries so, and
+    /// what the other nodes hold is no part of this one.
+    fn list_node(&self, value: u64) -> Option<Object> {
+        let node = self.object(value).filter(|&node| self.class(node) == Class::Ordinary)?;
+        let fields = |object: Object| {
+            let words = self.footprint(object).map_or(0..0, |footprint| footprint.references);
+            words.step_by(8).take(MAX_FIELDS as usize).filter_map(|address| self.word(address))
+        };
+        let mut alike = fields(node)
+            .filter_map(|field| self.object(field))
+            .filter(|other| other.map == node.map && *other != node);
+        alike.any(|other| fields(other).any(|field| field == node.address)).then_some(node)
     }
 
-    fn number_text(&self, value: u64) -> Option<String> {
-        if let Some(integer) = as_smi(value) {
-            return Some(integer.to_string());
-        }
-        let boxed = self.object(value).filter(|&boxed| self.class(boxed) == Class::Number)?;
-        Some(f64::from_bits(self.field(boxed, NUMBER_VALUE)?).to_string())
+    fn has_too_many_fields(&self, object: Object) -> bool {
+        !self.is_dictionary(object) && self.named_count(object) > Some(MAX_FIELDS)
     }
 
     /// A Buffer's bytes, if they are text.

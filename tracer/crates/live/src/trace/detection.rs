@@ -4,15 +4,16 @@ use super::{
     context::TraceContext,
     forwarding::{ForwardedIdentities, Subscription},
     inbox::LastSent,
-    messages::{ControlMessage, StateMessage},
+    messages::{ControlMessage, Search, StateMessage},
     poller::Batch,
 };
 use skillspy_detect::detector::{Detector, Output};
 use skillspy_event::{Location, Nanos};
 use skillspy_observation::{
-    Activity, Feedback, Forwarded, Observation, Observed, PollRequest, WatchPlan,
+    Activity, Change, Feedback, Forwarded, Observation, Observed, PollRequest, WatchPlan,
 };
 use std::{
+    collections::VecDeque,
     mem,
     sync::{Arc, mpsc::Receiver},
     time::Duration,
@@ -20,6 +21,8 @@ use std::{
 
 /// Further ones are dropped. It is several times what a recording keeps.
 const MAX_WANTED_LINES: usize = 1 << 14;
+/// A further search is answered at once, as one that found nothing and was not whole.
+const MAX_OPEN_SEARCHES: usize = 16;
 /// A parent's trace that is this far behind has failed, and is not waited for.
 const PARENT_TIMEOUT_NS: Nanos = 1_000_000_000;
 
@@ -34,6 +37,10 @@ pub struct Detection {
     /// The first poll request of a round is sent at once. The rest are merged, and sent at its end.
     has_sent_poll: bool,
     wants_last_poll: bool,
+    /// How many searches have been taken on and not answered.
+    open_searches: usize,
+    /// The ids of those that were not taken on.
+    refused_searches: Vec<u64>,
     has_prime_suspect: bool,
     sent_has_prime_suspect: LastSent<bool>,
     sampled_ns: Nanos,
@@ -45,6 +52,7 @@ pub struct Detection {
 struct Unsent {
     plan: Option<WatchPlan>,
     poll: Option<PollRequest>,
+    searches: VecDeque<Search>,
     lines: Vec<Location>,
 }
 
@@ -64,6 +72,8 @@ impl Detection {
             unsent: Unsent::default(),
             has_sent_poll: false,
             wants_last_poll: false,
+            open_searches: 0,
+            refused_searches: Vec::new(),
             has_prime_suspect: false,
             sent_has_prime_suspect: LastSent::default(),
             sampled_ns: 0,
@@ -90,6 +100,7 @@ impl Detection {
 
     pub fn observe_changes(&mut self, (at_ns, changes): Batch) {
         for change in changes {
+            self.open_searches -= usize::from(matches!(change, Change::Searched { .. }));
             self.observe_at(at_ns, Observed::StateChange(change));
         }
     }
@@ -135,7 +146,14 @@ impl Detection {
                 self.sampled_ns = at_ns;
                 self.update_control();
             }
-            Feedback::Search { .. } => {}
+            Feedback::Search { id, .. } if self.open_searches == MAX_OPEN_SEARCHES => {
+                self.refused_searches.push(id)
+            }
+            Feedback::Search { id, values } => {
+                self.open_searches += 1;
+                self.unsent.searches.push_back(Search { id, values });
+                self.offer_searches();
+            }
             Feedback::LastPoll => self.wants_last_poll = true,
             Feedback::Forwarded(forwarded) => self.forwarded.push(forwarded),
         }
@@ -148,7 +166,12 @@ impl Detection {
 
     /// Sends the feedback of this round. What finds an inbox full is kept for the next.
     pub fn end_round(&mut self) {
+        for id in mem::take(&mut self.refused_searches) {
+            let refusal = Change::Searched { id, holders: Vec::new(), is_whole: false };
+            self.observe_at(self.context.now(), Observed::StateChange(refusal));
+        }
         self.update_control();
+        self.offer_searches();
         self.offer_poll();
         self.has_sent_poll = false;
         let state = &self.context.mail.state;
@@ -173,6 +196,16 @@ impl Detection {
         }
     }
 
+    fn offer_searches(&mut self) {
+        while let Some(search) = self.unsent.searches.pop_front() {
+            if let Err(StateMessage::Search(search)) =
+                self.context.mail.state.offer(StateMessage::Search(search))
+            {
+                return self.unsent.searches.push_front(search);
+            }
+        }
+    }
+
     fn update_control(&mut self) {
         let control = &self.context.mail.control;
         self.sent_sampled_ns.update(&self.sampled_ns, control, ControlMessage::WindowSampled);
@@ -188,9 +221,12 @@ impl Detection {
         self.observe_at(self.context.now(), Observed::ProbesOff);
         self.publish_to_children(Nanos::MAX);
         self.end_round();
-        if self.wants_last_poll {
+        if self.wants_last_poll || self.open_searches > 0 {
             // The state thread may be blocked on this queue, and must get out to read its inbox.
             let queued: Vec<Batch> = held_back.into_iter().chain(changes.try_iter()).collect();
+            for search in self.unsent.searches.drain(..) {
+                self.context.mail.state.send(StateMessage::Search(search));
+            }
             self.context.mail.state.send(StateMessage::LastPoll);
             for batch in queued.into_iter().chain(&changes) {
                 self.observe_changes(batch);

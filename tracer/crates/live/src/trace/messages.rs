@@ -4,7 +4,7 @@ use super::inbox::{self, Inbox, Mailbox, Reply, Waker};
 use skillspy_abi::WatchTarget;
 use skillspy_event::{Location, Nanos};
 use skillspy_observation::{PollRequest, WatchPlan};
-use std::io;
+use std::{io, sync::Arc};
 
 /// How often the threads must look at the target. The drain thread decides it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,6 +32,12 @@ pub struct WatchTargets {
     pub with_attribution: Vec<WatchTarget>,
     /// Variables that hold users' data, which are watched while the attribution probes are off.
     pub between_windows: Vec<WatchTarget>,
+}
+
+/// As in `Feedback::Search`.
+pub struct Search {
+    pub id: u64,
+    pub values: Vec<Arc<str>>,
 }
 
 /// A message for the control thread.
@@ -63,8 +69,10 @@ pub enum StateMessage {
     Probes(ProbeStatus),
     Watch(WatchPlan),
     Poll(PollRequest),
+    Search(Search),
     SourceLines(Vec<Location>),
-    /// Asks for one more poll of everything. The reply is the rest of the stream of changes, and its end.
+    /// Asks for one more poll of everything, and for the searches that are due. The reply is the rest
+    /// of the stream of changes, and its end.
     LastPoll,
     /// The drain thread has finished, and wants only these further lines of source.
     Drained(Vec<Location>),

@@ -24,6 +24,7 @@ mod memory_poller;
 mod messages;
 mod poller;
 mod process_tree;
+mod searches;
 mod snapshot;
 mod source_lines;
 mod start;

@@ -13,6 +13,7 @@ use skillspy_heap::{
     state::{
         StateReader,
         contents::{Contents, Lane},
+        graph::Holders,
     },
 };
 use skillspy_observation::{Change, PollRequest, Suspicion};
@@ -115,8 +116,20 @@ impl StatePoller {
         }
     }
 
-    /// Reads everything once more, and lets `drain` know that nothing follows.
-    pub fn close(mut self, state: &StateReader, context: &TraceContext, limit: Duration) {
+    /// Answers a search, and polls its holders from now on.
+    pub fn adopt_holders(
+        &mut self,
+        state: &mut StateReader,
+        (id, holders): (u64, Holders),
+        context: &TraceContext,
+    ) {
+        let mut changes = Vec::new();
+        self.contents.adopt_holders(state, id, holders, &|| context.now(), &mut changes);
+        self.send(changes, context);
+    }
+
+    /// Reads everything once more.
+    pub fn poll_all(&mut self, state: &StateReader, context: &TraceContext, limit: Duration) {
         let mut changes = Vec::new();
         let until_ns = context.now() + limit.as_nanos() as Nanos;
         self.contents.poll_all(state, &|| context.now(), until_ns, &mut changes);

@@ -2,11 +2,14 @@
 
 use super::{
     inbox::Inbox,
-    messages::{Cadence, StateMessage},
+    messages::{Cadence, Search, StateMessage},
     source_lines::SourceLineQueue,
 };
 use skillspy_observation::{PollRequest, Suspicion};
-use std::time::{Duration, Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 /// The state thread's inbox, with the latest of each kind of message.
 pub struct StateInbox {
@@ -19,6 +22,8 @@ pub struct StateInbox {
     pub has_prime_suspect: bool,
     /// The widest request since the last was taken.
     pub poll_request: Option<PollRequest>,
+    /// The oldest is first. `Detection` limits how many are unanswered.
+    pub searches: VecDeque<Search>,
     pub source_lines: SourceLineQueue,
     pub is_stopping: bool,
     pub wants_last_poll: bool,
@@ -35,6 +40,7 @@ impl StateInbox {
             personal_slots: Vec::new(),
             has_prime_suspect: false,
             poll_request: None,
+            searches: VecDeque::new(),
             source_lines: SourceLineQueue::default(),
             is_stopping: false,
             wants_last_poll: false,
@@ -82,6 +88,7 @@ impl StateInbox {
                 self.has_prime_suspect = plan.has_prime_suspect;
             }
             StateMessage::Poll(request) => self.poll_request = self.poll_request.max(Some(request)),
+            StateMessage::Search(search) => self.searches.push_back(search),
             StateMessage::SourceLines(lines) => self.source_lines.want(lines),
             StateMessage::LastPoll => self.wants_last_poll = true,
             StateMessage::Drained(lines) => {

@@ -7,6 +7,7 @@ use super::{
     inbox::{Inbox, LastSent},
     messages::{ControlMessage, StateMessage},
     poller::{Pause, StatePoller},
+    searches::Searches,
     state_inbox::StateInbox,
 };
 use crate::allocator;
@@ -30,6 +31,8 @@ const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 const MEASURING_LIMIT: Duration = Duration::from_secs(5);
 /// For the last survey and the last poll, and twice this for the last measuring of bytes. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
+/// For the searches that are due at the end. It is enough for a few in a heap of some tens of megabytes.
+const CLOSING_SEARCH_LIMIT: Duration = Duration::from_secs(2);
 /// The target can run without making a record, so its CPU clock is read this often even while it is quiet.
 const QUIET_INTERVAL: Duration = Duration::from_millis(400);
 const REPLACED: &str =
@@ -105,10 +108,15 @@ pub fn run(
     let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
     let mut measure_bytes = Task::every(Duration::ZERO, REST_FACTOR);
     let mut read_lines = Task::every(Duration::ZERO, REST_FACTOR);
+    let mut searches = Searches::default();
     let mut all_found = true;
     let mut bytes_depth = Depth::All;
     let mut scanned_ns = 0;
     while !context.is_stopping() && !context.stop_if_replaced() {
+        if let Some(answer) = searches.step(&state, &mut inbox.searches) {
+            poller.adopt_holders(&mut state, answer, context);
+            context.mail.drain_waker.wake();
+        }
         let mut events = Vec::new();
         sent_has_workers.update(
             &state.has_workers(),
@@ -175,6 +183,7 @@ pub fn run(
                     wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
                     (!all_found).then(|| survey.rest_left(MOVED_REST_FACTOR)),
                     inbox.source_lines.is_waiting().then(|| read_lines.rest_left(REST_FACTOR)),
+                    searches.due_in(&inbox.searches),
                 ];
                 inbox.wait(due_in.into_iter().flatten().fold(QUIET_INTERVAL, Duration::min));
             }
@@ -182,13 +191,14 @@ pub fn run(
     }
     // With no probes, no other thread passes an interrupt on to the memory thread.
     context.stop();
-    close(state, poller, inbox, survey.took, context);
+    close(state, poller, searches, inbox, survey.took, context);
 }
 
 /// Reads everything once more. `survey_took` is the CPU time of the latest survey.
 fn close(
     mut state: StateReader,
-    poller: StatePoller,
+    mut poller: StatePoller,
+    mut searches: Searches,
     mut inbox: StateInbox,
     survey_took: Duration,
     context: &TraceContext,
@@ -213,7 +223,13 @@ fn close(
             inbox.wait_until(CLOSING_LIMIT, |inbox| inbox.is_drained || inbox.wants_last_poll);
         }
         if inbox.wants_last_poll {
-            poller.close(&state, context, CLOSING_LIMIT);
+            poller.poll_all(&state, context, CLOSING_LIMIT);
+            let deadline = Instant::now() + CLOSING_SEARCH_LIMIT;
+            while let Some(answer) = searches.finish_next(&state, &mut inbox.searches, deadline) {
+                poller.adopt_holders(&mut state, answer, context);
+            }
+            // This tells the drain thread that nothing follows.
+            drop(poller);
             inbox.wait_until(CLOSING_LIMIT, |inbox| inbox.is_drained);
         }
         let deadline = Instant::now() + CLOSING_LIMIT;

@@ -4,9 +4,10 @@ use super::{Address, Word};
 use crate::{
     state::{
         StateReader, Tracked,
+        indexed::IndexedCache,
         route::{Step, object_of},
     },
-    v8::{Class, Key, Object},
+    v8::{Class, Key, Object, as_smi},
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use skillspy_event::{Origin, facts::PlaceRef};
@@ -28,7 +29,7 @@ pub(super) const NEWEST_ENTRIES: usize = 24;
 const MAX_FIELDS: usize = 256;
 /// Further sites are not read, and that is reported.
 pub(super) const MAX_SITES: usize = 1 << 17;
-const MAX_KEY_BYTES: usize = 1024;
+pub(super) const MAX_KEY_BYTES: usize = 1024;
 
 /// How much of a collection is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,10 +88,13 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<PolledPlace>> {
-        let place = &self.state.places.get(self.index)?.place;
+        let Tracked { place, route, .. } = self.state.places.get(self.index)?;
+        // The collections in the entries of another one all have the same path.
+        let entries: Vec<&Step> =
+            route.steps.iter().filter(|step| matches!(step, Step::Entry(_))).collect();
         let reference = || PlaceRef::new(path, place.location());
         self.site_at(
-            nonzero_hash(&(path, &place.file, place.worker)),
+            nonzero_hash(&(path, &place.file, place.worker, entries)),
             place.origin == Origin::App,
             word,
             reference,
@@ -118,8 +122,8 @@ impl Reader<'_> {
         self.sites.get(&id).map(|known| known.0.clone())
     }
 
-    /// `children` are fields that are read as places of their own.
-    pub fn entries(&mut self, children: &FxHashSet<Key>, extent: Extent) -> Option<Reading> {
+    /// `children` are the steps to fields and entries that are read as places of their own.
+    pub fn entries(&mut self, children: &FxHashSet<Step>, extent: Extent) -> Option<Reading> {
         let (heap, tracked) = (&self.state.heap, self.state.places.get(self.index)?);
         let (path, declared) = (&*tracked.place.path, &tracked.route.declared);
         let Some(&value) = tracked.route.values(heap)?.first() else {
@@ -127,17 +131,24 @@ impl Reader<'_> {
         };
         let assigned = self.assigned_part(tracked);
         match object_of(heap, value).map(|object| (object, heap.class(object))) {
+            Some((array, Class::Array)) if self.is_read_with_its_keys(tracked, array) => {
+                Some(Reading { form: Form::List, ..Reading::of_slots(Vec::new()) })
+            }
             Some((array, Class::Array)) => {
                 let is_replaceable = assigned.is_some() || !tracked.route.steps.is_empty();
-                Some(Reading { is_replaceable, ..self.collection(array, Form::List, extent)? })
+                let reading = self.collection(array, Form::List, children, extent)?;
+                Some(Reading { is_replaceable, ..reading })
             }
-            Some((set, Class::Set)) => self.collection(set, Form::List, extent),
-            Some((map, Class::Map | Class::WeakMap)) => self.collection(map, Form::Keyed, extent),
+            Some((set, Class::Set)) => self.collection(set, Form::List, children, extent),
+            Some((map, Class::Map | Class::WeakMap)) => {
+                self.collection(map, Form::Keyed, children, extent)
+            }
             Some((object, Class::Ordinary)) => {
                 match self.fields(object).filter(|_| !declared.indexes(path)) {
                     Some(fields) => {
                         let plain = fields.into_iter().filter(|(key, value)| {
-                            !children.contains(key) && self.is_plain(*value)
+                            !children.contains(&Step::Property(key.clone()))
+                                && self.is_plain(*value)
                         });
                         let entries =
                             plain.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
@@ -157,7 +168,7 @@ impl Reader<'_> {
                             });
                         Some(Reading::of_slots(entries.collect()))
                     }
-                    None => self.collection(object, Form::Keyed, Extent::Whole),
+                    None => self.collection(object, Form::Keyed, children, Extent::Whole),
                 }
             }
             _ => {
@@ -180,6 +191,9 @@ impl Reader<'_> {
         let (route, mut path, mut found) = (&tracked.route, &*tracked.place.path, None);
         if route.declared.is_reassigned() {
             return Some((&route.declared.path, 0));
+        }
+        if let Some((length, steps)) = route.reassigned {
+            return Some((path.get(..length)?, steps));
         }
         for (index, step) in route.steps.iter().enumerate().rev() {
             let Step::Property(key) = step else { break };
@@ -219,7 +233,25 @@ impl Reader<'_> {
         })
     }
 
-    fn collection(&mut self, object: Object, form: Form, extent: Extent) -> Option<Reading> {
+    /// The cache that a place is a field of, if that keeps its keys and values in arrays.
+    fn indexed_cache(&self, tracked: &Tracked) -> Option<IndexedCache> {
+        let (heap, route) = (&self.state.heap, &tracked.route);
+        let (Step::Property(_), before) = route.steps.split_last()? else { return None };
+        IndexedCache::of(heap, object_of(heap, *route.values_after(heap, before.len())?.first()?)?)
+    }
+
+    fn is_read_with_its_keys(&self, tracked: &Tracked, array: Object) -> bool {
+        self.state.heap.size(array) > Some(0)
+            && self.indexed_cache(tracked).is_some_and(|cache| cache.has_array(array))
+    }
+
+    fn collection(
+        &mut self,
+        object: Object,
+        form: Form,
+        children: &FxHashSet<Step>,
+        extent: Extent,
+    ) -> Option<Reading> {
         let heap = &self.state.heap;
         let class = heap.class(object);
         let has_order = matches!(class, Class::Array | Class::Map | Class::Set);
@@ -240,8 +272,20 @@ impl Reader<'_> {
             &tracked.place.path,
             assigned.map_or(Word::OfCollection, |(_, steps)| Word::After(steps)),
         )?;
+        if !children.is_empty() {
+            let is_child = |key| children.contains(&Step::Entry(heap.summarize(key).hash));
+            let is_map =
+                |value| object_of(heap, value).is_some_and(|map| heap.class(map) == Class::Map);
+            pairs.retain(|&(key, value)| !(is_map(value) && key.is_some_and(is_child)));
+        }
+        let has_indexes =
+            class == Class::Map && pairs.back().is_some_and(|&(_, value)| as_smi(value).is_some());
+        let cache = has_indexes.then(|| self.indexed_cache(tracked)).flatten();
+        let cache = cache.filter(|cache| cache.index == object);
         let mut text_bytes = 0;
         let newest_first = pairs.into_iter().rev().map_while(|(key, value)| {
+            let value =
+                cache.as_ref().and_then(|cache| cache.value_at(heap, value)).unwrap_or(value);
             let content = heap.summarize(value);
             let mut key = match key {
                 _ if class == Class::Array => String::new(),

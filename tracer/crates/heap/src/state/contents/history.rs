@@ -33,7 +33,7 @@ pub(super) struct History {
 }
 
 /// The name and the id of each entry.
-fn identify(reading: &Reading) -> Vec<(u64, u64)> {
+pub(super) fn identify(reading: &Reading) -> Vec<(u64, u64)> {
     let mut repetitions: FxHashMap<u64, u32> = FxHashMap::default();
     let identify = |entry: &Entry| {
         let is_nameless = entry.key.is_empty() && entry.field == 0;
@@ -62,6 +62,13 @@ impl History {
     /// Whether reading only the newest entries is possible, and saves anything.
     pub fn has_order(&self) -> bool {
         self.has_order && self.known.len() > NEWEST_ENTRIES
+    }
+
+    /// The form that the entries of a reading count as.
+    pub fn form_of(&self, reading: &Reading) -> Form {
+        let margin = if reading.is_replaceable { 0 } else { 3 + 2 * u64::from(self.appends) };
+        let is_one_value = u64::from(self.replacements) > u64::from(self.appends) + margin;
+        if is_one_value { Form::Slot } else { reading.form }
     }
 
     /// Returns whether anything changed.
@@ -94,9 +101,7 @@ impl History {
             let tally = if is_append { &mut self.appends } else { &mut self.replacements };
             *tally = tally.saturating_add(1);
         }
-        let margin = if reading.is_replaceable { 0 } else { 3 + 2 * u64::from(self.appends) };
-        let is_one_value = u64::from(self.replacements) > u64::from(self.appends) + margin;
-        let form = if is_one_value { Form::Slot } else { reading.form };
+        let form = self.form_of(&reading);
 
         if reading.is_partial && !self.is_unread() && (has_changed || self.has_changed) {
             changes.push(Change::Unread);

@@ -9,6 +9,7 @@
 mod entries;
 pub(super) mod environment;
 mod history;
+mod searched;
 
 use super::{
     Name, StateReader, Tracked,
@@ -44,6 +45,13 @@ const BUSY_APP_INTERVAL_NS: Nanos = 3 * MILLISECOND;
 const BUSY_LIBRARY_INTERVAL_NS: Nanos = 25 * MILLISECOND;
 const QUIET_APP_INTERVAL_NS: Nanos = 100 * MILLISECOND;
 const QUIET_LIBRARY_INTERVAL_NS: Nanos = 1000 * MILLISECOND;
+/// A quiet place of a library's is polled this often if it is *close*: a search found a value in it, or
+/// it may be a cache that the application has made.
+const QUIET_CLOSE_INTERVAL_NS: Nanos = 200 * MILLISECOND;
+/// A library's Map or variable may be such a cache up to this many steps from the application's variable.
+const MAX_CLOSE_STEPS: usize = 4;
+/// Surveys make at most this many places close, the nearest first. That is about 0.5% of a core.
+const MAX_CLOSE_PLACES: usize = 96;
 /// A long collection is read whole at most this often. In between, only its newest entries are read.
 const WHOLE_INTERVAL_NS: Nanos = 250 * MILLISECOND;
 /// Quiet places are read from one cache for this long, which saves system calls.
@@ -84,8 +92,9 @@ struct Polled {
     rested_ns: Nanos,
     /// Before this, only the newest entries are read.
     next_whole_ns: Nanos,
-    /// Fields that are places themselves.
-    children: FxHashSet<Key>,
+    /// The steps to the fields and entries that are places themselves.
+    children: FxHashSet<Step>,
+    is_close: bool,
 }
 
 /// Schedules the polls of all places, and reports their changes.
@@ -101,6 +110,7 @@ pub struct Contents {
     suspects: FxHashSet<usize>,
     viewed_ns: Nanos,
     places_known: usize,
+    close_places: usize,
     sources_known: FxHashSet<ScriptKey>,
     /// When places were last looked for. What is found later was not there then.
     adopted_ns: Option<Nanos>,
@@ -118,15 +128,7 @@ impl Contents {
         now: &impl Fn() -> Nanos,
         changes: &mut Vec<Change>,
     ) {
-        let fresh = state.places.iter().enumerate().skip(self.places_known);
-        let fresh = fresh.filter(|(_, tracked)| {
-            !tracked.route.fans_out() && tracked.place.origin != Origin::Node
-        });
-        let mut indexes: Vec<usize> = fresh.map(|(index, _)| index).collect();
-        self.places_known = state.places.len();
-        for &index in &indexes {
-            self.add_place(state, index, changes);
-        }
+        let mut indexes = self.add_new_places(state, changes);
         indexes.extend(self.adopted_ns.is_none().then_some(ENVIRONMENT));
         for index in indexes {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
@@ -246,9 +248,7 @@ impl Contents {
             .filter(|tracked| tracked.place.worker.is_none())?
             .route;
         heap.refresh();
-        let end = route
-            .slot(heap, route.steps.len())
-            .and_then(|end| object_of(heap, heap.word(end.address)?));
+        let end = route.values(heap)?.first().and_then(|&value| object_of(heap, value));
         let Slot { address: word, container } =
             match (&address.word, end.map(|object| (object, heap.class(object)))) {
                 (Word::Field(key), end) => Step::Property(key.clone()).slot(heap, end?.0)?,
@@ -268,15 +268,45 @@ impl Contents {
         })
     }
 
+    /// Returns the indexes of the places that are to be polled from now on.
+    fn add_new_places(&mut self, state: &StateReader, changes: &mut Vec<Change>) -> Vec<usize> {
+        let fresh = state.places.iter().enumerate().skip(self.places_known);
+        let fresh = fresh.filter(|(_, tracked)| {
+            !tracked.route.fans_out() && tracked.place.origin != Origin::Node
+        });
+        let indexes: Vec<usize> = fresh.map(|(index, _)| index).collect();
+        self.places_known = state.places.len();
+        for &index in &indexes {
+            self.add_place(state, index, changes);
+        }
+        indexes
+    }
+
     fn add_place(&mut self, state: &StateReader, index: usize, changes: &mut Vec<Change>) {
         let Tracked { place, route, .. } = &state.places[index];
         self.by_path.insert((place.file.clone(), place.path.clone(), place.worker), index);
-        if let Some(Step::Property(key)) = route.steps.last()
-            && let Some(path) = place.path.strip_suffix(&state.sources.label(key))
+        let parent_path = match route.steps.last() {
+            Some(Step::Property(key)) => place.path.strip_suffix(&state.sources.label(key)),
+            // Under a key that is data, the entry tells whose the inner collection is.
+            Some(step @ Step::Entry(_)) if state.is_named_entry(route, step) => {
+                place.path.strip_suffix("[*]")
+            }
+            _ => None,
+        };
+        if let Some(path) = parent_path
             && let Some(parent) =
                 self.by_path.get(&(place.file.clone(), path.to_owned(), place.worker))
         {
-            self.polled.entry(*parent).or_default().children.insert(key.clone());
+            self.polled.entry(*parent).or_default().children.extend(route.steps.last().cloned());
+        }
+        let may_be_cache = route.kind == Kind::Map || route.reassigned.is_some();
+        if (route.declared.origin, place.origin) == (Origin::App, Origin::Library)
+            && may_be_cache
+            && route.steps.len() <= MAX_CLOSE_STEPS
+            && self.close_places < MAX_CLOSE_PLACES
+        {
+            self.close_places += 1;
+            self.polled.entry(index).or_default().is_close = true;
         }
         if place.origin == Origin::App && route.steps.is_empty() && route.declared.is_reassigned() {
             let mut reader = Reader { state, index, sites: &mut self.sites };
@@ -341,6 +371,7 @@ impl Contents {
             (true, true) => (Lane::Likely, BUSY_APP_INTERVAL_NS),
             (false, true) => (Lane::Likely, BUSY_LIBRARY_INTERVAL_NS),
             (true, false) => (Lane::Likely, QUIET_APP_INTERVAL_NS),
+            (false, false) if polled.is_close => (Lane::Likely, QUIET_CLOSE_INTERVAL_NS),
             (false, false) if polled.changed_ns.is_some() => {
                 (Lane::Likely, QUIET_LIBRARY_INTERVAL_NS)
             }

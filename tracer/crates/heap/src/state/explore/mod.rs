@@ -3,7 +3,7 @@
 //! An object gets one path, the first to reach it. So the walk goes by tiers and then by depth: the
 //! application's own variables name things before a library's or an import's can.
 
-mod neighbours;
+pub(super) mod neighbours;
 pub(super) mod variables;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     sources::Sources,
 };
 use crate::v8::{Heap, Object};
-use neighbours::{Maker, Neighbours};
+use neighbours::{Maker, Neighbours, proxy_at};
 use rustc_hash::FxHashSet;
 use skillspy_event::{Kind, Origin, Place};
 use std::collections::{BTreeMap, VecDeque};
@@ -71,10 +71,10 @@ struct Explorer<'a> {
 pub fn explore(
     heap: &Heap,
     roots: &Roots,
+    variables: Vec<Root>,
     sources: &mut Sources,
     internals: bool,
 ) -> (Vec<Discovery>, bool) {
-    let variables = variables::all(heap, roots, sources, internals);
     let modules = roots.scopes.iter().filter(|scope| scope.prefix.is_none());
     let mut explorer = Explorer {
         heap,
@@ -133,11 +133,24 @@ impl Explorer<'_> {
                 always_listed: true,
             });
         }
+        let value = root.route.values(self.heap).and_then(|values| values.first().copied());
+        let proxies = value.and_then(|value| proxy_at(self.heap, value)).into_iter().collect();
+        self.add_proxies(root.tier, &root.place, &root.route, proxies);
         if let Some(object) = is_new {
             let closure_path = root.place.path.clone();
             let visit =
                 Visit { place: root.place, route: root.route, objects: vec![object], closure_path };
             self.queue.entry(root.tier).or_default().push_back(visit);
+        }
+    }
+
+    /// A Proxy's target is explored in its stead. This adds the way to its handler.
+    fn add_proxies(&mut self, tier: Tier, place: &Place, route: &Route, mut objects: Vec<Object>) {
+        objects.retain(|proxy| self.claimed.insert(proxy.address));
+        if !objects.is_empty() {
+            let closure_path = place.path.clone();
+            let visit = Visit { place: place.clone(), route: route.clone(), objects, closure_path };
+            self.queue.entry(tier).or_default().push_back(visit);
         }
     }
 
@@ -163,7 +176,7 @@ impl Explorer<'_> {
             let is_plain_variable = edge.objects.is_empty() && is_near_app;
             edge.objects.retain(|object| self.claimed.insert(object.address));
             let first = edge.objects.first().copied();
-            if first.is_none() && !is_plain_variable {
+            if first.is_none() && !is_plain_variable && edge.proxies.is_empty() {
                 continue;
             }
             self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
@@ -183,14 +196,22 @@ impl Explorer<'_> {
                     .clone();
             let kind = first.map_or(Kind::Value, |first| kind_of(self.heap, first));
             let mut route = Route { kind, ..visit.route.clone() };
+            let is_handler = matches!(edge.step, Step::Inner { .. });
             route.steps.push(edge.step);
+            if edge.is_reassigned && is_near_app {
+                route.reassigned.get_or_insert((place.path.len(), route.steps.len()));
+            }
+            self.add_proxies(next_tier, &place, &route, edge.proxies);
             let Some(first) = first else {
-                self.found.push(Discovery { place, route, always_listed: false });
+                let discovery = Discovery { place, route, always_listed: false };
+                self.found.extend(is_plain_variable.then_some(discovery));
                 continue;
             };
 
             let listing = match route.kind {
                 Kind::Value => None,
+                // It has the same path as the Proxy's target.
+                _ if is_handler => None,
                 Kind::Object if self.neighbours.maker(first) != Maker::Literal => {
                     let is_scripted = matches!(
                         self.neighbours.maker(first),

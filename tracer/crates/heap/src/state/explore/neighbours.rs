@@ -5,7 +5,7 @@ use crate::{
         route::{Step, kind_of, object_of},
         sources::{HIDDEN_KEY, Source, Sources},
     },
-    v8::{Class, Heap, Key, Object, ScopeKind},
+    v8::{Class, Heap, Key, Object, PROXY_HANDLER, ScopeKind},
 };
 use hashlink::LinkedHashMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,7 +28,7 @@ const LISTENERS: &str = "_events";
 
 /// Who wrote an object's class, or a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Maker {
+pub(in crate::state) enum Maker {
     /// No class: an object literal, or a plain array, Map or Set.
     Literal,
     Script(Origin),
@@ -42,12 +42,28 @@ pub(super) struct Edge {
     pub label: String,
     /// Empty for a closure's variable that holds a plain value.
     pub objects: Vec<Object>,
+    /// The proxies that stand for some of them. A handler may hold state of its own.
+    pub proxies: Vec<Object>,
+    /// It is a closure's variable that is assigned to after startup.
+    pub is_reassigned: bool,
+}
+
+/// A variable that a closure has captured.
+pub(in crate::state) struct Captured {
+    pub step: Step,
+    pub label: String,
+    pub value: u64,
+    pub is_reassigned: bool,
+}
+
+pub(super) fn proxy_at(heap: &Heap, value: u64) -> Option<Object> {
+    heap.object(value).filter(|&object| heap.class(object) == Class::Proxy)
 }
 
 type Edges = LinkedHashMap<Step, Edge>;
 
 /// Lists the edges that lead on from objects.
-pub(super) struct Neighbours<'a> {
+pub(in crate::state) struct Neighbours<'a> {
     heap: &'a Heap,
     sources: &'a mut Sources,
     internals: bool,
@@ -74,7 +90,7 @@ impl<'a> Neighbours<'a> {
         self.entered.insert(context);
     }
 
-    pub fn of(
+    pub(super) fn of(
         &mut self,
         objects: &[Object],
         may_fan_out: bool,
@@ -82,6 +98,13 @@ impl<'a> Neighbours<'a> {
         let mut edges = Edges::new();
         for &object in objects {
             let class = self.heap.class(object);
+            if class == Class::Proxy {
+                let step =
+                    Step::Inner { instance_type: object.instance_type, offset: PROXY_HANDLER };
+                let handler = self.heap.field(object, PROXY_HANDLER).unwrap_or(0);
+                self.add(&mut edges, step, String::new(), handler);
+                continue;
+            }
             let is_hidden = match self.maker(object) {
                 Maker::Script(Origin::Node) => !self.internals,
                 maker => maker == Maker::Native,
@@ -115,6 +138,11 @@ impl<'a> Neighbours<'a> {
     /// Whether an object is empty, or has keys that are data.
     pub fn may_be_store(&self, object: Object) -> bool {
         self.fields(object).1 || self.heap.size(object) == Some(0)
+    }
+
+    /// Whether a key of an object is part of the program, and not data.
+    pub fn is_field(&self, object: Object, key: &Key) -> bool {
+        self.fields(object).0.iter().any(|(field, _)| field == key)
     }
 
     pub fn maker(&mut self, object: Object) -> Maker {
@@ -202,29 +230,52 @@ impl<'a> Neighbours<'a> {
 
     fn add_captured(&mut self, edges: &mut Edges, function: Object) -> Option<()> {
         let heap = self.heap;
-        let (mut context, source) = (heap.context_of(function)?, self.source_of(function)?);
+        let mut context = heap.context_of(function)?;
         for levels in 0..MAX_CLOSURE_LEVELS {
             if heap.scope_kind(context)? == ScopeKind::Native
                 || !self.entered.insert(context.address)
             {
                 break;
             }
-            let minified = source
-                .script_info
-                .mapped
-                .as_ref()
-                .and_then(|mapped| Some((&mapped.outline, self.range_of(context)?)));
-            for (name, index) in heap.variables(&heap.scope_of(context)?)? {
-                let original = minified.as_ref().and_then(|(outline, range)| {
-                    outline.declaration(&name, range)?.original.as_deref()
-                });
-                let name = original.unwrap_or(&name);
-                let value = heap.word(heap.variable_slot(context, index)?)?;
-                self.add(edges, Step::Captured { levels, index }, format!(".{name}"), value);
+            for Captured { step, label, value, is_reassigned } in
+                self.captured(function, levels, context)?
+            {
+                self.add(edges, step.clone(), label, value);
+                edges.get_mut(&step)?.is_reassigned |= is_reassigned;
             }
             context = heap.outer_context(context)?;
         }
         Some(())
+    }
+
+    /// The variables of the context that is this many levels around a function.
+    pub fn captured(
+        &mut self,
+        function: Object,
+        levels: u32,
+        context: Object,
+    ) -> Option<Vec<Captured>> {
+        let (heap, source) = (self.heap, self.source_of(function)?);
+        let script = heap.script_of(heap.shared_of(function)?)?;
+        let outline = (source.origin() != Origin::Node).then(|| source.outline(heap, script));
+        let declared_in = outline.flatten().zip(self.range_of(context));
+        let variables = heap.variables(&heap.scope_of(context)?)?.into_iter();
+        let captured = variables.filter_map(|(name, index)| {
+            let declaration =
+                declared_in.as_ref().and_then(|(outline, range)| outline.declaration(&name, range));
+            let original = declaration.and_then(|found| found.original.as_deref());
+            Some(Captured {
+                step: Step::Captured { levels, index },
+                label: format!(".{}", original.unwrap_or(&name)),
+                value: heap.word(heap.variable_slot(context, index)?)?,
+                is_reassigned: declaration.is_some_and(|found| found.usage.is_reassigned),
+            })
+        });
+        Some(captured.collect())
+    }
+
+    pub fn sources(&self) -> &Sources {
+        self.sources
     }
 
     fn add(&self, edges: &mut Edges, step: Step, label: String, value: u64) {
@@ -240,10 +291,13 @@ impl<'a> Neighbours<'a> {
             return;
         }
         if !edges.contains_key(&step) {
-            edges.insert(step.clone(), Edge { step: step.clone(), label, objects: Vec::new() });
+            let (objects, proxies) = Default::default();
+            let edge = Edge { step: step.clone(), label, objects, proxies, is_reassigned: false };
+            edges.insert(step.clone(), edge);
         }
         if let Some(edge) = edges.get_mut(&step).filter(|edge| edge.objects.len() < SAMPLE) {
             edge.objects.extend(object);
+            edge.proxies.extend(proxy_at(self.heap, value));
         }
     }
 }

@@ -51,7 +51,7 @@ pub(in crate::state) fn all(
     found
 }
 
-fn place(
+pub(in crate::state) fn place(
     path: String,
     Location { file, line, column }: Location,
     origin: Origin,
@@ -69,14 +69,19 @@ fn root(
     source: Option<&Arc<Source>>,
     usage: Usage,
 ) -> Option<Root> {
-    let declared =
-        Arc::new(Declared { path: place.path.as_str().into(), source: source.cloned(), usage });
+    let declared = Arc::new(Declared {
+        path: place.path.as_str().into(),
+        source: source.cloned(),
+        usage,
+        origin: place.origin,
+    });
     let mut route = Route {
         context_ref: context_ref.clone(),
         variable,
         declared,
         steps: Vec::new(),
         kind: Kind::Value,
+        reassigned: None,
     };
     let object = object_of(heap, *route.values(heap)?.first()?);
     route.kind = object.map_or(Kind::Value, |object| kind_of(heap, object));

@@ -292,32 +292,44 @@ impl<'a> Graph<'a> {
         budget: &mut u64,
         is_goal: &mut dyn FnMut(&Heap, u64) -> bool,
     ) -> bool {
-        let mut pending = vec![(value, 0)];
-        let (mut edges, mut tables) = (Edges::default(), Vec::<(LongTable, usize)>::new());
+        self.chain(value, steps, budget, is_goal).is_some()
+    }
+
+    /// As `leads`, but gives `value` and what each step has led to.
+    pub fn chain(
+        &mut self,
+        value: u64,
+        steps: &[(Label, KindId)],
+        budget: &mut u64,
+        is_goal: &mut dyn FnMut(&Heap, u64) -> bool,
+    ) -> Option<Vec<u64>> {
+        // The flag says that a step has led to the value, which is otherwise one of V8's own.
+        let mut pending = vec![(value, 0, true)];
+        let (mut edges, mut tables) = (Edges::default(), Vec::<(LongTable, Vec<u64>)>::new());
+        let mut chain = Vec::new();
         while *budget > 0 {
             *budget -= 1;
-            let taken = match pending.pop() {
-                Some((value, taken)) if taken == steps.len() => {
+            if let Some((value, taken, is_step)) = pending.pop() {
+                chain.truncate(taken + usize::from(!is_step));
+                chain.extend(is_step.then_some(value));
+                if taken == steps.len() {
                     if is_goal(self.heap, value) {
-                        return true;
+                        return Some(chain);
                     }
                     continue;
                 }
-                Some((value, taken)) => {
-                    let Some(object) = self.heap.object(value) else { continue };
-                    self.edges(object, &mut edges);
-                    self.inherited(object, &mut edges.direct);
-                    tables.extend(edges.long.drain(..).map(|long| (long, taken)));
-                    taken
+                let Some(object) = self.heap.object(value) else { continue };
+                self.edges(object, &mut edges);
+                self.inherited(object, &mut edges.direct);
+                tables.extend(edges.long.drain(..).map(|long| (long, chain.clone())));
+            } else {
+                let (mut long, to_table) = tables.pop()?;
+                chain.clone_from(&to_table);
+                if long.next_slice(self.heap, &mut edges.direct) == Some(true) {
+                    tables.push((long, to_table));
                 }
-                None => {
-                    let Some((mut long, taken)) = tables.pop() else { return false };
-                    if long.next_slice(self.heap, &mut edges.direct) == Some(true) {
-                        tables.push((long, taken));
-                    }
-                    taken
-                }
-            };
+            }
+            let taken = chain.len() - 1;
             *budget = budget.saturating_sub(edges.direct.len() as u64);
             for (label, value) in std::mem::take(&mut edges.direct).into_iter().rev() {
                 let (label, wanted) =
@@ -330,13 +342,13 @@ impl<'a> Graph<'a> {
                 let is_native_context = self.heap.scope_kind(object) == Some(ScopeKind::Native);
                 match self.kind_of(object).0 {
                     super::kinds::INTERNAL if label == INNER && !is_native_context => {
-                        pending.push((value, taken))
+                        pending.push((value, taken, false))
                     }
-                    kind if (label, kind) == wanted => pending.push((value, taken + 1)),
+                    kind if (label, kind) == wanted => pending.push((value, taken + 1, true)),
                     _ => {}
                 }
             }
         }
-        false
+        None
     }
 }

@@ -5,6 +5,8 @@
 //! path that reaches it, and `paths` keeps a tally for each path and not for each object.
 
 mod histogram;
+mod holders;
+mod holding_place;
 mod kinds;
 mod labels;
 mod links;
@@ -15,6 +17,8 @@ mod starts;
 mod walk;
 mod walked;
 
+pub use holders::Holders;
+pub(super) use holding_place::HoldingPlace;
 pub use needle::Needle;
 pub use search::{Found, Match};
 

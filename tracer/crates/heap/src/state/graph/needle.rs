@@ -24,6 +24,8 @@ pub struct Hit {
     pub is_buffer: bool,
     /// It is all of the string or the buffer.
     pub is_whole: bool,
+    /// A bit for each of the search's values that it has.
+    pub needles: u8,
 }
 
 impl Needle {
@@ -39,6 +41,10 @@ impl Needle {
             latin1: narrow.as_deref().map(finder),
             text,
         }
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
     }
 
     pub fn is_in(&self, text: &str) -> bool {
@@ -74,7 +80,8 @@ impl Needle {
                 if found != Some(true) {
                     pieces.truncate(known);
                 }
-                Some(found?.then_some(Hit { is_buffer: false, is_whole: length == self.units }))
+                let is_whole = length == self.units;
+                Some(found?.then_some(Hit { is_buffer: false, is_whole, needles: 1 }))
             }
             Class::View | Class::ArrayBuffer => {
                 let contents = heap.contents(object)?;
@@ -91,6 +98,7 @@ impl Needle {
                 Some(found.map(|finder| Hit {
                     is_buffer: true,
                     is_whole: length == finder.needle().len() as u64,
+                    needles: 1,
                 }))
             }
             _ => Some(None),

@@ -11,7 +11,7 @@ use super::{
     walked::Walked,
 };
 use crate::{
-    state::{contents::environment, visited::VisitedSet},
+    state::{contents::environment, explore::Tier, visited::VisitedSet},
     v8::{Class, Heap, Key},
 };
 use hashlink::LinkedHashSet;
@@ -71,8 +71,12 @@ pub struct Found {
 type Matches = BTreeMap<(bool, Match), u64>;
 
 /// Searches each object that a walk reaches.
-struct Searcher<'a> {
-    needle: &'a Needle,
+pub(super) struct Searcher<'a> {
+    /// At most as many as `Hit::needles` has bits.
+    needles: &'a [Needle],
+    /// Up to this tier, further references to an object give further paths.
+    last_shared_tier: Tier,
+    reads_buffers: bool,
     read: VisitedSet,
     hits: FxHashMap<u64, Hit>,
     pieces: Vec<Range<u64>>,
@@ -84,15 +88,66 @@ struct Searcher<'a> {
     references: LinkedHashSet<(Path, Edge), rustc_hash::FxBuildHasher>,
 }
 
-impl Searcher<'_> {
+impl<'a> Searcher<'a> {
+    /// It leaves out buffers, which keep what has passed through them, and also finds further paths
+    /// through the libraries' objects that the application holds.
+    pub fn of_strings(needles: &'a [Needle]) -> Self {
+        Self { last_shared_tier: Tier::HeldByApp, reads_buffers: false, ..Self::new(needles) }
+    }
+
+    fn new(needles: &'a [Needle]) -> Self {
+        let (read, hits, pieces, holders, references) = Default::default();
+        Self {
+            needles,
+            last_shared_tier: Tier::Startup,
+            reads_buffers: true,
+            read,
+            hits,
+            pieces,
+            budget: MAX_SEARCHED_BYTES,
+            is_partial: false,
+            holders,
+            references,
+        }
+    }
+
     fn hit(&mut self, heap: &Heap, value: u64) -> Option<Hit> {
         if self.read.insert(value) {
-            let found =
-                self.needle.look_in(heap, heap.object(value)?, &mut self.budget, &mut self.pieces);
-            self.is_partial |= found.is_none();
-            self.hits.insert(value, found??);
+            let hit = self.look_in(heap, value)?;
+            self.hits.insert(value, hit);
         }
         self.hits.get(&value).copied()
+    }
+
+    /// Reads the value anew.
+    pub fn look_in(&mut self, heap: &Heap, value: u64) -> Option<Hit> {
+        let (object, mut hit) = (heap.object(value)?, None::<Hit>);
+        if !self.reads_buffers && heap.class(object) != Class::String {
+            return None;
+        }
+        for (needle, bit) in self.needles.iter().zip(0..u8::BITS) {
+            let found = needle.look_in(heap, object, &mut self.budget, &mut self.pieces);
+            self.is_partial |= found.is_none();
+            if let Some(found) = found? {
+                hit = Some(Hit { needles: hit.map_or(0, |hit| hit.needles) | 1 << bit, ..found });
+            }
+        }
+        hit
+    }
+
+    /// The ways to the hits with their counts, and whether any were left out.
+    pub fn ways(&mut self, walked: &mut Walked) -> (Vec<(Way, Hit, u64)>, bool) {
+        let mut holders = Vec::from_iter(std::mem::take(&mut self.holders));
+        holders.sort_unstable_by_key(|&((from, label, hit), _)| (from.wrapping_add(1), label, hit));
+        let is_partial = self.is_partial || walked.is_partial || holders.len() > MAX_MATCHES;
+        let holders = holders.into_iter().take(MAX_MATCHES);
+        let mut ways: Vec<_> = holders
+            .map(|((from, label, hit), (value, count))| {
+                (way(walked, from, (label, value)), hit, count)
+            })
+            .collect();
+        ways.extend(other_ways(walked, self, &ways));
+        (ways, is_partial)
     }
 }
 
@@ -103,7 +158,7 @@ impl Observer for Searcher<'_> {
         from: Path,
         (label, value): Edge,
         is_claimed: bool,
-        is_in_app: bool,
+        tier: usize,
     ) {
         // A slice keeps its whole string alive, and a Buffer its whole pool, but shows only its own part.
         if from != NONE && matches!(label, PART | NEXT_TIMER) {
@@ -112,7 +167,7 @@ impl Observer for Searcher<'_> {
         if let Some(hit) = self.hit(heap, value) {
             self.holders.entry((from, label, hit)).or_insert((value, 0)).1 += 1;
         } else if is_claimed
-            && is_in_app
+            && tier <= self.last_shared_tier as usize
             && (label != INNER || from == NONE)
             && self.references.len() < MAX_REFERENCES
         {
@@ -129,7 +184,7 @@ impl Observer for Searcher<'_> {
 }
 
 /// The start, the kind there, and the steps from there.
-type Way = (Label, KindId, Vec<(Label, KindId)>);
+pub(super) type Way = (Label, KindId, Vec<(Label, KindId)>);
 
 fn way(walked: &mut Walked, from: Path, (label, value): Edge) -> Way {
     let kind =
@@ -171,7 +226,7 @@ fn other_ways(
             let is_new = start != named_start && !found.contains_key(&(start, named_start));
             if is_new
                 && walked.graph.leads(value, ending, &mut budget, &mut |heap, value| {
-                    searcher.hit(heap, value).is_some()
+                    searcher.hit(heap, value).is_some_and(|found| found.needles == hit.needles)
                 })
             {
                 let (start, first, steps) = way(walked, from, (label, value));
@@ -231,31 +286,12 @@ impl HeapWalker {
     /// One walk's matches, the addresses of the strings that matched, and whether any were left
     /// out.
     fn search(&mut self, heap: &Heap, needle: &Needle) -> (Matches, Vec<Range<u64>>, bool) {
-        let (read, hits, pieces, holders, references) = Default::default();
-        let mut searcher = Searcher {
-            needle,
-            read,
-            hits,
-            pieces,
-            budget: MAX_SEARCHED_BYTES,
-            is_partial: false,
-            holders,
-            references,
-        };
+        let mut searcher = Searcher::new(std::slice::from_ref(needle));
         let mut matches = self.in_sources(heap, &mut searcher);
         let Some(mut walked) = self.walk(heap, &mut searcher, &mut || true) else {
             return (matches, Vec::new(), true);
         };
-        let mut holders = Vec::from_iter(std::mem::take(&mut searcher.holders));
-        holders.sort_unstable_by_key(|&((from, label, hit), _)| (from.wrapping_add(1), label, hit));
-        let is_partial = searcher.is_partial || walked.is_partial || holders.len() > MAX_MATCHES;
-        let holders = holders.into_iter().take(MAX_MATCHES);
-        let mut ways: Vec<_> = holders
-            .map(|((from, label, hit), (value, count))| {
-                (way(&mut walked, from, (label, value)), hit, count)
-            })
-            .collect();
-        ways.extend(other_ways(&mut walked, &mut searcher, &ways));
+        let (ways, is_partial) = searcher.ways(&mut walked);
         for ((start, first, steps), hit, count) in ways {
             let holder = walked.name(start, first, &steps, None);
             let is_state = holder.from != Anchor::Runtime;

@@ -2,7 +2,10 @@
 
 use super::{HeapWalker, labels::Label};
 use crate::{
-    state::explore::{Tier, variables},
+    state::{
+        explore::{Tier, variables},
+        route::Route,
+    },
     v8::Heap,
 };
 use skillspy_event::{Location, Origin};
@@ -21,6 +24,8 @@ pub struct Start {
     pub worker: Option<u32>,
     /// The word that holds a variable's value.
     pub slot: Option<u64>,
+    /// The way to a variable of the application's or of a library's.
+    pub route: Option<Route>,
 }
 
 /// A value to start from. Without a tier it comes last.
@@ -33,7 +38,8 @@ pub struct Seed {
 }
 
 fn of_node(path: String, file: &str, worker: Option<u32>, slot: Option<u64>) -> Start {
-    Start { path, location: Location::of_file(file.into()), origin: Origin::Node, worker, slot }
+    let location = Location::of_file(file.into());
+    Start { path, location, origin: Origin::Node, worker, slot, route: None }
 }
 
 impl HeapWalker {
@@ -63,6 +69,7 @@ impl HeapWalker {
                     origin: root.place.origin,
                     worker: root.place.worker,
                     slot,
+                    route: Some(root.route),
                 },
             );
         }

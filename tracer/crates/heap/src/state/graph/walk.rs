@@ -36,13 +36,17 @@ const MAX_EXAMPLES: usize = 32;
 
 /// Sees each reference, also those to objects that have their path already.
 pub trait Observer {
-    /// `is_claimed` says that the object has another path, and `is_in_app` that the walk is in the
-    /// application's objects.
-    fn observe(&mut self, heap: &Heap, from: Path, edge: Edge, is_claimed: bool, is_in_app: bool);
+    /// `is_claimed` says that the object has another path. `tier` is the `Tier` that the walk is in.
+    fn observe(&mut self, heap: &Heap, from: Path, edge: Edge, is_claimed: bool, tier: usize);
+
+    /// Whether the walk goes on to what this object holds.
+    fn enters(&mut self, _: &mut Graph, _: Object) -> bool {
+        true
+    }
 }
 
 impl Observer for () {
-    fn observe(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: bool) {}
+    fn observe(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: usize) {}
 }
 
 struct Walk<'a, 'b, W> {
@@ -249,13 +253,7 @@ impl<W: Observer> Walk<'_, '_, W> {
         let heap = self.walked.graph.heap;
         let is_claimed = self.visited.contains(value)
             || (!may_take_reserved && self.visited.contains(value + 8));
-        self.observer.observe(
-            heap,
-            from,
-            (label, value),
-            is_claimed,
-            self.tier <= Tier::Startup as usize,
-        );
+        self.observer.observe(heap, from, (label, value), is_claimed, self.tier);
         if is_claimed {
             return;
         }
@@ -263,6 +261,9 @@ impl<W: Observer> Walk<'_, '_, W> {
         self.visited.insert(value);
         // The garbage collector has just moved it, and the new copy may have a path already.
         if object.address != value && !self.visited.insert(object.address) {
+            return;
+        }
+        if !self.observer.enters(&mut self.walked.graph, object) {
             return;
         }
         let (kind, author) = self.walked.graph.kind_of(object);
