@@ -39,5 +39,8 @@ pub fn majors_in_words() -> String {
 /// The folder in which Debian keeps the programs of a Postgres server, which are not on `PATH`.
 pub fn postgres_programs() -> Option<PathBuf> {
     let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
-    versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max()
+    versions
+        .map(|version| version.path().join("bin"))
+        .filter(|bin| bin.join("initdb").exists())
+        .max()
 }

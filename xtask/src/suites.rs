@@ -31,14 +31,20 @@ const NEEDS: &[(Need, &[&str])] = &[
         Need::Program("tmux", "tmux"),
         &["budget", "commands", "helpers", "memory", "merging", "search", "telemetry", "tui"],
     ),
-    (Need::Program("ip", "iproute2"), &["agent", "databases", "lineage", "published", "service", "telemetry", "third_party"]),
+    (
+        Need::Program("ip", "iproute2"),
+        &["agent", "databases", "lineage", "published", "service", "telemetry", "third_party"],
+    ),
     (Need::Program("objdump", "binutils"), &["refusals"]),
     (Need::Program("git", "git"), &["install"]),
     (
         Need::Program("python3", "python3"),
         &["agent", "packaging", "refusals", "secrets", "telemetry"],
     ),
-    (Need::Program("openssl", "openssl"), &["databases", "http2", "owners", "telemetry", "transports"]),
+    (
+        Need::Program("openssl", "openssl"),
+        &["databases", "http2", "owners", "telemetry", "transports"],
+    ),
     (Need::Program("chromium", "chromium"), &["exports", "tui"]),
     (
         Need::Program("go", "golang-go"),
@@ -48,7 +54,10 @@ const NEEDS: &[(Need, &[&str])] = &[
     (Need::Program("systemd-analyze", "systemd"), &["packaging"]),
     (Need::Postgres, &["databases", "lineage", "service"]),
     (Need::Program("redis-server", "redis-server"), &["databases", "lineage", "service"]),
-    (Need::ForSlowTests(&Need::Program("mariadb-install-db", "mariadb-server-core")), &["databases"]),
+    (
+        Need::ForSlowTests(&Need::Program("mariadb-install-db", "mariadb-server-core")),
+        &["databases"],
+    ),
     (Need::ForSlowTests(&Need::Mongodb), &["databases"]),
     (Need::Packages("databases"), &["databases", "lineage"]),
     (Need::Packages("service"), &["service"]),

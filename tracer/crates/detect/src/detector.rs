@@ -134,12 +134,16 @@ impl Detector {
             Observed::StateChange(change) => self.on_state_change(change),
             Observed::Event(event) => self.attributor.push(event),
             Observed::Gap { from_ns, wire, other } => self.on_gap(from_ns, at_ns, wire, other),
-            Observed::Tick => self.taint.advance(at_ns),
+            Observed::Tick => {
+                self.on_wire(None, owner::NOBODY, None, at_ns);
+                self.taint.advance(at_ns)
+            }
             Observed::WatchPeriodEnded { watched, watched_ns } => {
                 let plan = self.taint.plan_watches(&watched, watched_ns, at_ns);
                 self.feedback.push(Feedback::Watch(plan));
             }
             Observed::ProbesOff => {
+                self.on_wire(None, owner::NOBODY, None, at_ns);
                 self.are_probes_off = true;
                 if self.taint.on_traffic_ended(at_ns) {
                     self.feedback.push(Feedback::LastPoll);
@@ -151,8 +155,20 @@ impl Detector {
     }
 
     fn on_stream(&mut self, activity: Activity, token: Token, log: Option<Log>, at_ns: Nanos) {
+        self.on_wire(Some(activity), token, log, at_ns);
+    }
+
+    /// With no activity, only time has passed.
+    fn on_wire(
+        &mut self,
+        activity: Option<Activity>,
+        token: Token,
+        log: Option<Log>,
+        at_ns: Nanos,
+    ) {
         let Self { wire, attributor, taint, fingerprinter, reported_gaps, feedback, .. } = self;
-        wire.observe(activity, at_ns, attributor.request_of(token), &mut |seen| {
+        let context = attributor.request_of(token);
+        let out = &mut |seen: Seen| {
             taint.on_seen(&seen, || attributor.request_of(token), at_ns, fingerprinter);
             let gap = match &seen {
                 Seen::Unaddressed(sent) => self.receivers.gap(sent, &taint.owners_in(sent.payload)),
@@ -168,7 +184,11 @@ impl Detector {
                 (Seen::Forwarded(forwarded), _) => feedback.push(Feedback::Forwarded(forwarded)),
                 (seen, _) => attributor.on_seen(seen, token, at_ns),
             }
-        });
+        };
+        match activity {
+            Some(activity) => wire.observe(activity, at_ns, context, out),
+            None => wire.advance(at_ns, out),
+        }
     }
 
     fn on_state_change(&mut self, change: Change) {

@@ -143,7 +143,10 @@ impl ShadowState {
     pub fn has_held(&self, values: &[Arc<str>], at_ns: Nanos) -> bool {
         let from_ns = at_ns.saturating_sub(waits::WRITE_AFTER_REPLY_NS);
         self.entries()
-            .filter(|entry| entry.overlaps(from_ns, at_ns) && (entry.place.is_application || entry.form == Form::Keyed))
+            .filter(|entry| {
+                entry.overlaps(from_ns, at_ns)
+                    && (entry.place.is_application || entry.form == Form::Keyed)
+            })
             .any(|entry| {
                 values
                     .iter()

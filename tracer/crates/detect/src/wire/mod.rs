@@ -156,6 +156,11 @@ impl Wire {
         self.databases.learn_literals(literals);
     }
 
+    /// Puts out what was held back until this time.
+    pub fn advance(&mut self, at_ns: Nanos, out: &mut dyn FnMut(Seen)) {
+        self.databases.advance(at_ns, out);
+    }
+
     /// `context` is the request that the main thread works for, if that is known.
     pub fn observe(
         &mut self,

@@ -20,6 +20,8 @@ pub struct Files {
     process: Arc<Process>,
     /// Whether each open descriptor is a log.
     known: FxHashMap<i64, bool>,
+    /// The descriptors that were open on `/dev/null` at the start, as a logger's may be.
+    discarded: Vec<i64>,
     /// When files that are not written yet were opened, and whether they are logs.
     opens: VecDeque<(Nanos, bool)>,
 }
@@ -32,7 +34,12 @@ fn is_log(path: &Path, flags: i32) -> bool {
 
 impl Files {
     pub fn new(process: Arc<Process>) -> Self {
-        let mut files = Self { process, known: FxHashMap::default(), opens: VecDeque::new() };
+        let mut files = Self {
+            process,
+            known: FxHashMap::default(),
+            discarded: Vec::new(),
+            opens: VecDeque::new(),
+        };
         files.start_over();
         files
     }
@@ -43,6 +50,11 @@ impl Files {
         let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         self.known =
             numbers.take(MAX_DESCRIPTORS).filter_map(|fd| Some((fd, self.look_up(fd)?))).collect();
+        let is_null = |fd: &i64| {
+            fs::read_link(self.process.proc_path(&format!("fd/{fd}")))
+                .is_ok_and(|path| path == Path::new("/dev/null"))
+        };
+        self.discarded = self.known.keys().copied().filter(is_null).collect();
         self.opens.clear();
     }
 
@@ -58,6 +70,11 @@ impl Files {
 
     pub fn on_close(&mut self, fd: i64) {
         self.known.remove(&fd);
+        self.discarded.retain(|&other| other != fd);
+    }
+
+    pub fn is_discarded(&self, fd: i64) -> bool {
+        self.discarded.contains(&fd)
     }
 
     /// `None` for a descriptor that is no log.

@@ -122,9 +122,11 @@ impl Resolver {
                 };
                 Observed::Stream { token, activity, log }
             }
-            Record::FileWrite(wire, bytes) => {
-                Observed::LogWrite { log: self.files.log_at(wire.fd, at_ns)?, bytes }
-            }
+            Record::FileWrite(wire, bytes) => match self.files.log_at(wire.fd, at_ns) {
+                Some(log) => Observed::LogWrite { log, bytes },
+                None if self.files.is_discarded(wire.fd) => return None,
+                None => Observed::FileWrite,
+            },
             Record::Window => Observed::WindowOpened,
             Record::Switch(switch) => {
                 Observed::ContextSwitch { token, cpu_ns: switch.cpu_ns, is_late: switch.late != 0 }

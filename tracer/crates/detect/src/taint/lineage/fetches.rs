@@ -253,8 +253,7 @@ impl Lineage {
             fits.last().copied().filter(|last| fits.iter().all(|fit| fit.user() == last.user()));
         let are_arguments: Vec<bool> = (origin.slots.iter().zip(&call.slots).enumerate())
             .map(|(index, (slot, text))| {
-                self.is_from_arguments(origin, index, text, &fits)
-                    || self.is_looked_up(slot)
+                self.is_from_arguments(origin, index, text, &fits) || self.is_looked_up(slot)
             })
             .collect();
         self.timings.extend((!call.is_part).then(|| UpstreamTiming {

@@ -97,7 +97,9 @@ impl Databases {
         self.advance(at_ns, out);
         let now = Origin { at_ns, context };
         match activity {
-            Activity::HttpRead { .. } | Activity::Write { fd: 1 | 2, .. } => {}
+            Activity::HttpRead { .. }
+            | Activity::Http2 { .. }
+            | Activity::Write { fd: 1 | 2, .. } => {}
             Activity::Write { stream, bytes, .. } => {
                 return self.feed(stream, Direction::ToServer, bytes, now, out);
             }

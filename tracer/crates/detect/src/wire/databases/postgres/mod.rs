@@ -73,7 +73,9 @@ fn length_among(kinds: &[u8], header: &[u8]) -> Option<usize> {
 const FROM_CLIENT: Framing = Framing {
     header_bytes: HEADER_BYTES,
     length: |header| match header[0] {
-        client::STARTUP => Some(Cursor(header).u32_be()? as usize).filter(|&n| n < MAX_STARTUP_BYTES),
+        client::STARTUP => {
+            Some(Cursor(header).u32_be()? as usize).filter(|&n| n < MAX_STARTUP_BYTES)
+        }
         _ => length_among(client::ALL, header),
     },
 };
@@ -141,10 +143,12 @@ impl Weight for Batch {
 impl ReplyTo<Batch> for Batch {
     fn fits(&self, request: &Batch) -> bool {
         let has_failed = self.count(server::ERROR) > 0;
-        [(client::PARSE, server::PARSED), (client::BIND, server::BOUND)].iter().all(|&(ask, done)| {
-            let (asked, done) = (request.count(ask), self.count(done));
-            done == asked || (has_failed && done < asked)
-        })
+        [(client::PARSE, server::PARSED), (client::BIND, server::BOUND)].iter().all(
+            |&(ask, done)| {
+                let (asked, done) = (request.count(ask), self.count(done));
+                done == asked || (has_failed && done < asked)
+            },
+        )
     }
 }
 

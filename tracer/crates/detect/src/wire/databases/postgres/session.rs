@@ -339,8 +339,14 @@ impl Exchange<'_, '_> {
         };
         let parameters = values(&mut body).enumerate().map(decode).collect();
         let result_formats = list(&mut body, Cursor::u16_be).or(is_cut.then(Vec::new))?;
-        let portal =
-            Portal { statement_name, prepared, parameters, is_cut, result_formats, suspended: None };
+        let portal = Portal {
+            statement_name,
+            prepared,
+            parameters,
+            is_cut,
+            result_formats,
+            suspended: None,
+        };
         if let Some(mut replaced) = self.portals.insert(portal_name, portal) {
             replaced.finish(&mut self.calls, self.out);
         }

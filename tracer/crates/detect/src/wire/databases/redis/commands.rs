@@ -58,7 +58,11 @@ const COMMANDS: [(Access, Layout, &str); 23] = {
     use {Access::*, Layout::*, Role::*};
     [
         (Reads, Fixed(&[Key], &[Ignored]), "GET GETEX GETDEL HGETALL HKEYS HVALS HLEN LLEN SCARD"),
-        (Reads, Fixed(&[Key], &[Ignored]), "SMEMBERS TTL PTTL TYPE STRLEN LPOP RPOP SPOP KEYS ZCARD"),
+        (
+            Reads,
+            Fixed(&[Key], &[Ignored]),
+            "SMEMBERS TTL PTTL TYPE STRLEN LPOP RPOP SPOP KEYS ZCARD",
+        ),
         (Reads, Fixed(&[], &[Key]), "MGET EXISTS SINTER SUNION SDIFF PFCOUNT"),
         (Reads, Fixed(&[Key], &[Ignored]), "BLPOP BRPOP BZPOPMIN BZPOPMAX ZPOPMIN ZPOPMAX DUMP"),
         (Reads, Fixed(&[Key, Key], &[Ignored]), "RPOPLPUSH BRPOPLPUSH LMOVE BLMOVE"),
@@ -73,7 +77,11 @@ const COMMANDS: [(Access, Layout, &str); 23] = {
         (Writes, Fixed(&[], &[Key, Stored]), "MSET MSETNX"),
         (Writes, Fixed(&[Key], &[Field, Stored]), "HSET HMSET HSETNX HINCRBY HINCRBYFLOAT"),
         (Writes, Fixed(&[Key], &[Field]), "HDEL"),
-        (Writes, Fixed(&[], &[Key]), "DEL UNLINK RENAME RENAMENX SINTERSTORE SUNIONSTORE SDIFFSTORE"),
+        (
+            Writes,
+            Fixed(&[], &[Key]),
+            "DEL UNLINK RENAME RENAMENX SINTERSTORE SUNIONSTORE SDIFFSTORE",
+        ),
         (
             Writes,
             Fixed(&[Key], &[Stored]),
@@ -190,7 +198,9 @@ impl Command {
             "SET" => &[Status, String, Null],
             "SETEX" | "PSETEX" | "MSET" | "HMSET" | "MULTI" | "SELECT" | "WATCH" => &[Status],
             "INCR" | "DECR" | "INCRBY" | "DEL" | "UNLINK" | "EXISTS" | "EXPIRE" | "PEXPIRE"
-            | "TTL" | "HSET" | "HDEL" | "SADD" | "SREM" | "LPUSH" | "RPUSH" | "PUBLISH" => &[Number],
+            | "TTL" | "HSET" | "HDEL" | "SADD" | "SREM" | "LPUSH" | "RPUSH" | "PUBLISH" => {
+                &[Number]
+            }
             "MGET" | "HMGET" | "HGETALL" | "LRANGE" | "SMEMBERS" | "EXEC" => &[List, Map, Null],
             _ => return true,
         };
@@ -216,9 +226,8 @@ impl Command {
                     key_shape = key.shape;
                     first_shape.get_or_insert_with(|| key_shape.clone());
                 }
-                Role::Field => {
-                    Key::of_field(&value, words).add_slots(&format!("{key_shape} field "), &mut slots)
-                }
+                Role::Field => Key::of_field(&value, words)
+                    .add_slots(&format!("{key_shape} field "), &mut slots),
                 Role::Stored => slots.add(SlotKind::Stored, format!("{key_shape} value"), value),
                 Role::Filter => {
                     slots.add(SlotKind::Filter, format!("{key_shape} argument {index}"), value)

@@ -20,7 +20,9 @@ use std::{collections::VecDeque, sync::Arc};
 pub const KIND: Kind = Kind {
     protocol: Protocol::Redis,
     starts_request: |bytes| bytes.starts_with(b"*") && first_word(bytes).is_some_and(is_verb),
-    starts_push: |bytes| matches!(bytes, [b'*' | b'>', ..]) && first_word(bytes).is_some_and(is_message),
+    starts_push: |bytes| {
+        matches!(bytes, [b'*' | b'>', ..]) && first_word(bytes).is_some_and(is_message)
+    },
     new_reader: || Box::<Redis>::default(),
 };
 

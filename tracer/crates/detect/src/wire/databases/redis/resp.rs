@@ -122,7 +122,8 @@ impl Parser {
             self.value.bytes += kept.len();
             self.value.is_cut |= kept.len() < text.len();
         }
-        bulk.ending_left = bulk.ending_left.strip_prefix(input.take_up_to(bulk.ending_left.len()))?;
+        bulk.ending_left =
+            bulk.ending_left.strip_prefix(input.take_up_to(bulk.ending_left.len()))?;
         Some(self.bulk.take_if(|bulk| bulk.ending_left.is_empty()).is_some())
     }
 
@@ -158,7 +159,8 @@ impl Parser {
             self.add(kind, 0, if kind == Type::Null { &[] } else { rest });
             return Some(true);
         }
-        let length = str::from_utf8(rest).ok()?.parse().ok().filter(|&n: &usize| n <= MAX_LENGTH)?;
+        let length =
+            str::from_utf8(rest).ok()?.parse().ok().filter(|&n: &usize| n <= MAX_LENGTH)?;
         if matches!(kind, Type::String | Type::Error) {
             let prefix_left = if marker == b'=' { "txt:".len() } else { 0 };
             let (text_left, is_kept) = (length.checked_sub(prefix_left)?, self.add(kind, 0, &[]));

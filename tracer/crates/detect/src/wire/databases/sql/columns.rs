@@ -16,13 +16,28 @@ use crate::wire::databases::SlotKind;
 /// Names are made for each value, so a long one would be copied many times.
 pub const MAX_NAME_BYTES: usize = 128;
 const COMPARISONS: [&str; 20] = [
-    "=", "<>", "!=", "<", ">", "<=", ">=", "<=>", "@>", "<@", "&&", "~", "~*", "?", "like", "ilike",
-    "in", "between", "is", "regexp",
+    "=", "<>", "!=", "<", ">", "<=", ">=", "<=>", "@>", "<@", "&&", "~", "~*", "?", "like",
+    "ilike", "in", "between", "is", "regexp",
 ];
 /// Words inside an expression that are no columns.
 const KEYWORDS: [&str; 17] = [
-    "not", "null", "true", "false", "any", "all", "array", "interval", "distinct", "exists",
-    "binary", "default", "case", "end", "by", "current_date", "current_timestamp",
+    "not",
+    "null",
+    "true",
+    "false",
+    "any",
+    "all",
+    "array",
+    "interval",
+    "distinct",
+    "exists",
+    "binary",
+    "default",
+    "case",
+    "end",
+    "by",
+    "current_date",
+    "current_timestamp",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,7 +118,8 @@ pub fn templates(
     let (mut templates, mut unnamed_count) = (Vec::new(), 0);
     for (index, name) in walk.names.into_iter().enumerate() {
         let Some(source) = Source::of(&tokens[index]) else { continue };
-        if is_part_of_name(tokens, index) || settings.iter().any(|set| set.tokens.contains(&index)) {
+        if is_part_of_name(tokens, index) || settings.iter().any(|set| set.tokens.contains(&index))
+        {
             continue;
         }
         let (kind, name) = name.unwrap_or_else(|| {
@@ -149,8 +165,8 @@ impl Walk<'_> {
             "set" => self.start(Clause::Assignments),
             "update" if before == "key" => self.start(Clause::Assignments),
             "from" if before == "distinct" => {}
-            "select" | "from" | "where" | "on" | "join" | "having" | "group" | "order" | "limit"
-            | "offset" | "returning" | "union" | "using" => self.start(Clause::Other),
+            "select" | "from" | "where" | "on" | "join" | "having" | "group" | "order"
+            | "limit" | "offset" | "returning" | "union" | "using" => self.start(Clause::Other),
             word if COMPARISONS.contains(&word) => {
                 self.level.expression.is_comparison = true;
                 self.level.expression.is_in_range |= word == "between";

@@ -41,9 +41,34 @@ const READS: [&str; 11] = [
 const WRITES: [&str; 7] = ["insert", "update", "delete", "merge", "replace", "truncate", "notify"];
 /// These have no slots, since some of them carry passwords.
 const OTHERS: [&str; 28] = [
-    "begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release", "set", "reset",
-    "discard", "use", "create", "alter", "drop", "grant", "revoke", "listen", "unlisten", "prepare",
-    "deallocate", "close", "lock", "unlock", "do", "analyze", "vacuum", "refresh",
+    "begin",
+    "start",
+    "commit",
+    "end",
+    "rollback",
+    "abort",
+    "savepoint",
+    "release",
+    "set",
+    "reset",
+    "discard",
+    "use",
+    "create",
+    "alter",
+    "drop",
+    "grant",
+    "revoke",
+    "listen",
+    "unlisten",
+    "prepare",
+    "deallocate",
+    "close",
+    "lock",
+    "unlock",
+    "do",
+    "analyze",
+    "vacuum",
+    "refresh",
 ];
 
 /// Where a value comes from.

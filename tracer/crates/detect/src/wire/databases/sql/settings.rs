@@ -99,7 +99,8 @@ fn assignment(tokens: &[Token], dialect: Dialect) -> Option<Setting> {
         "" | "transaction" | "constraints" | "characteristics" | "password" | "global" | "persist"
     );
     let has_sign = matches!(bare_at(rest, 0), "=" | ":=" | "to" | "zone");
-    (!is_no_setting).then(|| Setting::new(&name, value_of(&rest[usize::from(has_sign)..]), is_local))
+    (!is_no_setting)
+        .then(|| Setting::new(&name, value_of(&rest[usize::from(has_sign)..]), is_local))
 }
 
 /// `SET`, `RESET`, `DISCARD ALL` or `USE`.
@@ -114,9 +115,10 @@ pub fn statement(tokens: &[Token], dialect: Dialect) -> Option<Statement> {
             vec![Setting::new(&split_name(without_scope(rest)).0, None, false)]
         }
         ("set", Dialect::Postgres) => vec![assignment(rest, dialect)?],
-        ("set", Dialect::Mysql) => {
-            split_list(rest).filter_map(|part| assignment(part, dialect)).take(MAX_SETTINGS).collect()
-        }
+        ("set", Dialect::Mysql) => split_list(rest)
+            .filter_map(|part| assignment(part, dialect))
+            .take(MAX_SETTINGS)
+            .collect(),
         ("use", _) => vec![Setting::new("database", value_of(rest), false)],
         _ => return None,
     };

@@ -10,9 +10,36 @@ use crate::wire::databases::{SlotKind, words::shown_name};
 const MAX_TABLES: usize = 64;
 /// A word after a table that is none of these is its alias.
 const AFTER_TABLE: [&str; 30] = [
-    "where", "join", "inner", "left", "right", "full", "cross", "natural", "on", "using", "set",
-    "values", "value", "select", "group", "order", "limit", "offset", "having", "union", "except",
-    "intersect", "returning", "for", "default", "window", "fetch", "with", "to", "from",
+    "where",
+    "join",
+    "inner",
+    "left",
+    "right",
+    "full",
+    "cross",
+    "natural",
+    "on",
+    "using",
+    "set",
+    "values",
+    "value",
+    "select",
+    "group",
+    "order",
+    "limit",
+    "offset",
+    "having",
+    "union",
+    "except",
+    "intersect",
+    "returning",
+    "for",
+    "default",
+    "window",
+    "fetch",
+    "with",
+    "to",
+    "from",
 ];
 
 struct Table<'a> {
@@ -74,7 +101,9 @@ impl<'a> Tables<'a> {
                     let is_query = starts_query(bare_at(tokens, index + 1));
                     let query = if is_query { index + 1 } else { level.query };
                     if is_query && before == "as" && found.subqueries.len() < MAX_TABLES {
-                        found.subqueries.extend(tokens.get(index.wrapping_sub(2)).and_then(Token::name));
+                        found
+                            .subqueries
+                            .extend(tokens.get(index.wrapping_sub(2)).and_then(Token::name));
                     }
                     level = Level { query, is_query, is_in_from: false };
                     false
@@ -107,13 +136,15 @@ impl<'a> Tables<'a> {
     }
 
     fn add(&mut self, tokens: &'a [Token], index: usize, query: Query) {
-        let has_modifier = matches!(bare_at(tokens, index), "only" | "lateral" | "table" | "ignore");
+        let has_modifier =
+            matches!(bare_at(tokens, index), "only" | "lateral" | "table" | "ignore");
         let Some((schema, name, after)) = dotted_name(tokens, index + usize::from(has_modifier))
         else {
             return;
         };
         let alias = tokens.get(after + usize::from(bare_at(tokens, after) == "as"));
-        let alias = alias.filter(|alias| !AFTER_TABLE.contains(&alias.bare())).and_then(Token::name);
+        let alias =
+            alias.filter(|alias| !AFTER_TABLE.contains(&alias.bare())).and_then(Token::name);
         self.tables.push(Table { schema, name, shown: shown_name(name), alias, query });
     }
 

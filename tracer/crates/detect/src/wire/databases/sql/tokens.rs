@@ -47,7 +47,8 @@ pub fn bare_at<'a>(tokens: &'a [Token], index: usize) -> &'a str {
 
 /// Each comes before those that it starts with.
 const OPERATORS: [&str; 16] = [
-    "->>", "#>>", "<=>", "->", "#>", "::", ":=", "<=", ">=", "<>", "!=", "@>", "<@", "&&", "||", "~*",
+    "->>", "#>>", "<=>", "->", "#>", "::", ":=", "<=", ">=", "<>", "!=", "@>", "<@", "&&", "||",
+    "~*",
 ];
 
 pub struct Tokens<'a> {
@@ -115,13 +116,15 @@ impl<'a> Tokens<'a> {
         let (mut text, mut characters) = (String::new(), self.rest[1..].chars());
         while let Some(character) = characters.next() {
             match character {
-                '\\' if has_escapes => text.extend(characters.next().map(|escaped| match escaped {
-                    'n' => '\n',
-                    'r' => '\r',
-                    't' => '\t',
-                    '0' => '\0',
-                    other => other,
-                })),
+                '\\' if has_escapes => {
+                    text.extend(characters.next().map(|escaped| match escaped {
+                        'n' => '\n',
+                        'r' => '\r',
+                        't' => '\t',
+                        '0' => '\0',
+                        other => other,
+                    }))
+                }
                 _ if character != quote => text.push(character),
                 _ if characters.as_str().starts_with(quote) => text.extend(characters.next()),
                 _ => break,
