@@ -15,6 +15,9 @@ use skillspy_observation::{
 };
 use std::collections::BTreeSet;
 
+/// Longer than any connection holds its first calls back.
+const HOLD_BACK_NS: Nanos = 1_000_000_000;
+
 /// What detection needs to know before its first observation.
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -143,7 +146,8 @@ impl Detector {
                 self.feedback.push(Feedback::Watch(plan));
             }
             Observed::ProbesOff => {
-                self.on_wire(None, owner::NOBODY, None, at_ns);
+                // No more replies come, so nothing is held back for them.
+                self.on_wire(None, owner::NOBODY, None, at_ns.saturating_add(HOLD_BACK_NS));
                 self.are_probes_off = true;
                 if self.taint.on_traffic_ended(at_ns) {
                     self.feedback.push(Feedback::LastPoll);
@@ -189,6 +193,7 @@ impl Detector {
             Some(activity) => wire.observe(activity, at_ns, context, out),
             None => wire.advance(at_ns, out),
         }
+        self.taint.note_held_calls(self.wire.holds_calls(), at_ns);
     }
 
     fn on_state_change(&mut self, change: Change) {

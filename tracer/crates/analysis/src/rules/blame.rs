@@ -5,7 +5,10 @@
 
 use super::{Confidence, Finding, Rule, Severity, exposed::Group};
 use crate::model::facts::Facts;
-use skillspy_event::facts::{Basis, Class, Crossing, Holder, PlaceRef, Shape, Sink};
+use skillspy_event::{
+    Tenant,
+    facts::{Basis, Class, Crossing, Holder, PlaceRef, Shape, Sink},
+};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -93,11 +96,23 @@ impl<'a> Blame<'a> {
     pub fn of(facts: &'a Facts, exposures: &[Group]) -> Self {
         let mut blame = Self::default();
         for ((tool, sink), group) in &facts.crossings {
-            let crossings: Vec<&Crossing> =
-                group.iter().filter(|crossing| !facts.public.contains(&crossing.value)).collect();
+            // A tenant's data that went to a user of no known tenant is a gap until lineage decides it.
+            let is_undecided = |crossing: &Crossing| {
+                crossing.class == Class::Result
+                    && crossing.lineage.is_some_and(|lineage| lineage.was_fetched)
+                    && facts.tenants.get(&crossing.writer.user).is_some_and(Tenant::is_learnt)
+                    && !facts.tenants.contains_key(&crossing.reader.user)
+            };
+            let stands = |crossing: &&Crossing| {
+                !facts.public.contains(&crossing.value) && !is_undecided(crossing)
+            };
+            let crossings: Vec<&Crossing> = group.iter().filter(stands).collect();
             if crossings.len() < group.len() {
                 let count = group.len() - crossings.len();
-                debug!(count, "crossings dropped: their values turned out to be public");
+                debug!(
+                    count,
+                    "crossings dropped: their values are public, or their reader's tenant is unknown"
+                );
             }
             let mut leaks = vote(&crossings, facts, false);
             let is_decided = |exposed: &Group| exposed.tool == tool && exposed.is_decided();

@@ -51,6 +51,23 @@ pub struct PendingLeak {
     /// When it began to wait.
     noticed_ns: Nanos,
     search: Search,
+    /// Lineage has found it, and withdraws it if it is wrong.
+    is_exposure: bool,
+}
+
+impl PendingLeak {
+    /// Calls that came after the output may explain its values.
+    pub fn drop_explained(&mut self, lineage: &Lineage, evidence: Evidence) {
+        let is_explained = |text: &Arc<str>| {
+            evidence
+                .values
+                .get(text)
+                .is_some_and(|value| lineage.explains(value, &self.reader, evidence))
+        };
+        if self.sink == Sink::Reply && !self.is_exposure && self.id_collision.is_none() {
+            self.values.retain(|text| !is_explained(text));
+        }
+    }
 }
 
 /// Whether more crossed than a result, or than one name among several.
@@ -173,6 +190,7 @@ impl PendingLeaks {
                 id_collision,
                 noticed_ns: reader.at_ns,
                 search: Search::NotAsked,
+                is_exposure: false,
             });
         }
         if let Some(call) = calls.get_mut(reader.request) {
@@ -221,6 +239,7 @@ impl PendingLeaks {
             count,
             id_collision: None,
             noticed_ns: now_ns,
+            is_exposure: true,
             search: Search::NotAsked,
         });
     }
@@ -344,7 +363,10 @@ impl PendingLeaks {
             return None;
         };
         let Some(lead) = leak.values.first().and_then(|text| evidence.values.get(text)) else {
-            debug!(request, "a crossing is not reported: its values are now public or forgotten");
+            debug!(
+                request,
+                "a crossing is not reported: its values are now explained or forgotten"
+            );
             return None;
         };
         let found = provenance::search(&leak, reader, lead.owner(), evidence);

@@ -1,7 +1,7 @@
 //! Takes messages apart into the strings and words that are worth following.
 
 use skillspy_observation::json::Json;
-use std::{borrow::Cow, rc::Rc};
+use std::{borrow::Cow, sync::Arc};
 
 /// Further leaves are packed into two, so that a message takes little more memory than its text.
 const MAX_NAMED_LEAVES: usize = 4096;
@@ -18,8 +18,9 @@ const PROTOCOL: [&str; 6] =
     ["type", "mimeType", "jsonrpc", "progressToken", "resultType", "cacheScope"];
 
 /// A string or a number, and the name of the field that it is in. A field's name is a leaf with no name.
+#[derive(Clone)]
 pub struct Leaf {
-    pub name: Option<Rc<str>>,
+    pub name: Option<Arc<str>>,
     pub text: String,
     pub is_number: bool,
     /// It stands for many leaves, a line each.
@@ -35,7 +36,7 @@ struct Leaves {
 }
 
 impl Leaves {
-    fn push(&mut self, name: Option<&Rc<str>>, text: Cow<str>, is_number: bool) {
+    fn push(&mut self, name: Option<&Arc<str>>, text: Cow<str>, is_number: bool) {
         self.count += 1;
         if self.named.len() < MAX_NAMED_LEAVES {
             return self.named.push(Leaf {
@@ -53,7 +54,7 @@ impl Leaves {
 /// Every leaf of JSON, and of JSON inside its strings. Text that is not JSON is one leaf.
 pub fn leaves(text: &str) -> Vec<Leaf> {
     let mut found = Leaves::default();
-    let no_name = Rc::from("");
+    let no_name = Arc::from("");
     add(text.into(), &no_name, 0, &mut found);
     let Leaves { mut named, packed_values, packed_names, .. } = found;
     for (name, text) in [(Some(no_name), packed_values), (None, packed_names)] {
@@ -64,7 +65,7 @@ pub fn leaves(text: &str) -> Vec<Leaf> {
     named
 }
 
-fn add(text: Cow<str>, name: &Rc<str>, depth: usize, found: &mut Leaves) {
+fn add(text: Cow<str>, name: &Arc<str>, depth: usize, found: &mut Leaves) {
     let is_json = text.trim_start().starts_with(['{', '"'])
         || text.trim_start().starts_with("[\"")
         || text.contains("\":");
@@ -80,7 +81,7 @@ fn add(text: Cow<str>, name: &Rc<str>, depth: usize, found: &mut Leaves) {
 }
 
 /// One pass that needs no well-formed whole, so it also reads JSON that was cut off.
-fn scan(text: &str, outer_name: &Rc<str>, depth: usize, found: &mut Leaves) {
+fn scan(text: &str, outer_name: &Arc<str>, depth: usize, found: &mut Leaves) {
     let bytes = text.as_bytes();
     let mut name = outer_name.clone();
     let mut at = 0;
@@ -109,7 +110,7 @@ fn scan(text: &str, outer_name: &Rc<str>, depth: usize, found: &mut Leaves) {
                 return add(rest.into(), &name, depth + 1, found);
             };
             if text[at..].trim_start().starts_with(':') {
-                name = Rc::from(&*string);
+                name = Arc::from(&*string);
                 found.push(None, string, false);
             } else if !PROTOCOL.contains(&&*name) {
                 add(string, &name, depth + 1, found);

@@ -168,6 +168,12 @@ impl TaintTracker {
         self.lineage.on_file_write(at_ns);
     }
 
+    /// Says whether a database connection holds back calls that have ended.
+    pub fn note_held_calls(&mut self, are_calls_held: bool, now_ns: Nanos) {
+        let Self { lineage, calls, values, state, handles, .. } = self;
+        lineage.wait_for_calls(are_calls_held, now_ns, Evidence { calls, values, state, handles });
+    }
+
     pub fn on_draw(&mut self, draw: Draw) {
         self.handles.on_draw(draw);
     }
@@ -466,8 +472,9 @@ impl TaintTracker {
     fn settle_pending_leaks(&mut self, now_ns: Nanos) {
         let Self { pending_leaks, calls, values, state, handles, suspects, lineage, facts, .. } =
             self;
-        while let Some(leak) = pending_leaks.next_due(now_ns, values) {
+        while let Some(mut leak) = pending_leaks.next_due(now_ns, values) {
             let evidence = Evidence { calls, values, state, handles };
+            leak.drop_explained(lineage, evidence);
             let is_cut_short = now_ns == Nanos::MAX;
             if let Some(settled) =
                 pending_leaks.settle(leak, is_cut_short, evidence, lineage, suspects)

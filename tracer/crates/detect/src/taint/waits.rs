@@ -11,6 +11,8 @@ pub const SECOND: Nanos = 1000 * MILLISECOND;
 
 /// A handle is stored before the reply that issues it, so a new state entry waits for that reply.
 pub const NEW_ENTRY_NS: Nanos = 400 * MILLISECOND;
+/// An output waits up to this long for calls that a newly joined connection holds back.
+pub const HELD_CALLS_NS: Nanos = SECOND;
 /// An output is first judged once the calls around it have been linked.
 pub const FIRST_VERDICT_NS: Nanos = 250 * MILLISECOND;
 /// If the polls have shown no holder of a crossing's values by now, the whole heap is searched.

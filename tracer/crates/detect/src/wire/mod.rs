@@ -156,6 +156,11 @@ impl Wire {
         self.databases.learn_literals(literals);
     }
 
+    /// Whether calls that have ended have yet to be put out.
+    pub fn holds_calls(&self) -> bool {
+        self.databases.holds_calls()
+    }
+
     /// Puts out what was held back until this time.
     pub fn advance(&mut self, at_ns: Nanos, out: &mut dyn FnMut(Seen)) {
         self.databases.advance(at_ns, out);

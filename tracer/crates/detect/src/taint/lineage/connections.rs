@@ -1,11 +1,13 @@
 //! The settings of pooled connections, and the statements whose answers depend on them.
 
 use super::{
+    affinity::Affinity,
     origins::Origin,
     outbound::{Naming, Outbound, Position, Slot},
     privacy::question_of,
     terms::{Term, term_of},
 };
+use crate::taint::calls::Call;
 use crate::wire::databases::{DatabaseCall, Effect, SlotKind};
 use rustc_hash::FxBuildHasher;
 use skillspy_event::{
@@ -21,14 +23,11 @@ const MAX_SETTINGS: usize = 8;
 const MAX_NAMES: usize = 256;
 const MAX_STATEMENTS: usize = 1 << 12;
 const MAX_QUESTIONS: usize = 1 << 13;
-const MAX_ANSWERS: usize = 16;
 const MAX_SETTERS: usize = 1 << 12;
 const MAX_SERVED: usize = 1 << 14;
 const MAX_USERS: usize = 8;
 /// Settings that choose whose data a connection sees. An application's own have a dot in their names.
 const SELECTING: [&str; 5] = ["role", "search_path", "database", "session_authorization", "schema"];
-/// A replica that lags can bring an old answer back once or twice.
-const MIN_RETURNS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Setting {
@@ -64,15 +63,6 @@ struct Statement {
     follows_setting: bool,
     /// It has given one answer under two settings.
     ignores_settings: bool,
-    /// How often a connection's answer came back after another's, for one and the same user.
-    returns: u32,
-}
-
-struct Answer {
-    connection: u64,
-    settings: u64,
-    hash: u64,
-    user: Arc<str>,
 }
 
 #[derive(Default)]
@@ -81,8 +71,9 @@ pub struct Connections {
     /// For each setting, its first value and whether it has had another.
     names: BoundedMap<Arc<str>, (Term, bool), MAX_NAMES>,
     statements: BoundedMap<u64, Statement, MAX_STATEMENTS>,
-    /// By the statement and its parameters.
-    answers: BoundedMap<u64, BoundedQueue<Answer, MAX_ANSWERS>, MAX_QUESTIONS>,
+    /// For each statement and its parameters, the last settings and the last answer.
+    answers: BoundedMap<u64, (u64, u64), MAX_QUESTIONS>,
+    pub affinity: Affinity,
     /// For each setting and user, the first value that they were served under, and whether there was another.
     served: BoundedMap<(Arc<str>, Arc<str>), (Term, bool), MAX_SERVED>,
     /// The request behind each setting, by its connection and its time.
@@ -177,17 +168,12 @@ impl Connections {
         used
     }
 
-    /// Learns from a linked call. Returns whether it shows anew that the answer follows the connection.
-    pub fn on_link(
-        &mut self,
-        used: &Use,
-        origin: &Origin,
-        request: &RequestRef,
-        began_ns: Nanos,
-    ) -> bool {
+    /// Learns from a call that was made for this request.
+    pub fn on_link(&mut self, used: &Use, origin: &Origin, call: &Call) {
+        let (request, began_ns) = (&call.start.at(origin.start_ns, None), call.start.at_ns);
         if used.sets {
             self.setters.insert((used.connection, origin.start_ns), request.clone());
-            return false;
+            return;
         }
         for setting in &used.settings {
             let value = setting.term();
@@ -207,42 +193,22 @@ impl Connections {
         if let Some(connection) = self.open.get_mut(&used.connection) {
             connection.users.try_push_unique(request.user.clone());
         }
-        let (Some(hash), Some(statement)) =
-            (used.answer, self.statements.get_mut(&origin.statement))
-        else {
-            return false;
-        };
-        let new = Answer {
-            connection: used.connection,
-            settings: question_of(origin, &[Position::Setting]),
-            hash,
-            user: request.user.clone(),
-        };
-        let question = question_of(origin, &[Position::Parameter]);
-        let answers = self.answers.get_or_insert_with(question, BoundedQueue::default);
         // Equal counts and flags are chance, so only an answer with values in it counts.
-        statement.ignores_settings |= origin.values > 0
-            && answers.iter().any(|old| old.hash == hash && old.settings != new.settings);
+        let Some(answer) = used.answer.filter(|_| origin.values > 0) else { return };
+        let settings = question_of(origin, &[Position::Setting]);
+        let question = question_of(origin, &[Position::Parameter]);
+        if let Some((last_settings, last_answer)) = self.answers.get(&question)
+            && let Some(statement) = self.statements.get_mut(&origin.statement)
+        {
+            statement.ignores_settings |= *last_answer == answer && *last_settings != settings;
+        }
+        self.answers.insert(question, (settings, answer));
 
-        // An answer that changes with time does not come back. One that goes with a connection does.
-        let alike = || answers.iter().filter(|old| old.settings == new.settings);
-        let since_last_here = || alike().rev().take_while(|old| old.connection != new.connection);
-        let is_steady_here = alike()
-            .rfind(|old| old.connection == new.connection)
-            .is_some_and(|old| old.hash == hash);
-        let has_returned = is_steady_here
-            && origin.values > 0
-            && since_last_here().any(|old| old.hash != hash)
-            && alike().any(|old| {
-                old.user == new.user && old.hash != hash && old.connection != new.connection
-            })
-            && alike().all(|old| old.connection != new.connection || old.hash == hash);
-        answers.retain(|old| {
-            old.connection != new.connection || old.user != new.user || old.hash != hash
-        });
-        answers.push(new);
-        statement.returns = statement.returns.saturating_add(has_returned.into());
-        has_returned && statement.returns >= MIN_RETURNS
+        // An argument may choose the database.
+        let arguments: Vec<&String> =
+            call.arguments.iter().filter(|argument| **argument != *request.user).collect();
+        let question = FxBuildHasher.hash_one((question, settings, arguments));
+        self.affinity.add(origin.statement, question, used.connection, answer, &request.user);
     }
 
     pub fn setter(&self, connection: u64, setting: &Setting) -> Option<&RequestRef> {

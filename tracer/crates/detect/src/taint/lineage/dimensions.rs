@@ -257,6 +257,19 @@ impl Dimensions {
             }
         }
 
+        // Once a slot is known to be a scope, a user's first call with a known value in it is no chance.
+        for (id, _, tallies) in &candidates {
+            let Some(dimension) = by_slot.get(id).map(|&index| &mut learnt[index]) else {
+                continue;
+            };
+            for (user, tally) in tallies {
+                let (value, count) = tally.values[0];
+                if 2 * count > tally.calls && dimension.holders.contains_key(&value) {
+                    dimension.usual.entry(Arc::clone(user)).or_insert(value);
+                }
+            }
+        }
+
         // Tenants are what is named so, or else the smallest groups that users form.
         let is_group = |dimension: &Dimension| {
             dimension.naming == Naming::Tenant

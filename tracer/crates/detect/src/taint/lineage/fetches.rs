@@ -309,7 +309,12 @@ impl Lineage {
             subjects.push(Subject::SentOut(call.origin));
         }
         if let Some(used) = &call.on_connection {
-            if self.connections.on_link(used, origin, linked, request.start.at_ns) {
+            self.connections.on_link(used, origin, request);
+            if self.connections.affinity.follows_connection(
+                origin.statement,
+                used.connection,
+                &linked.user,
+            ) {
                 subjects.push(Subject::FollowsConnection(call.origin, used.connection));
             }
             for setting in settings().filter(|setting| setting.set_ns < earliest_ns) {

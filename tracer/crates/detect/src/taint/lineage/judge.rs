@@ -223,7 +223,13 @@ impl<'a> Judge<'a> {
 
     fn follows_connection(&self, origin: &Origin, connection: u64) -> Verdict {
         let Lineage { scopes, connections, .. } = self.lineage;
-        if scopes.is_scoped(origin) {
+        if scopes.is_scoped(origin)
+            || !connections.affinity.follows_connection(
+                origin.statement,
+                connection,
+                &self.reader.user,
+            )
+        {
             return Verdict::Explained;
         }
         let relation = |other: &Arc<str>| scopes.relation(&self.reader.user, other);

@@ -4,6 +4,7 @@
 //! Calls come in through `fetches`, and outputs through `outputs`. What is not explained at once
 //! becomes a case, which `judge` decides, again and again, by the scopes that have been learnt.
 
+mod affinity;
 mod cases;
 mod connections;
 mod dimensions;
@@ -57,6 +58,7 @@ use skillspy_observation::identity::FieldKind;
 use tenants::Tenants;
 
 const MAX_OPEN_CALLS: usize = 4096;
+const MAX_EARLY_OUTPUTS: usize = 512;
 const MAX_FILE_WRITES: usize = 4096;
 const MAX_CREDENTIALS: usize = 1 << 14;
 /// Calls are linked and cases are judged this often.
@@ -79,6 +81,8 @@ pub struct Lineage {
 
     // What waits.
     open: BoundedMap<Unit, Outbound, MAX_OPEN_CALLS>,
+    early_outputs: BoundedQueue<outputs::EarlyOutput, MAX_EARLY_OUTPUTS>,
+    are_calls_held: bool,
     linker: Linker,
     cases: Cases,
 
@@ -237,6 +241,7 @@ impl Lineage {
         self.origins = Origins::default();
         self.connections = Connections::default();
         self.open.clear();
+        self.early_outputs.clear();
     }
 
     /// What the HTTP call that returned a value said of it, for a value that no scope decides.

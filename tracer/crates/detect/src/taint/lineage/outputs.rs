@@ -12,6 +12,7 @@ use super::{
 use crate::taint::{calls::Call, leaves::Leaf, provenance::Evidence, values::Value, waits};
 use rustc_hash::FxHashSet;
 use skillspy_event::{
+    Nanos,
     calls::Protocol,
     exposure::Route,
     facts::{Class, RequestRef},
@@ -21,8 +22,32 @@ use std::{cmp::Reverse, sync::Arc};
 /// A case keeps this many values of each kind, which is enough to judge it and to find its place.
 const MAX_FETCHED_VALUES: usize = 16;
 const MAX_OWN_VALUES: usize = 4;
+/// A longer output does not wait for calls that are held back, which bounds the memory of those that do.
+const MAX_EARLY_BYTES: usize = 16 << 10;
+
+/// An output that waits for calls that came before it.
+pub struct EarlyOutput {
+    reader: RequestRef,
+    leaves: Vec<Leaf>,
+    found: Vec<Arc<str>>,
+}
 
 impl Lineage {
+    /// A newly joined connection holds its first calls back, until it is clear which reply is whose.
+    /// Outputs then wait for them.
+    pub fn wait_for_calls(&mut self, are_calls_held: bool, now_ns: Nanos, evidence: Evidence) {
+        self.are_calls_held = false;
+        let is_due = |output: &mut EarlyOutput| {
+            !are_calls_held || output.reader.at_ns + waits::HELD_CALLS_NS <= now_ns
+        };
+        while let Some(EarlyOutput { reader, leaves, found }) =
+            self.early_outputs.pop_front_if(is_due)
+        {
+            self.on_output(&reader, &leaves, &found, evidence);
+        }
+        self.are_calls_held = are_calls_held;
+    }
+
     /// `found` are the values in the output that taint tracking knows.
     pub fn on_output(
         &mut self,
@@ -31,6 +56,16 @@ impl Lineage {
         found: &[Arc<str>],
         evidence: Evidence,
     ) {
+        let is_short =
+            || output.iter().map(|leaf| leaf.text.len()).sum::<usize>() <= MAX_EARLY_BYTES;
+        if self.are_calls_held && !self.early_outputs.is_full() && is_short() {
+            self.early_outputs.push(EarlyOutput {
+                reader: reader.clone(),
+                leaves: output.to_vec(),
+                found: found.to_vec(),
+            });
+            return;
+        }
         let Some(request) = evidence.calls.get(reader.request) else { return };
         let (fetched, unknown) = self.fetched_in(reader, request, output, evidence);
         let own = self.own_data_in(reader, request, found, evidence);
@@ -57,7 +92,10 @@ impl Lineage {
                 let origins = self.readers_of(piece.term);
                 let mut calls = origins.iter().filter_map(|id| self.origins.get(*id));
                 let is_explained = calls.any(|origin| judge.is_during_request(origin))
-                    || matches!(judge.source(piece.term, &origins), Source::Own | Source::Common);
+                    || matches!(
+                        judge.source(piece.term, &origins),
+                        Source::Own | Source::Common | Source::Undecided(_)
+                    );
                 known += usize::from(!origins.is_empty());
                 explained += usize::from(is_explained);
             });

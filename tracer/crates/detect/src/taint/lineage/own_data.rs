@@ -67,7 +67,6 @@ impl<'a> Judge<'a> {
                     return Verdict::Learning;
                 }
                 Source::Undecided(_) => return Verdict::Undecided,
-                Source::Unknown if relation == Relation::Undecided => return Verdict::Undecided,
                 Source::Unknown if self.is_cached_under_one_key(value) => return Verdict::Learning,
                 Source::Unknown | Source::Foreign(..) => {}
             }

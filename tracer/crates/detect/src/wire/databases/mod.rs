@@ -112,6 +112,10 @@ impl Databases {
         false
     }
 
+    pub fn holds_calls(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
     /// Puts out the calls that were held back on newly joined connections, once their time has come.
     pub fn advance(&mut self, at_ns: Nanos, out: &mut dyn FnMut(Seen)) {
         self.watched_since_ns.get_or_insert(at_ns);
