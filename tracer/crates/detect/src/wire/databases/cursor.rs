@@ -33,6 +33,11 @@ impl<'a> Cursor<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    /// An unsigned number of up to eight bytes.
+    pub fn little_endian(&mut self, bytes: usize) -> Option<u64> {
+        Some(self.take(bytes)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
     /// Takes the zero too.
     pub fn until_zero(&mut self) -> Option<&'a [u8]> {
         let text = self.take(memchr::memchr(0, self.0)?)?;

@@ -6,12 +6,16 @@
 mod call;
 mod cursor;
 mod frames;
+mod mongodb;
+mod mysql;
 mod pairs;
 mod postgres;
 mod reader;
 mod redis;
 mod sql;
 mod statements;
+#[cfg(test)]
+mod tests;
 mod values;
 mod words;
 
@@ -42,7 +46,7 @@ struct Kind {
     new_reader: fn() -> Box<dyn Reader>,
 }
 
-static KINDS: [Kind; 2] = [postgres::KIND, redis::KIND];
+static KINDS: [Kind; 4] = [redis::KIND, mongodb::KIND, postgres::KIND, mysql::KIND];
 
 #[derive(Clone, Copy)]
 enum Direction {
@@ -82,6 +86,7 @@ pub struct Databases {
     /// The streams that hold calls back until it is clear which reply is whose.
     unsettled: Vec<u64>,
     words: Words,
+    cursors: mongodb::Cursors,
 }
 
 impl Databases {
@@ -97,10 +102,7 @@ impl Databases {
         self.advance(at_ns, out);
         let now = Origin { at_ns, context };
         match activity {
-            Activity::HttpRead { .. }
-            | Activity::Http2 { .. }
-            | Activity::Write { fd: 1 | 2, .. } => {}
-            Activity::Write { stream, bytes, .. } => {
+            Activity::Write { stream, fd, bytes } if !matches!(fd, 1 | 2) => {
                 return self.feed(stream, Direction::ToServer, bytes, now, out);
             }
             Activity::Read { stream, bytes, .. } => {
@@ -108,6 +110,7 @@ impl Databases {
             }
             Activity::Closed { stream } => self.close(stream, now, out),
             Activity::Gap => self.start_over(at_ns),
+            _ => {}
         }
         false
     }
@@ -212,7 +215,8 @@ impl Databases {
         };
         let Connection { number, kind, reader, .. } = connection;
         self.buffered -= reader.buffered();
-        let mut outlet = Outlet::new(kind.protocol, *number, now, &self.words, out);
+        let mut outlet =
+            Outlet::new(kind.protocol, *number, now, &self.words, &mut self.cursors, out);
         let mut result = step(reader.as_mut(), &mut outlet);
         if self.buffered + reader.buffered() > MAX_BUFFERED_BYTES {
             *reader = (kind.new_reader)();

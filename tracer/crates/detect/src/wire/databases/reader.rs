@@ -2,6 +2,7 @@
 
 use super::{
     DatabaseCall, Effect,
+    mongodb::Cursors,
     values::{Cells, Slots},
     words::Words,
 };
@@ -124,6 +125,8 @@ pub struct Outlet<'a> {
     connection: u64,
     pub now: Origin,
     pub words: &'a Words,
+    /// A cursor may be read on any connection of its pool.
+    pub cursors: &'a mut Cursors,
     receiver: &'a mut dyn FnMut(Seen),
 }
 
@@ -133,9 +136,10 @@ impl<'a> Outlet<'a> {
         connection: u64,
         now: Origin,
         words: &'a Words,
+        cursors: &'a mut Cursors,
         receiver: &'a mut dyn FnMut(Seen),
     ) -> Self {
-        Self { protocol, connection, now, words, receiver }
+        Self { protocol, connection, now, words, cursors, receiver }
     }
 
     pub fn send(&mut self, asked: Asked, answered: Answered) {

@@ -188,11 +188,11 @@ impl Statement {
     }
 
     fn of(tokens: &[Token], dialect: Dialect) -> Self {
-        let verb = verb_of(tokens);
-        let (mut shape, mut effect) = classify(verb);
         if let Some(statement) = settings::statement(tokens, dialect) {
             return statement;
         }
+        let verb = verb_of(tokens);
+        let (mut shape, mut effect) = classify(verb);
         // A rollback to a savepoint stays in its transaction.
         if effect == Effect::End && (1..3).any(|index| bare_at(tokens, index) == "to") {
             effect = Effect::Other;
