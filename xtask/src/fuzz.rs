@@ -5,7 +5,7 @@ use anyhow::Result;
 use std::{fs, process::Command};
 
 const CARGO_FUZZ: &str = "0.13.2";
-const TARGETS: [&str; 3] = ["wire", "recording", "heap"];
+const TARGETS: [&str; 4] = ["wire", "databases", "recording", "heap"];
 /// Five minutes each. An input that takes ten seconds is a hang, and 256 MB at once a runaway.
 const LIMITS: [&str; 4] =
     ["-max_total_time=300", "-timeout=10", "-malloc_limit_mb=256", "-rss_limit_mb=1024"];

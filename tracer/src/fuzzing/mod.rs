@@ -1,9 +1,11 @@
 //! What the targets in `fuzz/` call: each takes any bytes through a reader of untrusted input.
 
+mod databases;
 mod heap;
 mod recording;
 mod wire;
 
+pub use databases::databases;
 pub use heap::HeapFuzzer;
 pub use recording::recording;
 pub use wire::wire;
@@ -25,6 +27,12 @@ mod tests {
     fn each_wire_seed_gets_as_far_as_a_reply() {
         let replies = Vec::from_iter(seeds("wire").iter().map(|seed| wire(seed)));
         assert!(!replies.is_empty() && !replies.contains(&0), "{replies:?}");
+    }
+
+    #[test]
+    fn each_database_seed_has_calls() {
+        let calls = Vec::from_iter(seeds("databases").iter().map(|seed| databases(seed)));
+        assert!(!calls.is_empty() && !calls.contains(&0), "{calls:?}");
     }
 
     #[test]
