@@ -132,6 +132,11 @@ pub fn compare(tool: &'static str) {
     }
 }
 
+pub fn with_default_flags(rig: &Rig, tool: &'static str) {
+    heading(&format!("`{tool}`"));
+    print("skillspy", &rounds(rig, tool, &Treatment::Skillspy(HALF_THE_DEFAULT)));
+}
+
 /// Traces one twin with this build, and the other with the build that `SKILLSPY_BASELINE` names.
 pub fn against_baseline() {
     let Some(baseline) = std::env::var_os("SKILLSPY_BASELINE") else {

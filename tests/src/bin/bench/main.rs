@@ -5,16 +5,19 @@ mod attaching;
 mod cost;
 mod heaps;
 mod memory;
+mod queries;
 mod rates;
 mod reports;
 mod rig;
 mod snapshots;
 
-const SECTIONS: [(&str, fn()); 13] = [
+const SECTIONS: [(&str, fn()); 15] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
     ("baseline", cost::against_baseline),
     ("work", || cost::compare("work")),
+    ("queries", queries::cost),
+    ("result", queries::large_result),
     ("flood", cost::flood),
     ("removal", cost::flood_removal),
     ("latency", rates::latency),

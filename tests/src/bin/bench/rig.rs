@@ -21,6 +21,8 @@ pub struct Rig {
     client_core: usize,
     upstream: u16,
     folder: TempDir,
+    /// With the port of a Postgres, its servers are those that query it.
+    pub postgres: Option<u16>,
 }
 
 fn move_to(core: usize) {
@@ -66,14 +68,21 @@ impl Rig {
             listener.incoming().flatten().for_each(|stream| drop(thread::spawn(|| answer(stream))))
         };
         ahead_of_the_tracer(|| thread::spawn(serve));
-        Self { server_core, client_core, upstream, folder: tempfile::tempdir().unwrap() }
+        Self {
+            server_core,
+            client_core,
+            upstream,
+            folder: tempfile::tempdir().unwrap(),
+            postgres: None,
+        }
     }
 
     pub fn server(&self, node_flags: &[&str]) -> Server {
         let mut command = std::process::Command::new(node("24"));
         command
             .args(node_flags)
-            .arg(fixture("bench/skill.cjs"))
+            .arg(fixture(self.postgres.map_or("bench/skill.cjs", |_| "bench/queries.cjs")))
+            .envs(self.postgres.map(|port| ("DB_PORT", port.to_string())))
             .current_dir(self.folder.path())
             .env("NODE_PATH", fixture("bench/node_modules"))
             .env("UPSTREAM", self.upstream.to_string())
