@@ -195,9 +195,10 @@ impl Contexts {
         }
     }
 
-    /// Parses may have been missed, so a message that still waits for one could take another's.
+    /// Parses may have been missed, so a message that still waits for one could take another's. That
+    /// does not hold for a socket's, whose read also comes before the record of a window that it opens.
     pub fn forget_unparsed(&mut self) {
-        self.unparsed.clear();
+        self.unparsed.retain(|message| message.source == Source::Socket);
     }
 
     fn binding(&self, token: u64) -> Context {

@@ -15,6 +15,8 @@ mod streams;
 #[cfg(test)]
 mod tests;
 pub mod text;
+#[cfg(test)]
+mod transcript;
 mod unaddressed;
 pub mod users;
 mod websocket;
@@ -170,9 +172,10 @@ impl Wire {
             _ => calls.observe(peer, traffic, Now { at_ns, context }, out),
         });
         if let Activity::Http2 { bytes, .. } = activity {
-            return if !is_claimed {
-                out(Seen::Outside(bytes))
-            };
+            if !is_claimed {
+                out(Seen::Outside(bytes));
+            }
+            return;
         }
         let is_for_all = matches!(activity, Activity::Gap | Activity::Closed { .. });
         let is_claimed = if is_claimed && !is_for_all {

@@ -5,6 +5,8 @@ mod others;
 mod replies;
 mod requests;
 mod strays;
+#[cfg(test)]
+mod tests;
 
 use super::{
     Answer, Seen,

@@ -12,7 +12,7 @@ use crate::wire::{
     streams::{Peer, Unit},
     users::Envelope,
 };
-use skillspy_event::{Outcome, Request, Seq, Skip, Transport};
+use skillspy_event::{Nanos, Outcome, Request, Seq, Skip, Transport};
 use skillspy_observation::json::Json;
 use std::sync::Arc;
 
@@ -91,6 +91,13 @@ impl Calls {
             return;
         }
         let receiver = self.receiver_of(unit, message, now);
+        // A refusal of what was no request, such as a stream for an unknown session, is not worth listing.
+        let exchange = unit.and_then(|unit| self.exchanges.get(&unit));
+        if exchange.is_some_and(|exchange| exchange.status >= 400)
+            && !matches!(receiver, Party::Known(_))
+        {
+            return;
+        }
         let Some(user) = receiver.user().cloned() else {
             return self.report_unaddressed(unit, message, now, out);
         };
@@ -216,7 +223,7 @@ impl Calls {
 /// How a message is listed if it has to stand as a request.
 pub struct Row<'a> {
     method: &'a str,
-    at_ns: skillspy_event::Nanos,
+    at_ns: Nanos,
     transport: Transport,
     is_route: bool,
 }

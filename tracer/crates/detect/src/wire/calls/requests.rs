@@ -102,6 +102,19 @@ impl Calls {
             }
             (_, Some(_), _) => Channel::Response(arrival.unit),
         };
+        // These come first, since one may be listed as a request, and requests are listed in order.
+        for message in &messages {
+            let other = match *message {
+                Message::Notification { ref method, params: Some(payload) } => {
+                    Other { method, id: None, payload }
+                }
+                Message::Response { ref id, payload, .. } => {
+                    Other { method: RESPONSE, id: id.as_ref(), payload }
+                }
+                _ => continue,
+            };
+            self.read_input(arrival, other, out);
+        }
         let mut requests = Vec::new();
         for message in messages {
             match message {
@@ -111,18 +124,12 @@ impl Calls {
                     self.expect(channel.clone(), pending, out);
                     requests.push(request);
                 }
-                Message::Notification { method, params: Some(payload) } => {
-                    self.read_input(arrival, Other { method: &method, id: None, payload }, out);
-                    if method == "notifications/cancelled" {
-                        self.cancel(arrival, payload, out);
-                    }
+                Message::Notification { method, params: Some(params) }
+                    if method == "notifications/cancelled" =>
+                {
+                    self.cancel(arrival, params, out)
                 }
-                Message::Notification { params: None, .. } => {}
-                Message::Response { id, payload, .. } => self.read_input(
-                    arrival,
-                    Other { method: RESPONSE, id: id.as_ref(), payload },
-                    out,
-                ),
+                _ => {}
             }
         }
         requests

@@ -15,13 +15,18 @@ use super::{
     streams::{Ending, MAX_BUFFERED_BYTES, Outlet, Peer, Traffic},
 };
 use fields::Fields;
-use skillspy_event::{Skip, bounded::BoundedMap};
+use skillspy_event::{
+    Skip,
+    bounded::{BoundedMap, BoundedQueue},
+};
 use skillspy_observation::Http2Step;
 use stream::Stream;
 
 /// As many as there may be HTTP/1 connections.
 const MAX_STREAMS: usize = 1 << 15;
 const MAX_SESSIONS: usize = 1 << 15;
+/// A stream's first field comes at once, unless a read ends just before it.
+const MAX_ACCEPTED: usize = 64;
 
 /// A client's connection.
 struct Session {
@@ -45,8 +50,8 @@ pub struct Http2 {
     /// The object for each session and id.
     objects: BoundedMap<(u64, u32), u64, MAX_STREAMS>,
     sessions: BoundedMap<u64, Session, MAX_SESSIONS>,
-    /// The object and the id of a client's stream whose session the next field will give.
-    accepted: Option<(u64, u32)>,
+    /// The object and the id of each client's stream whose session its first field has yet to give.
+    accepted: BoundedQueue<(u64, u32), MAX_ACCEPTED>,
     sent_fields: Fields,
     submitted: Option<Submitted>,
     buffered: usize,
@@ -67,7 +72,7 @@ impl Http2 {
             Http2Step::Accepted | Http2Step::Opened if id.is_multiple_of(2) => {}
             Http2Step::Accepted => {
                 self.open(object, Peer::Client(0), Stream::start, out);
-                self.accepted = Some((object, id));
+                self.accepted.push((object, id));
             }
             Http2Step::Opened => self.open_upstream(object, id, out),
             Http2Step::FieldsSent => self.sent_fields.push_list(bytes),
@@ -89,6 +94,7 @@ impl Http2 {
     /// The object is gone, if it is that of a stream.
     pub fn close(&mut self, object: u64, ending: Ending, out: &mut Outlet) {
         if let Some(stream) = self.streams.remove(&object) {
+            self.accepted.retain(|&(waiting, _)| waiting != object);
             self.finish(stream, ending, out);
         }
     }
@@ -183,10 +189,8 @@ impl Http2 {
         bytes: &[u8],
         out: &mut Outlet,
     ) -> bool {
-        if let Some((object, _)) = self.accepted.take().filter(|&(_, id)| id == key.1) {
-            self.name(object, key, out);
-            let peer = self.client_of(key, out);
-            self.streams.get_mut(&object).into_iter().for_each(|stream| stream.peer = peer);
+        if step == Http2Step::FieldRead {
+            self.name_accepted(key, bytes, out);
         }
         let Some(&object) = self.objects.get(&key) else { return false };
         self.with_stream(object, out, |stream, out| {
@@ -205,6 +209,22 @@ impl Http2 {
             }
         });
         true
+    }
+
+    /// If this field is the first of a request, it is that of the latest stream with its id.
+    fn name_accepted(&mut self, key: (u64, u32), field: &[u8], out: &mut Outlet) {
+        let Some(index) = self.accepted.iter().rposition(|&(_, id)| id == key.1) else { return };
+        let known = self.objects.get(&key).and_then(|object| self.streams.get(object));
+        let is_first = field.starts_with(b":")
+            && !field.starts_with(b":status\0")
+            && known.is_none_or(|stream| stream.fields.buffered() == 0);
+        if is_first && let Some((object, _)) = self.accepted.remove(index) {
+            self.name(object, key, out);
+            let peer = self.client_of(key, out);
+            if let Some(stream) = self.streams.get_mut(&object) {
+                stream.peer = peer;
+            }
+        }
     }
 
     fn client_of(&mut self, (session, id): (u64, u32), out: &mut Outlet) -> Peer {

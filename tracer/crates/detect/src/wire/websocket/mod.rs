@@ -14,12 +14,16 @@ use super::{
 use frames::{Part, Reader};
 use skillspy_event::{Nanos, Skip};
 
+/// MCP may follow a greeting or a login, but not this many messages of some other kind.
+const MAX_OTHER_MESSAGES: u32 = 16;
+
 /// What is known of a socket's messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Content {
     Unknown,
     Mcp,
-    Other,
+    /// It has had this many messages, and none was JSON-RPC.
+    Other(u32),
 }
 
 /// What the two directions share.
@@ -70,6 +74,11 @@ impl WebSocket {
     }
 
     pub fn feed(&mut self, bytes: &[u8], is_from_client: bool, out: &mut Outlet) {
+        // A chat server may have thousands of sockets, and each compressed one would cost two windows.
+        if matches!(self.messages.content, Content::Other(MAX_OTHER_MESSAGES..)) {
+            self.readers = [None, None];
+            return self.messages.drop_arriving(out);
+        }
         let (messages, slot) = (&mut self.messages, &mut self.readers[usize::from(is_from_client)]);
         let starts_frame = || {
             joining::starts_message(bytes, is_from_client)
@@ -117,8 +126,13 @@ impl Messages {
                     out.send(Traffic::Arrived { unit, at_ns, head: Some(&self.head), text });
                 }
             }
-            Ok(_) if self.content == Content::Unknown => self.content = Content::Other,
-            Ok(_) => {}
+            Ok(_) => {
+                self.content = match self.content {
+                    Content::Unknown => Content::Other(1),
+                    Content::Other(count) => Content::Other(count.saturating_add(1)),
+                    Content::Mcp => Content::Mcp,
+                }
+            }
             Err(reason) => self.skip(*reason, out),
         }
         if is_from_client {

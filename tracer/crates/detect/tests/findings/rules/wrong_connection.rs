@@ -54,3 +54,29 @@ fn users_who_share_an_id_and_get_their_own_replies_are_quiet() {
     s.reply(alice, NOTE);
     s.expect(&[]);
 }
+
+/// Alice and Bob call under one id. Their replies go out on the streams with these numbers.
+fn replies_on_session_streams(to_alice: &[usize], to_bob: &[usize]) -> Scenario {
+    let mut s = Scenario::new();
+    let streams = ["alice", "bob"].map(|user| s.listen(user));
+    for (user, note, numbers) in [("alice", NOTE, to_alice), ("bob", OTHER_NOTE, to_bob)] {
+        s.post(user, 1, json!({ "text": note }));
+        numbers.iter().for_each(|&number| s.reply_on(streams[number], 1, note));
+    }
+    s
+}
+
+#[test]
+fn each_reply_goes_to_all_streams() {
+    replies_on_session_streams(&[0, 1], &[0, 1]).expect(&["SPY-ROUTE-001 critical"]);
+}
+
+#[test]
+fn each_reply_goes_to_whoever_connected_last() {
+    replies_on_session_streams(&[1], &[1]).expect(&["SPY-ROUTE-001 critical"]);
+}
+
+#[test]
+fn each_reply_on_its_own_stream_is_quiet() {
+    replies_on_session_streams(&[0], &[1]).expect(&[]).gaps(&[]);
+}
