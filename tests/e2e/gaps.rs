@@ -153,21 +153,25 @@ fn a_plain_exit_is_no_gap() {
 }
 
 #[test]
-fn a_websocket_is_a_gap_only_if_it_carries_mcp() {
-    for (reply, gaps) in
-        [("hello", &[][..]), (r#"{"jsonrpc":"2.0","id":1,"result":{}}"#, &["websocket"])]
+fn a_websocket_is_no_gap_and_is_read_only_if_it_carries_mcp() {
+    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+    for (text, reply, pings) in
+        [("hi", "hello", 0), (ping, r#"{"jsonrpc":"2.0","id":1,"result":{}}"#, 1)]
     {
         let recording = trace(|server, _| {
             let mut socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
             let upgrade = format!(
                 "GET /chat HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nX-Reply: {reply}\r\n\r\n"
             );
-            for message in [upgrade.as_bytes(), b"\x81\x82\0\0\0\0hi", b"\x82\x82\0\0\0\0\0\0"] {
+            let frame = [&[0x81, 0x80 | text.len() as u8, 0, 0, 0, 0], text.as_bytes()].concat();
+            for message in [upgrade.as_bytes(), &frame, b"\x82\x82\0\0\0\0\0\0"] {
                 socket.write_all(message).unwrap();
                 assert!(socket.read(&mut [0; 256]).unwrap() > 0);
             }
         });
-        assert_gaps(&recording, gaps);
+        assert_gaps(&recording, &[]);
+        let is_ping = |request: &&Value| request["method"] == "ping" && request["outcome"] == "ok";
+        assert_eq!(items(&recording.json(), "requests").iter().filter(is_ping).count(), pings);
     }
 }
 

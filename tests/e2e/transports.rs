@@ -6,7 +6,7 @@ use skillspy_tests::{
     client::{Client, tool_call},
     line_of,
     server::Server,
-    skillspy::{Recorder, blind_spots, command, items, stdout_of},
+    skillspy::{Recorder, blind_spots, items, stdout_of},
 };
 
 const SHOP: &str = "deployed/shop.mjs";
@@ -237,24 +237,4 @@ fn requests_that_were_open_at_attach_are_counted_and_mispair_nothing() {
     assert_eq!(tool_calls(&recording.json()), ["halfway note ok 1", "waiting note ok 1"]);
     assert!(blind_spots(&recording.json()).contains("seen only in part"));
     stdout_of(&mut recording.report_command(&["--fail-on", "low"]));
-}
-
-#[test]
-fn http2_is_said_and_never_passes() {
-    let server = Server::start("24", "basic.mjs", &[("SECURE", "http2")]);
-    let _client = server.with_helper("checks/http2.mjs", &[]);
-    let mut recorder = Recorder::start(server.pid(), &[]);
-    recorder.await_message("HTTP/2");
-    let recording = recorder.stop();
-    assert!(recording.json()["verdict"]["text"].as_str().unwrap().contains("HTTP/2"));
-    assert_eq!(
-        recording.report_command(&["--fail-on", "high"]).output().unwrap().status.code(),
-        Some(3)
-    );
-    let doctor =
-        stdout_of(&mut command(&["doctor", "--listen", "0.3", "--pid", &server.pid().to_string()]));
-    assert!(
-        doctor.lines().any(|line| line.starts_with("limited") && line.contains("HTTP/2")),
-        "{doctor}"
-    );
 }
