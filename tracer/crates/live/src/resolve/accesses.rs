@@ -5,7 +5,7 @@ use crate::{arch::ends_with_store, clock::monotonic_ns};
 use skillspy_abi::{Frame, Stack, point};
 use skillspy_observation::{Access, Observed, Summary, Via};
 
-/// Any later, the address that was touched may hold another user's value.
+/// If an access is read later than this, the address that was touched may hold another user's value.
 const MAX_DELAY_NS: u64 = 250_000_000;
 /// No instruction that V8 touches a word with is longer.
 const INSTRUCTION_BYTES: u64 = 8;

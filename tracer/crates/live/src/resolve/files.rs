@@ -1,7 +1,7 @@
 //! Tells logs from other files, such as a store that is saved to disk.
 //!
 //! A probe sees a file being opened, and not which descriptor it gets. By the time that /proc could
-//! be asked, the number may be another file's, so a write goes with the opens before it.
+//! be asked, the number may be another file's, so a write is matched with the opens before it.
 
 use crate::target::Process;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,9 @@ use skillspy_event::{Nanos, names::Name};
 use skillspy_observation::Log;
 use std::{collections::VecDeque, fs, path::Path, sync::Arc};
 
+/// A server has far fewer files open, unless it leaks them.
 const MAX_DESCRIPTORS: usize = 1 << 14;
+/// A file is usually written just after it is opened, so few opens wait at once.
 const MAX_OPENS: usize = 64;
 /// A file that is not written this soon is kept open, and /proc can tell which it is.
 const WRITTEN_WITHIN_NS: Nanos = 1_000_000_000;
@@ -37,7 +39,7 @@ impl Files {
         files
     }
 
-    /// Takes the files that are open now as they are.
+    /// Forgets what it knows, and asks /proc about the files that are open now.
     pub fn start_over(&mut self) {
         let entries = fs::read_dir(self.process.proc_path("fd")).into_iter().flatten().flatten();
         let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -46,7 +48,7 @@ impl Files {
         self.opens.clear();
     }
 
-    /// `path` goes on past its end.
+    /// `path` ends at its first zero, and other bytes follow that.
     pub fn on_open(&mut self, path: &[u8], flags: u64, at_ns: Nanos) {
         let path =
             String::from_utf8_lossy(path.split(|&byte| byte == 0).next().unwrap_or_default());
@@ -74,7 +76,8 @@ impl Files {
         is_log?.then_some(name)
     }
 
-    /// Among opens of both kinds, a write could be to either, and is not taken for a log's.
+    /// If a log and another file have both just been opened, a write could be to either. It then does
+    /// not count as a log's.
     fn claim(&mut self, fd: i64, at_ns: Nanos) -> Option<bool> {
         while self.opens.pop_front_if(|open| open.0 + WRITTEN_WITHIN_NS < at_ns).is_some() {}
         if self.opens.is_empty() || fd <= 2 {

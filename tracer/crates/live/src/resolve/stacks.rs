@@ -7,13 +7,15 @@ use skillspy_event::{Event, Frame};
 use skillspy_heap::frames::{FrameReader, Progress};
 use std::sync::Arc;
 
+/// A full cache is emptied, which costs only the time to look its entries up again.
 const MAX_CACHED: usize = 1 << 16;
 /// Past these, frames and stacks are recorded again under new numbers.
 const MAX_NUMBERED: usize = 1 << 16;
+/// Evidence is near the top of a stack, so only this many frames have their source line recorded.
 const QUOTED_FRAMES: usize = 4;
 const BUILTIN: &str = "Builtins_";
 const COLLECTOR: [&str; 5] = ["::Heap::", "Marking", "MarkCompact", "Scaveng", "Sweeper"];
-/// V8's ways in and out of JavaScript, which would only add height to a flamegraph.
+/// The builtins by which V8 enters and leaves JavaScript, which would only add height to a flamegraph.
 const GLUE: [&str; 7] = [
     "JSEntry",
     "JSRunMicrotasksEntry",
@@ -56,15 +58,15 @@ pub struct Stacks {
     symbolizer: Symbolizer,
     reader: FrameReader,
     code: FxHashMap<u64, Code>,
-    /// By addresses that a full collection may change.
+    /// The keys hold heap addresses, which a full collection may change.
     resolved: FxHashMap<(u64, Progress, Use), Vec<Numbered>>,
-    /// The numbers of the stacks that the kernel side knows to be known here, in the same order.
+    /// The number of each stack in the kernel side's table of known stacks, at the same index.
     draws: Vec<u32>,
     frames: Numbering<Frame>,
     stacks: Numbering<Vec<u32>>,
     /// Files and lines near the top of stacks that may become evidence.
     pub lines: Vec<skillspy_event::Location>,
-    /// Else nothing says when an address gets a new meaning.
+    /// Without the probes on collections, nothing says when an address holds another object.
     sees_collections: bool,
 }
 
@@ -224,7 +226,7 @@ impl Stacks {
                 found.push(self.number_frame(&native("(generated code)", ""), events));
             }
         }
-        // The way from `main` down to the first JavaScript is the same story in every stack.
+        // The native frames from `main` to the first JavaScript are the same in every stack.
         if let Some(outermost) = found.iter().rposition(|&(_, is_native)| !is_native) {
             found.truncate(outermost + 1);
         }

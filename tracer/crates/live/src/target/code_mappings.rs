@@ -16,9 +16,9 @@ pub enum Blindness {
     BuiltinsCopied,
     /// A Worker would copy the probes on builtins.
     BinaryGone,
-    /// So it would here, since the target cannot open its binary again.
+    /// A Worker would copy them, since the target cannot open its binary again.
     OutOfReach,
-    /// And here, since the binary's path and its mapping have different devices or inodes.
+    /// A Worker would copy them, since the binary's path and its mapping differ in device or inode.
     Overlay,
 }
 

@@ -4,6 +4,7 @@ use super::binary::is_named_node;
 use skillspy_event::redact::looks_generated;
 
 const REDACTED: &str = "[redacted]";
+/// The first arguments are enough to tell one process from another.
 const MAX_ARGUMENTS: usize = 32;
 const FLAGS_WITH_A_FILE: [&str; 7] = [
     "-r",
@@ -43,7 +44,7 @@ fn is_known_program(word: &str) -> bool {
         || ["bun", "deno", "next-server"].contains(&word)
 }
 
-/// Keeps the program, the names of flags, and arguments that are files.
+/// Keeps only the program, the names of flags, and arguments that are files.
 pub fn redact(arguments: &[String], is_file: impl Fn(&str) -> bool) -> String {
     // `process.title` replaces all arguments with one string.
     let words: Vec<&str> = match arguments {

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use procfs::process::all_processes;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// A shorter start of an id could match another container by chance.
 const MIN_PREFIX: usize = 4;
 
 /// The id in a cgroup's path that `wanted` is, or is the start of.

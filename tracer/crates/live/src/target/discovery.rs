@@ -5,6 +5,7 @@ use anyhow::Result;
 use procfs::process::all_processes;
 use std::{collections::VecDeque, fs, path::Path};
 
+/// Bounds the walk if a process forks without end.
 const MAX_PROCESSES: usize = 4096;
 
 pub(super) fn children(pid: u32) -> Vec<u32> {
@@ -23,7 +24,7 @@ pub(super) fn children(pid: u32) -> Vec<u32> {
         .collect()
 }
 
-/// Goes down from these processes, and below those for which `visit` returns true.
+/// Visits these processes, and the children of each for which `visit` returns true.
 pub fn walk(roots: Vec<u32>, mut visit: impl FnMut(Process) -> bool) {
     let mut pending = VecDeque::from(roots);
     for _ in 0..MAX_PROCESSES {
@@ -83,11 +84,12 @@ pub fn servers(roots: Vec<u32>) -> Vec<Process> {
     [serving, others, launchers].into_iter().find(|found| !found.is_empty()).unwrap_or_default()
 }
 
-/// The servers that a PID stands for. With none, the process itself, whose opening then says why not.
+/// The servers that a PID stands for. If there is none, it gives the process itself, and opening
+/// that says why it cannot be traced.
 pub fn resolve(pid: u32) -> Result<Vec<Process>> {
     let own = Process::open(pid)?;
     let found = servers(vec![pid]);
-    // A Node process that is named is meant, unless a server is below it.
+    // The user means the Node process that they name, unless a server is below it.
     let is_meant = runs_javascript(&own) && !is_known_launcher(&own) && !found.iter().any(serves);
     Ok(if found.is_empty() || is_meant { vec![own] } else { found })
 }

@@ -9,6 +9,7 @@ use object::{
 use skillspy_heap::pool::Pool;
 use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, sync::Arc};
 
+/// The file is the target's, so each size in it is bounded. Node's own tables are far smaller.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 const MAX_READ_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;

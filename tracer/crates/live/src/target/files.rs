@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Opening a device or a pipe could block or have effects, so what it is comes first.
+/// Opening a device or a pipe could block or have effects, so the file's type is checked first.
 fn if_regular(handle: File) -> io::Result<File> {
     match handle.metadata()?.is_file() {
         true => Ok(handle),
@@ -46,7 +46,7 @@ impl Process {
         self.find_file(Path::new(path)).is_ok()
     }
 
-    /// With links followed.
+    /// The path with all its links followed.
     pub fn real_path(&self, path: &str) -> Option<PathBuf> {
         let handle = self.find_file(Path::new(path)).ok()?;
         Some(self.own_path(&fs::read_link(path_of(&handle)).ok()?))

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 /// A `shared_ptr` to Node's options, of which one is the command line as a `vector<string>`.
 const OPTIONS: &str = "_ZN4node11per_process11cli_optionsE";
 const OPTIONS_WORDS: u64 = 128;
+/// The size of a `std::string` in libstdc++.
 const STRING_BYTES: u64 = 32;
+/// A longer list is taken for other data that only looks like a vector.
 const MAX_ARGUMENTS: u64 = 256;
 const MAX_ARGUMENT_BYTES: u64 = 4096;
 const ENDINGS: [&str; 5] = ["", ".js", ".mjs", ".cjs", "/index.js"];

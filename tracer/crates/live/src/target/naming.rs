@@ -4,13 +4,15 @@ use super::Process;
 use skillspy_event::text::shorten;
 use std::path::Path;
 
+/// The name goes into each exported batch, and the target chooses it.
 const MAX_CHARACTERS: usize = 64;
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+/// A script is rarely deeper than this below its package.json.
 const MAX_FOLDERS_UP: usize = 4;
 const GENERIC: [&str; 9] =
     ["index", "main", "server", "app", "cli", "bin", "start", "run", "bundle"];
 
-/// Its own `OTEL_SERVICE_NAME`, else its script's name, or its package's where that says nothing.
+/// Its own `OTEL_SERVICE_NAME`, or else its script's name. If that is generic, its package's name.
 pub fn skill_name(process: &Process, script: Option<&str>) -> Option<String> {
     let name = process.variable("OTEL_SERVICE_NAME").or_else(|| {
         let script = Path::new(script?);

@@ -9,7 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::memory::Children;
 use std::fs;
 
+/// Bounds the count if a process forks without end.
 const MAX_PROCESSES: usize = 1 << 14;
+/// No real tree is this deep, but PIDs that are reused during the walk could form a loop.
 const MAX_ANCESTORS: usize = 64;
 
 #[derive(Default)]
@@ -28,7 +30,8 @@ pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS)
 }
 
-/// What the init above it has adopted, in a container or a service. Elsewhere an orphan may be anyone's.
+/// The orphans that the init of its container or service has adopted. Elsewhere, an orphan may be any
+/// process's.
 fn adopted(pid: u32) -> Option<Vec<u32>> {
     let namespace = |name: &str| fs::read_link(format!("/proc/{name}/ns/pid")).ok();
     let is_own_group = |path: &str| {

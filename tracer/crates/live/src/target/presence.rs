@@ -25,7 +25,7 @@ pub struct Presence {
     path: PathBuf,
     /// Device, inode and who may read it.
     identity: Option<(u64, u64, u32)>,
-    /// Without it, changes are noticed only as often as they are asked for.
+    /// An inotify descriptor. Without one, a change is noticed only at the next check.
     changes: Option<OwnedFd>,
 }
 

@@ -124,7 +124,7 @@ impl Process {
         arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect()
     }
 
-    /// Of the environment that it was started with. `None` also for an empty one.
+    /// A variable of the environment that it was started with. `None` also for an empty one.
     pub fn variable(&self, name: &str) -> Option<String> {
         let environment = fs::read(self.proc_path("environ")).ok()?;
         let mut variables = environment.split(|&byte| byte == 0);
@@ -133,7 +133,7 @@ impl Process {
         (!value.is_empty()).then(|| String::from_utf8_lossy(value).into_owned())
     }
 
-    /// Of all its threads. Unlike a perf counter's, reading this clock interrupts none of them.
+    /// The CPU time of all its threads. Unlike a perf counter's, reading this clock interrupts none of them.
     pub fn cpu_ns(&self) -> Option<u64> {
         const SCHEDULER_CLOCK: i32 = 2;
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -46,7 +46,7 @@ pub fn listens(process: &Process) -> bool {
     !own.is_empty() && (!ports(process).is_empty() || on_a_path())
 }
 
-/// Whether an event loop of its has stdin among what it waits for.
+/// Whether one of its event loops waits for stdin.
 pub fn awaits_stdin(process: &Process) -> bool {
     let mut loops = descriptors(process)
         .filter(|fd| matches!(&fd.target, FDTarget::AnonInode(kind) if kind.contains("eventpoll")));

@@ -29,7 +29,7 @@ pub struct Gauge {
     pub heap_offset: u64,
 }
 
-/// V8 adds two or three semi-spaces to it, and what leaks ends up in none of those.
+/// The heap's limit also counts two or three semi-spaces, and leaked objects do not stay in those.
 fn old_generation_in(limit: &Answer) -> Option<u64> {
     let operands = limit.operands.iter().copied().filter(|&operand| operand < limit.value);
     let has_rest = |old: &u64| {

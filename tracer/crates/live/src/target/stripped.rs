@@ -14,9 +14,12 @@ const METADATA_BYTES: u64 = 24;
 const LAYOUT_TABLE: u64 = 24;
 const LAYOUT_ENTRY_BYTES: [usize; 2] = [12, 32];
 const BUILTIN_COUNT: std::ops::Range<u64> = 1000..8000;
+/// Each builtin starts at a multiple of this.
 const BUILTIN_ALIGNMENT: u32 = 32;
+/// No builtin is nearly this large, so such a size shows a wrong layout.
 const MAX_BUILTIN_BYTES: u32 = 1 << 20;
 const MAX_NAME_BYTES: u64 = 128;
+/// Only this much of each of the binary's data mappings is searched for vtables.
 const MAX_VTABLES_BYTES: u64 = 16 << 20;
 /// In a listener's vtable, in words before `OnStreamAfterWrite`.
 const READ_SLOT: usize = 1;

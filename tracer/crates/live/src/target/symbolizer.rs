@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// Each file keeps its symbols in memory. Node maps a few dozen at most.
 const MAX_FILES: usize = 256;
 /// An unknown address may be in a library that was just loaded, or just be noise.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
