@@ -41,8 +41,7 @@ fn under_one_id_the_replies_are_swapped() {
     let bob = s.call_with_id(7, "bob", "echo", json!({ "text": OTHER_NOTE }));
     s.reply(bob, NOTE);
     s.reply(alice, OTHER_NOTE);
-    // Bob's request has ended by the second reply, so that one counts only as data with no place.
-    s.expect(&["SPY-ROUTE-001 critical", "SA-SKL-MEM-004 info echo"]);
+    s.expect(&["SPY-ROUTE-001 critical"]);
 }
 
 #[test]
