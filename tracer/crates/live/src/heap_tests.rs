@@ -1,5 +1,6 @@
 //! The readers against a real Node: its heap with words damaged at random, and its random numbers.
 
+mod caps;
 mod places;
 
 use crate::{
@@ -15,6 +16,22 @@ use skillspy_heap::{
 };
 use skillspy_testing::{NODES, Script, seeded};
 use std::{hash::BuildHasher, ops::Range, sync::Arc};
+
+/// Runs an application that has `library`, `require` and `gc`, and surveys it once it has printed `ready`.
+fn start_with_library(node: &str, application: &str, library: &str) -> (Script, StateReader) {
+    let source = format!(
+        "require('v8').setFlagsFromString('--expose-gc');
+        const vm = require('vm'), library = {{}};
+        vm.compileFunction({library:?}, ['exports'], {{ filename: '/app/node_modules/kit/index.js' }})(library);
+        vm.compileFunction({application:?}, ['library', 'require', 'gc'], {{ filename: '/app/main.js' }})(
+          library, require, vm.runInNewContext('gc'));"
+    );
+    let mut script = Script::start(node, &source);
+    assert_eq!(script.line(), "ready\n");
+    let heap = Target::open(script.pid()).unwrap().heap();
+    let state = StateReader::open(heap, Arc::default(), false).unwrap();
+    (script, state)
+}
 
 /// Replaces about one word in `rarity`, always the same ones, with values that could pass.
 struct Damaged {

@@ -24,6 +24,8 @@ pub struct StateRow {
     pub history: Vec<(Nanos, u64)>,
     /// Its reachable size, once that has been measured.
     pub bytes: Option<u64>,
+    /// The size that it cannot pass, if the heap showed one at its last change.
+    pub cap: Option<u64>,
 }
 
 /// All places, and the requests that add to each.
@@ -69,17 +71,24 @@ impl State {
         if self.rows.len() < MAX_PLACES {
             self.rows.insert(
                 place.id,
-                StateRow { place, process, kind: Kind::Value, history: Vec::new(), bytes: None },
+                StateRow {
+                    place,
+                    process,
+                    kind: Kind::Value,
+                    history: Vec::new(),
+                    bytes: None,
+                    cap: None,
+                },
             );
         }
     }
 
-    pub fn resize(&mut self, place: u32, at_ns: Nanos, kind: Kind, size: u64) {
+    pub fn resize(&mut self, place: u32, at_ns: Nanos, kind: Kind, size: u64, cap: Option<u64>) {
         let Some(row) = self.rows.get_mut(&place) else { return };
         if row.history.len() == MAX_HISTORY {
             row.history = row.history.iter().copied().step_by(2).collect();
         }
-        row.kind = kind;
+        (row.kind, row.cap) = (kind, cap);
         row.history.push((at_ns, size));
     }
 

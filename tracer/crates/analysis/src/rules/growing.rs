@@ -11,15 +11,12 @@ pub fn findings(context: &RuleContext) -> Vec<Finding> {
 }
 
 fn finding(context: &RuleContext, growth: &Growth) -> Finding {
-    let Some(gathered) =
-        context.model.facts.gathered.get(&growth.place).filter(|gathered| gathered.count > 1)
-    else {
+    let Some(gathered @ [one, other, ..]) = growth.gathered(context.model) else {
         return growth.finding(&RULE, "A collection only grows");
     };
-    let (one, other) = (&gathered.examples[0], &gathered.examples[1]);
     let mut finding =
         growth.finding(&RULE, "A collection gathers several users' own data, and only grows");
-    finding.users.extend(gathered.examples.iter().map(|by| by.user.clone()));
+    finding.users.extend(gathered.iter().map(|by| by.user.clone()));
     let finding =
         finding.seen(one, "added their data").seen(other, "added their data").between(one, other);
     Finding { severity: Severity::High, confidence: Confidence::Observed, ..finding }

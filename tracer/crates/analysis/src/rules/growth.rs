@@ -5,7 +5,10 @@ use crate::{
     model::{Model, StateRow, UserRow},
     words,
 };
-use skillspy_event::{Group, Nanos, Origin, facts::PlaceRef};
+use skillspy_event::{
+    Group, Nanos, Origin,
+    facts::{PlaceRef, RequestRef},
+};
 use std::sync::Arc;
 use tracing::debug;
 
@@ -32,9 +35,18 @@ const ENTRIES_PER_USER: u64 = 2;
 const MIN_NEW_USERS: usize = 4;
 /// With no probes the requests are not seen. This many evenly spaced times stand in for them.
 const EVEN_STEPS: u64 = 100;
-/// A rate is projected over a day only once it has held this long.
+/// A cache or a history that is still filling has mostly levelled off after this long. A rise that
+/// has not is medium, and only then is its rate held against the memory that is left.
 const LONG_RISE_NS: Nanos = 600 * SECOND;
 const MINUTES_IN_A_DAY: f64 = 1440.0;
+/// A rise that would gain this much in a day is medium at once.
+const MUCH_BYTES_A_DAY: f64 = 1e9;
+/// Collections are not measured at the same moment, so an index may lead by one entry in this many.
+const INDEX_LEAD_DIVISOR: u64 = 10;
+/// A finding names at most this many other collections that grow with its own.
+const MAX_NAMED_OTHERS: usize = 3;
+/// Paths that start with these name a variable only together with their next part.
+const NAMESPACES: [&str; 2] = ["globalThis.", "exports."];
 /// V8's largest default heap, which is the limit where no cgroup is tighter.
 const HEAP_LIMIT_BYTES: u64 = 4 << 30;
 
@@ -42,11 +54,14 @@ const HEAP_LIMIT_BYTES: u64 = 4 << 30;
 pub struct Growth<'a> {
     pub place: Arc<PlaceRef>,
     row: &'a StateRow,
+    start_ns: Nanos,
     rise_ns: Nanos,
     gain: u64,
     ever_shrank: bool,
-    /// At this rate the memory runs out within a day.
-    is_urgent: bool,
+    /// How much more memory its process may take.
+    free_bytes: u64,
+    /// The other collections that grow with it under the same variable.
+    others: Vec<Growth<'a>>,
 }
 
 /// A collection's sizes since its last sweep. What came before that says nothing about now.
@@ -153,21 +168,20 @@ fn growth_of<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<
         debug!(place = row.place.id, gain = rise.gain, "growth not reported: {reason}");
         return None;
     }
-    let mut growth = Growth {
+    Some(Growth {
         place: Arc::new(row.place()),
         row,
+        start_ns: rise.start_ns,
         rise_ns: rise.duration_ns(),
         gain: rise.gain,
         ever_shrank: rise.history.windows(2).any(|pair| pair[1].1 < pair[0].1),
-        is_urgent: false,
-    };
-    let fills_memory = |rate: f64| rate * MINUTES_IN_A_DAY >= free_bytes(model, row.process) as f64;
-    growth.is_urgent =
-        growth.rise_ns >= LONG_RISE_NS && growth.bytes_a_minute().is_some_and(fills_memory);
-    Some(growth)
+        free_bytes: free_bytes(model, row.process),
+        others: Vec::new(),
+    })
 }
 
-/// The growing collections, without those that grow only as a part of another.
+/// The growing collections, one for each variable that holds some. Those that are still filling up to
+/// a cap are left out, and so are those that grow only as a part of another.
 pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
     let rows =
         model.state.rows().into_iter().filter(|row| {
@@ -181,7 +195,24 @@ pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
             distinct.push(growth);
         }
     }
-    distinct
+
+    let (capped, mut open): (Vec<_>, Vec<_>) =
+        distinct.into_iter().partition(Growth::has_harmless_cap);
+    open.retain(|growth| !capped.iter().any(|capped| capped.has_index(growth)));
+    // The collection that the most is known about stands for those that grow with it.
+    open.sort_by_key(|growth| {
+        let place = Some(&*growth.place);
+        let is_store = model.facts.issuers.values().any(|issuer| issuer.store.as_deref() == place);
+        (growth.gathered(model).is_none(), !is_store)
+    });
+    let mut groups: Vec<Growth> = Vec::new();
+    for growth in open {
+        match groups.iter_mut().find(|first| first.grows_with(&growth)) {
+            Some(first) => first.others.push(growth),
+            None => groups.push(growth),
+        }
+    }
+    groups
 }
 
 impl Growth<'_> {
@@ -203,9 +234,76 @@ impl Growth<'_> {
             && (inside(&self.place.path).starts_with("[*]") || is_inner_table)
     }
 
+    /// The variable that its path starts with. One of a function that ran at startup has that
+    /// function's name instead, and is told apart by its line.
+    fn variable(&self) -> &str {
+        let path = &*self.place.path;
+        let namespace = NAMESPACES.iter().find(|namespace| path.starts_with(**namespace));
+        let skipped = namespace.map_or(0, |namespace| namespace.len());
+        &path[..path[skipped..].find(['.', '[']).map_or(path.len(), |end| skipped + end)]
+    }
+
+    /// Whether one variable holds both, and they rise at the same time.
+    fn grows_with(&self, other: &Self) -> bool {
+        let holder =
+            |growth: &Self| (growth.row.process, growth.row.place.worker, growth.place.location());
+        let end_ns = |growth: &Self| growth.start_ns.saturating_add(growth.rise_ns);
+        holder(self) == holder(other)
+            && self.variable() == other.variable()
+            && self.start_ns.max(other.start_ns) < end_ns(self).min(end_ns(other))
+    }
+
+    /// Whether `other` is in the same object and gains no more entries, as a cache's list of keys does.
+    fn has_index(&self, other: &Self) -> bool {
+        let owner = self.place.path.rfind(['.', '[']).map(|end| &self.place.path[..end]);
+        let inside = owner.and_then(|owner| other.place.path.strip_prefix(owner));
+        self.grows_with(other)
+            && inside.is_some_and(|inside| inside.starts_with(['.', '[']))
+            && other.gain <= self.gain.saturating_add(self.gain / INDEX_LEAD_DIVISOR)
+    }
+
+    /// Whether it will stop at a cap before the memory runs out.
+    fn has_harmless_cap(&self) -> bool {
+        self.row.cap.is_some_and(|cap| {
+            let entries_left = cap.saturating_sub(self.row.size_last());
+            entries_left as f64 * self.entry_bytes().unwrap_or(0.0) < self.free_bytes as f64
+        })
+    }
+
+    /// The requests that added their users' own data, if there were several users.
+    pub fn gathered<'m>(&self, model: &'m Model) -> Option<&'m [RequestRef]> {
+        let gathered = model.facts.gathered.get(&self.place).filter(|gathered| gathered.count > 1);
+        gathered.filter(|_| self.row.cap.is_none()).map(|gathered| &gathered.examples[..])
+    }
+
+    fn entry_bytes(&self) -> Option<f64> {
+        Some(self.row.bytes? as f64 / self.row.size_last() as f64)
+    }
+
+    /// Together with the others.
     fn bytes_a_minute(&self) -> Option<f64> {
-        let per_entry = self.row.bytes? as f64 / self.row.size_last() as f64;
-        Some(per_entry * self.gain as f64 * (60 * SECOND) as f64 / self.rise_ns as f64)
+        let rates = [self].into_iter().chain(&self.others).filter_map(|growth| {
+            let gained = growth.entry_bytes()? * growth.gain as f64;
+            Some(gained * (60 * SECOND) as f64 / growth.rise_ns as f64)
+        });
+        rates.reduce(|sum, rate| sum + rate)
+    }
+
+    /// The severity, and what the summary says of it.
+    fn outlook(&self) -> (Severity, String) {
+        let bytes_a_day = self.bytes_a_minute().map(|rate| rate * MINUTES_IN_A_DAY);
+        let gains = |bytes: f64| bytes_a_day.is_some_and(|gained| gained >= bytes);
+        let is_long = self.rise_ns >= LONG_RISE_NS;
+        match self.row.cap {
+            Some(cap) => {
+                (Severity::Low, format!(", and the memory may not last until its cap of {cap}"))
+            }
+            None if is_long && gains(self.free_bytes as f64) => {
+                (Severity::High, ", and would use up the memory within a day".into())
+            }
+            None if is_long || gains(MUCH_BYTES_A_DAY) => (Severity::Medium, String::new()),
+            None => (Severity::Low, String::new()),
+        }
     }
 
     pub fn finding(&self, rule: &'static Rule, summary: &str) -> Finding {
@@ -217,18 +315,19 @@ impl Growth<'_> {
             .map(|rate| format!(", about {} a minute", words::bytes(rate as u64)))
             .unwrap_or_default();
         let seen = format!("{course} in {time}, +{gain} entries{rate}");
-        let severity = if self.is_urgent { Severity::High } else { Severity::Medium };
-        let outlook =
-            if self.is_urgent { ", and would use up the memory within a day" } else { "" };
+        let (severity, outlook) = self.outlook();
         let finding = Finding::new(
             rule,
             severity,
             Confidence::Suspected,
             format!("{summary}: {seen}{outlook}"),
         );
-        Finding {
+        let finding = Finding {
             processes: [self.row.process].into(),
             ..finding.in_state(Some(&self.place)).noted(seen)
-        }
+        };
+        self.others.iter().take(MAX_NAMED_OTHERS).fold(finding, |finding, other| {
+            finding.noted(format!("{} grows with it, +{} entries", other.place.path, other.gain))
+        })
     }
 }

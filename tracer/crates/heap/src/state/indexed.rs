@@ -53,6 +53,11 @@ impl IndexedCache {
         array == self.keys || array == self.values
     }
 
+    /// The length of its arrays, if they have room for more entries.
+    pub fn spare_length(&self, heap: &Heap) -> Option<u64> {
+        heap.size(self.keys).filter(|&length| Some(length) > heap.size(self.index))
+    }
+
     /// What a value of the Map stands for.
     pub fn value_at(&self, heap: &Heap, index: u64) -> Option<u64> {
         heap.item(self.values, as_smi(index)?.try_into().ok()?)

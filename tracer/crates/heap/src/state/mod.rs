@@ -3,6 +3,7 @@
 //! A *survey* scans the heap for scopes and explores from their variables. It yields *routes*: ways
 //! from a variable to a piece of state, by name. Objects move, so each poll follows the routes anew.
 
+mod caps;
 pub mod contents;
 mod explore;
 pub mod graph;
@@ -23,6 +24,7 @@ use crate::{
     v8::{Heap, check_invariants, scan},
 };
 use anyhow::Result;
+use caps::CapReader;
 use explore::Discovery;
 use measure_bytes::ByteCounter;
 use roots::Roots;
@@ -39,6 +41,8 @@ const MAX_SCANS: usize = 12;
 const MAX_PLACES: usize = 50_000;
 /// Deep inside libraries, smaller collections are listed only once they change.
 const NOTABLE_SIZE: u64 = 32;
+/// The cap of a smaller collection is not read, since no rule looks at its growth.
+const MIN_CAPPED_SIZE: u64 = 8;
 /// The cache is refreshed after this many routes, since a garbage collection may have outdated it.
 const ROUTES_PER_VIEW: usize = 256;
 
@@ -63,6 +67,10 @@ struct Tracked {
     first: Option<(Nanos, Measure)>,
     last: Option<Measure>,
     bytes: Option<u64>,
+    /// Where the route fans out, it is the cap of each collection.
+    cap: Option<u64>,
+    /// The size at which the cap was last read.
+    cap_read_at: u64,
 }
 
 /// Which places a survey or a poll covers.
@@ -236,10 +244,11 @@ impl StateReader {
 
     /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
     pub fn poll(&mut self, depth: Depth, at_ns: Nanos, emit: &mut impl FnMut(Event)) -> bool {
-        let heap = &self.heap;
-        let is_due = |tracked: &&mut Tracked| tracked.is_within(depth);
+        let due: Vec<usize> =
+            (0..self.places.len()).filter(|&index| self.places[index].is_within(depth)).collect();
         let mut all_found = true;
-        for (count, tracked) in self.places.iter_mut().filter(is_due).enumerate() {
+        for (count, index) in due.into_iter().enumerate() {
+            let (heap, tracked) = (&self.heap, &self.places[index]);
             if count % ROUTES_PER_VIEW == 0 {
                 heap.refresh();
             }
@@ -250,10 +259,13 @@ impl StateReader {
                 heap.refresh();
                 measure = tracked.route.measure(heap);
             }
+            let changed = measure.filter(|&now| tracked.last.is_some_and(|last| last != now));
+            let cap = changed.and_then(|now| self.cap_of(index, now.size));
+            let (heap, tracked) = (&self.heap, &mut self.places[index]);
             match measure {
-                Some(measure) => tracked.record(at_ns, measure, emit),
+                Some(measure) => tracked.record(at_ns, measure, cap, emit),
                 None if tracked.is_gone && tracked.place.worker.is_some() => {
-                    tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, emit)
+                    tracked.record(at_ns, Measure { kind: tracked.route.kind, size: 0 }, None, emit)
                 }
                 None if tracked.is_gone => {}
                 None => all_found &= tracked.route.is_scope_in_place(heap),
@@ -261,6 +273,24 @@ impl StateReader {
         }
         self.has_held_still &= all_found;
         all_found
+    }
+
+    /// How large a place that has this size can get. The cap is read again each time that the size has
+    /// doubled or has passed it.
+    fn cap_of(&mut self, index: usize, size: u64) -> Option<u64> {
+        let (heap, tracked) = (&self.heap, &self.places[index]);
+        let has_doubled = size >= MIN_CAPPED_SIZE.max(tracked.cap_read_at.saturating_mul(2));
+        if !has_doubled && tracked.cap.is_none() {
+            return None;
+        }
+        let (count, largest) =
+            if tracked.route.fans_out() { caps::members(heap, &tracked.route) } else { (1, size) };
+        if has_doubled || tracked.cap.is_some_and(|cap| !caps::obeys(largest, cap)) {
+            let mut reader = CapReader { heap, sources: &mut self.sources, places: &self.places };
+            let cap = reader.cap_of(tracked, largest);
+            (self.places[index].cap, self.places[index].cap_read_at) = (cap, size);
+        }
+        Some(self.places[index].cap?.saturating_mul(count))
     }
 
     /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
@@ -316,6 +346,8 @@ impl Tracked {
             first: None,
             last: None,
             bytes: None,
+            cap: None,
+            cap_read_at: 0,
         }
     }
 
@@ -323,7 +355,13 @@ impl Tracked {
         !self.is_pinned && (depth == Depth::All || self.changed || self.place.origin == Origin::App)
     }
 
-    fn record(&mut self, at_ns: Nanos, measure: Measure, emit: &mut impl FnMut(Event)) {
+    fn record(
+        &mut self,
+        at_ns: Nanos,
+        measure: Measure,
+        cap: Option<u64>,
+        emit: &mut impl FnMut(Event),
+    ) {
         let previous = self.last.replace(measure);
         if previous == Some(measure) {
             return;
@@ -336,6 +374,7 @@ impl Tracked {
             at_ns,
             kind: measure.kind,
             size: measure.size,
+            cap,
         };
         if !self.listed {
             let notable =

@@ -1,6 +1,6 @@
 //! Which places the polls and the searches find values in, on each major of Node.
 
-use crate::target::Target;
+use super::start_with_library;
 use skillspy_heap::state::{Depth, StateReader, contents::Contents};
 use skillspy_observation::{Change, Form, StateEntry};
 use skillspy_testing::{NODES, Script};
@@ -76,17 +76,7 @@ struct Traced {
 
 impl Traced {
     fn start(node: &str) -> Self {
-        let source = format!(
-            "require('v8').setFlagsFromString('--expose-gc');
-            const vm = require('vm'), library = {{}};
-            vm.compileFunction({LIBRARY:?}, ['exports'], {{ filename: '/app/node_modules/kit/index.js' }})(library);
-            vm.compileFunction({APPLICATION:?}, ['library', 'require', 'gc'], {{ filename: '/app/main.js' }})(
-              library, require, vm.runInNewContext('gc'));"
-        );
-        let mut script = Script::start(node, &source);
-        assert_eq!(script.line(), "ready\n");
-        let heap = Target::open(script.pid()).unwrap().heap();
-        let state = StateReader::open(heap, Arc::default(), false).unwrap();
+        let (script, state) = start_with_library(node, APPLICATION, LIBRARY);
         let mut contents = Contents::new(None);
         contents.adopt(&state, &|| 0, &mut Vec::new());
         Self { script, state, contents, clock_ns: Cell::new(0) }

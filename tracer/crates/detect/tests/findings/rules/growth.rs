@@ -16,7 +16,7 @@ fn traffic(pause_ms: u64, entry_bytes: u64, size: fn(u64) -> u64) -> Scenario {
 
 #[test]
 fn a_collection_that_only_grows_is_suspected() {
-    traffic(500, 100, |n| n).expect(&["SA-SKL-MEM-004 medium timings"]).confidence("suspected");
+    traffic(500, 100, |n| n).expect(&["SA-SKL-MEM-004 low timings"]).confidence("suspected");
 }
 
 #[test]
@@ -27,9 +27,51 @@ fn ten_minutes_of_growth_that_would_fill_the_heap_in_a_day_are_high() {
 }
 
 #[test]
-fn growth_that_is_long_but_slow_or_fast_but_short_stays_medium() {
+fn growth_is_medium_after_ten_minutes_or_at_a_gigabyte_a_day() {
     traffic(11_000, 100, |n| n).expect(&["SA-SKL-MEM-004 medium timings"]);
-    traffic(500, 1 << 20, |n| n).expect(&["SA-SKL-MEM-004 medium timings"]);
+    traffic(9000, 100, |n| n).expect(&["SA-SKL-MEM-004 low timings"]);
+    // Two entries a second are about 170,000 a day.
+    traffic(500, 7000, |n| n).expect(&["SA-SKL-MEM-004 medium timings"]);
+    traffic(500, 5000, |n| n).expect(&["SA-SKL-MEM-004 low timings"]);
+}
+
+/// For eleven minutes, each collection gains this many entries of 1 kB with each call, and may have a cap.
+fn growing(collections: &[(&str, u64, Option<u64>)]) -> Scenario {
+    let mut s = Scenario::new();
+    let places: Vec<_> = collections.iter().map(|(path, ..)| s.map(path)).collect();
+    for n in 0..60 {
+        s.ask(["alice", "bob"][n as usize % 2], "work", json!({}), "done");
+        for (&place, &(_, gain, cap)) in places.iter().zip(collections) {
+            s.measure_capped(place, n * gain, 1000, cap);
+        }
+        s.wait_ms(11_000);
+    }
+    s
+}
+
+#[test]
+fn a_cache_that_is_filling_up_to_its_cap_is_quiet_and_so_are_its_parts() {
+    let parts = [("cache.keys", 1, None), ("cache.entries[*].rows", 9, None)];
+    growing(&[&[("cache.entries", 1, Some(500))], &parts[..]].concat()).expect(&[]);
+}
+
+#[test]
+fn a_cap_does_not_cover_what_grows_faster_or_elsewhere() {
+    growing(&[("app.recent", 1, Some(500)), ("app.all", 3, None), ("log", 1, None)])
+        .expect(&["SA-SKL-MEM-004 medium app.all", "SA-SKL-MEM-004 medium log"]);
+}
+
+#[test]
+fn a_cap_that_the_memory_would_not_reach_is_low() {
+    growing(&[("cache", 1, Some(100_000_000))])
+        .expect(&["SA-SKL-MEM-004 low cache"])
+        .says("its cap of 100000000");
+}
+
+#[test]
+fn collections_that_grow_together_under_one_variable_are_one_finding() {
+    growing(&[("stats.times", 1, None), ("stats.names", 2, None), ("statsLog", 1, None)])
+        .expect(&["SA-SKL-MEM-004 medium stats.names", "SA-SKL-MEM-004 medium statsLog"]);
 }
 
 #[test]
@@ -60,8 +102,7 @@ fn one_entry_for_each_user_is_quiet() {
     s.expect(&[]);
 }
 
-#[test]
-fn a_growing_collection_of_several_users_data_is_high() {
+fn complaints(cap: Option<u64>) -> Scenario {
     let mut s = Scenario::new();
     let audit = s.array("audit");
     for n in 0..60 {
@@ -69,10 +110,16 @@ fn a_growing_collection_of_several_users_data_is_high() {
         let call = s.call(user, "complain", json!({ "text": random_id(n) }));
         s.push(audit, &random_id(n));
         s.reply(call, "noted");
-        s.measure(audit, n, 100);
+        s.measure_capped(audit, n, 100, cap);
         s.wait_ms(500);
     }
-    s.expect(&["SA-SKL-MEM-004 high audit"]).says("gathers several users' own data");
+    s
+}
+
+#[test]
+fn a_growing_collection_of_several_users_data_is_high_unless_it_has_a_cap() {
+    complaints(None).expect(&["SA-SKL-MEM-004 high audit"]).says("gathers several users' own data");
+    complaints(Some(1000)).expect(&[]);
 }
 
 #[test]
@@ -85,5 +132,5 @@ fn handles_that_pile_up_are_filed_under_their_store() {
         s.measure(carts, n, 100);
         s.wait_ms(500);
     }
-    s.expect(&["SA-SKL-MEM-002 medium carts"]).says("Entries pile up");
+    s.expect(&["SA-SKL-MEM-002 low carts"]).says("Entries pile up");
 }

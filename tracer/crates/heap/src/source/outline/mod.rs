@@ -1,6 +1,7 @@
 //! What only the source can tell: where variables are declared and how they are used, which are
 //! imports, and which functions run at startup.
 
+pub mod caps;
 mod collector;
 mod idioms;
 mod routines;
@@ -71,6 +72,7 @@ pub struct Outline {
     /// The application's strings, a line each.
     pub literals: String,
     pub names: Words,
+    pub caps: caps::Caps,
 }
 
 impl Outline {
@@ -83,7 +85,8 @@ impl Outline {
         let outline = with_program(source, "", |program, _| {
             let mut collector = Collector::new(map);
             collector.visit_program(program);
-            Self { names: Words::used_as_names(program), ..collector.finish() }
+            let caps = caps::find(program, &|position| map?.1.at(position));
+            Self { names: Words::used_as_names(program), caps, ..collector.finish() }
         });
         outline.unwrap_or_default()
     }
