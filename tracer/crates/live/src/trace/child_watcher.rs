@@ -9,6 +9,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
         mpsc::{RecvTimeoutError, Sender, channel},
     },
     thread::{self, JoinHandle},
@@ -56,6 +57,8 @@ pub struct ChildWatcher {
     searching: Arc<Mutex<()>>,
     /// It stops once this is gone.
     stop_tx: Option<Sender<()>>,
+    /// It is set before the tree is woken, which the end of the thread is not.
+    is_done: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
@@ -88,16 +91,21 @@ impl ChildWatcher {
         let searching = Arc::<Mutex<()>>::default();
         let (stop_tx, stop_rx) = channel();
         let own_searching = searching.clone();
+        let is_done = Arc::<AtomicBool>::default();
+        let own_is_done = is_done.clone();
         let thread = thread::Builder::new().name("children".into()).spawn(move || {
             while stop_rx.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 let _searching = lock(&own_searching);
                 search.look(false);
             }
+            own_is_done.store(true, Ordering::Release);
+            search.shared_context.tree_waker.wake();
         });
         Ok(Self {
             news,
             searching,
             stop_tx: Some(stop_tx),
+            is_done,
             thread: thread.context("cannot start a thread")?,
         })
     }
@@ -119,7 +127,7 @@ impl ChildWatcher {
     }
 
     pub fn is_at_work(&self) -> bool {
-        !self.thread.is_finished()
+        !self.is_done.load(Ordering::Acquire) && !self.thread.is_finished()
     }
 }
 
@@ -208,11 +216,11 @@ impl Search {
             Ok((target, trace)) => {
                 self.traced
                     .push((trace.context.process.clone(), trace.forwarded_identities.clone()));
-                lock(&self.news).push(News::Traced(target, trace));
+                self.tell(News::Traced(target, trace));
                 return true;
             }
             Err(error) if is_last_attempt && !process.has_exited() => {
-                lock(&self.news).push(News::Missed(
+                self.tell(News::Missed(
                     GapCode::UntracedProcesses,
                     format!("process {} is not traced: {error:#}", process.pid()),
                 ));
@@ -222,10 +230,15 @@ impl Search {
         false
     }
 
+    fn tell(&self, news: News) {
+        lock(&self.news).push(news);
+        self.shared_context.tree_waker.wake();
+    }
+
     fn say(&mut self, code: GapCode, text: &'static str) {
         if !self.said.contains(&text) {
             self.said.push(text);
-            lock(&self.news).push(News::Missed(code, text.into()));
+            self.tell(News::Missed(code, text.into()));
         }
     }
 }

@@ -7,11 +7,29 @@ use super::{
 use crate::{clock::monotonic_ns, target::Process};
 use anyhow::Result;
 use skillspy_event::{EndReason, Event, fingerprint::Fingerprinter, merge::Merger};
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+    time::Duration,
+};
 
-/// With several traces, none is waited on.
-const POLL_INTERVAL: Duration = Duration::from_millis(4);
+/// Keeps a busy trace from starving the others.
 const MAX_BATCHES_AT_ONCE: usize = 16;
+
+/// Ends the wait in `ProcessTree::next`. Each trace has a queue of its own, so that a busy one cannot
+/// fill the others', and this lets one thread wait for them all.
+#[derive(Clone)]
+pub(super) struct TreeWaker(SyncSender<()>);
+
+impl TreeWaker {
+    /// Never blocks. If the tree is not waiting, its next wait ends at once.
+    pub fn wake(&self) {
+        // It fails only if a wake-up is pending already, or the tree is gone.
+        let _ = self.0.try_send(());
+    }
+}
 
 /// A running trace of a process, and of any that are traced with it.
 pub struct ProcessTree {
@@ -23,6 +41,8 @@ pub struct ProcessTree {
     /// The trace lasts as long as any of these does.
     heads: Vec<Arc<Process>>,
     origin_ns: u64,
+    waker: TreeWaker,
+    wake_ups: Receiver<()>,
     is_stopping: bool,
     has_ended: bool,
 }
@@ -30,7 +50,10 @@ pub struct ProcessTree {
 impl ProcessTree {
     /// `siblings` are traced beside the first. Returns once all that there are now are traced.
     pub fn start(first: Ready, siblings: Vec<Process>) -> Result<Self> {
+        let (waker, wake_ups) = sync_channel(1);
+        let waker = TreeWaker(waker);
         let shared_context = SharedContext {
+            tree_waker: waker.clone(),
             origin_ns: monotonic_ns(),
             fingerprinter: Fingerprinter::new()?,
             parents_forwarded_identities: None,
@@ -48,6 +71,8 @@ impl ProcessTree {
             members: vec![(0, trace)],
             heads,
             origin_ns,
+            waker,
+            wake_ups,
             is_stopping: false,
             has_ended: false,
         })
@@ -81,6 +106,11 @@ impl ProcessTree {
 
     /// The next events, or none if `timeout` runs out. `None` after the `End` event.
     pub fn next(&mut self, timeout: Duration) -> Result<Option<Vec<Event>>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        // Whether it was woken or the time ran out, everything is looked at.
+        let _ = self.wake_ups.recv_timeout(timeout);
         let is_watching_children = self.child_watcher.is_at_work();
         let mut events = Vec::new();
         let have_exited = self.heads.iter().all(|head| head.has_exited());
@@ -93,28 +123,18 @@ impl ProcessTree {
                 (News::Missed(code, text), _) => events.push(Event::blind_spot(code, text)),
             }
         }
-        if self.is_stopping || have_exited || self.members.is_empty() {
-            self.stop();
-        }
-        let is_alone = self.members.len() == 1;
         for (number, mut trace) in std::mem::take(&mut self.members) {
-            if self.take_from(
-                number,
-                &mut trace,
-                if is_alone { timeout } else { Duration::ZERO },
-                &mut events,
-            )? {
+            if self.take_from(number, &mut trace, &mut events)? {
                 self.members.push((number, trace));
             }
+        }
+        if self.is_stopping || have_exited || self.members.is_empty() {
+            self.stop();
         }
         if self.members.is_empty() && !is_watching_children {
             let reason = if have_exited { EndReason::TargetExited } else { EndReason::Stopped };
             events.push(Event::End { at_ns: monotonic_ns() - self.origin_ns, reason });
-            let had_ended = std::mem::replace(&mut self.has_ended, true);
-            return Ok((!had_ended).then_some(events));
-        }
-        if events.is_empty() && !is_alone {
-            thread::sleep(POLL_INTERVAL.min(timeout));
+            self.has_ended = true;
         }
         Ok(Some(events))
     }
@@ -124,18 +144,17 @@ impl ProcessTree {
         &mut self,
         number: u32,
         trace: &mut Trace,
-        mut timeout: Duration,
         events: &mut Vec<Event>,
     ) -> Result<bool> {
         for _ in 0..MAX_BATCHES_AT_ONCE {
-            match (trace.next(std::mem::take(&mut timeout))?, &mut self.merger) {
+            match (trace.next(Duration::ZERO)?, &mut self.merger) {
                 (None, merger) => {
                     if let Some(merger) = merger {
                         merger.forget(number);
                     }
                     return Ok(false);
                 }
-                (Some(batch), _) if batch.is_empty() => break,
+                (Some(batch), _) if batch.is_empty() => return Ok(true),
                 (Some(batch), Some(merger)) => {
                     for event in batch {
                         merger.add(number, event, events);
@@ -144,6 +163,8 @@ impl ProcessTree {
                 (Some(batch), None) => events.extend(batch),
             }
         }
+        // More batches may be queued, and their wake-ups are spent.
+        self.waker.wake();
         Ok(true)
     }
 }
