@@ -43,7 +43,7 @@ const NEEDS: &[(Need, &[&str])] = &[
     ),
     (
         Need::Program("openssl", "openssl"),
-        &["databases", "http2", "owners", "telemetry", "transports"],
+        &["databases", "http2", "owners", "telemetry", "third_party", "transports"],
     ),
     (Need::Program("chromium", "chromium"), &["exports", "tui"]),
     (
@@ -52,7 +52,7 @@ const NEEDS: &[(Need, &[&str])] = &[
     ),
     (Need::Program("man", "man-db"), &["helpers"]),
     (Need::Program("systemd-analyze", "systemd"), &["packaging"]),
-    (Need::Postgres, &["databases", "lineage", "service"]),
+    (Need::Postgres, &["databases", "lineage", "service", "third_party"]),
     (Need::Program("redis-server", "redis-server"), &["databases", "lineage", "service"]),
     (
         Need::ForSlowTests(&Need::Program("mariadb-install-db", "mariadb-server-core")),

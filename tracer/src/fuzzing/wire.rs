@@ -3,7 +3,7 @@
 use skillspy_abi::owner;
 use skillspy_detect::detector::{Detector, Settings};
 use skillspy_event::{Event, Nanos, fingerprint::Fingerprinter};
-use skillspy_observation::{Activity, Log, Observation, Observed};
+use skillspy_observation::{Activity, Http2Step, Log, Observation, Observed};
 
 const SEPARATOR: u8 = b'~';
 const STEP_NS: Nanos = 50_000_000;
@@ -26,6 +26,11 @@ pub fn wire(input: &[u8]) -> usize {
         let activity = match what {
             b'R' => Activity::Read { stream, fd, bytes },
             b'W' => Activity::Write { stream, fd, bytes },
+            b'2' => {
+                let [step, id, bytes @ ..] = bytes else { continue };
+                let step = Http2Step::ALL[usize::from(*step) % Http2Step::ALL.len()];
+                Activity::Http2 { step, object: stream, id: u32::from(id % 8), bytes }
+            }
             b'C' => Activity::Closed { stream },
             b'G' => {
                 apply(at_ns, Observed::Gap { from_ns: at_ns - STEP_NS, wire: 1, other: 0 });

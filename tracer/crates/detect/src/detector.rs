@@ -15,9 +15,6 @@ use skillspy_observation::{
 };
 use std::collections::BTreeSet;
 
-/// Longer than any connection holds its first calls back.
-const HOLD_BACK_NS: Nanos = 1_000_000_000;
-
 /// What detection needs to know before its first observation.
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -147,7 +144,7 @@ impl Detector {
             }
             Observed::ProbesOff => {
                 // No more replies come, so nothing is held back for them.
-                self.on_wire(None, owner::NOBODY, None, at_ns.saturating_add(HOLD_BACK_NS));
+                self.on_wire(None, owner::NOBODY, None, Nanos::MAX);
                 self.are_probes_off = true;
                 if self.taint.on_traffic_ended(at_ns) {
                     self.feedback.push(Feedback::LastPoll);

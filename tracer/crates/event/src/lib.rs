@@ -141,6 +141,9 @@ pub enum Event {
         at_ns: Nanos,
         kind: Kind,
         size: u64,
+        /// The size that it cannot pass, where the heap shows one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cap: Option<u64>,
     },
     Bytes {
         place: u32,

@@ -97,7 +97,13 @@ impl EarlierDump {
                         sizes.get_mut(&(place.path.clone(), place.file.to_string(), place.worker));
                     // Several places with one name cannot be told apart.
                     let sole = known.filter(|known| known.len() == 1).and_then(VecDeque::pop_front);
-                    sole.map(|(kind, size)| Event::Size { place: place.id, at_ns: 0, kind, size })
+                    sole.map(|(kind, size)| Event::Size {
+                        place: place.id,
+                        at_ns: 0,
+                        kind,
+                        size,
+                        cap: None,
+                    })
                 }
                 _ => None,
             };

@@ -146,7 +146,9 @@ impl Model {
                 self.profile.define_line(Location { file, line: Some(line), column }, text)
             }
             Event::Place(place) => self.state.define(place, self.current),
-            Event::Size { place, at_ns, kind, size } => self.state.resize(place, at_ns, kind, size),
+            Event::Size { place, at_ns, kind, size, cap } => {
+                self.state.resize(place, at_ns, kind, size, cap)
+            }
             Event::Bytes { place, bytes, .. } => self.state.weigh(place, bytes),
             Event::Memory { rss_bytes, limit_bytes, .. } => {
                 self.rss_bytes = Some(rss_bytes);

@@ -6,6 +6,7 @@ mod captures;
 mod gaps;
 mod generated;
 mod lineage;
+mod messages;
 mod pipeline;
 mod rules;
 mod scenario;

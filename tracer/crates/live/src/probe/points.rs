@@ -126,6 +126,8 @@ impl<'a> Planner<'a> {
         self.add_entry(Group::Wire, write, point::STREAM_WRITE, Needs::Arguments)?;
         for (prefix, cookie) in [
             ("_ZN4node22EmitToJSStreamListener12OnStreamReadE", point::STREAM_READ),
+            // A socket with the `onread` option, such as those of the `postgres` package.
+            ("_ZN4node22CustomBufferJSListener12OnStreamReadE", point::STREAM_READ),
             ("_ZN4node14StreamResourceD2Ev", point::STREAM_GONE),
             ("uv_fs_write", point::FILE_WRITE),
             ("uv_fs_open", point::FILE_OPEN),

@@ -2,8 +2,9 @@
 //! the way out for events.
 
 use super::{
-    Interrupts,
+    Interrupts, SharedContext,
     messages::{Mailboxes, MemoryMessage, StateMessage},
+    process_tree::TreeWaker,
 };
 use crate::{clock::monotonic_ns, target::Process};
 use skillspy_event::{Event, Nanos};
@@ -26,6 +27,7 @@ pub struct Shared {
     pub process: Arc<Process>,
     interrupts: Interrupts,
     origin_ns: u64,
+    tree_waker: TreeWaker,
     stopping: AtomicBool,
     probes_are_off: AtomicBool,
     resumed_ns: AtomicU64,
@@ -46,6 +48,8 @@ pub struct StopOnDrop(pub Handle);
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.stop();
+        // If this was the last thread, the stream of events has ended.
+        self.0.tree_waker.wake();
     }
 }
 
@@ -110,10 +114,9 @@ impl Shared {
 }
 
 impl TraceContext {
-    /// Times count from `origin_ns` of the monotonic clock.
-    pub fn new(
+    pub(super) fn new(
         process: Arc<Process>,
-        origin_ns: u64,
+        related: &SharedContext,
         interrupts: Interrupts,
         mail: Mailboxes,
     ) -> (Self, Receiver<Vec<Event>>) {
@@ -122,7 +125,8 @@ impl TraceContext {
             mail,
             process,
             interrupts,
-            origin_ns,
+            origin_ns: related.origin_ns,
+            tree_waker: related.tree_waker.clone(),
             stopping: AtomicBool::new(false),
             probes_are_off: AtomicBool::new(false),
             resumed_ns: AtomicU64::new(0),
@@ -136,17 +140,23 @@ impl TraceContext {
 
     /// Waits for room.
     pub fn send(&self, events: Vec<Event>) {
-        if !events.is_empty() && self.events.send(events).is_err() {
-            self.stop();
+        if events.is_empty() {
+            return;
+        }
+        match self.events.send(events) {
+            Ok(()) => self.tree_waker.wake(),
+            Err(_) => self.stop(),
         }
     }
 
     /// Leaves the events where they are if there is no room.
     pub fn offer(&self, events: &mut Vec<Event>) {
-        if !events.is_empty()
-            && let Err(TrySendError::Full(refused)) = self.events.try_send(std::mem::take(events))
-        {
-            *events = refused;
+        if events.is_empty() {
+            return;
+        }
+        match self.events.try_send(std::mem::take(events)) {
+            Err(TrySendError::Full(refused)) => *events = refused,
+            _ => self.tree_waker.wake(),
         }
     }
 }

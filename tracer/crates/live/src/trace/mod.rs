@@ -88,6 +88,7 @@ pub type Predicate = Arc<dyn Fn(u32) -> bool + Send + Sync>;
 struct SharedContext {
     origin_ns: u64,
     fingerprinter: Fingerprinter,
+    tree_waker: process_tree::TreeWaker,
     /// Of the requests that the nearest traced ancestor passes on.
     parents_forwarded_identities: Option<Arc<ForwardedIdentities>>,
 }

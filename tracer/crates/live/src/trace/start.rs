@@ -37,7 +37,7 @@ impl Ready {
         let (mail, inboxes) = messages::channels().context("cannot start a thread")?;
         let interrupts = options.interrupts.clone();
         let (context, events) =
-            TraceContext::new(target.process.clone(), shared.origin_ns, interrupts, mail);
+            TraceContext::new(target.process.clone(), &shared, interrupts, mail);
         let (read_memory, main_isolate) =
             memory_thread(&target, &state, &options, inboxes.memory, context.clone());
         let new_trace = |forwarded_identities, context: &TraceContext| Trace {

@@ -17,6 +17,8 @@ const MAX_TOOLS: usize = 16;
 const VALUES_PER_TALLY: usize = 4;
 /// With fewer calls of one user, any slot looks steady.
 const MIN_LINKS: u32 = 3;
+/// A user's most frequent value is no chance only after this many calls.
+const MIN_LINKS_UNDER_RACE: u32 = 30;
 /// The share of a user's calls that must carry their usual value. Wrong links and faults are the rest.
 const MIN_AGREEMENT: f64 = 0.7;
 /// A frequent race hides its own slot. That still matches a known dimension this many standard
@@ -28,6 +30,14 @@ const MIN_LEAN: f64 = 4.0;
 struct Tally {
     calls: u32,
     values: [(Term, u32); VALUES_PER_TALLY],
+}
+
+/// One user's calls with one slot.
+#[derive(Default)]
+struct Usage {
+    all: Tally,
+    /// Those of requests that no other user's overlapped, which no race can have touched.
+    alone: Tally,
 }
 
 struct SlotHistory {
@@ -55,7 +65,7 @@ pub struct Dimension {
 #[derive(Default)]
 pub struct Dimensions {
     slots: BoundedMap<u64, SlotHistory, MAX_SLOTS>,
-    tallies: BoundedMap<(u64, Arc<str>), Tally, MAX_TALLIES>,
+    tallies: BoundedMap<(u64, Arc<str>), Usage, MAX_TALLIES>,
     has_news: bool,
 
     learnt: Vec<Dimension>,
@@ -75,6 +85,10 @@ impl Tally {
         self.values.sort_by_key(|known| Reverse(known.1));
     }
 
+    fn is_steady(&self) -> bool {
+        f64::from(self.values[0].1) >= MIN_AGREEMENT * f64::from(self.calls)
+    }
+
     fn count(&self, value: Term) -> u32 {
         self.values.iter().find(|known| known.0 == value).map_or(0, |known| known.1)
     }
@@ -89,17 +103,18 @@ impl SlotHistory {
     fn usual(&self, tallies: &Tallies) -> Option<BTreeMap<Arc<str>, Term>> {
         let is_credential = self.position == Position::Credential;
         let min_links = if is_credential || self.naming == Naming::Tenant { 1 } else { MIN_LINKS };
-        let (mut usual, mut agreeing, mut calls) = (BTreeMap::new(), 0.0, 0.0);
+        let (mut usual, mut agreeing, mut calls, mut users) = (BTreeMap::new(), 0.0, 0.0, 0.0);
         for (user, tally) in tallies.iter().filter(|(_, tally)| tally.calls >= min_links) {
             let (value, count) = tally.values[0];
             calls += f64::from(tally.calls);
-            if f64::from(count) >= MIN_AGREEMENT * f64::from(tally.calls) {
+            agreeing += f64::from(count);
+            users += 1.0;
+            if tally.is_steady() {
                 usual.insert(Arc::clone(user), value);
-                agreeing += f64::from(count);
             }
         }
         // A signature is new in each call, which shows only when someone calls again.
-        let may_be_signature = is_credential && agreeing <= usual.len() as f64;
+        let may_be_signature = is_credential && agreeing <= users;
         (!usual.is_empty() && agreeing >= MIN_AGREEMENT * calls && !may_be_signature)
             .then_some(usual)
     }
@@ -158,7 +173,7 @@ impl Dimension {
 
 impl Dimensions {
     /// Learns from one slot of a call that was made for this request.
-    pub fn add(&mut self, slot: &HashedSlot, request: &RequestRef) {
+    pub fn add(&mut self, slot: &HashedSlot, request: &RequestRef, is_alone: bool) {
         let RequestRef { user, tool, .. } = request;
         let history = self.slots.get_or_insert_with(slot.id, || SlotHistory {
             position: slot.position,
@@ -179,7 +194,11 @@ impl Dimensions {
                 last.is_some_and(|last| last.0 != *user && last.1 != slot.value);
             history.by_tool.insert(tool.clone(), (user.clone(), slot.value));
         }
-        self.tallies.get_or_insert_with((slot.id, user.clone()), Tally::default).add(slot.value);
+        let usage = self.tallies.get_or_insert_with((slot.id, user.clone()), Usage::default);
+        usage.all.add(slot.value);
+        if is_alone {
+            usage.alone.add(slot.value);
+        }
         self.has_news = true;
     }
 
@@ -209,7 +228,8 @@ impl Dimensions {
         }
         let Self { slots, tallies, learnt, by_slot, steady, .. } = self;
         let mut by_id: BTreeMap<u64, Tallies> = BTreeMap::new();
-        for ((slot, user), tally) in tallies.iter() {
+        for ((slot, user), Usage { all, alone }) in tallies.iter() {
+            let tally = if all.is_steady() || alone.calls < MIN_LINKS { all } else { alone };
             by_id.entry(*slot).or_default().push((user, tally));
         }
         let calls = |tallies: &Tallies| {
@@ -248,6 +268,21 @@ impl Dimensions {
                 learnt[index].usual.insert(user, value);
             }
             by_slot.insert(*id, index);
+        }
+        // Under load a race may hide the only slot that holds the tenant.
+        for (id, slot, tallies) in &candidates {
+            let is_hidden_tenant = slot.naming == Naming::Tenant && !by_slot.contains_key(id);
+            if is_hidden_tenant && learnt.iter().all(|known| known.naming != Naming::Tenant) {
+                let frequent =
+                    tallies.iter().filter(|(_, tally)| tally.calls >= MIN_LINKS_UNDER_RACE);
+                let usual: FxHashMap<_, _> =
+                    frequent.map(|(user, tally)| (Arc::clone(user), tally.values[0].0)).collect();
+                let holders = usual.iter().map(|(user, value)| (*value, user.clone())).collect();
+                let guess = Dimension { usual, holders, naming: Naming::Other, is_host: false };
+                if guess.explains(slot, tallies) {
+                    learnt.push(Dimension { naming: Naming::Tenant, ..guess });
+                }
+            }
         }
         for (id, slot, tallies) in &candidates {
             if !by_slot.contains_key(id)

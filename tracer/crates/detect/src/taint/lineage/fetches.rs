@@ -293,6 +293,9 @@ impl Lineage {
         let starts =
             alike.filter(|other| other.tool() == request.tool()).map(|other| other.start.at_ns);
         let earliest_ns = starts.min().unwrap_or(request.start.at_ns);
+        let is_alone = calls
+            .during(request.start.at_ns, origin.start_ns)
+            .all(|other| other.user() == request.user());
         let settings = || call.on_connection.iter().flat_map(|used| &used.settings);
 
         for slot in origin.slots.iter().filter(|slot| slot.naming != Naming::Preference) {
@@ -300,7 +303,7 @@ impl Lineage {
                 setting.set_ns < request.start.at_ns && setting.slot().id == slot.id
             };
             if slot.position != Position::Setting || !settings().any(is_older) {
-                self.scopes.dimensions.add(slot, linked);
+                self.scopes.dimensions.add(slot, linked, is_alone);
             }
         }
 

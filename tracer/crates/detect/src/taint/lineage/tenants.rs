@@ -104,7 +104,9 @@ impl Tenants {
             }
             is_known
         });
-        for (user, value) in dimension.into_iter().flat_map(Dimension::users) {
+        let mut users = Vec::from_iter(dimension.into_iter().flat_map(Dimension::users));
+        users.sort_unstable();
+        for (user, value) in users {
             if self.claimed.contains_key(user) {
                 continue;
             }

@@ -64,7 +64,8 @@ fn is_time_or_version(word: &str) -> bool {
     };
     let whole = word.split('.').next().unwrap_or_default();
     let is_date = matches!(word.as_bytes(), [b'1' | b'2', _, _, _, b'-', _, _, b'-', ..]);
-    let is_seconds = whole.len() == 2 && word.contains(['.', '+']);
+    let is_seconds =
+        whole.len() == 2 && (word.contains(['Z', '+']) || word.len() == "00.000".len());
     let is_unix_time = word.starts_with('1') && [10, 13].contains(&whole.len());
     ((is_date || is_seconds) && is_among(word, b"-+.TZ"))
         || (is_unix_time && is_among(word, b"."))

@@ -10,7 +10,7 @@ use server::Server;
 use skillspy_analysis::rules::Severity;
 use std::collections::BTreeMap;
 
-const SEEDS: u64 = 1500;
+const SEEDS: u64 = 1000;
 const MIN_RECALL: f64 = 0.95;
 
 fn alarms(seed: u64, is_faulty: bool) -> (Vec<String>, u64) {

@@ -103,6 +103,7 @@ fn an_entry_that_another_user_later_fetches_alike_is_withdrawn() {
 fn through_redis(key: fn(u64) -> String) -> Scenario {
     let mut s = Scenario::new();
     let (pool, redis) = (s.connection(), s.connection());
+    s.wait_ms(500);
     let mut cached = std::collections::BTreeMap::<String, String>::new();
     for (user, shop, id) in [("alice", 1, 7), ("bob", 2, 8), ("bob", 2, 7), ("alice", 1, 7)] {
         let (call, key) =

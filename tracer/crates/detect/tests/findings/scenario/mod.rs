@@ -13,6 +13,7 @@
 //! Each step makes real observations, and takes a few milliseconds of the scenario's own clock.
 
 mod databases;
+mod events;
 mod state;
 mod traffic;
 

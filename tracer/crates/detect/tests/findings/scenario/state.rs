@@ -132,10 +132,21 @@ impl Scenario {
 
     /// A poll counts the collection's entries, and finds that each takes `entry_bytes`.
     pub fn measure(&mut self, collection: Place, size: u64, entry_bytes: u64) {
+        self.measure_capped(collection, size, entry_bytes, None);
+    }
+
+    /// As `measure`, where the heap may show how large the collection can get.
+    pub fn measure_capped(
+        &mut self,
+        collection: Place,
+        size: u64,
+        entry_bytes: u64,
+        cap: Option<u64>,
+    ) {
         let (place, at_ns) = (collection.0 as u32, self.now_ns);
         let is_array = self.places[collection.0].form == Form::List;
         let kind = if is_array { Kind::Array } else { Kind::Map };
-        self.event(Event::Size { place, at_ns, kind, size });
+        self.event(Event::Size { place, at_ns, kind, size, cap });
         self.event(Event::Bytes { place, at_ns, bytes: size * entry_bytes });
     }
 
@@ -146,7 +157,13 @@ impl Scenario {
 
     fn declare(&mut self, path: &str, form: Form) -> Place {
         let index = self.places.len();
-        let line = Some(index as u32 + 1);
+        // The places under one variable have its line.
+        let variable = |path: &str| path.split(['.', '[']).next().map(str::to_owned);
+        let first = self
+            .places
+            .iter()
+            .position(|known| variable(&known.place.reference.path) == variable(path));
+        let line = Some(first.unwrap_or(index) as u32 + 1);
         let place = PlaceRef::new(path, Location { file: FILE.into(), line, column: None });
         let place = PolledPlace {
             id: index as u64,
