@@ -184,15 +184,16 @@ fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
     }
     let recording = recorder.stop();
     let report = recording.json();
+    // Both collections hold each thought, and no probe sees which of them the reply is made from.
+    let found = alarms(&report).next().unwrap_or_else(|| panic!("{}", recording.report("text")));
+    assert_eq!(
+        json!([found["rule"], found["users"], found["severity"]]),
+        json!(["SA-SKL-MEM-004", ["alice", "bob"], "critical"])
+    );
     for state in ["thinkingServer.branches", "thinkingServer.thoughtHistory"] {
-        let found = alarms(&report).find(|finding| finding["state"] == state);
-        let seen =
-            found.map(|finding| json!([finding["rule"], finding["users"], finding["severity"]]));
-        assert_eq!(
-            seen,
-            Some(json!(["SA-SKL-MEM-004", ["alice", "bob"], "critical"])),
-            "{state}: {}",
-            recording.report("text")
+        assert!(
+            found["state"] == state || items(found, "candidates").contains(&state.into()),
+            "{found}"
         );
     }
     let mut in_child = items(&report, "requests")
@@ -202,7 +203,7 @@ fn sequential_thinking_shares_its_history_in_a_child_that_knows_no_users() {
     assert!(
         in_child.clone().count() == 16 && in_child.all(|(request, name)| request["user"] == *name)
     );
-    assert_eq!((alarms(&report).count(), &report["verdict"]["level"]), (2, &json!("crossing")));
+    assert_eq!((alarms(&report).count(), &report["verdict"]["level"]), (1, &json!("crossing")));
 }
 
 fn list_tools_through_proxy(name: &str) -> Value {

@@ -28,6 +28,9 @@ const IDLE_FACTOR: u32 = 50;
 /// A finding that keeps happening is reported again this often.
 const REPEAT_NS: Nanos = 60_000_000_000;
 
+/// Later traffic may explain or place a crossing, so it is reported only once it has stood this long.
+const HOLD: Duration = Duration::from_secs(2);
+
 /// A finding as it was when it was last reported.
 struct Reported {
     severity: Severity,
@@ -45,6 +48,8 @@ pub struct Monitor {
     /// them, since over days they would fill it.
     sample_stacks: LinkedHashMap<u32, Vec<u32>>,
     reported: FxHashMap<(&'static str, String), Reported>,
+    /// Since when each crossing that is held back has stood.
+    held: FxHashMap<(&'static str, String), Instant>,
     next_analysis: Instant,
     has_new_events: bool,
 }
@@ -58,6 +63,7 @@ impl Monitor {
             open_requests: LinkedHashMap::new(),
             sample_stacks: LinkedHashMap::new(),
             reported: FxHashMap::default(),
+            held: FxHashMap::default(),
             next_analysis: Instant::now(),
             has_new_events: false,
         })
@@ -78,7 +84,7 @@ impl Monitor {
             }
         }
         self.has_new_events |= !events.is_empty();
-        let is_due = self.has_new_events
+        let is_due = (self.has_new_events || !self.held.is_empty())
             && (Instant::now() >= self.next_analysis || self.model.end.is_some());
         if is_due { self.analyze(policy) } else { Vec::new() }
     }
@@ -125,7 +131,20 @@ impl Monitor {
     fn analyze(&mut self, policy: &Policy) -> Vec<Finding> {
         let started = Instant::now();
         let model = &self.model;
-        let analysis = Analysis::of(model, policy);
+        let mut analysis = Analysis::of(model, policy);
+        let earlier = std::mem::take(&mut self.held);
+        analysis.findings.retain(|finding| {
+            let key = finding.key();
+            let since = earlier.get(&key).copied().unwrap_or(started);
+            let has_stood = finding.handovers.is_empty()
+                || model.end.is_some()
+                || self.reported.contains_key(&key)
+                || started >= since + HOLD;
+            if !has_stood {
+                self.held.insert(key, since);
+            }
+            has_stood
+        });
         let mut new_findings = Vec::new();
         if let Some(meter) = &self.meter {
             meter.publish(&analysis);

@@ -52,7 +52,7 @@ pub struct PendingLeak {
     noticed_ns: Nanos,
     search: Search,
     /// Lineage has found it, and withdraws it if it is wrong.
-    is_exposure: bool,
+    pub is_exposure: bool,
 }
 
 impl PendingLeak {
@@ -198,6 +198,18 @@ impl PendingLeaks {
             call.has_crossing |= admitted.is_some();
         }
         true
+    }
+
+    /// Lineage is about to give a lead. A variable may have been overwritten by then, so it is polled now.
+    pub fn expect_lead(&mut self, reader: &RequestRef) {
+        if !self.placed_tools.contains_key(&reader.tool)
+            && self
+                .sampler
+                .admit(reader, Sink::Reply, Class::Result, Clue::LikelyExposure, 0)
+                .is_some()
+        {
+            self.request_poll(PollRequest::Everything);
+        }
     }
 
     /// Lineage has found that fetched values crossed, which the process must have kept somewhere.

@@ -329,7 +329,9 @@ impl TaintTracker {
         let found = self.values.find_texts(&Leaf::joined(reply));
         let Self { pending_leaks, lineage, values, calls, state, handles, facts, .. } = self;
         let evidence = Evidence { calls, values, state, handles };
-        lineage.on_output(reader, reply, &found, evidence);
+        if lineage.on_output(reader, reply, &found, evidence) {
+            pending_leaks.expect_lead(reader);
+        }
         let is_explained = |text: &Arc<str>| {
             let value = values.get(text).filter(|value| value.is_foreign_to(&reader.user));
             value.is_some_and(|value| lineage.explains(value, reader, evidence))

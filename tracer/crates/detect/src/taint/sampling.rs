@@ -32,6 +32,8 @@ pub enum Clue {
     IdCollision,
     /// Lineage has shown that fetched data crossed.
     Exposure,
+    /// Lineage is about to show that.
+    LikelyExposure,
     /// A probe saw the reader read the application's state.
     Read,
     /// A watchpoint saw the reader read what another user's request had left there.

@@ -48,14 +48,15 @@ impl Lineage {
         self.are_calls_held = are_calls_held;
     }
 
-    /// `found` are the values in the output that taint tracking knows.
+    /// `found` are the values in the output that taint tracking knows. Returns whether it seems to have
+    /// a stranger's fetched data, which the heap may hold only for a moment longer.
     pub fn on_output(
         &mut self,
         reader: &RequestRef,
         output: &[Leaf],
         found: &[Arc<str>],
         evidence: Evidence,
-    ) {
+    ) -> bool {
         let is_short =
             || output.iter().map(|leaf| leaf.text.len()).sum::<usize>() <= MAX_EARLY_BYTES;
         if self.are_calls_held && !self.early_outputs.is_full() && is_short() {
@@ -64,10 +65,12 @@ impl Lineage {
                 leaves: output.to_vec(),
                 found: found.to_vec(),
             });
-            return;
+            return false;
         }
-        let Some(request) = evidence.calls.get(reader.request) else { return };
+        let Some(request) = evidence.calls.get(reader.request) else { return false };
         let (fetched, unknown) = self.fetched_in(reader, request, output, evidence);
+        let verdict = self.judge(reader, request, evidence).fetched_values(&fetched, unknown);
+        let was_kept = matches!(verdict, Verdict::Exposed(_, values) if !values.is_empty());
         let own = self.own_data_in(reader, request, found, evidence);
         if !fetched.is_empty() || !own.is_empty() {
             let case = Case::new(
@@ -77,6 +80,7 @@ impl Lineage {
             );
             self.cases.open(case, &mut self.origins);
         }
+        was_kept
     }
 
     /// Whether the wire or the source explains a value in an output, so that no place in the heap is to blame.

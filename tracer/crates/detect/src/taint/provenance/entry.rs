@@ -192,6 +192,8 @@ impl Search<'_> {
             Form::Keyed if was_read || is_same_call || is_same_reply || could_look_up() => {
                 Shape::ByArgument
             }
+            // The key may have come in a header, or in an earlier request of the session.
+            Form::Keyed if self.leak.is_exposure => Shape::ByArgument,
             // Caches such as LRUs keep their values in an array.
             Form::List if is_same_reply || (is_same_call && is_fetched_result) => Shape::ByArgument,
             _ => Shape::Accumulated,
