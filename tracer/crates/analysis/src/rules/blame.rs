@@ -175,10 +175,16 @@ impl<'a> Blame<'a> {
         let counts = move |leak: &&Leak| {
             leak.holder.shape == shape
                 && leak.crossing.is_reader_sure
+                && !is_wrong_credential(leak.crossing)
                 && (leak.crossing.sink == Sink::Reply || shape != Shape::Accumulated)
         };
         self.leaks.iter().filter(counts)
     }
+}
+
+/// SPY-CRED-001 reports such a crossing, at the same place.
+fn is_wrong_credential(crossing: &Crossing) -> bool {
+    crossing.sink == Sink::Upstream && crossing.class == Class::Credential && crossing.lineage.is_some()
 }
 
 /// Whether a cache explains the crossing better than this place: it held more of what crossed, or as much
