@@ -1,29 +1,23 @@
 //! Real clients of real databases, on connections that are older than the trace.
 //!
-//! The shapes are checked in the recording. It holds no values, so those are checked by giving the
-//! same reader the bytes that the fixture saw on its own sockets.
+//! The shapes are checked here, in the recording. That holds no values, so the unit tests of the
+//! readers check those, on traffic that these tests save when `SKILLSPY_REFRESH_SEEDS` is set.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use skillspy_detect::wire::{
-    Seen,
-    databases::{DatabaseCall, Databases},
-};
-use skillspy_observation::Activity;
 use skillspy_tests::{
     databases::{Database, Security},
-    isolate_network, root,
+    fixture, isolate_network, root,
     server::Server,
     skillspy::{Recorder, Recording, blind_spots, items},
+    wait_for,
 };
-use std::{collections::BTreeMap, env, fs, thread};
+use std::{collections::BTreeMap, env, fs, process::Command, thread};
 
 const TENANTS: [&str; 3] = ["quillon", "marrowby", "tessaly"];
 const ROUNDS: usize = 10;
-/// Enough for one round of each tenant.
-const SEED_PIECES: usize = 72;
-/// The strings of `clients/commands.mjs` that are parts of keys.
-const KEY_LITERALS: &str = "order:\n:profile:\nvisits_\nnews:";
+/// The second finds its statements prepared.
+const ROUNDS_IN_SEED: usize = 2;
 
 fn start(client: &str, database: &Database, security: Security) -> Server {
     let port = database.port.to_string();
@@ -46,72 +40,46 @@ fn count_shapes(calls: &[Value]) -> BTreeMap<&str, usize> {
     counts
 }
 
-fn replay(transcript: &[Value]) -> Vec<DatabaseCall> {
-    let (mut databases, mut calls) = (Databases::default(), Vec::new());
-    databases.learn_literals(KEY_LITERALS);
-    let mut take = |seen: Seen| match seen {
-        Seen::Database(call) => calls.push(call),
-        other => panic!("{:?}", other.gap()),
-    };
-    for entry in transcript {
-        let (stream, fd) = (entry[0].as_u64().unwrap(), -1);
-        let bytes = &STANDARD.decode(entry[3].as_str().unwrap()).unwrap();
-        let activity = match entry[1] == true {
-            true => Activity::Write { stream, fd, bytes },
-            false => Activity::Read { stream, fd, bytes },
-        };
-        databases.observe(activity, (entry[2].as_f64().unwrap() * 1e6) as u64, None, &mut take);
-    }
-    databases.advance(u64::MAX, &mut take);
-    calls
-}
-
-/// With `SKILLSPY_REFRESH_SEEDS` set, saves the start of a transcript for the fuzzer and the property
-/// tests. Each piece is `W` or `R`, its stream, two bytes of length, and its bytes.
-fn refresh_seed(client: &str, transcript: &[Value]) {
-    if env::var_os("SKILLSPY_REFRESH_SEEDS").is_none() {
-        return;
-    }
+/// Saves the traffic, and what the fixture says that it was. Each piece of the traffic is `W` or `R`,
+/// its stream, two bytes of length, and its bytes.
+fn save_seed(client: &str, truth: &Value) {
     let mut seed = Vec::new();
-    for entry in &transcript[..SEED_PIECES] {
-        let bytes = STANDARD.decode(entry[3].as_str().unwrap()).unwrap();
+    for entry in items(truth, "transcript") {
+        let bytes = STANDARD.decode(entry[2].as_str().unwrap()).unwrap();
         seed.extend([if entry[1] == true { b'W' } else { b'R' }, entry[0].as_u64().unwrap() as u8]);
-        seed.extend((bytes.len() as u16).to_be_bytes().into_iter().chain(bytes));
+        seed.extend(u16::try_from(bytes.len()).unwrap().to_be_bytes().into_iter().chain(bytes));
     }
     fs::write(root().join("fuzz/seeds/databases").join(client), seed).unwrap();
+    let calls: String = items(truth, "calls").iter().map(|call| format!("{call}\n")).collect();
+    fs::write(fixture(&format!("databases/made/{client}.jsonl")), calls).unwrap();
 }
 
-/// A slot's name that starts with `* ` stands for any name with that position.
-fn is_as_made(call: &DatabaseCall, made: &Value) -> bool {
-    let has_slot = |wanted: &Value| {
-        let name = wanted[1].as_str().unwrap();
-        let position = name.strip_prefix('*').filter(|rest| rest.starts_with(' '));
-        call.slots.iter().any(|slot| {
-            wanted[0] == format!("{:?}", slot.kind)
-                && position.map_or(*slot.name == *name, |position| slot.name.ends_with(position))
-                && wanted[2] == slot.value
-        })
-    };
-    let effect = if call.failed { "failed".into() } else { format!("{:?}", call.effect) };
-    made["shape"] == *call.shape
-        && made["effect"] == effect
-        && items(made, "slots").iter().all(has_slot)
-        && items(made, "reply").iter().all(|text| call.reply.iter().any(|cell| *text == cell.text))
+/// Shapes need the words of the source, which are known by the time of the first measured place.
+fn await_source(recorder: &Recorder) {
+    wait_for("the first look at the heap", || {
+        // The file is unfinished, so zstd fails after it has given what there is.
+        let output = Command::new("zstd").arg("-dc").arg(recorder.recording.path()).output();
+        String::from_utf8_lossy(&output.unwrap().stdout).contains(r#""event":"size""#).then_some(())
+    });
 }
 
 fn reads_every_call(client: &str, database: impl FnOnce(Security) -> Database, security: Security) {
+    let is_for_seed =
+        env::var_os("SKILLSPY_REFRESH_SEEDS").is_some() && security == Security::Plain;
+    let rounds = if is_for_seed { ROUNDS_IN_SEED } else { ROUNDS };
     isolate_network();
     let database = database(security);
     let server = start(client, &database, security);
     let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
+    await_source(&recorder);
     thread::scope(|scope| {
         for (index, tenant) in TENANTS.into_iter().enumerate() {
             let mut user = server.client(&format!("user-{index}"));
             scope.spawn(move || {
-                for n in (0..ROUNDS).map(|round| 48_201 + index * ROUNDS + round) {
-                    let input = json!({ "tenant": tenant, "n": n });
-                    let response =
-                        user.request("tools/call", json!({ "name": "round", "arguments": input }));
+                for n in (0..rounds).map(|round| 48_201 + index * rounds + round) {
+                    let params =
+                        json!({ "name": "round", "arguments": { "tenant": tenant, "n": n } });
+                    let response = user.request("tools/call", params);
                     assert_eq!(response.returned(), true, "{}", response.body);
                 }
             });
@@ -119,17 +87,12 @@ fn reads_every_call(client: &str, database: impl FnOnce(Security) -> Database, s
     });
     let recording = recorder.stop();
     let truth = server.client("user-0").call("truth", json!({}));
-    let made = items(&truth, "calls");
-    assert!(made.len() > 5 * TENANTS.len() * ROUNDS);
-
-    refresh_seed(client, items(&truth, "transcript"));
-    let mut calls = replay(items(&truth, "transcript"));
-    for made in made {
-        let found = calls.iter().position(|call| is_as_made(call, made));
-        let alike = || calls.iter().find(|call| made["shape"] == *call.shape).or(calls.first());
-        calls.remove(found.unwrap_or_else(|| panic!("{made} was not read, but {:#?}", alike())));
+    if is_for_seed {
+        save_seed(client, &truth);
     }
 
+    let made = items(&truth, "calls");
+    assert!(made.len() > 5 * TENANTS.len() * rounds);
     assert_eq!(count_shapes(&recorded_calls(&recording)), count_shapes(made));
     assert!(!blind_spots(&recording.json()).contains("database"));
     let text = recording.decompressed();

@@ -28,7 +28,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   dist                   a static binary and a .deb, in target/dist
   test-dist              the test that installs that .deb and runs its demo
   bench [SECTION...]     the benchmarks of docs/performance.md
-  fuzz [TARGET...]       fuzz the wire, recording and heap readers, five minutes each";
+  fuzz [TARGET...]       fuzz the wire, database, recording and heap readers, five minutes each";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();

@@ -228,7 +228,8 @@ impl Reader for Postgres {
     }
 
     fn restart(&mut self, join: Join) {
-        let session = std::mem::take(&mut self.session);
+        let mut session = std::mem::take(&mut self.session);
+        session.forget_short_lived();
         *self = Self { session, pairs: Pairs::new(join), ..Self::default() };
     }
 

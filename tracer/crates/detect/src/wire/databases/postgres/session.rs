@@ -241,6 +241,12 @@ impl Session {
         self.statements.buffered() + self.portals.buffered()
     }
 
+    /// The unnamed statement and the portals may have been replaced while bytes were missed.
+    pub fn forget_short_lived(&mut self) {
+        self.statements.remove(hash_of(&b""[..]));
+        self.portals = Statements::default();
+    }
+
     pub fn read(
         &mut self,
         request: &[Message],

@@ -1,41 +1,8 @@
+use super::clients::{SEEDS, replay};
 use super::*;
 use crate::wire::databases::sql::{Dialect, parse};
 use proptest::prelude::*;
-use skillspy_testing::{pieces, seeded};
-use std::{collections::BTreeSet, fs, sync::LazyLock};
-
-/// Whether it is a write, its stream, and its bytes.
-type Step = (bool, u64, Vec<u8>);
-
-/// The traffic of each real client. `tests/e2e/databases.rs` describes the format.
-static SEEDS: LazyLock<Vec<Vec<Step>>> = LazyLock::new(|| {
-    let steps = |client| {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../fuzz/seeds/databases");
-        let seed = fs::read(format!("{folder}/{client}")).unwrap();
-        let mut bytes = cursor::Cursor(&seed);
-        let step = || {
-            let ([what, stream], length) = (bytes.array()?, bytes.u16_be()?);
-            Some((what == b'W', stream.into(), bytes.take(length.into())?.to_vec()))
-        };
-        std::iter::from_fn(step).collect()
-    };
-    ["pg", "postgres", "ioredis", "redis", "mysql2", "mongodb"].map(steps).into()
-});
-
-/// A stream's first bytes stay whole: they are how it is recognised, and the probes do not cut them.
-fn replay(steps: &[Step], cuts: &[usize]) -> Trace {
-    let (mut trace, mut joined) = (Trace::idle(), BTreeSet::new());
-    for (is_write, stream, bytes) in steps {
-        trace.stream = *stream;
-        for piece in pieces(bytes, if joined.contains(stream) { cuts } else { &[] }) {
-            if if *is_write { trace.write(piece) } else { trace.read(piece) } {
-                joined.insert(*stream);
-            }
-        }
-    }
-    trace.wait();
-    trace
-}
+use skillspy_testing::seeded;
 
 #[test]
 fn each_seed_is_read_whole_also_a_byte_at_a_time() {

@@ -1,6 +1,7 @@
 //! Tests on bytes that are written here, and on those of real clients in `fuzz/seeds/databases`.
 
 mod any_bytes;
+mod clients;
 mod mongodb;
 mod mysql;
 mod postgres;
@@ -78,8 +79,12 @@ fn slots_in_words(slots: &[Slot]) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
+fn outcome(call: &DatabaseCall) -> String {
+    if call.failed { "failed".into() } else { format!("{:?}", call.effect) }
+}
+
 fn line(call: &DatabaseCall) -> String {
-    let effect = if call.failed { "failed".into() } else { format!("{:?}", call.effect) };
+    let effect = outcome(call);
     let reply: Vec<&str> = call.reply.iter().map(|cell| &*cell.text).collect();
     format!("{} {effect} [{}] {}", call.shape, slots_in_words(&call.slots), reply.join(","))
         .trim()
