@@ -58,6 +58,10 @@ const NEEDS: &[(Need, &[&str])] = &[
         Need::ForSlowTests(&Need::Program("mariadb-install-db", "mariadb-server-core")),
         &["databases"],
     ),
+    (
+        Need::ForSlowTests(&Need::Program("my_print_defaults", "mariadb-client-core")),
+        &["databases"],
+    ),
     (Need::ForSlowTests(&Need::Mongodb), &["databases"]),
     (Need::Packages("databases"), &["databases", "lineage"]),
     (Need::Packages("service"), &["service"]),
