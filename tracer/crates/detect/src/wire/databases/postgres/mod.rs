@@ -84,12 +84,10 @@ const FROM_SERVER: Framing =
 
 /// A request for TLS is none: the plaintext that follows it belongs to another stream.
 fn starts_request(bytes: &[u8]) -> bool {
-    let is_opening = match bytes {
-        [client::STARTUP, _, _, _, 0, 3, 0, _, .., 0, 0] => true,
-        [client::QUERY | client::PARSE | client::BIND, _, _, _, _, _, ..] => true,
-        _ => false,
-    };
-    is_opening && FROM_CLIENT.fills(bytes)
+    let is_startup = matches!(bytes, [client::STARTUP, _, _, _, 0, 3, 0, _, .., 0, 0]);
+    let is_statement =
+        matches!(bytes, [client::QUERY | client::PARSE | client::BIND, _, _, _, _, _, ..]);
+    (is_startup || is_statement) && FROM_CLIENT.fills(bytes)
 }
 
 fn starts_push(bytes: &[u8]) -> bool {

@@ -65,6 +65,8 @@ struct Expression {
 /// What is known inside one pair of parentheses.
 struct Level {
     query: Query,
+    /// The query that it began with, whose table is the one that is written to.
+    first_query: Query,
     clause: Clause,
     /// How many commas the clause has had.
     position: usize,
@@ -83,10 +85,14 @@ struct Walk<'a> {
     names: Vec<Option<(SlotKind, String)>>,
 }
 
+fn is_json_field(tokens: &[Token], index: usize) -> bool {
+    matches!(bare_at(tokens, index.wrapping_sub(1)), "->" | "->>" | "#>" | "#>>")
+}
+
 /// Whether a literal names a JSON field or a setting, and so is no value.
 pub fn is_part_of_name(tokens: &[Token], index: usize) -> bool {
     matches!(tokens[index], Token::Literal(_))
-        && (matches!(bare_at(tokens, index.wrapping_sub(1)), "->" | "->>" | "#>" | "#>>")
+        && (is_json_field(tokens, index)
             || matches!(bare_at(tokens, index.wrapping_sub(2)), "current_setting" | "set_config"))
 }
 
@@ -133,7 +139,14 @@ pub fn templates(
 
 impl Level {
     fn new(query: Query, clause: Clause) -> Self {
-        Self { query, clause, position: 0, awaits_rows: false, expression: Expression::default() }
+        Self {
+            query,
+            first_query: query,
+            clause,
+            position: 0,
+            awaits_rows: false,
+            expression: Expression::default(),
+        }
     }
 }
 
@@ -161,12 +174,19 @@ impl Walk<'_> {
                 self.inserted_columns.clear();
             }
             "values" | "value" if self.level.awaits_rows => self.start(Clause::Rows),
-            "select" if self.level.awaits_rows => self.start(Clause::Row),
-            "set" => self.start(Clause::Assignments),
-            "update" if before == "key" => self.start(Clause::Assignments),
+            "select" => {
+                self.start(if self.level.awaits_rows { Clause::Row } else { Clause::Other });
+                if self.tables.has_query(index) {
+                    self.level.query = index;
+                }
+            }
+            word @ ("set" | "update") if word == "set" || before == "key" => {
+                self.start(Clause::Assignments);
+                self.level.query = self.level.first_query;
+            }
             "from" if before == "distinct" => {}
-            "select" | "from" | "where" | "on" | "join" | "having" | "group" | "order"
-            | "limit" | "offset" | "returning" | "union" | "using" => self.start(Clause::Other),
+            "from" | "where" | "on" | "join" | "having" | "group" | "order" | "limit"
+            | "offset" | "returning" | "union" | "using" => self.start(Clause::Other),
             word if COMPARISONS.contains(&word) => {
                 self.level.expression.is_comparison = true;
                 self.level.expression.is_in_range |= word == "between";
@@ -198,10 +218,8 @@ impl Walk<'_> {
         let expression = &mut self.level.expression;
         let Some((qualifier, name, after)) = dotted_name(self.tokens, index) else {
             match (&self.tokens[index], &mut expression.column) {
-                (Token::Literal(field), Some(column)) if is_part_of_name(self.tokens, index) => {
-                    if bare_at(self.tokens, index - 1) != "(" {
-                        *column = short(&format!("{column}.{field}")).into();
-                    }
+                (Token::Literal(field), Some(column)) if is_json_field(self.tokens, index) => {
+                    *column = short(&format!("{column}.{field}")).into();
                 }
                 (Token::Literal(_) | Token::Parameter(_), _) => expression.values.push(index),
                 _ => {}
@@ -241,7 +259,8 @@ impl Walk<'_> {
     }
 
     fn inserted_column(&self) -> String {
-        let (table, position) = (self.tables.owner(None, self.level.query), self.level.position);
+        let (table, position) =
+            (self.tables.owner(None, self.level.first_query), self.level.position);
         match self.inserted_columns.get(position) {
             Some(column) => format!("{table}.{}", short(column)),
             None => format!("{table}.{}", position + 1),

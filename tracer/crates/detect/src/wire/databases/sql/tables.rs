@@ -51,7 +51,7 @@ struct Table<'a> {
     query: Query,
 }
 
-/// The statement itself, or a subquery: the index of its first token.
+/// The statement itself, a subquery, or a further `SELECT` in one of them: the index of its first token.
 pub type Query = usize;
 
 #[derive(Default)]
@@ -117,6 +117,11 @@ impl<'a> Tables<'a> {
                     // `COPY` names a file here, and `FETCH` a cursor.
                     !matches!(bare_at(tokens, 0), "copy" | "fetch") || !outer.is_empty()
                 }
+                // That of an insert or of a union has tables of its own.
+                "select" if found.has_query(level.query) => {
+                    (level.query, level.is_in_from) = (index, false);
+                    false
+                }
                 "," => level.is_in_from,
                 "join" | "into" => true,
                 "update" => matches!(before, "" | "(" | ")") && bare_at(tokens, index + 1) != "set",
@@ -146,6 +151,10 @@ impl<'a> Tables<'a> {
         let alias =
             alias.filter(|alias| !AFTER_TABLE.contains(&alias.bare())).and_then(Token::name);
         self.tables.push(Table { schema, name, shown: shown_name(name), alias, query });
+    }
+
+    pub fn has_query(&self, query: Query) -> bool {
+        self.tables.iter().any(|table| table.query == query)
     }
 
     fn stored(&self) -> impl Iterator<Item = &Table<'a>> {

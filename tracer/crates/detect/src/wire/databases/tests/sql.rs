@@ -59,6 +59,10 @@ fn compared_values_are_named_after_their_columns() {
                 "SELECT Order Read [schema=acme, Order.org=a]",
             ),
             (
+                "select * from t where k = $1 union select * from u where k = $2",
+                "SELECT t Read [t.k=a, u.k=b]",
+            ),
+            (
                 "with mine as (select * from t where k = $1) select * from mine",
                 "SELECT t Read [t.k=a]",
             ),
