@@ -112,8 +112,10 @@ impl Calls {
         now: Now,
     ) -> Option<Anchor> {
         let own_hash = self.ended.answered.get(key).map(|own| own.reply_hash);
+        // It may be a repeat, or an equal reply to someone else. Only the async context can tell.
         if own_hash == Some(reply_hash) {
-            return None;
+            let asker = self.open_elsewhere(channel, id, now);
+            return asker.filter(|asker| Some(asker.seq) == now.context);
         }
         let recent = self.ended.answered.iter().rev().take(MAX_SEARCHED);
         let others = recent.filter(|((other, other_id), _)| other != channel && other_id == id);

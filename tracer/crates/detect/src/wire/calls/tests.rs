@@ -132,7 +132,9 @@ fn an_error_page_and_each_event_of_a_route_are_output() {
     wire.post(9, "/mcp", &headers_of("alice"), &request(1));
     wire.write(9, "HTTP/1.1 500 Oops\r\nContent-Length: 5\r\n\r\nstack");
     wire.listen(BOB, "X-User-Id: bob\r\n");
-    ["first", "second"].map(|text| wire.event(BOB, text));
+    for text in ["first", "second"] {
+        wire.event(BOB, text);
+    }
     assert_eq!(
         wire.take()[1..],
         [
@@ -152,7 +154,9 @@ fn a_reply_on_another_sessions_stream_is_a_stray_before_and_after_its_own_copy()
         wire.post_in_session("bob", &request(1));
         wire.event(BOB, &reply(1, "his"));
         wire.post_in_session("alice", &request(1));
-        order.map(|stream| wire.event(stream, &reply(1, "hers")));
+        for stream in order {
+            wire.event(stream, &reply(1, "hers"));
+        }
         assert!(wire.take().contains(&"3 gets the reply of 4".into()));
     }
 }
@@ -160,9 +164,13 @@ fn a_reply_on_another_sessions_stream_is_a_stray_before_and_after_its_own_copy()
 #[test]
 fn replies_to_all_are_strays_when_all_wait_under_one_id() {
     let mut wire = with_session_streams();
-    ["alice", "bob"].map(|user| wire.post_in_session(user, &request(1)));
+    for user in ["alice", "bob"] {
+        wire.post_in_session(user, &request(1));
+    }
     for result in ["hers", "his"] {
-        [ALICE, BOB].map(|stream| wire.event(stream, &reply(1, result)));
+        for stream in [ALICE, BOB] {
+            wire.event(stream, &reply(1, result));
+        }
     }
     assert_eq!(wire.take()[4..], ["3 gets the reply of 4", "4 gets the reply of 3"]);
 }
@@ -174,10 +182,25 @@ fn a_late_or_repeated_reply_is_no_stray_though_another_user_waits_under_its_id()
     for body in [&request(1), cancel, &request(2)] {
         wire.post_in_session("alice", body);
     }
-    [1, 2].map(|id| wire.post_in_session("bob", &request(id)));
+    for id in [1, 2] {
+        wire.post_in_session("bob", &request(id));
+    }
     wire.take();
-    [reply(1, "late"), reply(2, "twice"), reply(2, "twice")].map(|text| wire.event(ALICE, &text));
+    for text in [reply(1, "late"), reply(2, "twice"), reply(2, "twice")] {
+        wire.event(ALICE, &text);
+    }
     assert_eq!(wire.take(), ["3 gets late", "4 ends Ok twice", "4 gets twice"]);
+}
+
+#[test]
+fn an_equal_reply_is_a_stray_if_it_is_written_for_another_users_request() {
+    let mut wire = with_session_streams();
+    for (seq, user) in [(3, "bob"), (4, "alice")] {
+        wire.post_in_session(user, &request(1));
+        wire.context = Some(seq);
+        wire.event(BOB, &reply(1, "done"));
+    }
+    assert_eq!(wire.take()[3..], ["3 gets the reply of 4"]);
 }
 
 #[test]

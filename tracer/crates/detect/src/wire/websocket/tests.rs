@@ -134,7 +134,9 @@ fn a_reply_to_all_sockets_is_a_stray() {
     let mut wire = of_alice();
     open(&mut wire, 8, "bob");
     wire.read(SOCKET, frame(TEXT, request(1), true));
-    [SOCKET, 8].map(|socket| wire.write(socket, frame(TEXT, reply(1, "hers"), false)));
+    for socket in [SOCKET, 8] {
+        wire.write(socket, frame(TEXT, reply(1, "hers"), false));
+    }
     assert_eq!(
         wire.take()[1..4],
         ["3 ends Ok hers", "4 is response of bob", "4 gets the reply of 3"]
