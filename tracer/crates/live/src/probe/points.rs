@@ -175,9 +175,11 @@ impl<'a> Planner<'a> {
 
     /// Probes a thunk that moves `this` by `part`. Returns how far it has moved by the time of the probe.
     fn add_thunk(&mut self, part: u64, thunk: Symbol, cookie: u64) -> Result<u64> {
+        // `DoShutdown` overwrites a register for arguments before its first emulated instruction.
+        let needs = if cookie == point::HTTP2_SHUTDOWN { Needs::This } else { Needs::Arguments };
         match self.code(thunk)?.jump_after_adjustment() {
             Some(jump) => self.add(Group::Wire, jump, cookie).map(|()| part),
-            None => self.add_entry(Group::Wire, thunk, cookie, Needs::Arguments).map(|()| 0),
+            None => self.add_entry(Group::Wire, thunk, cookie, needs).map(|()| 0),
         }
     }
 

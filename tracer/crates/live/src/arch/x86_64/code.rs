@@ -12,6 +12,8 @@ pub const LONGEST_INSTRUCTION: u64 = 15;
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
+    /// The first argument of a C++ method.
+    This,
     /// Those of the C calling convention.
     Arguments,
     /// The stack pointer, the frame pointer and V8's context.
@@ -25,6 +27,7 @@ impl Needs {
         use Register::{R8, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
         match self {
             Self::Nothing => &[],
+            Self::This => &[RDI],
             Self::Arguments => &[RDI, RSI, RDX, RCX, R8],
             Self::CallerFrame => &[RSP, RBP, RSI],
             Self::StubCall => &[RAX, RBX, RSP, RBP],
