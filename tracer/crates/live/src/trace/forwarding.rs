@@ -1,9 +1,8 @@
 //! Hands the users of the requests that a server passes on to the traces of its child processes.
 
-use skillspy_event::Nanos;
+use skillspy_event::{Nanos, bounded::BoundedQueue};
 use skillspy_observation::Forwarded;
 use std::{
-    collections::VecDeque,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -14,7 +13,7 @@ const MAX_KEPT: usize = 1 << 14;
 #[derive(Default)]
 struct Published {
     /// The latest, since a child is traced only from a moment after its start.
-    latest: VecDeque<Forwarded>,
+    latest: BoundedQueue<Forwarded, MAX_KEPT>,
     total: usize,
     /// All that the parent wrote before this time has been published.
     complete_ns: Nanos,
@@ -41,9 +40,9 @@ impl ForwardedIdentities {
         let mut published = self.lock();
         published.total += forwarded.len();
         published.complete_ns = complete_ns;
-        published.latest.extend(forwarded);
-        let excess = published.latest.len().saturating_sub(MAX_KEPT);
-        published.latest.drain(..excess);
+        for identity in forwarded {
+            published.latest.push(identity);
+        }
         self.progress.notify_all();
     }
 }

@@ -221,7 +221,7 @@ impl StatePoller {
         context: &TraceContext,
     ) {
         let Some(suspects) = inbox.suspects.take() else { return };
-        self.contents.set_suspects(suspects.iter().map(|(site, _)| *site));
+        self.contents.set_suspects(suspects.iter().map(|(place, _)| *place));
         if inbox.is_watching
             || inbox.has_prime_suspect
             || now_ns >= self.located_ns + SLOW_INTERVAL_NS
@@ -252,7 +252,7 @@ impl StatePoller {
         if self.located_ns == 0 || now_ns >= self.located_ns + interval_ns {
             self.located_ns = now_ns;
             let of_suspect = |&suspect| self.watch_target(state, suspect, inbox, context);
-            let of_slot = |&site| self.contents.watch_target(state, site);
+            let of_slot = |&place| self.contents.watch_target(state, place);
             self.targets = WatchTargets {
                 with_attribution: self.watched.iter().filter_map(of_suspect).collect(),
                 between_windows: inbox.personal_slots.iter().filter_map(of_slot).collect(),
@@ -273,18 +273,18 @@ impl StatePoller {
     fn watch_target(
         &self,
         state: &StateReader,
-        (site, suspicion): (u64, Suspicion),
+        (place, suspicion): (u64, Suspicion),
         inbox: &StateInbox,
         context: &TraceContext,
     ) -> Option<WatchTarget> {
-        let watch_target = self.contents.watch_target(state, site)?;
-        let is_application = self.contents.is_application(site);
+        let watch_target = self.contents.watch_target(state, place)?;
+        let is_application = self.contents.is_application(place);
         let is_suspicious = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
         let gets_few = suspicion == Suspicion::Changes || !(is_application || is_suspicious);
         let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
         let is_worth_it = watch_target.word != 0
             || is_suspicious
-            || (is_application && self.contents.gains_keys(site, context.now()));
+            || (is_application && self.contents.gains_keys(place, context.now()));
         is_worth_it.then_some(WatchTarget { hits, ..watch_target })
     }
 

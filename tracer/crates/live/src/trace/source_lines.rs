@@ -1,7 +1,6 @@
 //! Records the lines of source that evidence may point to, each once.
 
-use rustc_hash::FxHashSet;
-use skillspy_event::{Event, Location};
+use skillspy_event::{Event, Location, bounded::BoundedMap};
 use skillspy_heap::{source::excerpts::Wanted, state::StateReader};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,7 +9,7 @@ const MAX_LINES: usize = 4096;
 /// The lines that are still to be read, by file.
 #[derive(Default)]
 pub struct SourceLineQueue {
-    known: FxHashSet<Location>,
+    known: BoundedMap<Location, (), MAX_LINES>,
     waiting: BTreeMap<Arc<str>, Vec<Wanted>>,
     /// Of scripts that were not found. The next survey may find them.
     postponed: BTreeMap<Arc<str>, Vec<Wanted>>,
@@ -20,8 +19,8 @@ impl SourceLineQueue {
     pub fn want(&mut self, wanted: Vec<Location>) {
         for location in wanted {
             if let Some(line) = location.line
-                && self.known.len() < MAX_LINES
-                && self.known.insert(location.clone())
+                && !self.known.contains_key(&location)
+                && self.known.try_get_or_insert_with(location.clone(), || ()).is_some()
             {
                 self.waiting.entry(location.file).or_default().push((line, location.column));
             }

@@ -9,8 +9,8 @@ use crate::{
     },
     v8::{Class, Key, Object, as_smi},
 };
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use skillspy_event::{Origin, facts::PlaceRef};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use skillspy_event::{Origin, bounded::BoundedMap, facts::PlaceRef};
 use skillspy_observation::{Form, PolledPlace, Summary};
 use std::{
     collections::VecDeque,
@@ -27,9 +27,12 @@ const MAX_TEXT_BYTES: usize = 8 << 20;
 pub(super) const NEWEST_ENTRIES: usize = 24;
 /// An object with more properties is a store, whatever their names.
 const MAX_FIELDS: usize = 256;
-/// Further sites are not read, and that is reported.
-pub(super) const MAX_SITES: usize = 1 << 17;
+/// Further places are not read, and that is reported.
+const MAX_PLACES: usize = 1 << 17;
 pub(super) const MAX_KEY_BYTES: usize = 1024;
+
+/// The places that have been read, by their ids.
+pub(super) type Places = BoundedMap<u64, (Arc<PolledPlace>, Address), MAX_PLACES>;
 
 /// How much of a collection is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,8 +43,8 @@ pub(super) enum Extent {
 
 /// One entry, field or variable, as it was read.
 pub(super) struct Entry {
-    pub site: Arc<PolledPlace>,
-    /// Tells a record's fields apart where they share a site.
+    pub place: Arc<PolledPlace>,
+    /// Tells a record's fields apart where they share a place.
     pub field: u64,
     pub key: String,
     pub content: Summary,
@@ -74,7 +77,7 @@ impl Reading {
     }
 }
 
-/// An id. It is never 0, which the kernel side takes for no site.
+/// An id. It is never 0, which the kernel side takes for no place.
 pub(super) fn nonzero_hash(parts: &impl Hash) -> u64 {
     FxBuildHasher.hash_one(parts) | 1
 }
@@ -83,17 +86,17 @@ pub(super) fn nonzero_hash(parts: &impl Hash) -> u64 {
 pub(super) struct Reader<'a> {
     pub state: &'a StateReader,
     pub index: usize,
-    pub sites: &'a mut FxHashMap<u64, (Arc<PolledPlace>, Address)>,
+    pub places: &'a mut Places,
 }
 
 impl Reader<'_> {
-    pub fn site(&mut self, path: &str, word: Word) -> Option<Arc<PolledPlace>> {
+    pub fn place(&mut self, path: &str, word: Word) -> Option<Arc<PolledPlace>> {
         let Tracked { place, route, .. } = self.state.places.get(self.index)?;
         // The collections in the entries of another one all have the same path.
         let entries: Vec<&Step> =
             route.steps.iter().filter(|step| matches!(step, Step::Entry(_))).collect();
         let reference = || PlaceRef::new(path, place.location());
-        self.site_at(
+        self.place_at(
             nonzero_hash(&(path, &place.file, place.worker, entries)),
             place.origin == Origin::App,
             word,
@@ -101,25 +104,21 @@ impl Reader<'_> {
         )
     }
 
-    pub fn site_at(
+    pub fn place_at(
         &mut self,
         id: u64,
         is_application: bool,
         word: Word,
         reference: impl FnOnce() -> PlaceRef,
     ) -> Option<Arc<PolledPlace>> {
-        if !self.sites.contains_key(&id) && self.sites.len() < MAX_SITES {
+        let new = || {
             let is_weak =
                 self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
-            let site = Arc::new(PolledPlace {
-                id,
-                reference: Arc::new(reference()),
-                is_application,
-                is_weak,
-            });
-            self.sites.insert(id, (site, Address { place: self.index, word }));
-        }
-        self.sites.get(&id).map(|known| known.0.clone())
+            let reference = Arc::new(reference());
+            let place = Arc::new(PolledPlace { id, reference, is_application, is_weak });
+            (place, Address { tracked: self.index, word })
+        };
+        Some(self.places.try_get_or_insert_with(id, new)?.0.clone())
     }
 
     /// `children` are the steps to fields and entries that are read as places of their own.
@@ -152,15 +151,15 @@ impl Reader<'_> {
                         });
                         let entries =
                             plain.collect::<Vec<_>>().into_iter().filter_map(|(key, value)| {
-                                let site = match assigned {
-                                    Some((part, steps)) => self.site(part, Word::After(steps))?,
-                                    None => self.site(
+                                let place = match assigned {
+                                    Some((part, steps)) => self.place(part, Word::After(steps))?,
+                                    None => self.place(
                                         &format!("{path}{}", self.state.sources.label(&key)),
                                         Word::Field(key.clone()),
                                     )?,
                                 };
                                 Some(Entry {
-                                    site,
+                                    place,
                                     field: nonzero_hash(&(path, &key)),
                                     key: String::new(),
                                     content: heap.summarize(value),
@@ -173,9 +172,9 @@ impl Reader<'_> {
             }
             _ => {
                 let (part, steps) = assigned.unwrap_or((path, tracked.route.steps.len()));
-                let site = self.site(part, Word::After(steps))?;
+                let place = self.place(part, Word::After(steps))?;
                 let entry = Entry {
-                    site,
+                    place,
                     field: nonzero_hash(&path),
                     key: String::new(),
                     content: heap.summarize(value),
@@ -268,7 +267,7 @@ impl Reader<'_> {
         let tracked = self.state.places.get(self.index)?;
         let assigned =
             self.assigned_part(tracked).filter(|(_, steps)| *steps == tracked.route.steps.len());
-        let site = self.site(
+        let place = self.place(
             &tracked.place.path,
             assigned.map_or(Word::OfCollection, |(_, steps)| Word::After(steps)),
         )?;
@@ -295,7 +294,7 @@ impl Reader<'_> {
             key.truncate(key.floor_char_boundary(MAX_KEY_BYTES));
             text_bytes += key.len() + content.text.len();
             (text_bytes <= MAX_TEXT_BYTES).then(|| Entry {
-                site: site.clone(),
+                place: place.clone(),
                 field: 0,
                 key,
                 content,

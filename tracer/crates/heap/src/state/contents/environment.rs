@@ -42,7 +42,7 @@ impl Reader<'_> {
         let entries = variables(heap, environ, MAX_VARIABLE_BYTES)?.filter_map(|variable| {
             let (name, value) = variable.split_once('=')?;
             let path = format!("process.env{}", sources.label(&Key::Name(name.into())));
-            let site = self.site_at(nonzero_hash(&path), true, Word::OfCollection, || {
+            let place = self.place_at(nonzero_hash(&path), true, Word::OfCollection, || {
                 let assigned = sources.of_app().find_map(|(source, outline)| {
                     Some(source.script_info.locate(outline.assignment(&path)?))
                 });
@@ -50,7 +50,7 @@ impl Reader<'_> {
             })?;
             let content =
                 Summary { text: value.into(), hash: nonzero_hash(&value), ..Summary::default() };
-            Some(Entry { site, field: nonzero_hash(&name), key: String::new(), content })
+            Some(Entry { place, field: nonzero_hash(&name), key: String::new(), content })
         });
         Some(Reading::of_slots(entries.collect()))
     }

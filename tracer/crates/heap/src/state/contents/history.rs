@@ -38,7 +38,7 @@ pub(super) fn identify(reading: &Reading) -> Vec<(u64, u64)> {
     let identify = |entry: &Entry| {
         let is_nameless = entry.key.is_empty() && entry.field == 0;
         let name = nonzero_hash(&(
-            entry.site.id,
+            entry.place.id,
             entry.field,
             &entry.key,
             is_nameless.then_some(entry.content.hash),
@@ -125,13 +125,13 @@ impl History {
                 let since_ns = before.map(|(_, read_ns)| read_ns).or(newest_ns).or(self.whole_ns);
                 // A place that was found late may have had its keys all along.
                 let is_new_key = before.is_none() && !self.is_unread();
-                let Entry { site, key, content, .. } = entry;
-                if content.is_partial && site.is_application && since_ns.is_some() {
+                let Entry { place, key, content, .. } = entry;
+                if content.is_partial && place.is_application && since_ns.is_some() {
                     changes.push(Change::Unread);
                 }
                 if since_ns.is_some() || !content.text.is_empty() || !key.is_empty() {
                     changes.push(Change::Came(StateEntry {
-                        place: site,
+                        place,
                         form,
                         id,
                         key,

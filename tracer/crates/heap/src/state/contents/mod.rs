@@ -3,8 +3,8 @@
 //! A place that changes is polled every few milliseconds, and a quiet one more rarely the longer it
 //! stays so. Each rests many times as long as its last poll took.
 //!
-//! Entries belong to a *site*, which is a `PolledPlace`: a collection, a variable, or one field of
-//! a record. A place that is a record has a site for each field.
+//! Entries belong to a `PolledPlace`: a collection, a variable, or one field of a record. What is
+//! scheduled is a `Tracked` of the survey, by its index. One poll of a record reads all its fields.
 
 mod entries;
 pub(super) mod environment;
@@ -19,7 +19,7 @@ use crate::{
     clock::thread_cpu_ns,
     v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
 };
-use entries::{Extent, MAX_SITES, Reader, nonzero_hash};
+use entries::{Extent, Places, Reader, nonzero_hash};
 use history::History;
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_abi::WatchTarget;
@@ -67,15 +67,16 @@ pub enum Lane {
     Unlikely,
 }
 
-/// How to find a site's word again.
+/// How to find a place's word again.
 struct Address {
-    place: usize,
+    /// The index of the `Tracked` whose polls read it.
+    tracked: usize,
     word: Word,
 }
 
-/// Which word changes when a site does.
+/// Which word changes when a place does.
 enum Word {
-    /// This many steps along its place's route.
+    /// This many steps along the route.
     After(usize),
     Field(Key),
     /// An array's length. A Map needs none.
@@ -104,9 +105,9 @@ pub struct Contents {
     polled: FxHashMap<usize, Polled>,
     /// For each `Lane`, the places by the time of their next poll.
     due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
-    sites: FxHashMap<u64, (Arc<PolledPlace>, Address)>,
+    places: Places,
     by_path: FxHashMap<Name, usize>,
-    /// The places of the sites that are suspects.
+    /// The indexes of those that have a suspect among their places.
     suspects: FxHashSet<usize>,
     viewed_ns: Nanos,
     places_known: usize,
@@ -134,7 +135,7 @@ impl Contents {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
             self.poll(state, index, now, changes);
         }
-        if state.truncated || self.sites.len() >= MAX_SITES {
+        if state.truncated || self.places.is_full() {
             changes.push(Change::Unread);
         }
         changes.push(Change::Surveyed { has_found_all: state.has_ever_held_still });
@@ -145,15 +146,15 @@ impl Contents {
         {
             let file = &source.script_info.file;
             let reference = Arc::new(PlaceRef::new("", Location::of_file(file.clone())));
-            let site = Arc::new(PolledPlace {
+            let place = Arc::new(PolledPlace {
                 id: nonzero_hash(&(file, source.key)),
                 reference,
                 is_application: true,
                 is_weak: false,
             });
-            let (id, key, text) = (site.id, String::new(), outline.literals.clone());
+            let (id, key, text) = (place.id, String::new(), outline.literals.clone());
             changes.push(Change::Came(StateEntry {
-                place: site,
+                place,
                 form: Form::Source,
                 id,
                 key,
@@ -218,8 +219,9 @@ impl Contents {
         }
     }
 
-    pub fn set_suspects(&mut self, sites: impl Iterator<Item = u64>) {
-        self.suspects = sites.filter_map(|site| Some(self.sites.get(&site)?.1.place)).collect();
+    pub fn set_suspects(&mut self, places: impl Iterator<Item = u64>) {
+        self.suspects =
+            places.filter_map(|place| Some(self.places.get(&place)?.1.tracked)).collect();
     }
 
     /// When the next place of the likely lane is due.
@@ -227,24 +229,25 @@ impl Contents {
         self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
     }
 
-    /// Whether a site is in the application's code.
-    pub fn is_application(&self, site: u64) -> bool {
-        self.sites.get(&site).is_some_and(|(site, _)| site.is_application)
+    /// Whether a place is in the application's code.
+    pub fn is_application(&self, place: u64) -> bool {
+        self.places.get(&place).is_some_and(|(place, _)| place.is_application)
     }
 
-    /// Whether a site's place has recently gained a key.
-    pub fn gains_keys(&self, site: u64, now_ns: Nanos) -> bool {
-        let polled = self.sites.get(&site).and_then(|(_, address)| self.polled.get(&address.place));
+    /// Whether a place has recently gained a key.
+    pub fn gains_keys(&self, place: u64, now_ns: Nanos) -> bool {
+        let polled =
+            self.places.get(&place).and_then(|(_, address)| self.polled.get(&address.tracked));
         polled.and_then(|polled| polled.gained_ns).is_some_and(|at_ns| now_ns < at_ns + 3 * BUSY_NS)
     }
 
-    /// Where a site is now, if a watchpoint or the Map probes can see it.
-    pub fn watch_target(&self, state: &StateReader, site: u64) -> Option<WatchTarget> {
-        let (heap, (_, address)) = (&state.heap, self.sites.get(&site)?);
+    /// Where a place is now, if a watchpoint or the Map probes can see it.
+    pub fn watch_target(&self, state: &StateReader, place: u64) -> Option<WatchTarget> {
+        let (heap, (_, address)) = (&state.heap, self.places.get(&place)?);
         // Only the main thread is watched.
         let route = &state
             .places
-            .get(address.place)
+            .get(address.tracked)
             .filter(|tracked| tracked.place.worker.is_none())?
             .route;
         heap.refresh();
@@ -263,7 +266,7 @@ impl Contents {
             word,
             holder: container.address,
             holder_map: container.map,
-            place: site,
+            place,
             hits: 0,
         })
     }
@@ -309,9 +312,9 @@ impl Contents {
             self.polled.entry(index).or_default().is_close = true;
         }
         if place.origin == Origin::App && route.steps.is_empty() && route.declared.is_reassigned() {
-            let mut reader = Reader { state, index, sites: &mut self.sites };
+            let mut reader = Reader { state, index, places: &mut self.places };
             changes
-                .extend(reader.site(&route.declared.path, Word::After(0)).map(Change::Assignable));
+                .extend(reader.place(&route.declared.path, Word::After(0)).map(Change::Assignable));
         }
     }
 
@@ -326,7 +329,7 @@ impl Contents {
         let polled = self.polled.entry(index).or_default();
         let extent =
             if started_ns >= polled.next_whole_ns { Extent::Whole } else { Extent::Newest };
-        let mut reader = Reader { state, index, sites: &mut self.sites };
+        let mut reader = Reader { state, index, places: &mut self.places };
         let is_busy =
             |polled: &Polled| polled.changed_ns.is_some_and(|at_ns| started_ns - at_ns < BUSY_NS);
         let mut needs_view = is_busy(polled) || started_ns > self.viewed_ns + VIEW_NS;

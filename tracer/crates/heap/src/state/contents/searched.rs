@@ -10,7 +10,7 @@ use crate::state::{
     graph::{Holders, HoldingPlace},
 };
 use rustc_hash::FxHashSet;
-use skillspy_event::Nanos;
+use skillspy_event::{Nanos, Place};
 use skillspy_observation::{Change, Form, StateEntry};
 use std::cmp::Reverse;
 
@@ -75,13 +75,21 @@ impl Contents {
         at_ns: Nanos,
         answer: &mut Answer,
     ) -> Option<()> {
-        let HoldingPlace { place, route, form, field, mut key, content, values } = holding;
+        let HoldingPlace {
+            place: Place { path, .. },
+            route,
+            form,
+            field,
+            mut key,
+            content,
+            values,
+        } = holding;
         let has = |entry: &Entry, value: &str| {
             entry.content.text.contains(value) || entry.key.contains(value)
         };
         let has_any = |entry: &Entry| values.iter().any(|value| has(entry, value));
         let polled = self.polled.get(&index)?;
-        let mut reader = Reader { state, index, sites: &mut self.sites };
+        let mut reader = Reader { state, index, places: &mut self.places };
         let mut reading = reader.entries(&polled.children, Extent::Whole)?;
 
         // A summary leaves out what is deep or far inside a value, and a reading the oldest of very
@@ -91,15 +99,15 @@ impl Contents {
             key.truncate(key.floor_char_boundary(MAX_KEY_BYTES));
             let (field, word) = match (form, field) {
                 (Form::Slot, Some(field)) => {
-                    (nonzero_hash(&(&*place.path, &field)), Word::After(route.steps.len()))
+                    (nonzero_hash(&(&*path, &field)), Word::After(route.steps.len()))
                 }
-                (Form::Slot, None) => (nonzero_hash(&&*place.path), Word::After(route.steps.len())),
+                (Form::Slot, None) => (nonzero_hash(&&*path), Word::After(route.steps.len())),
                 _ => (0, Word::OfCollection),
             };
             let same_field = reading.entries.iter().find(|entry| entry.field == field);
-            let site = same_field.map(|entry| entry.site.clone());
-            let site = site.or_else(|| reader.site(&place.path, word))?;
-            let mut entry = Entry { site, field, key, content };
+            let place = same_field.map(|entry| entry.place.clone());
+            let place = place.or_else(|| reader.place(&path, word))?;
+            let mut entry = Entry { place, field, key, content };
             is_gone = has_any(&entry) && !reading.is_partial;
             for value in &values {
                 if !has(&entry, value) {
@@ -111,10 +119,10 @@ impl Contents {
 
         let (ids, form) = (identify(&reading), polled.history.form_of(&reading));
         let found = reading.entries.into_iter().zip(ids).rev().filter(|(entry, _)| has_any(entry));
-        for (Entry { site, key, content, .. }, (_, id)) in found.take(MAX_ENTRIES_OF_A_PLACE) {
+        for (Entry { place, key, content, .. }, (_, id)) in found.take(MAX_ENTRIES_OF_A_PLACE) {
             answer.gone.extend(is_gone.then_some(id));
             answer.holders.push(StateEntry {
-                place: site,
+                place,
                 form,
                 id,
                 key,
