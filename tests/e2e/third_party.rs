@@ -125,7 +125,11 @@ fn trace(command: &mut Command, flags: &[&str], script: &Script) -> Value {
     });
     println!("{}", recording.report("text"));
     let report = recording.json();
-    assert_eq!(items(&report, "users").len(), USERS.len());
+    // A child cannot know whose a request is that its parent had read before the trace.
+    let (unnamed, named): (Vec<&Value>, Vec<&Value>) =
+        items(&report, "users").iter().partition(|row| row["user_source"] == "connection");
+    assert_eq!(named.len(), USERS.len());
+    assert!(unnamed.iter().all(|row| row["requests"].as_u64() <= Some(USERS.len() as u64)));
     report
 }
 
