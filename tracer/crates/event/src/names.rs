@@ -49,6 +49,9 @@ const IDENTITY: [&str; 14] = [
     "owner",
     "workspace",
 ];
+const PUBLIC: [&str; 3] = ["public", "publishable", "slug"];
+/// Words that mark a tool as a login by themselves.
+const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
 
 /// A field's name: `X-Api-Key`, `api_key` and `apiKey` have the same words.
 #[derive(Clone, Copy)]
@@ -103,6 +106,18 @@ impl<'a> Name<'a> {
 
     pub fn is_identity(self) -> bool {
         self.has(&IDENTITY) || self.is_tenant()
+    }
+
+    /// Whether it is the name of a tool or a route that logs a user in.
+    pub fn is_login(self) -> bool {
+        self.has(&LOGINS) || (self.has(&["log", "sign"]) && self.has(&["in", "on"]))
+    }
+
+    /// Whether it names an id that says who or what is meant, and is not made to be kept secret.
+    pub fn is_public_id(self) -> bool {
+        let is_of_a_party =
+            self.words().all(|word| is_among(word, &IDENTITY) || is_among(word, &["id"]));
+        (self.is_identity() && is_of_a_party) || self.has(&PUBLIC)
     }
 
     pub fn is_per_request(self) -> bool {

@@ -3,7 +3,8 @@
 use super::{Confidence, Finding, Rule, RuleContext, Severity};
 use crate::model::facts::HandleHistory;
 use skillspy_event::{
-    facts::{Carrier, HandleUse, Issuer},
+    ANONYMOUS,
+    facts::{Carrier, HandleUse, Issuer, RequestRef},
     names::Name,
 };
 
@@ -14,16 +15,17 @@ pub static RULE: Rule = Rule {
     check,
 };
 
-/// Words that mark a tool as a login by themselves.
-const LOGINS: [&str; 4] = ["login", "signin", "logon", "authenticate"];
-
-fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
+pub fn is_login(context: &RuleContext, used: &HandleUse) -> bool {
     let tool = &used.by.tool;
-    let name = Name::of(tool);
-    let is_named_so = name.has(&LOGINS) || (name.has(&["log", "sign"]) && name.has(&["in", "on"]));
-    is_named_so
+    Name::of(tool).is_login()
         || used.has_secret
         || context.policy.logins.iter().any(|login| login.eq_ignore_ascii_case(tool))
+}
+
+/// Otherwise the two may be one person, and only what holds for one user is certain.
+fn are_named(context: &RuleContext, requests: [&RequestRef; 2]) -> bool {
+    let [one, other] = requests.map(|by| &*by.user);
+    one != ANONYMOUS && other != ANONYMOUS && context.severity_cap(one, other).is_none()
 }
 
 fn check_session(
@@ -44,6 +46,7 @@ fn check_session(
     let mut logins = history.accepted().filter(|used| is_login(context, used) && !used.renews);
     if issuer.adopts
         && let Some(login) = logins.clone().find(|login| login.by.user != history.issued.user)
+        && are_named(context, [&history.issued, &login.by])
     {
         let planted =
             finding(Severity::Critical, "A user logs in to a session whose id another has chosen");
@@ -55,16 +58,17 @@ fn check_session(
     let kept = logins.find(|login| {
         issuer.carrier != Carrier::Transport || issuer.changed_by.contains(&login.by.tool)
     });
-    let kept = kept.and_then(|login| {
-        Some((login, history.accepted().find(|used| used.by.at_ns > login.by.at_ns)?))
-    });
-    if let Some((login, later)) = kept {
-        let unchanged = finding(Severity::High, "A session id stays the same through a login");
-        return Some(
-            unchanged
-                .seen(&login.by, "logged in with it")
-                .seen(&later.by, "used the same id afterwards"),
-        );
+    if let Some(login) = kept {
+        let later = || history.accepted().filter(|used| used.by.at_ns > login.by.at_ns);
+        let later = later().find(|used| used.by.user != login.by.user).or_else(|| later().next());
+        let unchanged = finding(Severity::High, "A session id stays the same through a login")
+            .seen(&login.by, "logged in with it");
+        match later {
+            Some(later) => return Some(unchanged.seen(&later.by, "used the same id afterwards")),
+            // The client was told no other id, so the one that it chose is its session's.
+            None if issuer.adopts => return Some(unchanged),
+            None => {}
+        }
     }
     issuer
         .adopts

@@ -35,24 +35,28 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         context.model.facts.issuers.values().filter(|issuer| issuer.carrier == Carrier::Transport);
     let brief: Vec<u32> =
         transports.map(|issuer| issuer.id).filter(|&issuer| are_brief(context, issuer)).collect();
-    let handles = context.handles().filter_map(|(issuer, history)| {
-        let (by, log) = history
-            .logged
-            .as_ref()
-            .filter(|(by, _)| history.ended_ns.is_none_or(|ended_ns| by.at_ns < ended_ns))?;
-        let (severity, summary) = match brief.contains(&issuer.id) {
-            true => (
-                Severity::Low,
-                format!("Session ids are written to {log}, though each was deleted within seconds"),
-            ),
-            false => (Severity::Medium, format!("A live handle is written to {log}")),
-        };
-        let mut finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
-            .seen(&history.issued, history.issuance())
-            .seen(by, format!("had it written to {log}"));
-        finding.tools.extend(history.accepted().map(|used| used.by.tool.clone()));
-        Some(finding.in_state(issuer.store.as_ref()).about(&history.issued.tool))
-    });
+    let handles = context.handles().filter(|(issuer, _)| !issuer.is_public).filter_map(
+        |(issuer, history)| {
+            let (by, log) = history
+                .logged
+                .as_ref()
+                .filter(|(by, _)| history.ended_ns.is_none_or(|ended_ns| by.at_ns < ended_ns))?;
+            let (severity, summary) = match brief.contains(&issuer.id) {
+                true => (
+                    Severity::Low,
+                    format!(
+                        "Session ids are written to {log}, though each was deleted within seconds"
+                    ),
+                ),
+                false => (Severity::Medium, format!("A live handle is written to {log}")),
+            };
+            let mut finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
+                .seen(&history.issued, history.issuance())
+                .seen(by, format!("had it written to {log}"));
+            finding.tools.extend(history.accepted().map(|used| used.by.tool.clone()));
+            Some(finding.in_state(issuer.store.as_ref()).about(&history.issued.tool))
+        },
+    );
     let credentials = context.model.facts.logged_credentials.iter().flat_map(|(log, tally)| {
         tally.counted().map(move |(by, count)| {
             let finding = Finding::new(

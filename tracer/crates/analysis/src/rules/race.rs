@@ -1,7 +1,10 @@
-//! SA-SKL-SESS-001: a request writes a variable and yields, another overwrites it, and the first reads it.
+//! SA-SKL-SESS-001: a user writes a variable, another overwrites it, and the first reads it.
 
-use super::{Confidence, Finding, Rule, RuleContext, Severity, blame::Leak};
-use skillspy_event::facts::Shape;
+use super::{
+    Confidence, Finding, Rule, RuleContext, Severity, blame::Leak, shared_cache, stale_value,
+    wrong_credential,
+};
+use skillspy_event::facts::{Overwrite, Shape};
 
 pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-001",
@@ -40,17 +43,50 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         )
     });
 
-    let overwrites = context.model.facts.overwrites.values().flat_map(|tally| tally.counted());
-    let overwritten = overwrites.map(|(seen, count)| {
-        let summary = "A request reads back a value that another user's request has replaced";
-        Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
-            .seen(&seen.write, format!("wrote {} and yielded", seen.place.path))
-            .seen(&seen.overwrite, "overwrote it")
-            .seen(&seen.read, format!("went on, and read {}'s value", seen.overwrite.user))
-            .in_state(Some(&seen.place))
-            .times(count)
-            .between(&seen.write, &seen.overwrite)
-            .handed(Some(&seen.overwrite), &seen.read)
-    });
-    crossed.chain(overwritten).collect()
+    crossed.chain(overwrites(context)).collect()
+}
+
+fn spans_calls(seen: &Overwrite) -> bool {
+    seen.write.request != seen.read.request
+}
+
+/// The races that a watchpoint saw, whether or not anything reached a reply.
+fn overwrites(context: &RuleContext) -> Vec<Finding> {
+    let all = context.model.facts.overwrites.values().flat_map(|tally| tally.counted());
+    let mut all: Vec<_> = all.collect();
+    // Where the next call gives the value away, that fault has its finding under another rule.
+    if all.iter().any(|(seen, _)| spans_calls(seen)) {
+        let rules = [&stale_value::RULE, &shared_cache::RULE, &wrong_credential::RULE];
+        let leaks = rules.into_iter().flat_map(|rule| (rule.check)(context));
+        let leaking: Vec<_> = leaks
+            .filter(|finding| finding.severity >= Severity::High)
+            .filter_map(|finding| finding.state)
+            .collect();
+        all.retain(|(seen, _)| !spans_calls(seen) || !leaking.contains(&seen.place));
+    }
+    all.into_iter().map(|(seen, count)| overwritten(seen).times(count)).collect()
+}
+
+fn overwritten(seen: &Overwrite) -> Finding {
+    let (path, other) = (&seen.place.path, &seen.overwrite.user);
+    let (summary, wrote, read) = if spans_calls(seen) {
+        (
+            "A call goes on from what another user's call has left, in place of its own session's",
+            format!("wrote {path}"),
+            format!("read {other}'s value in a later call"),
+        )
+    } else {
+        (
+            "A request reads back a value that another user's request has replaced",
+            format!("wrote {path} and yielded"),
+            format!("went on, and read {other}'s value"),
+        )
+    };
+    Finding::new(&RULE, Severity::High, Confidence::Observed, summary.into())
+        .seen(&seen.write, wrote)
+        .seen(&seen.overwrite, "overwrote it")
+        .seen(&seen.read, read)
+        .in_state(Some(&seen.place))
+        .between(&seen.write, &seen.overwrite)
+        .handed(Some(&seen.overwrite), &seen.read)
 }

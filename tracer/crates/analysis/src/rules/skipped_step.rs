@@ -70,7 +70,7 @@ fn declared(context: &RuleContext) -> Vec<Finding> {
     let findings = pairs.flat_map(|pair| {
         let (earlier, step) = (pair[0].as_str(), pair[1].as_str());
         facts.histories.values().filter_map(move |history| {
-            let issuer = facts.issuers.get(&history.issuer)?;
+            let issuer = facts.issuers.get(&history.issuer).filter(|issuer| !issuer.is_row)?;
             let (used, came_first) = reaches(context, history, earlier, step)?;
             // A call also presents its session, and ids from elsewhere, which are not this flow's.
             let is_of_workflow = context.policy.workflows.iter().any(|workflow| {

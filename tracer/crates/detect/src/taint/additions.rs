@@ -7,13 +7,17 @@ use super::{
 };
 use skillspy_event::{
     Nanos,
-    bounded::BoundedMap,
+    bounded::{BoundedMap, BoundedQueue},
     facts::{Fact, PlaceRef, RequestRef},
 };
 use skillspy_observation::{Form, StateEntry};
 use std::sync::Arc;
 
 const MAX_TALLIES: usize = 4096;
+const MAX_PLACES: usize = 4096;
+const MAX_TOOLS: usize = 32;
+/// If more than one entry in this many comes while no request is open, a timer or the like adds them.
+const ENTRIES_PER_STRAY: u64 = 8;
 /// Of the requests that were open as an entry came, only this many are looked at.
 const MAX_CANDIDATES: usize = 64;
 /// Each report is a fact for each tally, so this bounds what a busy collection adds to a recording.
@@ -33,11 +37,22 @@ struct Tally {
     count: u64,
 }
 
+/// What is known of how one collection gains entries.
+#[derive(Default)]
+struct Sources {
+    /// The tools that have supplied a value in an entry, or that a probe saw write there.
+    proven_tools: BoundedQueue<Arc<str>, MAX_TOOLS>,
+    entries: u64,
+    /// The entries that came while no request was open.
+    strays: u64,
+}
+
 /// The additions since the last report.
 #[derive(Default)]
 pub struct Additions {
     /// By the place's id, and by who added if that is known.
     tallies: BoundedMap<(u64, Option<Adder>), Tally, MAX_TALLIES>,
+    sources: BoundedMap<u64, Sources, MAX_PLACES>,
     reported_ns: Nanos,
 }
 
@@ -46,7 +61,8 @@ impl Additions {
         if !entry.is_new_key || !matches!(entry.form, Form::List | Form::Keyed) {
             return;
         }
-        let example = adding_request(entry, found, calls);
+        let sources = self.sources.get_or_insert_with(entry.place.id, Sources::default);
+        let example = sources.adding_request(entry, found, calls);
         let adder =
             example.clone().map(|RequestRef { user, tool, stack, .. }| Adder { user, tool, stack });
         let new = || Tally {
@@ -71,30 +87,57 @@ impl Additions {
     }
 }
 
-/// Picks among the requests that were open as the entry came: the one that supplied a value in it, else
-/// the only user and tool that a probe saw write there, else the only user and tool at all.
-fn adding_request(entry: &StateEntry, found: &EntryValues, calls: &Calls) -> Option<RequestRef> {
-    let from_ns = entry.since_ns?;
-    let write_in = |call: &Call| {
-        let write = call.writes_to(entry.place.id).find(|write| write.key == entry.key)?;
-        Some(write.by.clone())
-    };
-    let supplier = found
-        .all()
-        .filter(|value| !value.is_public)
-        .filter_map(|value| calls.get(value.first.request))
-        .filter(|call| call.overlaps(from_ns, entry.at_ns))
-        .max_by_key(|call| call.seq());
-    let call = supplier.or_else(|| {
-        let open: Vec<&Call> = calls.during(from_ns, entry.at_ns).take(MAX_CANDIDATES).collect();
-        let writer =
-            first_if_all_alike(open.iter().copied().filter(|call| write_in(call).is_some()));
-        if writer.is_some() || open.len() == MAX_CANDIDATES {
-            return writer;
+impl Sources {
+    /// Picks among the requests that were open as the entry came: the one that supplied a value in it,
+    /// else the only user and tool that a probe saw write there, else the only ones that could have.
+    fn adding_request(
+        &mut self,
+        entry: &StateEntry,
+        found: &EntryValues,
+        calls: &Calls,
+    ) -> Option<RequestRef> {
+        let write_in = |call: &Call| {
+            let write = call.writes_to(entry.place.id).find(|write| write.key == entry.key)?;
+            Some(write.by.clone())
+        };
+        let open: Vec<&Call> =
+            calls.during(entry.since_ns?, entry.at_ns).take(MAX_CANDIDATES).collect();
+        self.entries += 1;
+        self.strays += u64::from(open.is_empty());
+        let writers = open.iter().copied().filter(|call| write_in(call).is_some());
+        let call = match supplier(entry, found, calls).or_else(|| first_if_all_alike(writers)) {
+            Some(proven) => {
+                self.proven_tools.try_push_unique(proven.tool().clone());
+                proven
+            }
+            None => self.only_candidate(&open)?,
+        };
+        Some(write_in(call).unwrap_or_else(|| call.start.clone()))
+    }
+
+    /// A request may be open by chance, so where some tools are known to add, no other is named.
+    fn only_candidate<'a>(&self, open: &[&'a Call]) -> Option<&'a Call> {
+        let is_known = |call: &&Call| self.proven_tools.contains(call.tool());
+        if open.len() == MAX_CANDIDATES || ENTRIES_PER_STRAY * self.strays > self.entries {
+            return None;
         }
-        first_if_all_alike(open.into_iter())
-    })?;
-    Some(write_in(call).unwrap_or_else(|| call.start.clone()))
+        let may_add = |call: &&Call| self.proven_tools.is_empty() || is_known(call);
+        first_if_all_alike(open.iter().copied().filter(may_add))
+    }
+}
+
+/// The request that brought a value in the entry, and was open as the entry came. A name or a credential
+/// comes with every request of its user, so it points to none of them.
+pub fn supplier<'a>(entry: &StateEntry, found: &EntryValues, calls: &'a Calls) -> Option<&'a Call> {
+    let from_ns = entry.since_ns?;
+    found
+        .all()
+        .filter(|value| !value.is_public && !value.is_name_or_credential())
+        .filter_map(|value| Some((value.class, calls.get(value.first.request)?)))
+        .filter(|(_, call)| call.overlaps(from_ns, entry.at_ns))
+        // What a user sent says more than a result, which a request that only read may have shown first.
+        .max_by_key(|(class, call)| (*class, call.seq()))
+        .map(|(_, call)| call)
 }
 
 fn first_if_all_alike<'a>(mut calls: impl Iterator<Item = &'a Call>) -> Option<&'a Call> {

@@ -3,7 +3,10 @@
 
 use super::{new_entries::EntryValues, waits::SECOND};
 use skillspy_abi::WATCHPOINTS;
-use skillspy_event::{Nanos, bounded::BoundedMap};
+use skillspy_event::{
+    Nanos,
+    bounded::{BoundedMap, BoundedQueue},
+};
 use skillspy_observation::{Form, PolledPlace, StateEntry, Suspicion, WatchPlan};
 use std::{cmp::Reverse, sync::Arc};
 
@@ -14,6 +17,10 @@ const ENOUGH_CATCHES: u32 = 6;
 const LAPSE_NS: Nanos = 15 * SECOND;
 /// A suspect that has been watched this long is no more reason to slow a busy server.
 const MAX_PRIME_WATCH_NS: Nanos = 10 * SECOND;
+/// The same for a variable that only returns to earlier values, as flags and gauges do too.
+const MAX_RECURRING_WATCH_NS: Nanos = 3 * SECOND;
+/// A variable's value is compared with this many earlier ones, which covers a few roles or tenants.
+const MAX_RECENT_VALUES: usize = 8;
 /// Between windows a slot keeps its watchpoint this long, so that reader inference can learn its use.
 const SLOT_ROTATION_NS: Nanos = 5 * SECOND;
 
@@ -28,6 +35,10 @@ struct Suspect {
     catches: u32,
     /// It is one variable or field, and has held a user's own data.
     is_personal_slot: bool,
+    /// The ids of a variable's latest entries.
+    recent_values: BoundedQueue<u64, MAX_RECENT_VALUES>,
+    /// It has returned to an earlier value, as it would if that went with the user.
+    is_recurring: bool,
 }
 
 impl Suspect {
@@ -37,6 +48,11 @@ impl Suspect {
 
     fn is_prime(&self) -> bool {
         self.suspicion() >= Suspicion::IsSharedSlot
+    }
+
+    fn is_worth_whole_budget(&self) -> bool {
+        (self.is_prime() && self.watched_ns < MAX_PRIME_WATCH_NS)
+            || (self.is_recurring && self.watched_ns < MAX_RECURRING_WATCH_NS)
     }
 }
 
@@ -60,6 +76,8 @@ impl Suspects {
             watched_ns: 0,
             catches: 0,
             is_personal_slot: false,
+            recent_values: BoundedQueue::default(),
+            is_recurring: false,
         };
         if let Some(suspect) = self.by_place.try_get_or_insert_with(place.id, new) {
             suspect.suspicion = suspect.suspicion.max(suspicion);
@@ -88,6 +106,20 @@ impl Suspects {
             }
         } else if place.is_application && (is_slot || entry.is_new_key) {
             self.raise(place, Suspicion::Changes, entry.at_ns);
+            if is_slot {
+                self.note_value(entry);
+            }
+        }
+    }
+
+    /// A role or a list of rights is no one's own data. On a busy server only a window shows whose it is.
+    fn note_value(&mut self, entry: &StateEntry) {
+        let Some(suspect) = self.by_place.get_mut(&entry.place.id) else { return };
+        if !suspect.recent_values.contains(&entry.id) {
+            suspect.recent_values.push(entry.id);
+        } else if entry.place.reference.variable() == &*entry.place.reference.path {
+            suspect.is_recurring = true;
+            suspect.suspicion = suspect.suspicion.max(Suspicion::HoldsUserData);
         }
     }
 
@@ -160,9 +192,7 @@ impl Suspects {
     fn has_prime(&self, now_ns: Nanos) -> bool {
         let has_unplaced = self.unplaced_crossing_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS);
         (has_unplaced && self.watched_since_unplaced_ns < MAX_PRIME_WATCH_NS)
-            || self
-                .current(now_ns)
-                .any(|suspect| suspect.is_prime() && suspect.watched_ns < MAX_PRIME_WATCH_NS)
+            || self.current(now_ns).any(Suspect::is_worth_whole_budget)
     }
 
     fn current(&self, now_ns: Nanos) -> impl Iterator<Item = &Suspect> {

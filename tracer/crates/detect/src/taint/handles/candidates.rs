@@ -33,12 +33,29 @@ const HANDLE_WORDS: [&str; 13] = [
     "workflow",
 ];
 
+/// The fields of a plain route's whole body, and of a tool's text.
+const UNNAMED: [&str; 2] = ["", "text"];
+/// Each of these marks a reply as the registration of an OAuth client (RFC 7591).
+const OAUTH_CLIENT_FIELDS: [&str; 5] = [
+    "redirect_uris",
+    "token_endpoint_auth_method",
+    "client_id_issued_at",
+    "grant_types",
+    "client_secret",
+];
+
 /// An id in a reply or in its headers.
 pub struct Candidate<'a> {
     pub text: &'a str,
     /// Its field, or the word before it.
     pub name: &'a str,
     pub carrier: Carrier,
+}
+
+/// A reply, and the ids in it and in its headers.
+pub struct Candidates<'a> {
+    pub ids: Vec<Candidate<'a>>,
+    pub reply: &'a [Leaf],
 }
 
 impl Candidate<'_> {
@@ -71,8 +88,22 @@ fn could_be_handle(text: &str, name: &str) -> bool {
             || ((has_digit(text) || text.len() >= MIN_VALUE_BYTES) && is_handle_name(name)))
 }
 
-pub fn candidates_in<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Vec<Candidate<'a>> {
-    let mut found = Vec::new();
+/// A number that is the whole reply has no name that could call it an id.
+fn bare_number(reply: &[Leaf]) -> Option<Candidate<'_>> {
+    let mut values =
+        reply.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf.text.trim())));
+    let (name, text) = values.next().filter(|_| values.next().is_none())?;
+    let is_number = has_digit(text) && text.bytes().all(|byte| byte.is_ascii_digit());
+    (is_number && UNNAMED.contains(&name) && !could_be_handle(text, name)).then_some(Candidate {
+        text,
+        name,
+        carrier: Carrier::Reply,
+    })
+}
+
+pub fn candidates_in<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> Candidates<'a> {
+    let mut found = Vec::from_iter(bare_number(reply));
+    let has_field = |name: &str| reply.iter().any(|leaf| leaf.name.is_none() && leaf.text == name);
     for (name, value) in headers {
         let cookie = value.split(';').next().and_then(|cookie| cookie.split_once('='));
         found.extend(match name.as_str() {
@@ -103,5 +134,9 @@ pub fn candidates_in<'a>(headers: &'a [(String, String)], reply: &'a [Leaf]) -> 
         }
     }
     found.retain(|candidate| (1..=MAX_HANDLE_BYTES).contains(&candidate.text.len()));
-    found
+    // OAuth makes the id of a registered client public, and all of that client's users come with it.
+    found.retain(|found| {
+        found.name != "client_id" || !OAUTH_CLIENT_FIELDS.into_iter().any(has_field)
+    });
+    Candidates { ids: found, reply }
 }

@@ -1,5 +1,6 @@
 //! One handle, and the facts about it that are held back until it is known to be one.
 
+use super::randomness::Specimen;
 use crate::taint::waits::SECOND;
 use skillspy_event::{
     ANONYMOUS, Nanos, Seq,
@@ -24,6 +25,18 @@ pub struct Origin {
     pub issued: RequestRef,
     /// When that request began.
     pub began_ns: Nanos,
+    /// Its first arguments, if numbers were drawn during it. They may have gone into a hash with those.
+    pub arguments: Vec<String>,
+}
+
+impl Origin {
+    pub fn new(issuer: u32, issued: &RequestRef, began_ns: Nanos) -> Self {
+        Self { issuer, issued: issued.clone(), began_ns, arguments: Vec::new() }
+    }
+
+    pub fn specimen<'a>(&'a self, text: &'a str) -> Specimen<'a> {
+        Specimen { text, issued: &self.issued, from_ns: self.began_ns, arguments: &self.arguments }
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +46,8 @@ pub struct Handle {
     pub origin: Option<Origin>,
     /// A client came with it, and no reply and no state had had it before.
     pub is_client_chosen: bool,
+    /// A client came with it, and the state or the source had it at attach.
+    pub was_known_at_attach: bool,
     /// The MCP session in which it was issued.
     pub session: Option<Arc<str>>,
     /// The users whom the server gave it to, or the first to come with it.

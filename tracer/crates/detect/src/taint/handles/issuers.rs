@@ -2,17 +2,16 @@
 
 use super::{
     patterns::{SAMPLES, Sample, pattern_of},
+    randomness::{Randomness, Specimen},
     stages::Stages,
 };
-use crate::taint::{
-    draws::{Draws, best_match},
-    waits::SECOND,
-};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use crate::taint::{draws::Draws, waits::SECOND};
+use rustc_hash::FxBuildHasher;
 use skillspy_event::{
     Nanos,
     bounded::{BoundedMap, BoundedQueue},
-    facts::{Carrier, Drawn, Fact, Issuer, PlaceRef, RequestRef},
+    facts::{Carrier, Fact, Issuer, PlaceRef, RequestRef},
+    names::Name,
 };
 use skillspy_observation::PolledPlace;
 use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
@@ -21,14 +20,6 @@ const MAX_ISSUERS: usize = 4096;
 const MAX_TOOLS: usize = 64;
 /// This many handles in a row overturn any earlier verdict on a pattern.
 const MAX_REGULARITY: i32 = 16;
-/// Math.random made the handles once its matches are worth this much. Chance alone gathers that in about
-/// one of a trillion tries.
-const MIN_RANDOM_BITS: f64 = 40.0;
-/// Without this, rare chance matches would add up over a long trace.
-const BITS_LOST_PER_MISS: f64 = 4.0;
-/// A test is expensive, so after this many an issuer's handles are tested only now and then.
-const EAGER_TESTS: u32 = 24;
-const TEST_INTERVAL_NS: Nanos = SECOND;
 /// An issuer's count changes with every handle, and this bounds what that adds to a recording.
 const REPORT_INTERVAL_NS: Nanos = SECOND;
 /// A tool changes the state behind a handle once it has been seen to this often. A single change may
@@ -38,25 +29,37 @@ const MIN_CHANGES: u32 = 2;
 /// The handles that one tool issues in one field.
 pub struct HandleKind {
     issuer: Issuer,
+    making: Making,
     reported: Option<(Nanos, Issuer)>,
     has_weak_store: bool,
     samples: BoundedQueue<Sample, SAMPLES>,
     /// Goes up each time that the latest handles show a pattern, and down when they do not.
     regularity: i32,
-    /// What the matches are worth, by the stack of the Math.random call.
-    random_bits: FxHashMap<u32, f64>,
-    tests: u32,
-    next_test_ns: Nanos,
+    randomness: Randomness,
+    /// Its field is named like a session or a secret.
+    is_secret: bool,
     /// For each tool, how often its call was the only one between two polls that saw a change.
     changes: BoundedMap<Arc<str>, u32, MAX_TOOLS>,
     stages: Stages,
+}
+
+/// How the server comes by a kind of handle.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Making {
+    Issued,
+    /// A client chooses the id, and the server takes it on.
+    Adopted,
+    /// A client comes with a token that the server had at attach, and the server keeps state under it.
+    Brought,
+    /// It is the number of a row that no poll sees.
+    Row,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     tool: Arc<str>,
     carrier: Carrier,
-    adopts: bool,
+    making: Making,
     /// A field's name may itself be data, so only its hash is kept.
     field: u64,
 }
@@ -74,14 +77,14 @@ impl Issuers {
         &mut self,
         by: &RequestRef,
         carrier: Carrier,
-        adopts: bool,
+        making: Making,
         field: &str,
     ) -> Option<&mut HandleKind> {
         let key =
-            Key { tool: by.tool.clone(), carrier, adopts, field: FxBuildHasher.hash_one(field) };
+            Key { tool: by.tool.clone(), carrier, making, field: FxBuildHasher.hash_one(field) };
         let id = *self.ids.try_get_or_insert_with(key, || {
             let id = self.kinds.len() as u32;
-            self.kinds.push(HandleKind::new(id, by, carrier, adopts));
+            self.kinds.push(HandleKind::new(id, by, carrier, making, Name::of(field)));
             id
         })?;
         self.get_mut(id)
@@ -122,7 +125,8 @@ impl Issuers {
 }
 
 impl HandleKind {
-    fn new(id: u32, first: &RequestRef, carrier: Carrier, adopts: bool) -> Self {
+    fn new(id: u32, first: &RequestRef, carrier: Carrier, making: Making, field: Name) -> Self {
+        let adopts = making == Making::Adopted;
         let issuer = Issuer {
             id,
             carrier,
@@ -134,6 +138,8 @@ impl HandleKind {
             adopts,
             store: None,
             is_remembered: false,
+            is_row: making == Making::Row,
+            is_public: carrier == Carrier::Reply && field.is_public_id(),
             pattern: None,
             drawn: None,
             changed_by: Vec::new(),
@@ -144,9 +150,9 @@ impl HandleKind {
             has_weak_store: false,
             samples: BoundedQueue::default(),
             regularity: 0,
-            random_bits: FxHashMap::default(),
-            tests: 0,
-            next_test_ns: 0,
+            randomness: Randomness::default(),
+            is_secret: field.is_secret() || field.is_session(),
+            making,
             changes: BoundedMap::default(),
             stages: Stages::default(),
         }
@@ -164,7 +170,7 @@ impl HandleKind {
     fn is_confirmed(&self) -> bool {
         self.issuer.accepted.is_some()
             || self.issuer.carrier != Carrier::Reply
-            || self.issuer.adopts
+            || self.making != Making::Issued
     }
 
     pub fn count_issued(&mut self) {
@@ -187,7 +193,15 @@ impl HandleKind {
 
     /// One of its handles has come back in a field that is named like a session.
     pub fn note_session(&mut self) {
-        self.issuer.is_session = true;
+        // A token that a client brings is its credential, which no login is expected to replace.
+        self.issuer.is_session |= self.making != Making::Brought;
+        self.issuer.is_public = false;
+        self.is_secret = true;
+    }
+
+    /// The server has told a second user one of its handles.
+    pub fn note_listed(&mut self) {
+        self.issuer.is_public |= self.issuer.carrier == Carrier::Reply && !self.is_secret;
     }
 
     pub fn note_remembered(&mut self) {
@@ -233,34 +247,10 @@ impl HandleKind {
         }
     }
 
-    /// Looks in `text` for the numbers that were drawn from `from_ns` until it was `issued`.
-    pub fn test_draws(&mut self, text: &str, issued: &RequestRef, from_ns: Nanos, draws: &Draws) {
-        if self.issuer.drawn.is_some() || issued.at_ns < self.next_test_ns {
-            return;
-        }
-        let draws = draws.between(from_ns, issued.at_ns);
-        if draws.is_empty() {
-            return;
-        }
-        self.tests += 1;
-        if self.tests > EAGER_TESTS {
-            self.next_test_ns = issued.at_ns + TEST_INTERVAL_NS;
-        }
-        let found = best_match(text, &draws);
-        self.random_bits.retain(|stack, bits| {
-            if found.as_ref().is_some_and(|found| found.draw.stack == *stack) {
-                return true;
-            }
-            *bits -= BITS_LOST_PER_MISS;
-            *bits > 0.0
-        });
-        let Some(found) = found else { return };
-        let bits = self.random_bits.entry(found.draw.stack).or_default();
-        *bits += found.worth;
-        if *bits >= MIN_RANDOM_BITS {
-            let by = issued.at(found.draw.at_ns, Some(found.draw.stack));
-            self.issuer.drawn =
-                Some(Drawn { by, form: found.form.into(), bits: found.bits as u32 });
+    /// Looks in a handle for the numbers that were drawn while it was made.
+    pub fn test_draws(&mut self, handle: &Specimen, draws: &mut Draws) {
+        if self.issuer.drawn.is_none() {
+            self.issuer.drawn = self.randomness.test(handle, draws);
         }
     }
 }

@@ -6,6 +6,8 @@ mod candidates;
 mod handle;
 mod issuers;
 mod patterns;
+mod randomness;
+mod rows;
 mod stages;
 mod stores;
 
@@ -20,12 +22,14 @@ use super::{
     values::Values,
     waits::{MILLISECOND, SECOND},
 };
-use crate::wire::http::Head;
-use candidates::{Candidate, MAX_HANDLE_BYTES, MIN_UNNAMED_BYTES};
+use crate::wire::{databases::DatabaseCall, http::Head};
+use candidates::{Candidate, Candidates, MAX_HANDLE_BYTES, MIN_UNNAMED_BYTES};
 use handle::{Handle, Origin};
-use issuers::Issuers;
+use issuers::{Issuers, Making};
+use randomness::Specimen;
+use rows::{Attempt, Rows};
 use skillspy_event::{
-    Nanos,
+    ANONYMOUS, Nanos,
     bounded::BoundedMap,
     facts::{Carrier, Class, Fact, HandleUse, PlaceRef, RequestRef},
     names::Name,
@@ -37,13 +41,15 @@ const MAX_HANDLES: usize = 1 << 15;
 const MAX_PRESENTED: usize = 16;
 /// The end of a session looks for its handles among this many of the most recently used.
 const MAX_SEARCHED: usize = 4096;
+/// Of the arguments that may have gone into a hash, this many are tried, up to this long.
+const MAX_HASHED_ARGUMENTS: usize = 2;
+const MAX_HASHED_ARGUMENT_BYTES: usize = 64;
 /// A multipart boundary is drawn as the body is built, which may be a while before it is sent.
 const BOUNDARY_MADE_WITHIN_NS: Nanos = 2 * SECOND;
 
 /// The handles in plaintext, and their issuers.
 #[derive(Default)]
 pub struct Handles {
-    origin_unix_ms: u64,
     keep_values: bool,
     /// Fields that carry a session id, though their names do not say so.
     session_names: Vec<String>,
@@ -51,6 +57,7 @@ pub struct Handles {
     /// The least recently used comes first.
     table: BoundedMap<Arc<str>, Handle, MAX_HANDLES>,
     issuers: Issuers,
+    rows: Rows,
     draws: Draws,
     last_id: u64,
     /// Most evictions are of ids that never came back. This counts the others.
@@ -59,7 +66,7 @@ pub struct Handles {
 
 impl Handles {
     pub fn new(origin_unix_ms: u64, keep_values: bool, session_names: Vec<String>) -> Self {
-        Self { origin_unix_ms, keep_values, session_names, ..Self::default() }
+        Self { draws: Draws::new(origin_unix_ms), keep_values, session_names, ..Self::default() }
     }
 
     /// The handle that a collection's key is, or has in it. A small number is one only in its store.
@@ -89,6 +96,10 @@ impl Handles {
         self.draws.add(draw);
     }
 
+    pub fn on_database_call(&mut self, call: &DatabaseCall) {
+        self.rows.on_database_call(call);
+    }
+
     /// Takes the names and texts of a request's fields, and returns the handles among them.
     pub fn present<'a>(
         &mut self,
@@ -110,15 +121,16 @@ impl Handles {
     /// issued a new session or token.
     pub fn issue(
         &mut self,
-        candidates: &[Candidate],
+        candidates: &Candidates,
         call: &Call,
         end: &RequestRef,
         values: &Values,
         state: &ShadowState,
         facts: &mut Vec<Fact>,
     ) -> bool {
+        self.rows.on_answer(call, end, candidates.reply, &candidates.ids, values);
         let mut renews = false;
-        for candidate in candidates {
+        for candidate in &candidates.ids {
             if self.table.contains_key(candidate.text) {
                 self.reissue(candidate, call, end, facts);
             } else if candidate.is_made_by_server(call, values, state)
@@ -164,7 +176,7 @@ impl Handles {
             {
                 kind.on_accepted(end);
                 if !handle.is_announced() {
-                    kind.test_draws(text, &origin.issued, origin.began_ns, &self.draws);
+                    kind.test_draws(&origin.specimen(text), &mut self.draws);
                     handle.announce(self.keep_values.then_some(text), facts);
                 }
             }
@@ -191,7 +203,7 @@ impl Handles {
             {
                 let logged = Fact::Logged {
                     handle: Some(handle.id),
-                    by: origin.issued.at(line.at_ns, None),
+                    by: origin.issued.at(line.at_ns.max(origin.began_ns), None),
                     log: line.log.name().into(),
                 };
                 handle.is_logged = true;
@@ -200,7 +212,8 @@ impl Handles {
         }
     }
 
-    /// Tests whether `Math.random` made the multipart boundary of an upstream call.
+    /// Notes the rows that an upstream call is about, and tests whether `Math.random` made its multipart
+    /// boundary.
     pub fn test_boundary(
         &mut self,
         head: &Head,
@@ -208,19 +221,26 @@ impl Handles {
         at_ns: Nanos,
         calls: &Calls,
     ) {
+        self.rows.on_upstream_call(&head.target, at_ns);
         let content_type = head.header("content-type").unwrap_or_default();
         let Some((_, boundary)) = content_type.split_once("boundary=") else { return };
         let latest_open = || calls.during(at_ns, at_ns).next().map(|call| &call.start);
         let Some(caller) = caller.or_else(latest_open) else { return };
         let caller = caller.at(at_ns, None);
-        if let Some(kind) = self.issuers.find_or_add(&caller, Carrier::Boundary, false, "") {
+        if let Some(kind) = self.issuers.find_or_add(&caller, Carrier::Boundary, Making::Issued, "")
+        {
             kind.count_issued();
             let from_ns = at_ns.saturating_sub(BOUNDARY_MADE_WITHIN_NS);
-            kind.test_draws(boundary.trim_matches(['"', '-']), &caller, from_ns, &self.draws);
+            let text = boundary.trim_matches(['"', '-']);
+            let boundary = Specimen { text, issued: &caller, from_ns, arguments: &[] };
+            kind.test_draws(&boundary, &mut self.draws);
         }
     }
 
     pub fn report_issuers(&mut self, now_ns: Nanos, facts: &mut Vec<Fact>) {
+        while let Some(attempt) = self.rows.next_due(now_ns) {
+            self.report_attempt(attempt, facts);
+        }
         self.issuers.report(now_ns, facts);
     }
 
@@ -270,6 +290,7 @@ impl Handles {
             let was_issued = values.get(text).is_some_and(|value| value.class == Class::Result);
             let mut handle = self.new_handle(&by.user);
             handle.is_client_chosen = !was_issued && !state.has_had(text);
+            handle.was_known_at_attach = state.had_at_attach(text);
             self.add(text, handle);
         } else if text.len() < MIN_UNNAMED_BYTES && !is_handle_name(name) {
             return None;
@@ -295,7 +316,15 @@ impl Handles {
         let is_echo = call.presented.iter().any(|presented| **presented == *candidate.text);
         let starts_session = call.session.is_none() || &*end.tool == "initialize";
         if !is_echo {
-            handle.recipients.try_push_unique(end.user.clone());
+            let is_news = handle.recipients.try_push_unique(end.user.clone());
+            // A short number may be another thing's id by chance.
+            if is_news
+                && candidate.text.len() >= MIN_UNNAMED_BYTES
+                && !handle.recipients.iter().any(|user| &**user == ANONYMOUS)
+                && let Some(kind) = handle.issuer().and_then(|id| self.issuers.get_mut(id))
+            {
+                kind.note_listed();
+            }
         } else if candidate.carrier == Carrier::Transport && starts_session && call.accepted {
             self.adopt(candidate.text, end, Carrier::Transport, facts);
         }
@@ -310,14 +339,21 @@ impl Handles {
         facts: &mut Vec<Fact>,
     ) -> bool {
         let &Candidate { text, name, carrier } = candidate;
-        let Some(kind) = self.issuers.find_or_add(end, carrier, false, name) else { return false };
-        kind.on_issue(text, &end.user, self.origin_unix_ms + end.at_ns / MILLISECOND);
+        let Some(kind) = self.issuers.find_or_add(end, carrier, Making::Issued, name) else {
+            return false;
+        };
+        kind.on_issue(text, &end.user, self.draws.origin_unix_ms() + end.at_ns / MILLISECOND);
         // A session header or a cookie is a handle even if it never comes back.
         let is_sure = carrier != Carrier::Reply;
-        if is_sure {
-            kind.test_draws(text, end, call.start.at_ns, &self.draws);
+        let mut origin = Origin::new(kind.id(), end, call.start.at_ns);
+        if self.draws.has_any_since(call.start.at_ns) {
+            let short =
+                call.arguments.iter().filter(|text| text.len() <= MAX_HASHED_ARGUMENT_BYTES);
+            origin.arguments = short.take(MAX_HASHED_ARGUMENTS).cloned().collect();
         }
-        let origin = Origin { issuer: kind.id(), issued: end.clone(), began_ns: call.start.at_ns };
+        if is_sure {
+            kind.test_draws(&origin.specimen(text), &mut self.draws);
+        }
         let mut handle = self.new_handle(&end.user);
         handle.origin = Some(origin);
         handle.session = call.session.clone();
@@ -327,6 +363,28 @@ impl Handles {
         }
         self.add(text, handle);
         true
+    }
+
+    /// A row has no history of its own, so each attempt on one is put out as a handle with one use.
+    fn report_attempt(&mut self, attempt: Attempt, facts: &mut Vec<Fact>) {
+        let Attempt { made, field, has_opened, by, began_ns, .. } = attempt;
+        let Some(kind) = self.issuers.find_or_add(&made, Carrier::Reply, Making::Row, &field)
+        else {
+            return;
+        };
+        kind.count_issued();
+        self.last_id += 1;
+        facts.push(Fact::Handle { id: self.last_id, issuer: kind.id(), by: made, shown: None });
+        facts.push(Fact::Use(HandleUse {
+            handle: self.last_id,
+            by,
+            began_ns,
+            accepted: has_opened,
+            was_given: false,
+            has_secret: false,
+            renews: false,
+            has_other_handle: false,
+        }));
     }
 
     /// The server has taken on an id. If a client chose it, returns the issuer that stands for such ids.
@@ -346,9 +404,9 @@ impl Handles {
             );
             return None;
         }
-        let kind = self.issuers.find_or_add(by, carrier, true, "")?;
+        let kind = self.issuers.find_or_add(by, carrier, Making::Adopted, "")?;
         kind.count_issued();
-        handle.origin = Some(Origin { issuer: kind.id(), issued: by.clone(), began_ns: by.at_ns });
+        handle.origin = Some(Origin::new(kind.id(), by, by.at_ns));
         handle.announce(self.keep_values.then_some(text), facts);
         Some(kind.id())
     }

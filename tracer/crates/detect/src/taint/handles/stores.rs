@@ -1,6 +1,10 @@
 //! Links handles to the state behind them, by the entries that come and change.
 
-use super::{Handle, Handles, Origin, candidates::MIN_UNNAMED_BYTES, issuers::HandleKind};
+use super::{
+    Handle, Handles, Origin,
+    candidates::MIN_UNNAMED_BYTES,
+    issuers::{HandleKind, Making},
+};
 use crate::taint::{
     calls::{Call, Calls},
     new_entries::EntryValues,
@@ -10,6 +14,7 @@ use crate::taint::{
 use skillspy_event::{
     Nanos,
     facts::{Carrier, Fact},
+    names::Name,
 };
 use skillspy_observation::{Form, StateEntry};
 use std::sync::Arc;
@@ -34,6 +39,7 @@ impl Handles {
     ) {
         let Some(since_ns) = entry.since_ns else { return };
         self.note_remembered(entry, since_ns);
+        self.note_brought(entry, since_ns, calls, facts);
         let Some(text) = self.key_of(entry, found, state) else { return };
         let Some(handle) = self.table.get(&text) else { return };
         let recent: Vec<&Call> =
@@ -50,6 +56,36 @@ impl Handles {
             && let Some(kind) = self.issuers.get_mut(issuer)
         {
             kind.note_adopting_store(&entry.place);
+        }
+    }
+
+    /// A token that the server had at attach becomes a handle once a login keeps state under it. That
+    /// state is then the user's who logged in.
+    fn note_brought(
+        &mut self,
+        entry: &StateEntry,
+        since_ns: Nanos,
+        calls: &Calls,
+        facts: &mut Vec<Fact>,
+    ) {
+        let text = entry.key.as_str();
+        let is_candidate =
+            |handle: &&mut Handle| handle.origin.is_none() && handle.was_known_at_attach;
+        if entry.is_new_key
+            && entry.place.is_application
+            && text.len() >= MIN_UNNAMED_BYTES
+            && let Some(handle) = self.table.get_mut(text).filter(is_candidate)
+            && let Some(first) = handle.recent_calls.front().and_then(|&first| calls.get(first))
+            && first.overlaps(since_ns, entry.at_ns)
+            && first.arguments.iter().any(|argument| argument == text)
+            && Name::of(first.tool()).is_login()
+            && let Some(kind) =
+                self.issuers.find_or_add(&first.start, Carrier::Reply, Making::Brought, "")
+        {
+            kind.count_issued();
+            kind.note_adopting_store(&entry.place);
+            handle.origin = Some(Origin::new(kind.id(), &first.start, first.start.at_ns));
+            handle.announce(self.keep_values.then_some(text), facts);
         }
     }
 

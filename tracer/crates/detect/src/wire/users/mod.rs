@@ -52,6 +52,12 @@ fn is_accounted_for(field: &Field, value: &str) -> bool {
         || (field.name == "authorization" && jwt_claim(value, "sub").is_some())
 }
 
+/// Many tools take no `userId`, so one that does names its session until another one does.
+fn named_by_argument(session: &Identity) -> Option<(Arc<str>, UserSource)> {
+    let Caller { user, user_source, .. } = &session.caller;
+    (*user_source == UserSource::Argument).then(|| (user.clone(), UserSource::Argument))
+}
+
 fn claim_of(claims: &Claims, claim: &str) -> Option<String> {
     jwt_claim(claims.get(&Field::new(FieldKind::Header, "authorization"))?, claim)
 }
@@ -115,6 +121,7 @@ impl Users {
                     .map(|user| (user, UserSource::Credential))
             })
             .or_else(|| argument().map(|user| named(&user, UserSource::Argument)))
+            .or_else(|| earlier.as_ref().and_then(named_by_argument))
             .or_else(|| session.as_deref().map(|session| named(session, UserSource::Session)))
             .unwrap_or_else(|| match envelope.head {
                 Some(_) => named(&format!("conn-{}", envelope.connection), UserSource::Connection),

@@ -80,3 +80,24 @@ fn a_password_or_the_config_marks_a_login_of_any_name() {
 fn a_login_that_issues_a_new_id_is_quiet() {
     login("login", "password", NEW_ID).expect(&[]);
 }
+
+#[test]
+fn a_login_to_a_chosen_id_is_high_also_where_users_are_only_sessions() {
+    let mut s = Scenario::new();
+    let sessions = s.map("sessions");
+    let [mallory, alice] = [0, 1].map(|n| s.initialize(User::unnamed(), &random_id(n)));
+    let visit = s.call(&mallory, "visit", json!({ "sessionId": ID }));
+    s.insert(sessions, ID, "new");
+    s.reply(visit, "welcome");
+    s.ask(&alice, "login", json!({ "sessionId": ID }), "welcome");
+    s.expect(&["SA-SKL-SESS-004 high sessions"]);
+}
+
+#[test]
+fn a_login_to_anothers_session_that_issues_a_new_id_is_quiet() {
+    let mut s = Scenario::new();
+    let sessions = s.map("sessions");
+    s.issue("mallory", "start", sessions, ID);
+    s.ask("alice", "login", json!({ "sessionId": ID }), json!({ "sessionId": NEW_ID }));
+    s.expect(&[]);
+}

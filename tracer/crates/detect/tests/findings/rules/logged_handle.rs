@@ -62,3 +62,38 @@ fn a_session_that_is_logged_after_its_end_is_quiet() {
     s.log(&format!("closed session {ID}"));
     s.expect(&[]);
 }
+
+/// `register` stores an id, logs it, and answers with `reply`. The id then comes back.
+fn registered(field: &str, reply: serde_json::Value) -> Scenario {
+    let mut s = Scenario::new();
+    let apps = s.map("apps");
+    let register = s.call("alice", "register", json!({}));
+    s.insert(apps, ID, "new");
+    s.print(&format!("registered {ID}\n"));
+    s.reply(register, reply);
+    s.ask("alice", "authorize", json!({ field: ID }), "sign in");
+    s
+}
+
+#[test]
+fn the_id_of_an_oauth_client_or_of_a_user_is_quiet() {
+    registered("client_id", json!({ "client_id": ID, "redirect_uris": [] })).expect(&[]);
+    registered("accountId", json!({ "accountId": ID })).expect(&[]);
+}
+
+#[test]
+fn a_client_id_that_stands_for_a_connection_is_medium() {
+    registered("client_id", json!({ "client_id": ID })).expect(&["SPY-HANDLE-002 medium apps"]);
+}
+
+#[test]
+fn an_id_that_is_listed_to_other_users_is_quiet_unless_it_is_a_sessions() {
+    for (field, expected) in [("id", &[][..]), ("sessionId", &["SPY-HANDLE-002 medium apps"])] {
+        let mut s = registered(field, json!({ field: ID }));
+        s.ask("bob", "list", json!({}), json!([{ field: ID }]));
+        let outcome = s.end();
+        let findings = outcome.analysis().findings;
+        let logged = findings.iter().filter(|finding| finding.rule.id == "SPY-HANDLE-002");
+        assert_eq!(Vec::from_iter(logged.map(crate::pipeline::describe)), expected);
+    }
+}

@@ -1,6 +1,8 @@
 //! SA-SKL-SESS-003
 
 use crate::scenario::*;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use sha2::{Digest, Sha256};
 
 const NUMBER: f64 = 0.728_194_635_017_283_4;
 
@@ -52,4 +54,29 @@ fn a_multipart_boundary_from_math_random_is_high() {
     s.upstream(upload, "/files", &[("Content-Type", &content_type)], &[], "stored");
     s.reply(upload, "done");
     s.expect(&["SA-SKL-SESS-003 high makeBoundary"]);
+}
+
+fn sha256(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn a_handle_in_base64_is_critical() {
+    booking(|digits| STANDARD.encode(format!("alice:{digits}")), true)
+        .expect(&["SA-SKL-SESS-003 critical makeId"])
+        .says("in base 36 inside base64");
+}
+
+#[test]
+fn a_hash_of_the_number_is_critical() {
+    for id in [|_: &str| sha256(&NUMBER.to_string()), |_: &str| sha256(&format!("alice-{NUMBER}"))]
+    {
+        booking(id, true).expect(&["SA-SKL-SESS-003 critical makeId"]).says("hashed with SHA-256");
+    }
+}
+
+#[test]
+fn a_hash_or_an_encoding_of_something_secret_is_quiet() {
+    booking(|_| sha256(&format!("{NUMBER}{}", random_id(0))), true).expect(&[]);
+    booking(|_| STANDARD.encode(random_id(0)), true).expect(&[]);
 }

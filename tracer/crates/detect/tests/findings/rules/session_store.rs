@@ -55,3 +55,30 @@ fn bob_is_given_the_entry_behind_alices_handle() {
     s.expect(&["SA-SKL-MEM-002 critical carts", "SPY-HANDLE-001 high carts"])
         .says("the entry behind another's handle");
 }
+
+/// The whole reply of `start` is a number, which is also the argument of the next call.
+fn bare_numbers(is_stored: bool, field: &str) -> Scenario {
+    let mut s = Scenario::new();
+    let sessions = s.map("sessions");
+    for number in (1..8).map(|number| number.to_string()) {
+        let start = s.call("alice", "start", json!({}));
+        if is_stored {
+            s.insert(sessions, &number, "new");
+        }
+        s.reply(start, number.as_str());
+        s.ask("alice", "history", json!({ field: number }), "empty");
+        s.wait_ms(300);
+    }
+    s
+}
+
+#[test]
+fn a_reply_that_is_only_a_counter_is_a_handle() {
+    bare_numbers(true, "sessionId").expect(&["SA-SKL-MEM-002 critical sessions"]);
+    bare_numbers(true, "id").expect(&["SA-SKL-MEM-002 critical sessions"]);
+}
+
+#[test]
+fn a_count_that_equals_an_id_and_opens_no_state_is_quiet() {
+    bare_numbers(false, "id").expect(&[]);
+}

@@ -1,82 +1,19 @@
 //! What a reply says: whether the server refused, and whether its answer depends on who asks.
 
+mod refusals;
+
+pub use refusals::{RefusalPhrases, is_refusal};
+
 use super::{calls::Call, leaves::Leaf};
-use aho_corasick::AhoCorasick;
 use skillspy_event::{
     bounded::{BoundedMap, BoundedQueue},
     facts::Fact,
 };
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 const MAX_CALLS: usize = 4096;
 const MAX_CHANGES: usize = 8;
 const MAX_PERSONAL_TOOLS: usize = 1024;
-/// Longer replies may mention a failure without being one.
-const MAX_REFUSAL_BYTES: usize = 240;
-/// The same limit for a reply as JSON, with its syntax and its escapes.
-const MAX_REFUSAL_JSON_BYTES: usize = 4 * MAX_REFUSAL_BYTES;
-/// Phrases that refuse a user, and not a call.
-const DENIALS: [&str; 9] = [
-    "forbidden",
-    "denied",
-    "unauthori",
-    "permission",
-    "not allowed",
-    "not your",
-    "not authori",
-    "belongs to",
-    "not permitted",
-];
-const FAILURES: [&str; 17] = [
-    "error",
-    "not found",
-    "not_found",
-    "no such",
-    "unknown",
-    "invalid",
-    "expired",
-    "refused",
-    "rejected",
-    "failed",
-    "cannot",
-    "must ",
-    "does not exist",
-    "required",
-    "not logged in",
-    "no session",
-    "out of order",
-];
-type Phrases = LazyLock<AhoCorasick>;
-static ANY_DENIAL: Phrases = LazyLock::new(|| in_any_case(&DENIALS));
-static ANY_FAILURE: Phrases = LazyLock::new(|| in_any_case(&FAILURES));
-/// Fields that say a call has failed by being false.
-const FLAGS: [&str; 6] = ["ok", "success", "found", "valid", "authenticated", "accepted"];
-
-fn in_any_case(phrases: &[&str]) -> AhoCorasick {
-    AhoCorasick::builder().ascii_case_insensitive(true).build(phrases).expect("a few short phrases")
-}
-
-fn says(reply: &[Leaf], phrases: &Phrases) -> bool {
-    let is_short = reply.iter().map(|leaf| leaf.text.len()).sum::<usize>() <= MAX_REFUSAL_BYTES;
-    // A field named `error` counts by its value, which is a leaf only if it is not null.
-    let mut texts = reply.iter().filter_map(|leaf| Some((leaf.name.as_deref()?, leaf)));
-    is_short
-        && texts.any(|(name, leaf)| {
-            let is_named_so = || phrases.find(name).is_some_and(|found| found.len() == name.len());
-            phrases.is_match(&leaf.text) || (!leaf.is_number && is_named_so())
-        })
-}
-
-/// Many tools refuse with an ordinary result. `source` is that result as JSON.
-pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
-    let compact = || source.replace(['\\', ' '], "");
-    let is_flagged = source.len() <= MAX_REFUSAL_JSON_BYTES
-        && source.contains("false")
-        && FLAGS.iter().any(|flag| compact().contains(&format!("\"{flag}\":false")));
-    let is_null =
-        reply.iter().filter(|leaf| leaf.name.is_some()).map(|leaf| leaf.text.as_str()).eq(["null"]);
-    is_flagged || is_null || says(reply, &ANY_FAILURE) || says(reply, &ANY_DENIAL)
-}
 
 /// The answers to one tool with one set of arguments.
 #[derive(Default)]
@@ -93,7 +30,7 @@ impl Answers {
         let user = call.user();
         if call.accepted {
             self.first_served.get_or_insert_with(|| user.clone());
-        } else if says(reply, &ANY_DENIAL) {
+        } else if refusals::is_denial(reply) {
             self.last_denied = Some(user.clone());
         }
         let is_guarded = self.first_served.is_some()
@@ -165,41 +102,6 @@ mod tests {
             };
             tools.compare(&call, &leaves(reply)).is_some()
         })
-    }
-
-    #[test]
-    fn every_phrase_refuses_in_any_letter_case() {
-        for phrase in DENIALS.iter().chain(&FAILURES) {
-            assert!(refuses(text(&format!("Sorry: {}x", phrase.to_uppercase()))), "{phrase}");
-        }
-        assert!(!refuses(text("Saved 3 items")));
-    }
-
-    #[test]
-    fn a_long_reply_may_mention_a_failure() {
-        assert!(!refuses(text(&format!("An error in the ledger. {}", "More text. ".repeat(30)))));
-    }
-
-    #[test]
-    fn a_false_flag_refuses_also_inside_a_string() {
-        assert!(refuses(json!({ "ok": false })));
-        assert!(refuses(text(r#"{ "success": false }"#)));
-        assert!(!refuses(text(r#"{ "success": true, "archived": false }"#)));
-    }
-
-    #[test]
-    fn a_field_named_error_refuses_only_with_text_in_it() {
-        assert!(refuses(json!({ "error": "E42" })));
-        for harmless in [json!({ "error": null }), json!({ "error": 0 }), json!({ "errors": "0" })]
-        {
-            assert!(!refuses(harmless.clone()), "{harmless}");
-        }
-    }
-
-    #[test]
-    fn a_lookup_that_gives_null_refuses() {
-        assert!(refuses(text("null")));
-        assert!(!refuses(text("null and void")));
     }
 
     #[test]

@@ -1,32 +1,36 @@
-//! Reads and writes that the watchpoints and the Map probes saw, and the races among them.
+//! Reads and writes that the watchpoints and the Map probes saw, and the requests that made them.
+
+mod races;
+mod writers;
 
 use super::{
     calls::{Call, Calls},
+    leaves::Leaf,
     reader_inference::{Read, ReaderInference},
     shadow_state::ShadowState,
     suspects::Suspects,
     values::Values,
     waits::MILLISECOND,
 };
-use rustc_hash::FxHashMap;
+use races::{FollowUp, Race, Races};
 use skillspy_event::{
     Nanos, Seq,
     bounded::BoundedMap,
-    facts::{Fact, Overwrite, RequestRef},
+    facts::{Fact, RequestRef},
 };
 use skillspy_observation::{Form, PolledPlace, StateEntry, Summary, Suspicion, Via};
 use std::sync::Arc;
-use tracing::debug;
+use writers::{Write, is_number};
 
-const MAX_WRITERS: usize = 256;
+/// Only a few places are watched at a time, so this keeps the histories of many rotations.
+const MAX_HISTORIES: usize = 256;
+/// Each waits only for its request's reply.
+const MAX_FOLLOW_UPS: usize = 1024;
 /// V8 reads a variable just before it writes it, to check that it is initialized. A read that the same
 /// request follows this soon with a write is taken for that check.
 const CHECK_BEFORE_WRITE_NS: Nanos = 500_000;
 /// A read this old can no longer turn out to be that check.
 pub const CONFIRM_READ_AFTER_NS: Nanos = 2 * CHECK_BEFORE_WRITE_NS;
-/// After this many writes in which each user always wrote the same, the value depends on the writer.
-/// With only a write or two from each user, any value that changes would pass.
-const MIN_CONSISTENT_WRITES: u32 = 8;
 /// An entry that only a probe has seen is taken to last this long. If it lasts longer, a poll finds it.
 const UNPOLLED_ENTRY_LIFE_NS: Nanos = 200 * MILLISECOND;
 
@@ -88,11 +92,12 @@ impl AttributedAccess {
         self.via == Via::Word && self.text.parse::<u32>().is_ok()
     }
 
+    fn is_like(&self, other: &Self) -> bool {
+        self.place.id == other.place.id && self.is_write == other.is_write
+    }
+
     fn repeats(&self, other: &Self) -> bool {
-        self.place.id == other.place.id
-            && self.is_write == other.is_write
-            && self.key == other.key
-            && self.text == other.text
+        self.is_like(other) && self.key == other.key && self.text == other.text
     }
 }
 
@@ -102,35 +107,18 @@ struct History {
     unconfirmed_read: Option<Access>,
     /// The last write, and the hash of its value.
     last_write: Option<(RequestRef, u64)>,
-    /// The hash of the first value that each user wrote.
-    first_values: BoundedMap<Arc<str>, u64, MAX_WRITERS>,
-    writes: u32,
-    /// Some user has written two different values.
-    is_inconsistent: bool,
+    /// The read before the latest write was taken for V8's check.
+    was_checked: bool,
+    races: Races,
     reader_inference: ReaderInference,
-}
-
-impl History {
-    fn depends_on_writer(&self) -> bool {
-        let first = self.first_values.values().next();
-        !self.is_inconsistent
-            && self.writes >= MIN_CONSISTENT_WRITES
-            && self.first_values.values().any(|hash| Some(hash) != first)
-    }
-
-    fn note_value(&mut self, user: &Arc<str>, hash: u64) {
-        if !self.first_values.is_full() {
-            self.is_inconsistent |=
-                *self.first_values.get_or_insert_with(user.clone(), || hash) != hash;
-            self.writes = self.writes.saturating_add(1);
-        }
-    }
 }
 
 /// The history of each watched place.
 #[derive(Default)]
 pub struct Accesses {
-    by_place: FxHashMap<u64, History>,
+    by_place: BoundedMap<u64, History, MAX_HISTORIES>,
+    /// By the request that read, which is still open.
+    follow_ups: BoundedMap<Seq, Vec<(Arc<PolledPlace>, FollowUp)>, MAX_FOLLOW_UPS>,
 }
 
 impl Accesses {
@@ -140,12 +128,13 @@ impl Accesses {
         if access.via == Via::MapEntry {
             return [None, Some(access)].into_iter().flatten();
         }
-        let history = self.by_place.entry(access.place).or_default();
+        let history = self.by_place.get_or_insert_with(access.place, History::default);
         let is_check = |read: &Access| {
             access.is_write
                 && read.request == access.request
                 && access.at_ns.saturating_sub(read.at_ns) < CHECK_BEFORE_WRITE_NS
         };
+        history.was_checked = history.unconfirmed_read.as_ref().is_some_and(is_check);
         let earlier_read = history.unconfirmed_read.take().filter(|read| !is_check(read));
         if access.is_write {
             return [earlier_read, Some(access)].into_iter().flatten();
@@ -166,6 +155,7 @@ impl Accesses {
         for history in self.by_place.values_mut() {
             history.last_write = None;
             history.unconfirmed_read = None;
+            history.races.forget();
             history.reader_inference.forget();
         }
     }
@@ -187,18 +177,26 @@ impl Accesses {
         let mut by = call.map(|call| call.start.at(at_ns, Some(stack)));
         let mut written_by = None;
         if via == Via::Word {
-            let history = self.by_place.entry(place.id).or_default();
+            let history = self.by_place.get_or_insert_with(place.id, History::default);
             let is_open =
                 |request, at_ns| calls.get(request).is_some_and(|call| call.overlaps(at_ns, at_ns));
             if is_write {
                 history.reader_inference.on_write(by.as_ref(), content.hash, &is_open);
                 history.last_write = by.clone().map(|by| (by, content.hash));
-                if let Some(by) = &by
-                    && !content.text.is_empty()
+                let writer = by.as_ref().zip(call);
+                // `const next = pending; pending = null` may have just one read, which looks like the check.
+                if let Some((by, call)) = writer
+                    && history.was_checked
+                    && content.text.is_empty()
+                    && history.races.holds_text()
+                    && !history.races.has_write_of(by)
+                    && let Some(Race::AcrossCalls(taken)) = history.races.on_read(by, call, &place)
                 {
-                    history.note_value(&by.user, content.hash);
+                    let waiting = self.follow_ups.get_or_insert_with(by.request, Vec::new);
+                    waiting.push((place.clone(), taken));
                 }
-                if !history.is_inconsistent && history.first_values.len() > 1 {
+                let write = writer.map(|(by, call)| Write::new(by.clone(), call, &content, values));
+                if history.races.on_write(write) {
                     suspects.raise(&place, Suspicion::IsSharedSlot, at_ns);
                 }
             } else {
@@ -219,61 +217,52 @@ impl Accesses {
 
     /// Gives an access to its request. Returns the race that it completes, if any.
     pub fn record(
-        &self,
+        &mut self,
         access: AttributedAccess,
         calls: &mut Calls,
-        values: &Values,
         state: &ShadowState,
     ) -> Option<Fact> {
         let call = calls.get_mut(access.by.request)?;
-        if call.accesses.iter().any(|known| known.repeats(&access)) {
-            return None;
+        let place = access.place.clone();
+        let is_length = is_number(&access.text) && state.form_of(place.id) != Form::Slot;
+        let is_judged = access.written_by.is_some() && !is_length;
+        let history = self.by_place.get_mut(&place.id).filter(|_| is_judged);
+        let race = history.and_then(|history| history.races.on_read(&access.by, call, &place));
+        keep(access, call);
+        match race? {
+            Race::InRequest(overwrite) => Some(Fact::Overwrite(Box::new(overwrite))),
+            Race::AcrossCalls(follow_up) => {
+                self.follow_ups.get_or_insert_with(call.seq(), Vec::new).push((place, follow_up));
+                None
+            }
         }
-        let overwrite = self.overwrite_seen_by(&access, call, values, state);
-        let place = access.place.id;
-        if !call.accesses.try_push(access) {
-            debug!(request = call.seq(), place, "an access is dropped: its request has too many");
-            return None;
-        }
-        Some(Fact::Overwrite(Box::new(overwrite?)))
     }
 
-    /// Whether `call` wrote this place, and now reads what another user's request wrote after that.
-    fn overwrite_seen_by(
-        &self,
-        read: &AttributedAccess,
-        call: &Call,
-        values: &Values,
-        state: &ShadowState,
-    ) -> Option<Overwrite> {
-        let place = read.place.id;
-        let overwrite = read.written_by.as_ref().filter(|other| other.user != read.by.user)?;
-        let write = call.writes_to(place).next_back()?;
-        if write.by.at_ns >= overwrite.at_ns
-            || write.text == read.text
-            || state.form_of(place) != Form::Slot
-        {
-            return None;
-        }
-        // Attribution can be wrong, so the values must also belong to those who seem to have written them.
-        let is_personal = values.sole_owner_in(&read.text) == Some(&overwrite.user)
-            && values.sole_owner_in(&write.text) == Some(&write.by.user);
-        if !is_personal && !self.by_place.get(&place).is_some_and(History::depends_on_writer) {
-            debug!(
-                request = call.seq(),
-                overwriter = overwrite.request,
-                place,
-                "an overwrite is not reported: its values do not depend on the user"
-            );
-            return None;
-        }
-        Some(Overwrite {
-            place: read.place.reference.clone(),
-            write: write.by.clone(),
-            overwrite: overwrite.clone(),
-            read: read.by.clone(),
-        })
+    /// Returns the races between this call, which has been answered, and earlier calls of its session.
+    pub fn on_answer(&mut self, call: &Call, reply: &[Leaf]) -> Vec<Fact> {
+        let follow_ups = self.follow_ups.remove(&call.seq()).into_iter().flatten();
+        let confirmed = follow_ups.filter_map(|(place, follow_up)| {
+            self.by_place.get(&place.id)?.races.confirm(follow_up, call, reply, &place)
+        });
+        confirmed.map(|overwrite| Fact::Overwrite(Box::new(overwrite))).collect()
     }
+}
+
+/// A request that has too many accesses gives up the oldest of the kind that it has most of. So a loop
+/// over one Map displaces no access to another place. Races are found without these.
+fn keep(access: AttributedAccess, call: &mut Call) {
+    let kept = &mut call.accesses;
+    if kept.iter().any(|known| known.repeats(&access)) {
+        return;
+    }
+    if kept.is_full() {
+        let alike =
+            |&index: &usize| kept.iter().filter(|other| other.is_like(&kept[index])).count();
+        if let Some(oldest) = (0..kept.len()).rev().max_by_key(alike) {
+            kept.remove(oldest);
+        }
+    }
+    kept.push(access);
 }
 
 /// For a write with no async context: the latest open request of the one user whose data was written,

@@ -2,7 +2,15 @@
 //!
 //! A match is worth the bits that it exposes, less those that the search spent on finding it.
 
+mod encodings;
+mod hashed;
+mod spelling;
+
+pub use hashed::{Ingredients, PossibleHash};
+
+use super::waits::MILLISECOND;
 use skillspy_event::{Nanos, bounded::BoundedQueue};
+use spelling::{fraction_digits, spell};
 
 const MAX_KEPT: usize = 1 << 15;
 /// Of the numbers that were drawn while an id was made, the latest this many are tried.
@@ -14,6 +22,8 @@ const MIN_BITS: f64 = 9.0;
 const MIN_PICKS: usize = 4;
 /// V8 fills the mantissa of a double with random bits.
 const DOUBLE_BITS: f64 = 52.0;
+/// Searches for a hash start at least this far apart, so that they take little of the detector's time.
+const SEARCH_INTERVAL_NS: Nanos = 250 * MILLISECOND;
 const DIGITS: &str = "0123456789";
 const LOWER: &str = "abcdefghijklmnopqrstuvwxyz";
 const UPPER: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -32,31 +42,91 @@ pub struct Draw {
 pub struct Match {
     pub draw: Draw,
     /// How the id spells it, in words for a finding.
-    pub form: &'static str,
+    pub form: String,
     /// How many of the generator's bits the id exposes.
     pub bits: f64,
     /// The bits of the match, less those that the search spent.
     pub worth: f64,
 }
 
-/// The latest draws, in order.
-#[derive(Default)]
-pub struct Draws(BoundedQueue<Draw, MAX_KEPT>);
-
-impl Draws {
-    pub fn add(&mut self, draw: Draw) {
-        self.0.push(draw);
-    }
-
-    pub fn between(&self, from_ns: Nanos, to_ns: Nanos) -> Vec<Draw> {
-        let end = self.0.partition_point(|draw| draw.at_ns <= to_ns);
-        let start =
-            self.0.partition_point(|draw| draw.at_ns < from_ns).max(end.saturating_sub(MAX_TRIED));
-        self.0.range(start.min(end)..end).copied().collect()
+impl Match {
+    pub fn of_hash(draw: Draw, form: &str) -> Self {
+        Self { draw, form: form.into(), bits: DOUBLE_BITS, worth: DOUBLE_BITS }
     }
 }
 
+/// The latest draws, in order.
+#[derive(Default)]
+pub struct Draws {
+    latest: BoundedQueue<Draw, MAX_KEPT>,
+    origin_unix_ms: u64,
+    searched_ns: Option<Nanos>,
+}
+
+impl Draws {
+    pub fn new(origin_unix_ms: u64) -> Self {
+        Self { origin_unix_ms, ..Self::default() }
+    }
+
+    /// The wall clock at time 0.
+    pub fn origin_unix_ms(&self) -> u64 {
+        self.origin_unix_ms
+    }
+
+    pub fn add(&mut self, draw: Draw) {
+        self.latest.push(draw);
+    }
+
+    pub fn has_any_since(&self, from_ns: Nanos) -> bool {
+        self.latest.back().is_some_and(|last| last.at_ns >= from_ns)
+    }
+
+    /// Whether a search for a hash may start, for an id that was issued at this time.
+    pub fn allow_search(&mut self, at_ns: Nanos) -> bool {
+        let is_allowed =
+            self.searched_ns.is_none_or(|last_ns| at_ns >= last_ns + SEARCH_INTERVAL_NS);
+        if is_allowed {
+            self.searched_ns = Some(at_ns);
+        }
+        is_allowed
+    }
+
+    pub fn between(&self, from_ns: Nanos, to_ns: Nanos) -> Vec<Draw> {
+        let end = self.latest.partition_point(|draw| draw.at_ns <= to_ns);
+        let start = self
+            .latest
+            .partition_point(|draw| draw.at_ns < from_ns)
+            .max(end.saturating_sub(MAX_TRIED));
+        self.latest.range(start.min(end)..end).copied().collect()
+    }
+}
+
+/// Searches the id, and whatever is encoded in it.
 pub fn best_match(id: &str, draws: &[Draw]) -> Option<Match> {
+    let wrapped = encodings::wrapped_in(id).into_iter().filter_map(|(encoding, text)| {
+        let found = match_in_text(&text, draws)?;
+        Some(Match { form: format!("{} inside {encoding}", found.form), ..found })
+    });
+    let as_bytes = encodings::bytes_of(id).filter_map(|(encoding, bytes)| {
+        Some(Match { form: format!("as bytes in {encoding}"), ..match_in_bytes(&bytes, draws)? })
+    });
+    let all = match_in_text(id, draws).into_iter().chain(wrapped).chain(as_bytes);
+    all.max_by(|left, right| left.worth.total_cmp(&right.worth))
+}
+
+/// One number for each byte, as from `floor(x * 256)`.
+fn match_in_bytes(bytes: &[u8], draws: &[Draw]) -> Option<Match> {
+    let runs = (0..draws.len()).map(|first| {
+        let fits = |(byte, draw): &(&u8, &Draw)| (draw.number * 256.0) as u8 == **byte;
+        (bytes.iter().zip(&draws[first..]).take_while(fits).count(), first)
+    });
+    let (length, first) = runs.max().filter(|(length, _)| *length >= MIN_PICKS)?;
+    let bits = 8.0 * length as f64;
+    let worth = bits - (draws.len() as f64).log2();
+    Some(Match { draw: draws[first], form: String::new(), bits, worth })
+}
+
+fn match_in_text(id: &str, draws: &[Draw]) -> Option<Match> {
     let id = &id[..id.floor_char_boundary(MAX_ID_BYTES)];
     let lower = id.to_ascii_lowercase();
     let spent = (draws.len() as f64).log2();
@@ -66,7 +136,7 @@ pub fn best_match(id: &str, draws: &[Draw]) -> Option<Match> {
             .flatten();
         found.map(move |(form, bits, tries)| Match {
             draw,
-            form,
+            form: form.into(),
             bits,
             worth: bits - tries.log2() - spent,
         })
@@ -79,7 +149,7 @@ pub fn best_match(id: &str, draws: &[Draw]) -> Option<Match> {
         .iter()
         .filter(|draw| draw.stack == best.draw.stack)
         .filter_map(|draw| fraction_in(&lower, draw.number));
-    let total = alike.filter(|found| found.0 == best.form).map(|found| found.1).sum::<f64>();
+    let total = alike.filter(|found| best.form == found.0).map(|found| found.1).sum::<f64>();
     Some(Match { bits: best.bits.max(total), ..best }).filter(|best| best.worth > 0.0)
 }
 
@@ -96,21 +166,14 @@ fn radix_name(radix: u32) -> &'static str {
 fn fraction_in(id: &str, number: f64) -> Option<(&'static str, f64, f64)> {
     let found = [36, 32, 16, 10].into_iter().filter_map(|radix: u32| {
         let digit_bits = f64::from(radix).log2();
-        let mut rest = number;
-        let digits = (0..(DOUBLE_BITS / digit_bits) as usize).filter_map(|_| {
-            rest *= f64::from(radix);
-            let digit = char::from_digit(rest as u32, radix);
-            rest = rest.fract();
-            digit
-        });
-        let digits: String = digits.collect();
+        let digits = fraction_digits(number, radix);
         let runs = (0..digits.len()).filter_map(|start| {
             let length = (1..=digits.len() - start)
                 .take_while(|length| id.contains(&digits[start..start + length]))
                 .last()?;
             // Leading digits are the usual choice, and a run from the middle is one of many.
             Some((
-                length as f64 * digit_bits,
+                (length as f64 * digit_bits).min(DOUBLE_BITS),
                 id.len() as f64 * if start == 0 { 4.0 } else { 40.0 },
             ))
         });
@@ -148,18 +211,6 @@ fn integer_in(id: &str, number: f64) -> Option<(&'static str, f64, f64)> {
         bits,
         words.len() as f64 * if bits < 14.0 { 8.0 } else { 64.0 },
     ))
-}
-
-fn spell(mut integer: u64, radix: u32) -> String {
-    let digits = std::iter::from_fn(|| {
-        if integer == 0 {
-            return None;
-        }
-        let digit = char::from_digit((integer % u64::from(radix)) as u32, radix);
-        integer /= u64::from(radix);
-        digit
-    });
-    digits.collect::<Vec<char>>().into_iter().rev().collect()
 }
 
 fn alphabets() -> Vec<Vec<u8>> {
@@ -218,7 +269,7 @@ fn picks_in(id: &str, draws: &[Draw]) -> Option<Match> {
             if best.as_ref().is_none_or(|best| bits > best.bits) {
                 let form =
                     if uuid.is_some() { "in a UUID template" } else { "as picks from an alphabet" };
-                best = Some(Match { draw, form, bits, worth: bits - spent });
+                best = Some(Match { draw, form: form.into(), bits, worth: bits - spent });
             }
         }
     }
@@ -251,6 +302,7 @@ fn bits_of_order(pairs: impl Iterator<Item = (u8, f64)>) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
     use proptest::prelude::*;
     use skillspy_testing::{Script, seeded};
 
@@ -264,13 +316,26 @@ mod tests {
             best_match(id, &draws(numbers.iter().copied())).map(|found| found.form)
         };
         let number = 0.731_946_285_017_342;
-        assert_eq!(form("job-731946285017", &[0.2, number]), Some("in decimal"));
-        assert_eq!(form(&spell((number * 2f64.powi(48)) as u64, 16), &[number]), Some("in hex"));
+        assert_eq!(form("job-731946285017", &[0.2, number]).as_deref(), Some("in decimal"));
+        assert_eq!(
+            form(&spell((number * 2f64.powi(48)) as u64, 16), &[number]).as_deref(),
+            Some("in hex")
+        );
         let letters = "qzmfkwbtxdhr";
         let picks =
             Vec::from_iter(letters.bytes().map(|byte| (f64::from(byte - b'a') + 0.5) / 26.0));
-        assert_eq!(form(letters, &picks), Some("as picks from an alphabet"));
+        assert_eq!(form(letters, &picks).as_deref(), Some("as picks from an alphabet"));
         assert_eq!(form("job-505050505050", &[number]), None);
+    }
+
+    #[test]
+    fn a_number_in_the_payload_of_a_signed_token_is_no_match() {
+        let number = 0.731_946_285_017_342;
+        let payload = URL_SAFE_NO_PAD.encode(format!(r#"{{"jti":"{number}"}}"#));
+        let signed = format!("{payload}.{}", URL_SAFE_NO_PAD.encode([0xf3; 32]));
+        let form = |id| best_match(id, &draws([number])).map(|found| found.form);
+        assert_eq!(form(&payload).as_deref(), Some("in decimal inside base64"));
+        assert_eq!(form(&signed), None);
     }
 
     #[test]
@@ -286,6 +351,11 @@ mod tests {
             "'xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx'.replace(/[xy]/g, (c) => (c === 'x' ? (r() * 16) | 0 : ((r() * 16) & 3) | 8).toString(16))",
             "pick('ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789', 12)",
             "pick('ABCDEFGHJKMNPQRSTVWXYZ23456789', 24)",
+            "btoa(String(r()))",
+            "'tk_' + Buffer.from(JSON.stringify({ user: 7, id: r().toString(36) })).toString('base64url')",
+            "encodeURIComponent(btoa(`alice:${btoa(r().toString(36).slice(2))}`))",
+            "Buffer.from(r().toString(36).slice(2)).toString('hex')",
+            "Buffer.from(Array.from({ length: 16 }, () => Math.floor(r() * 256))).toString('base64')",
             "'-'.repeat(26) + pick('0123456789', 24)",
         ];
         for recipe in recipes {
