@@ -95,7 +95,6 @@ fn serves_and_calls(node: &str, via: &str, more: &[(&str, &str)]) {
     for (index, user) in ["alice", "bob", "alice", "bob"].into_iter().enumerate() {
         let search = json!({ "url": url, "words": format!("topic-{index}-7731") });
         assert_eq!(skill.call(user, "search", search)["holder"], "alice");
-        thread::sleep(PAUSE / 2);
     }
     skill.leak_a_note();
     assert!(skill.call("bob", "show_profile", json!({})).is_string());
