@@ -78,7 +78,9 @@ fn lint() -> Result<()> {
         "tests/fixtures/eslint.config.js",
         "--max-warnings=0",
     ]))?;
-    run(script("tsc").args(["--project", "tests/fixtures/tsconfig.json"]))
+    run(script("tsc").args(["--project", "tests/fixtures/tsconfig.json"]))?;
+    nodes::install_locked(&fixtures().join("service"))?;
+    run(script("tsc").args(["--project", "tests/fixtures/service"]))
 }
 
 fn bench(sections: &[&str]) -> Result<()> {

@@ -84,7 +84,7 @@ pub fn user_hints<'a>(model: &'a Model, users: &[UserRow]) -> Vec<(&'a str, u64)
 
 /// How many users have made an MCP request.
 pub fn callers(users: &[UserRow]) -> u64 {
-    users.iter().filter(|user| user.calls_mcp).count() as u64
+    users.iter().filter(|user| user.calls_mcp && user.named_as.is_none()).count() as u64
 }
 
 /// The processes that served two users. Data is tracked within each process, so only these can show a leak.

@@ -471,6 +471,12 @@ pub struct Issuer {
     pub store: Option<Arc<PlaceRef>>,
     /// State gains them in some way, if not as keys.
     pub is_remembered: bool,
+    /// They are the numbers of rows that no poll sees. Only other users' attempts on them are known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_row: bool,
+    /// Their name or their being listed to other users shows that they are no secret.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_public: bool,
     pub pattern: Option<Pattern>,
     pub drawn: Option<Drawn>,
     /// Tools that change the state behind them.

@@ -61,9 +61,30 @@ pub struct Header {
     /// A flight recording has the trace only from this time. Its reader makes that time 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_ns: Option<Nanos>,
+    #[serde(default = "RulesVersion::first")]
+    pub rules: RulesVersion,
     /// It stands for several recordings.
     #[serde(skip)]
     pub is_merged: bool,
+}
+
+/// The rules that a recording was made for. An older recording keeps the findings that it had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RulesVersion(u32);
+
+impl RulesVersion {
+    /// From this version on, a recording has the caps of collections, and growth is graded by its rate.
+    pub const CAPS: Self = Self(2);
+
+    fn first() -> Self {
+        Self(1)
+    }
+}
+
+impl Default for RulesVersion {
+    fn default() -> Self {
+        Self::CAPS
+    }
 }
 
 /// A traced process.

@@ -55,6 +55,8 @@ pub struct UserRow {
     pub tenant: Option<Tenant>,
     /// It is false for a user who has only asked for plain routes, as a health check does.
     pub calls_mcp: bool,
+    /// For a session, the user whom its first `userId` argument named. The two are one person.
+    pub named_as: Option<Arc<str>>,
     pub requests: u64,
     pub in_flight: u64,
     pub errors: u64,
@@ -111,6 +113,12 @@ impl RequestRow {
 
     fn add_to(&self, users: &mut FxHashMap<Arc<str>, UserRow>, user: Arc<str>) {
         let source = self.request.caller.user_source.clone();
+        if source == UserSource::Argument
+            && let Some(session) = &self.request.caller.session
+            && let Some(unnamed) = users.get_mut(session)
+        {
+            unnamed.named_as.get_or_insert_with(|| user.clone());
+        }
         let totals = users.entry(user.clone()).or_insert_with(|| UserRow {
             user,
             source,

@@ -184,7 +184,9 @@ impl<'a> Blame<'a> {
 
 /// SPY-CRED-001 reports such a crossing, at the same place.
 fn is_wrong_credential(crossing: &Crossing) -> bool {
-    crossing.sink == Sink::Upstream && crossing.class == Class::Credential && crossing.lineage.is_some()
+    crossing.sink == Sink::Upstream
+        && crossing.class == Class::Credential
+        && crossing.lineage.is_some()
 }
 
 /// Whether a cache explains the crossing better than this place: it held more of what crossed, or as much

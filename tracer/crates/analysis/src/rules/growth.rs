@@ -6,7 +6,7 @@ use crate::{
     words,
 };
 use skillspy_event::{
-    Group, Nanos, Origin,
+    Group, Nanos, Origin, RulesVersion,
     facts::{PlaceRef, RequestRef},
 };
 use std::sync::Arc;
@@ -60,6 +60,8 @@ pub struct Growth<'a> {
     ever_shrank: bool,
     /// How much more memory its process may take.
     free_bytes: u64,
+    /// Its recording is too old to say whether it has a cap, so any rise is medium, as it was then.
+    is_ungraded: bool,
     /// The other collections that grow with it under the same variable.
     others: Vec<Growth<'a>>,
 }
@@ -176,6 +178,7 @@ fn growth_of<'a>(model: &Model, row: &'a StateRow, users: &[UserRow]) -> Option<
         gain: rise.gain,
         ever_shrank: rise.history.windows(2).any(|pair| pair[1].1 < pair[0].1),
         free_bytes: free_bytes(model, row.process),
+        is_ungraded: model.header.rules < RulesVersion::CAPS,
         others: Vec::new(),
     })
 }
@@ -196,6 +199,9 @@ pub fn find<'a>(model: &'a Model, users: &[UserRow]) -> Vec<Growth<'a>> {
         }
     }
 
+    if model.header.rules < RulesVersion::CAPS {
+        return distinct;
+    }
     let (capped, mut open): (Vec<_>, Vec<_>) =
         distinct.into_iter().partition(Growth::has_harmless_cap);
     open.retain(|growth| !capped.iter().any(|capped| capped.has_index(growth)));
@@ -301,7 +307,9 @@ impl Growth<'_> {
             None if is_long && gains(self.free_bytes as f64) => {
                 (Severity::High, ", and would use up the memory within a day".into())
             }
-            None if is_long || gains(MUCH_BYTES_A_DAY) => (Severity::Medium, String::new()),
+            None if self.is_ungraded || is_long || gains(MUCH_BYTES_A_DAY) => {
+                (Severity::Medium, String::new())
+            }
             None => (Severity::Low, String::new()),
         }
     }

@@ -167,6 +167,12 @@ impl<'a> RuleContext<'a> {
             debug!(rule, request, "finding dropped: an anonymous caller may be either user");
             return None;
         }
+        let person =
+            |user| self.users.get(user).and_then(|row| row.named_as.as_deref()).unwrap_or(user);
+        if one != other && person(&**one) == person(&**other) {
+            debug!(rule, request, "finding dropped: one user is the other's session");
+            return None;
+        }
         if let Some((cap, reason)) = self.severity_cap(one, other)
             && finding.severity > cap
         {

@@ -19,6 +19,7 @@ use skillspy_event::{
     facts::{
         self, Basis, Class, Crossing, Fact, Holder, Misrouting, Privacy, RequestRef, Shape, Sink,
     },
+    redact::looks_generated,
 };
 use skillspy_observation::{Feedback, PollRequest, Suspicion};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
@@ -402,7 +403,21 @@ impl PendingLeaks {
             if lead.class.is_own() && is_significant(lead.class, leak.names_writer_alone) {
                 suspects.note_unplaced_crossing(leak.reader.at_ns);
             }
-            let could_be_leak = lead.class != Class::Identity || leak.names_writer_alone;
+            // Lineage decides what a call has returned, with or without a place. A result that the reader's
+            // own call would give anyway, or that is plain text, is most likely static.
+            let is_generated_result = || {
+                let writer = evidence.calls.get(lead.first.request);
+                looks_generated(&lead.text)
+                    && !lead.text.contains([' ', '/'])
+                    && writer.is_none_or(|writer| writer.tool() != reader.tool())
+            };
+            let could_be_leak = !lineage.was_fetched(&lead.text)
+                && !lineage.are_teammates(reader.user(), lead.owner())
+                && match lead.class {
+                    Class::Result => is_generated_result(),
+                    Class::Identity => leak.names_writer_alone,
+                    Class::Sent | Class::Credential => true,
+                };
             if is_state_incomplete {
                 self.unplaced += u64::from(could_be_leak);
             } else if let Some(unplaced) = &mut self.unplaced_before_survey {

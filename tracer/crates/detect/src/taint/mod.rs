@@ -39,7 +39,7 @@ use crate::{
 };
 use accesses::Accesses;
 use additions::Additions;
-use answers::PersonalTools;
+use answers::{PersonalTools, RefusalPhrases};
 use calls::Calls;
 use crossings::PendingLeaks;
 use handles::Handles;
@@ -58,7 +58,8 @@ use skillspy_event::{
     gaps::Dropped,
 };
 use skillspy_observation::{
-    Change, Feedback, Form, Log, PollRequest, Suspicion, WatchPlan, identity::Claims, json::Json,
+    Change, Feedback, Form, Log, PollRequest, Suspicion, Via, WatchPlan, identity::Claims,
+    json::Json,
 };
 use std::sync::Arc;
 use suspects::Suspects;
@@ -82,6 +83,7 @@ pub struct TaintTracker {
     accesses: Accesses,
     suspects: Suspects,
     lineage: Lineage,
+    refusal_phrases: RefusalPhrases,
 
     // What waits for more evidence.
     new_entries: NewEntries,
@@ -108,6 +110,7 @@ impl TaintTracker {
             ),
             pending_leaks: PendingLeaks::new(settings.keep_values),
             lineage: Lineage::new(settings.tenant_from.clone()),
+            refusal_phrases: RefusalPhrases::new(&settings.refusal_phrases),
             ..Self::default()
         }
     }
@@ -143,6 +146,7 @@ impl TaintTracker {
                 self.lineage.on_http(traffic, context, at_ns, &mut self.values, &self.calls);
             }
             Seen::Database(call) => {
+                self.handles.on_database_call(call);
                 self.lineage.on_database_call(call, &mut self.values, &self.calls)
             }
             _ => {}
@@ -292,11 +296,13 @@ impl TaintTracker {
         let source = answer.payload.map(Json::source).unwrap_or_default();
         let reply = leaves::leaves(source);
         messages::note_answer(call, answer, source, &reply);
+        call.accepted &= call.is_protocol || !self.refusal_phrases.are_in(&reply);
+        self.facts.extend(self.accesses.on_answer(call, &reply));
         self.facts.extend(self.personal_tools.compare(call, &reply));
 
         let reader = call.start.at(at_ns, None);
         let candidates = handles::candidates_in(answer.headers, &reply);
-        for candidate in candidates.iter().filter(|_| call.is_named()) {
+        for candidate in candidates.ids.iter().filter(|_| call.is_named()) {
             // An id from upstream is no handle of this server's.
             if let Some(privacy) = self.lineage.privacy_of(candidate.text)
                 && let Some(value) = self.values.add(candidate.text, Class::Result, &reader)
@@ -418,13 +424,16 @@ impl TaintTracker {
             debug!(place = access.place, "an access is ignored: its place is no suspect");
             return;
         };
+        if access.via == Via::Word && shadow_state::is_buffer(&place) {
+            return;
+        }
         if let Some((entry, gone_ns)) = access.unpolled_entry(&place, state)
             && let Some(gain) = state.add(entry, Some(gone_ns))
         {
             new_entries.add(gain);
         }
         if let Some(access) = accesses.attribute(access, place, calls, values, suspects) {
-            facts.extend(accesses.record(access, calls, values, state));
+            facts.extend(accesses.record(access, calls, state));
         }
     }
 
@@ -457,7 +466,9 @@ impl TaintTracker {
             let Some(entry) = state.gained(number) else { continue };
             let found = EntryValues::of(entry, values);
             handles.link_to_state(entry, &found, calls, state, facts);
-            self.suspects.weigh(entry, &found);
+            if entry.form == Form::Keyed || !shadow_state::is_buffer(&entry.place) {
+                self.suspects.weigh(entry, &found);
+            }
             facts.extend(self.pools.add(entry, &found, handles));
             self.additions.add(entry, &found, calls);
             values.note_in_state(&entry.key, &entry.text);

@@ -2,14 +2,40 @@
 
 use super::{leaves::words, values::contains, waits};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use skillspy_event::Nanos;
-use skillspy_observation::{Form, StateEntry};
+use skillspy_event::{Nanos, names::Name};
+use skillspy_observation::{Form, PolledPlace, StateEntry};
 use std::{collections::BTreeMap, hash::BuildHasher, ops::Deref, sync::Arc};
 
 /// The limit for what was there at attach, and again for what came later.
 const MAX_BYTES: usize = 12 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 160;
 const MAX_WORDS: usize = 1 << 19;
+
+/// The words by which libraries name what holds data on its way to a log, a socket or a collector.
+const BUFFERS: [&str; 16] = [
+    "buf",
+    "bufs",
+    "buffer",
+    "buffers",
+    "buffered",
+    "chunks",
+    "queue",
+    "pending",
+    "batch",
+    "lines",
+    "spans",
+    "writing",
+    "clients",
+    "connections",
+    "sockets",
+    "idle",
+];
+
+/// Whether values only pass through a variable or an array, so that it is never to blame.
+pub fn is_buffer(place: &PolledPlace) -> bool {
+    !place.is_application
+        && Name::of(place.reference.path.rsplit('.').next().unwrap_or_default()).has(&BUFFERS)
+}
 
 /// A state entry, and when it went.
 pub struct Entry {

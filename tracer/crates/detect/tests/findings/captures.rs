@@ -65,6 +65,7 @@ fn findings_of(pipeline: &Pipeline) -> String {
 
 #[test]
 fn each_capture_gives_its_expected_findings() {
+    show_if_asked();
     let mut differences = Vec::new();
     for path in captures() {
         let found = findings_of(&replay(&open(&path)));
@@ -84,6 +85,18 @@ fn each_capture_gives_its_expected_findings() {
         "{}\nIf this is intended, run `cargo xtask refresh-findings`.",
         differences.join("\n")
     );
+}
+
+/// `CAPTURE=file` shows the findings, the gaps and the facts of a capture that is not checked in.
+fn show_if_asked() {
+    if let Some(path) = env::var_os("CAPTURE") {
+        let pipeline = replay(&open(Path::new(&path)));
+        let gaps = Analysis::of(&pipeline.model, &Policy::default()).gaps;
+        let gaps = gaps.iter().map(|gap| format!("gap: {}\n", gap.sentence()));
+        let facts =
+            pipeline.facts.iter().map(|fact| format!("fact: {}\n", serde_json::json!(fact)));
+        panic!("{}{}", findings_of(&pipeline), String::from_iter(gaps.chain(facts)));
+    }
 }
 
 #[test]

@@ -62,3 +62,30 @@ fn user_from_tells_apart_those_who_share_a_token() {
     hand_over(&mut s, &shared.with("X-Team", "north"), &shared.with("X-Team", "south"));
     s.expect(&["SA-SKL-MEM-001 critical last"]).users(&["north", "south"]);
 }
+
+#[test]
+fn a_user_id_argument_names_its_session_until_another_does() {
+    let mut s = Scenario::new();
+    let session = s.initialize(User::unnamed(), &random_id(0));
+    for arguments in
+        [json!({ "userId": "alice" }), json!({}), json!({ "userId": "bob" }), json!({})]
+    {
+        s.ask(&session, "ping", arguments, "pong");
+    }
+    let users = s.expect(&[]).analysis().users;
+    let requests_of =
+        |name: &str| users.iter().find(|row| &*row.user == name).map(|row| row.requests);
+    assert_eq!(["alice", "bob"].map(requests_of), [Some(2); 2]);
+}
+
+#[test]
+fn a_session_is_the_user_whom_it_first_names() {
+    let mut s = Scenario::new();
+    let (session, last) = (s.initialize(User::unnamed(), &random_id(0)), s.variable("last"));
+    let save = s.call(&session, "save", json!({ "text": NOTE }));
+    s.set(last, NOTE);
+    s.reply(save, "saved");
+    s.ask(&session, "show", json!({ "userId": "alice" }), NOTE);
+    let outcome = s.expect(&[]);
+    assert_eq!(skillspy_analysis::gaps::callers(&outcome.analysis().users), 1);
+}

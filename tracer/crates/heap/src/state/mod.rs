@@ -32,7 +32,7 @@ use route::{Measure, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
 use sources::Sources;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// How often the first scan is tried. A compaction during a scan can fail the invariants, and
 /// rarely does so each time.
@@ -56,6 +56,8 @@ type Name = (Arc<str>, String, Option<u32>);
 struct Tracked {
     place: Place,
     route: Route,
+    /// What `assigned_part` has found for this route: the length of the prefix, and its steps.
+    assigned: OnceLock<Option<(usize, usize)>>,
     /// It is polled, but no survey finds it under this route and its size is not reported.
     is_pinned: bool,
     always_listed: bool,
@@ -229,7 +231,8 @@ impl StateReader {
             let key = (name, *ordinal);
             *ordinal += 1;
             if let Some(&known) = self.index.get(&key) {
-                (self.places[known].route, self.places[known].is_gone) = (route, false);
+                let tracked = &mut self.places[known];
+                (tracked.route, tracked.assigned, tracked.is_gone) = (route, OnceLock::new(), false);
             } else if self.places.len() < MAX_PLACES {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);
@@ -338,6 +341,7 @@ impl Tracked {
         Self {
             place,
             route,
+            assigned: OnceLock::new(),
             is_pinned: false,
             always_listed: false,
             listed: false,

@@ -12,7 +12,7 @@ use crate::{
 use files::Files;
 use skillspy_abi::{Header, Parse, Stack};
 use skillspy_event::{Event, Location, Nanos, gaps::GapCode};
-use skillspy_heap::v8::{Heap, random::next_number};
+use skillspy_heap::v8::{Heap, random::Numbers};
 use skillspy_observation::{Activity, Observation, Observed, Thread};
 use stacks::{Detail, Stacks};
 use std::{collections::BTreeSet, sync::Arc};
@@ -35,6 +35,7 @@ pub struct Resolver {
     definitions: Vec<Event>,
     files: Files,
     heap: Heap,
+    numbers: Numbers,
     reported_gaps: BTreeSet<GapCode>,
 }
 
@@ -57,7 +58,13 @@ fn json_parse(parse: &Parse, prefix: &[u8]) -> Observed<'static> {
 }
 
 impl Resolver {
-    pub fn new(origin_ns: u64, process: Arc<Process>, heap: Heap, stacks: Stacks) -> Self {
+    pub fn new(
+        origin_ns: u64,
+        process: Arc<Process>,
+        heap: Heap,
+        stacks: Stacks,
+        main_isolate: Option<u64>,
+    ) -> Self {
         Self {
             origin_ns,
             last_ns: 0,
@@ -67,6 +74,7 @@ impl Resolver {
             definitions: Vec::new(),
             files: Files::new(process),
             heap,
+            numbers: Numbers::new(main_isolate),
             reported_gaps: BTreeSet::new(),
         }
     }
@@ -136,7 +144,7 @@ impl Resolver {
             Record::Draw(seen, frames) => Observed::Draw {
                 token,
                 stack: self.stacks.number_draw(&seen, frames, &mut self.definitions),
-                number: next_number(&seen.generator, self.heap.layout.doubles),
+                number: self.numbers.of_call(&seen.generator, &self.heap),
             },
             Record::Sample(seen, frames) => sample(
                 &seen,

@@ -19,8 +19,10 @@ use std::{
 
 /// Past this the ring fills, and what it drops is counted.
 const MAX_QUEUED_BATCHES: usize = 64;
+/// The check for an `execve` formats a line of the target's mappings, which is too dear for every round.
+const EXEC_CHECK_INTERVAL_NS: Nanos = 100_000_000;
 
-/// The three atomics are not messages, because they must never be lost or late, and the control thread
+/// The atomics are not messages, because they must never be lost or late, and the control thread
 /// cannot wait for room in an inbox.
 pub struct Shared {
     pub mail: Mailboxes,
@@ -31,6 +33,7 @@ pub struct Shared {
     stopping: AtomicBool,
     probes_are_off: AtomicBool,
     resumed_ns: AtomicU64,
+    next_exec_check_ns: AtomicU64,
 }
 
 pub type Handle = Arc<Shared>;
@@ -90,6 +93,16 @@ impl Shared {
         is_replaced
     }
 
+    /// Whether a thread's loop goes on. It notices an `execve` a little late.
+    pub fn goes_on(&self) -> bool {
+        let now_ns = self.now();
+        if now_ns >= self.next_exec_check_ns.load(Ordering::Relaxed) {
+            self.next_exec_check_ns.store(now_ns + EXEC_CHECK_INTERVAL_NS, Ordering::Relaxed);
+            self.stop_if_replaced();
+        }
+        !self.is_stopping()
+    }
+
     pub fn should_suspend(&self) -> bool {
         self.interrupts.should_suspend()
     }
@@ -130,6 +143,7 @@ impl TraceContext {
             stopping: AtomicBool::new(false),
             probes_are_off: AtomicBool::new(false),
             resumed_ns: AtomicU64::new(0),
+            next_exec_check_ns: AtomicU64::new(0),
         });
         (Self { shared, events }, receiver)
     }

@@ -164,7 +164,7 @@ impl Control {
         // It takes a privilege that tracing does not.
         let _ =
             rustix::process::setpriority_process(Some(rustix::thread::gettid()), URGENT_NICENESS);
-        while !self.context.is_stopping() && !self.context.stop_if_replaced() {
+        while self.context.goes_on() {
             self.context.offer(&mut self.unsent);
             if self.unsent.len() > MAX_UNSENT {
                 // No one is reading. A trace that cannot say what was on must not go on.

@@ -71,7 +71,7 @@ impl Ready {
         let children = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
         let detection = new_detection(&options, shared, children.clone(), &context)?;
         let contents = Contents::new(target.environ());
-        let resolver = new_resolver(target, &state, &probes, builtins, &context);
+        let resolver = new_resolver(target, &state, &probes, builtins, main_isolate, &context);
         state_thread::first(&mut state, &context);
 
         // The probes come on here. Their thread starts first, so that they can come off at any time.
@@ -146,6 +146,7 @@ fn new_resolver(
     state: &StateReader,
     probes: &Probes,
     builtins: Option<Mapping>,
+    main_isolate: Option<u64>,
     context: &TraceContext,
 ) -> Resolver {
     let heap = target.heap().for_glances();
@@ -153,5 +154,5 @@ fn new_resolver(
     let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
     let sees_collections = !probes.plan.missing.contains(&Group::Gc);
     let stacks = Stacks::new(symbolizer, frames, sees_collections);
-    Resolver::new(context.origin_ns(), target.process, heap, stacks)
+    Resolver::new(context.origin_ns(), target.process, heap, stacks, main_isolate)
 }

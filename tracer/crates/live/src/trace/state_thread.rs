@@ -112,7 +112,7 @@ pub fn run(
     let mut all_found = true;
     let mut bytes_depth = Depth::All;
     let mut scanned_ns = 0;
-    while !context.is_stopping() && !context.stop_if_replaced() {
+    while context.goes_on() {
         if let Some(answer) = searches.step(&state, &mut inbox.searches) {
             poller.adopt_holders(&mut state, answer, context);
             context.mail.drain_waker.wake();

@@ -259,6 +259,10 @@ impl Lineage {
         })
     }
 
+    pub fn are_teammates(&self, user: &str, other: &str) -> bool {
+        self.scopes.relation(user, other) == scopes::Relation::Teammates
+    }
+
     pub fn was_fetched(&self, text: &str) -> bool {
         self.origin_of(text, |_| true).is_some()
     }

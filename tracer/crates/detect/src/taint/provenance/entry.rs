@@ -1,25 +1,18 @@
 //! Judges one state entry that has some of a crossing's values.
 
-use super::{Search, value_set::ValueSet};
+use super::{Evidence, Search, value_set::ValueSet};
 use crate::taint::{
+    additions::supplier,
     calls::Call,
-    shadow_state::Entry,
+    new_entries::EntryValues,
+    shadow_state::{Entry, is_buffer},
     values::{Value, contains},
     waits,
 };
-use skillspy_event::{
-    facts::{Basis, Class, Holder, Privacy, RequestRef, Shape},
-    names::Name,
-};
+use skillspy_event::facts::{Basis, Class, Holder, Privacy, RequestRef, Shape};
 use skillspy_observation::{Form, Via};
 use std::sync::Arc;
 use tracing::debug;
-
-/// The words by which libraries name what holds data on its way to a log, a socket or a collector.
-const BUFFERS: [&str; 12] = [
-    "buf", "bufs", "buffer", "buffers", "buffered", "chunks", "queue", "pending", "batch", "lines",
-    "spans", "writing",
-];
 
 /// What an entry's key says about whose entry it is.
 struct Key {
@@ -40,11 +33,6 @@ fn is_scratch(entry: &Entry, writer: &Call, reader: &Call) -> bool {
         && ends.is_some_and(|(gone_ns, end_ns)| gone_ns <= end_ns + waits::WRITE_AFTER_REPLY_NS)
 }
 
-fn is_buffer(entry: &Entry, form: Form) -> bool {
-    let name = Name::of(entry.place.reference.path.rsplit('.').next().unwrap_or_default());
-    !entry.place.is_application && form != Form::Keyed && name.has(&BUFFERS)
-}
-
 impl Search<'_> {
     /// Returns the entry as a holder, with those of the values in it that count.
     pub(super) fn judge_entry(
@@ -63,7 +51,7 @@ impl Search<'_> {
         if key.is_someone_elses {
             return rule_out("its key is the reader's or a third user's");
         }
-        if is_buffer(entry, form) {
+        if form != Form::Keyed && is_buffer(&entry.place) {
             return rule_out("it is a library's buffer or queue, which values only pass through");
         }
         let read = self.read_by_reader(entry, form);
@@ -154,6 +142,15 @@ impl Search<'_> {
     fn write_of(&self, entry: &Entry, lead: &Value, is_initial: bool) -> Option<RequestRef> {
         if is_initial {
             return Some(lead.latest.at(0, None));
+        }
+        // A name comes with every request of its user, so the rest of the entry says which one wrote.
+        let Evidence { calls, values, .. } = self.evidence;
+        if lead.is_name_or_credential()
+            && let Some(call) = supplier(entry, &EntryValues::of(entry, values), calls)
+            && call.user() == lead.owner()
+        {
+            let write = call.writes_to(entry.place.id).next();
+            return Some(write.map_or(&call.start, |write| &write.by).clone());
         }
         self.writer(lead, entry.since_ns.unwrap_or(0), entry.at_ns, &entry.place)
     }

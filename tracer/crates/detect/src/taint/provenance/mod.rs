@@ -177,7 +177,7 @@ impl<'a> Search<'a> {
         let is_slot_read =
             read.via == Via::Word && !read.is_write && state.form_of(place.id) == Form::Slot;
         let was_gained = read.written_by.is_some() || state.has_changed(place.id);
-        if !is_slot_read || !was_gained {
+        if !is_slot_read || !was_gained || read.by.at_ns > self.leak.reader.at_ns {
             return None;
         }
         let held = self.without_listed_names(&read.text, self.in_text(&read.text));

@@ -90,3 +90,28 @@ fn state_that_the_config_calls_shared_is_silenced() {
     s.policy.shared_state.push("board".into());
     s.expect(&[]).verdict("No leak seen between 2 users (1 silenced)");
 }
+
+#[test]
+fn no_tool_that_was_only_open_by_chance_is_said_to_add() {
+    let mut s = Scenario::new();
+    let feedback = s.array("feedback");
+    for round in 0..4 {
+        let text = random_id(round);
+        let send = s.call("alice", "send_feedback", json!({ "text": text }));
+        let close = s.call("alice", "close_cart", json!({}));
+        s.push(feedback, &format!("alice\n{text}"));
+        s.reply(send, "thanks");
+        s.wait_ms(10);
+        s.push(feedback, "alice");
+        s.reply(close, "closed");
+        s.wait_ms(500);
+    }
+    let outcome = s.expect(&[]);
+    let model = outcome.analysis().model;
+    let adders = model.state.rows().into_iter().flat_map(|row| model.state.adders(row)).flatten();
+    let tools = adders.filter_map(|((root, _), count)| match root {
+        skillspy_analysis::model::Root::Request { operation, .. } => Some((&**operation, *count)),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(tools), [("send_feedback", 4)]);
+}

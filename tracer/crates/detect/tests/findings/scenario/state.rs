@@ -125,6 +125,23 @@ impl Scenario {
         self.access(call, variable, Via::Word, false, "");
     }
 
+    /// A watchpoint sees the call write a boolean, which has no text.
+    pub fn writes_flag(&mut self, call: Call, variable: Place, flag: bool) {
+        self.access_flag(call, variable, true, flag);
+    }
+
+    pub fn reads_flag(&mut self, call: Call, variable: Place, flag: bool) {
+        self.access_flag(call, variable, false, flag);
+    }
+
+    fn access_flag(&mut self, call: Call, variable: Place, is_write: bool, flag: bool) {
+        let stack = self.stack_of(if is_write { "writer" } else { "reader" });
+        let content = Summary { hash: FxBuildHasher.hash_one(flag), ..Summary::default() };
+        let (token, place) = (call.token, self.places[variable.0].place.id);
+        let (via, key) = (Via::Word, String::new());
+        self.step(Observed::Access(Access { token, place, via, is_write, stack, key, content }));
+    }
+
     /// A Map probe sees the call look up this key.
     pub fn looks_up(&mut self, call: Call, map: Place, key: &str) {
         self.access(call, map, Via::MapEntry, false, key);

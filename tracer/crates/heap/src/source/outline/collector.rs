@@ -6,7 +6,8 @@ use super::{
 };
 use crate::source::map::{Map, Names};
 use oxc_ast::ast::{
-    Argument, ArrowFunctionExpression, AssignmentExpression, AssignmentTarget, BindingIdentifier,
+    Argument, ArrowFunctionExpression, AssignmentExpression, AssignmentTarget,
+    AssignmentTargetMaybeDefault, AssignmentTargetPropertyIdentifier, BindingIdentifier,
     CallExpression, Class, ExportDefaultDeclaration, Expression, FormalParameters, Function,
     ObjectExpression, StringLiteral, TemplateElement, VariableDeclarator,
 };
@@ -289,6 +290,33 @@ impl<'a> Visit<'a> for Collector<'a, '_> {
             _ => {}
         }
         walk::walk_assignment_expression(self, assignment);
+    }
+
+    /// A part of `[first, second] = pair`, or of `({ first: one } = record)`.
+    fn visit_assignment_target_maybe_default(&mut self, part: &AssignmentTargetMaybeDefault<'a>) {
+        let target = match part {
+            AssignmentTargetMaybeDefault::AssignmentTargetWithDefault(with) => Some(&with.binding),
+            _ => part.as_assignment_target(),
+        };
+        match target {
+            Some(AssignmentTarget::AssignmentTargetIdentifier(variable)) => {
+                self.add_write(variable.name.as_str(), variable.span, false, false)
+            }
+            Some(AssignmentTarget::StaticMemberExpression(member)) => {
+                self.add_write(member.property.name.as_str(), member.property.span, true, false)
+            }
+            _ => {}
+        }
+        walk::walk_assignment_target_maybe_default(self, part);
+    }
+
+    /// A part of `({ first } = record)`.
+    fn visit_assignment_target_property_identifier(
+        &mut self,
+        part: &AssignmentTargetPropertyIdentifier<'a>,
+    ) {
+        self.add_write(part.binding.name.as_str(), part.binding.span, false, false);
+        walk::walk_assignment_target_property_identifier(self, part);
     }
 
     fn visit_string_literal(&mut self, literal: &StringLiteral<'a>) {

@@ -167,6 +167,14 @@ mod tests {
     }
 
     #[test]
+    fn destructuring_assigns_to_its_targets_only() {
+        let source = "let a, b, c, d, e; serve(() => { [a, b = e] = e; ({ c, e: d } = e); });";
+        let are_assigned =
+            ["a", "b", "c", "d", "e"].map(|name| declared(source, name).usage.is_reassigned);
+        assert_eq!(are_assigned, [true, true, true, true, false]);
+    }
+
+    #[test]
     fn follows_calls_from_the_top_level_only() {
         let source = "function perRequest() {}; const main = async () => { serve(() => perRequest()) }; main().catch(log);";
         let outline = Outline::of(source);

@@ -187,20 +187,22 @@ impl Reader<'_> {
     /// The shortest prefix of a place's path that requests assign to, and how many steps it has.
     /// All that is reached through it counts as one value.
     fn assigned_part<'a>(&self, tracked: &'a Tracked) -> Option<(&'a str, usize)> {
-        let (route, mut path, mut found) = (&tracked.route, &*tracked.place.path, None);
+        let route = &tracked.route;
         if route.declared.is_reassigned() {
             return Some((&route.declared.path, 0));
         }
-        if let Some((length, steps)) = route.reassigned {
-            return Some((path.get(..length)?, steps));
-        }
-        for (index, step) in route.steps.iter().enumerate().rev() {
-            let Step::Property(key) = step else { break };
-            let label = self.state.sources.label(key);
-            found = route.declared.assigns(&label).then_some((path, index + 1)).or(found);
-            path = path.strip_suffix(&label).unwrap_or(path);
-        }
-        found
+        let find = || {
+            let (mut path, mut found) = (&*tracked.place.path, None);
+            for (index, step) in route.steps.iter().enumerate().rev() {
+                let Step::Property(key) = step else { break };
+                let label = self.state.sources.label(key);
+                found = route.declared.assigns(&label).then_some((path.len(), index + 1)).or(found);
+                path = path.strip_suffix(&label).unwrap_or(path);
+            }
+            found
+        };
+        let (length, steps) = route.reassigned.or_else(|| *tracked.assigned.get_or_init(find))?;
+        Some((tracked.place.path.get(..length)?, steps))
     }
 
     /// `None` if the object is a store: its keys are data.
