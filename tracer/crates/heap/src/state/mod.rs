@@ -232,7 +232,8 @@ impl StateReader {
             *ordinal += 1;
             if let Some(&known) = self.index.get(&key) {
                 let tracked = &mut self.places[known];
-                (tracked.route, tracked.assigned, tracked.is_gone) = (route, OnceLock::new(), false);
+                (tracked.route, tracked.assigned, tracked.is_gone) =
+                    (route, OnceLock::new(), false);
             } else if self.places.len() < MAX_PLACES {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);

@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 use skillspy_event::{Nanos, Place};
 use skillspy_observation::{Change, Form, StateEntry};
 use std::cmp::Reverse;
+use tracing::debug;
 
 /// Of one place, the newest this many entries that have a value are given as holders.
 const MAX_ENTRIES_OF_A_PLACE: usize = 16;
@@ -37,6 +38,7 @@ impl Contents {
         now: &impl Fn() -> Nanos,
         changes: &mut Vec<Change>,
     ) {
+        debug!(id, places = places.len(), is_whole, "a search has ended");
         let (mut answer, mut polled) = (Answer::default(), FxHashSet::default());
         for holding in places {
             state.heap.refresh();

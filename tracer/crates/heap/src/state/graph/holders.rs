@@ -15,6 +15,7 @@ use crate::v8::{Class, Heap, Object};
 use rustc_hash::FxHashMap;
 use skillspy_event::Origin;
 use std::sync::Arc;
+use tracing::debug;
 
 /// Each string is searched once for each value, so further values are left out.
 const MAX_VALUES: usize = u8::BITS as usize;
@@ -118,8 +119,9 @@ impl HeapWalker {
             let values: Vec<String> = values.map(|(_, needle)| needle.text().to_owned()).collect();
             // A garbage collection may disturb one attempt, and rarely the next as well.
             let place = (0..MAX_WALKS).find_map(|_| {
-                let chain = follow(&mut walked, &mut searcher, &way, hit, &mut budget)?;
-                HoldingPlace::along(&mut walked, way.0, &chain, &values)
+                let chain = follow(&mut walked, &mut searcher, &way, hit, &mut budget);
+                debug!(steps = way.2.len(), is_followed = chain.is_some(), "a search has a hit");
+                HoldingPlace::along(&mut walked, way.0, &chain?, &values)
             });
             holders.is_whole &= place.is_some();
             holders.places.extend(place);

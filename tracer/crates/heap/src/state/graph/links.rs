@@ -11,7 +11,7 @@ use crate::{
         links::{Holds, Run, Weight},
     },
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::Origin;
 use std::{
     ops::{ControlFlow, Range},
@@ -306,9 +306,17 @@ impl<'a> Graph<'a> {
         // The flag says that a step has led to the value, which is otherwise one of V8's own.
         let mut pending = vec![(value, 0, true)];
         let (mut edges, mut tables) = (Edges::default(), Vec::<(LongTable, Vec<u64>)>::new());
-        let mut chain = Vec::new();
+        // V8's own objects form cycles, as between a function and its feedback.
+        let (mut chain, mut entered) = (Vec::new(), FxHashSet::default());
+        // These seldom lead to state and may lead to much else, so they come last.
+        let mut far = Vec::new();
         while *budget > 0 {
             *budget -= 1;
+            if pending.is_empty() && tables.is_empty() {
+                let (next, to_it) = far.pop()?;
+                chain = to_it;
+                pending.push(next);
+            }
             if let Some((value, taken, is_step)) = pending.pop() {
                 chain.truncate(taken + usize::from(!is_step));
                 chain.extend(is_step.then_some(value));
@@ -342,7 +350,14 @@ impl<'a> Graph<'a> {
                 let is_native_context = self.heap.scope_kind(object) == Some(ScopeKind::Native);
                 match self.kind_of(object).0 {
                     super::kinds::INTERNAL if label == INNER && !is_native_context => {
-                        pending.push((value, taken, false))
+                        let is_far = self.heap.class(object) == Class::Internal;
+                        if entered.insert((value, taken)) {
+                            if is_far {
+                                far.push(((value, taken, false), chain.clone()))
+                            } else {
+                                pending.push((value, taken, false))
+                            }
+                        }
                     }
                     kind if (label, kind) == wanted => pending.push((value, taken + 1, true)),
                     _ => {}
