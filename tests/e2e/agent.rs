@@ -192,9 +192,10 @@ fn the_flight_recorder_keeps_the_last_seconds_within_its_cap() {
     agent.await_lines("-finding.spy", 1);
     let saved = report(&agent.saved()[0]);
     let users: Vec<&Value> = items(&saved, "users").iter().map(|user| &user["user"]).collect();
+    // It also has the two seconds for which the finding had to stand.
     assert!(
         users.len() <= 3
-            && saved["duration_ns"].as_u64() < Some(6_000_000_000)
+            && saved["duration_ns"].as_u64() < Some(8_000_000_000)
             && saved["coverage"]["overhead_share"].as_f64() < Some(0.1),
         "{users:?} {}",
         saved["coverage"]

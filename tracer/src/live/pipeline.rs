@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use skillspy_analysis::{model::Model, rules::Finding};
-use skillspy_event::{Event, Header, pseudonyms::Pseudonyms};
+use skillspy_event::{Event, Header, Nanos, pseudonyms::Pseudonyms};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -20,6 +20,9 @@ const EXPORT_COUNT_INTERVAL: Duration = Duration::from_secs(2);
 /// The last stage, which stores events.
 pub trait Sink {
     fn write(&mut self, events: &[Event]) -> Result<()>;
+
+    /// Comes before each write. With a time, a finding from then is yet to be reported, and needs its history.
+    fn keep_from(&mut self, _held_since_ns: Option<Nanos>) {}
 }
 
 impl<S: Sink> Sink for Option<S> {
@@ -95,13 +98,14 @@ impl<S: Sink> Pipeline<S> {
         if let Some(pseudonyms) = &mut self.pseudonyms {
             events.retain_mut(|event| pseudonyms.apply(event));
         }
-        let mut findings = Vec::new();
+        let (mut findings, held_since_ns) = (Vec::new(), self.monitor.held_since_ns());
         if self.mode == Mode::Agent || self.settings.telemetry.is_on() {
             findings = self.monitor.observe(events, &self.settings.config.policy);
         }
         if self.mode == Mode::Command {
             self.add_export_counts(events);
         }
+        self.sink.keep_from(held_since_ns);
         self.sink.write(events)?;
         Ok(findings)
     }

@@ -44,6 +44,8 @@ pub struct FlightRecorder<'a> {
     quota: Quota<'a>,
     keep_ns: Nanos,
     now_ns: Nanos,
+    /// What is older than this by `keep_ns` is dropped. It stands still while a finding is held back.
+    aged_ns: Nanos,
     events: SegmentLog,
     /// Stacks are kept apart, since one is defined once and may be used for days.
     stacks: SegmentLog,
@@ -68,6 +70,7 @@ impl<'a> FlightRecorder<'a> {
             quota: archive.quota(),
             keep_ns: keep.as_nanos().try_into().unwrap_or(Nanos::MAX),
             now_ns: 0,
+            aged_ns: 0,
             events: SegmentLog::default(),
             stacks: SegmentLog::default(),
             earlier: Digest::brief(),
@@ -122,11 +125,9 @@ impl<'a> FlightRecorder<'a> {
         }
         while self.events.segments.len() > 1 {
             let is_over = self.events.bytes() + self.stacks.bytes() > share;
-            let Some(oldest) = self
-                .events
-                .segments
-                .pop_front_if(|oldest| is_over || self.now_ns - oldest.until_ns > self.keep_ns)
-            else {
+            let Some(oldest) = self.events.segments.pop_front_if(|oldest| {
+                is_over || self.aged_ns.saturating_sub(oldest.until_ns) > self.keep_ns
+            }) else {
                 break;
             };
             self.header.from_ns = Some(oldest.until_ns);
@@ -161,6 +162,10 @@ impl<'a> FlightRecorder<'a> {
 }
 
 impl Sink for FlightRecorder<'_> {
+    fn keep_from(&mut self, held_since_ns: Option<Nanos>) {
+        self.aged_ns = held_since_ns.unwrap_or(self.now_ns);
+    }
+
     /// A full disk must not end the trace, so a failure becomes a warning and a gap.
     fn write(&mut self, events: &[Event]) -> Result<()> {
         if let Err(error) = self.add(events)

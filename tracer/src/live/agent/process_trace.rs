@@ -99,7 +99,9 @@ impl Agent {
             for finding in findings.iter().filter(|finding| finding.severity >= Severity::Medium) {
                 let severity = words::variant(finding.severity);
                 log.line(&format!("{severity} {}", findings::headline(finding)));
-                save_at.get_or_insert(earliest_save.max(Instant::now() + SAVE_DELAY));
+                // A crossing has been held back for as long already.
+                let delay = if finding.handovers.is_empty() { SAVE_DELAY } else { Duration::ZERO };
+                save_at.get_or_insert(earliest_save.max(Instant::now() + delay));
             }
             allocator::tidy_this_thread();
             let end = pipeline.model().end;

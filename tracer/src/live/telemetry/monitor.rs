@@ -48,8 +48,8 @@ pub struct Monitor {
     /// them, since over days they would fill it.
     sample_stacks: LinkedHashMap<u32, Vec<u32>>,
     reported: FxHashMap<(&'static str, String), Reported>,
-    /// Since when each crossing that is held back has stood.
-    held: FxHashMap<(&'static str, String), Instant>,
+    /// Since when each crossing that is held back has stood, by the wall clock and by the trace's.
+    held: FxHashMap<(&'static str, String), (Instant, Nanos)>,
     next_analysis: Instant,
     has_new_events: bool,
 }
@@ -87,6 +87,11 @@ impl Monitor {
         let is_due = (self.has_new_events || !self.held.is_empty())
             && (Instant::now() >= self.next_analysis || self.model.end.is_some());
         if is_due { self.analyze(policy) } else { Vec::new() }
+    }
+
+    /// When the oldest of the findings that are held back appeared.
+    pub fn held_since_ns(&self) -> Option<Nanos> {
+        self.held.values().map(|since| since.1).min()
     }
 
     fn apply(&mut self, mut event: Event) {
@@ -135,11 +140,11 @@ impl Monitor {
         let earlier = std::mem::take(&mut self.held);
         analysis.findings.retain(|finding| {
             let key = finding.key();
-            let since = earlier.get(&key).copied().unwrap_or(started);
+            let since = earlier.get(&key).copied().unwrap_or((started, model.now_ns));
             let has_stood = finding.handovers.is_empty()
                 || model.end.is_some()
                 || self.reported.contains_key(&key)
-                || started >= since + HOLD;
+                || started >= since.0 + HOLD;
             if !has_stood {
                 self.held.insert(key, since);
             }
