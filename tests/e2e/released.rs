@@ -11,7 +11,7 @@ use skillspy_tests::{
 use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
 
 /// Sentences for people, which may say more than they did.
-const REWORDED: [&str; 2] = [".coverage.blind_spots", ".verdict.text"];
+const REWORDED: [&str; 3] = [".coverage.blind_spots", ".verdict.text", ".memory.answer.text"];
 
 fn released(name: &str) -> PathBuf {
     root().join("tests/released").join(name)
@@ -20,7 +20,7 @@ fn released(name: &str) -> PathBuf {
 /// Lists the places at which `new` no longer has what `old` has.
 fn changes(old: &Value, new: &Value, path: &str, found: &mut Vec<String>) {
     match (old, new) {
-        _ if REWORDED.contains(&path) && !new.is_null() => {}
+        _ if REWORDED.iter().any(|end| path.ends_with(end)) && !new.is_null() => {}
         (Value::Object(old), Value::Object(new)) => {
             old.iter().for_each(|(key, value)| match new.get(key) {
                 Some(now) => changes(value, now, &format!("{path}.{key}"), found),

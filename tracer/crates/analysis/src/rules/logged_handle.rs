@@ -50,9 +50,10 @@ fn check(context: &RuleContext) -> Vec<Finding> {
                 ),
                 false => (Severity::Medium, format!("A live handle is written to {log}")),
             };
-            let mut finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
-                .seen(&history.issued, history.issuance())
-                .seen(by, format!("had it written to {log}"));
+            let finding = Finding::new(&RULE, severity, Confidence::Observed, summary)
+                .seen(&history.issued, history.issuance());
+            let mut finding =
+                context.seen_or_later(finding, by, &format!("had it written to {log}"));
             finding.tools.extend(history.accepted().map(|used| used.by.tool.clone()));
             Some(finding.in_state(issuer.store.as_ref()).about(&history.issued.tool))
         },
@@ -65,8 +66,8 @@ fn check(context: &RuleContext) -> Vec<Finding> {
                 Confidence::Observed,
                 format!("A user's credential is written to {log}"),
             );
-            finding
-                .seen(by, format!("had their credential written to {log}"))
+            context
+                .seen_or_later(finding, by, &format!("had their credential written to {log}"))
                 .about(log)
                 .times(count)
         })

@@ -13,12 +13,13 @@ pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
 use crate::{
     model::{Model, UserRow, facts::HandleHistory},
     policy::Policy,
+    words,
 };
 use blame::Blame;
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     ANONYMOUS,
-    facts::{Carrier, Issuer},
+    facts::{Carrier, Issuer, RequestRef},
     is_named_by_credential,
 };
 use std::{
@@ -113,6 +114,20 @@ impl<'a> RuleContext<'a> {
                 || issuer.drawn.is_some()
                 || issuer.is_session
         })
+    }
+
+    /// Adds a step that may have come after its request had ended. It then names only the user.
+    fn seen_or_later(&self, mut finding: Finding, by: &RequestRef, what: &str) -> Finding {
+        let reply = self.model.requests.get(by.request).and_then(|row| row.reply);
+        let Some(reply) = reply.filter(|reply| reply.at_ns < by.at_ns) else {
+            return finding.seen(by, what);
+        };
+        finding.involve([&by.user].into_iter(), &by.tool);
+        let later = words::duration(by.at_ns - reply.at_ns);
+        finding.noted(format!(
+            "{} {what}, {later} after {} #{} had ended",
+            by.user, by.tool, by.request
+        ))
     }
 
     /// If two users may be one person: the highest severity of a finding between them, and the reason.

@@ -35,9 +35,10 @@ fn check(context: &RuleContext) -> Vec<Finding> {
                 .handed(Some(&crossing.writer), &crossing.reader)
         });
     let by_id = context.model.facts.strays.counted().map(|((sent_to, meant_for), count)| {
-        Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
-            .seen(meant_for, "had a request open")
-            .seen(sent_to, "got a reply with that request's id")
+        let finding = Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
+            .seen(meant_for, "had a request open");
+        context
+            .seen_or_later(finding, sent_to, "got a reply with that request's id")
             .times(count)
             .between(meant_for, sent_to)
             .handed(Some(meant_for), sent_to)

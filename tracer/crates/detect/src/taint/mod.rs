@@ -469,7 +469,7 @@ impl TaintTracker {
             if entry.form == Form::Keyed || !shadow_state::is_buffer(&entry.place) {
                 self.suspects.weigh(entry, &found);
             }
-            facts.extend(self.pools.add(entry, &found, handles));
+            facts.extend(self.pools.add(entry, &found, handles, calls));
             self.additions.add(entry, &found, calls);
             values.note_in_state(&entry.key, &entry.text);
         }

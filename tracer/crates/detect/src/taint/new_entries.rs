@@ -1,6 +1,8 @@
 //! The entries that state has gained, which are read once the traffic around them has been seen.
 
 use super::{
+    additions::supplier,
+    calls::Calls,
     handles::Handles,
     shadow_state::Gain,
     values::{Value, Values},
@@ -71,6 +73,7 @@ impl Pools {
         entry: &StateEntry,
         found: &EntryValues,
         handles: &Handles,
+        calls: &Calls,
     ) -> Option<Fact> {
         let value = found.all().find(|value| value.is_own_data())?;
         if entry.form == Form::Slot
@@ -83,7 +86,10 @@ impl Pools {
         let users = self.users_by_place.get_or_insert_with(entry.place.id, BoundedQueue::default);
         users.try_push_unique(value.owner().clone()).then(|| Fact::Gathers {
             place: entry.place.reference.clone(),
-            example: value.latest.at(entry.at_ns, None),
+            example: supplier(entry, found, calls)
+                .filter(|call| call.user() == value.owner())
+                .map_or(&value.latest, |call| &call.start)
+                .clone(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Replays each `tests/captures/NAME.capture`, and compares its findings with `NAME.findings`.
 
-use crate::pipeline::{Pipeline, describe};
+use crate::pipeline::{Pipeline, describe, untrue_evidence};
 use skillspy_analysis::{Analysis, policy::Policy, words};
 use skillspy_detect::detector::Settings;
 use skillspy_observation::capture::Capture;
@@ -48,7 +48,7 @@ fn replay(capture: &Capture) -> Pipeline {
 /// The totals come first, so that a capture with no findings still shows that its traffic was read.
 fn findings_of(pipeline: &Pipeline) -> String {
     let analysis = Analysis::of(&pipeline.model, &Policy::default());
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(untrue_evidence(&analysis).into_iter().map(|step| step + "\n"));
     for finding in &analysis.findings {
         let function = finding.function.as_ref().map(|frame| frame.location());
         let location = function.or(finding.state.as_ref().map(|place| place.location()));

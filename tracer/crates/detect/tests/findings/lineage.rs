@@ -265,3 +265,18 @@ fn the_top_of_a_shared_stack_is_a_race() {
     s.pop(scopes);
     s.expect(&["SA-SKL-SESS-001 critical scopes"]);
 }
+
+#[test]
+fn a_service_key_is_no_scope_where_other_tools_forward_their_users_tokens() {
+    let mut s = Scenario::new();
+    for (id, user) in (1..).zip(["alice", "bob"].repeat(3)) {
+        let call = s.call(user, "statement", json!({}));
+        s.fetch(call, "/statement", &token_of(user), random_id(id));
+        s.reply(call, random_id(id));
+    }
+    let call = s.call("alice", "rates", json!({}));
+    s.fetch(call, "/rates", "service-key-81d0c4e7", NOTE);
+    s.reply(call, NOTE);
+    s.ask("bob", "rates", json!({}), NOTE);
+    s.expect(&[]);
+}

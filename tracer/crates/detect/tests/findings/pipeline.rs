@@ -1,6 +1,6 @@
 //! The detector and the model, joined as in a live trace.
 
-use skillspy_analysis::{model::Model, rules::Finding, words};
+use skillspy_analysis::{Analysis, model::Model, rules::Finding, words};
 use skillspy_detect::detector::{Detector, Settings};
 use skillspy_event::{Event, Header, facts::Fact, fingerprint::Fingerprinter};
 use skillspy_observation::{Feedback, Observation};
@@ -45,4 +45,21 @@ pub fn describe(finding: &Finding) -> String {
     };
     let line = format!("{} {} {place}", finding.rule.id, words::variant(finding.severity));
     line.trim_end().to_owned()
+}
+
+/// The steps of evidence that are not within the request that they name, or have another tool than it.
+pub fn untrue_evidence(analysis: &Analysis) -> Vec<String> {
+    let steps = analysis.findings.iter().flat_map(|finding| finding.examples.iter().flatten());
+    // Time 0 stands for before the trace.
+    let untrue = steps.filter_map(|step| {
+        let by = step.by.as_ref().filter(|by| by.at_ns > 0)?;
+        let is_true = analysis.model.requests.get(by.request).is_some_and(|row| {
+            let span = row.span(analysis.model.now_ns);
+            // A probe may see a request go on after its reply.
+            let end_ns = if by.stack.is_some() { u64::MAX } else { span.end };
+            (span.start..=end_ns).contains(&by.at_ns) && *row.operation() == by.tool
+        });
+        (!is_true).then(|| format!("{} {by:?}", step.what))
+    });
+    untrue.collect()
 }

@@ -110,7 +110,12 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
     let notes = candidates(finding).into_iter().chain(processes(model, finding));
     lines.extend(notes.map(|sentence| format!("  {sentence}")));
     for evidence in finding.examples.iter().take(1).flatten() {
-        let Some(by) = &evidence.by else { continue };
+        let Some(by) = &evidence.by else {
+            lines.extend(
+                (evidence.what != finding.summary).then(|| format!("{:14}{}", "", evidence.what)),
+            );
+            continue;
+        };
         lines.push(format!("  {:>10}  {} {}", words::instant(by.at_ns), who(by), evidence.what));
         for (depth, frame) in frames(model, by).take(MAX_FRAMES).enumerate() {
             lines.push(format!("{:16}at {}", "", words::frame(frame)));

@@ -72,6 +72,8 @@ pub struct Dimensions {
     by_slot: FxHashMap<u64, usize>,
     /// The slots whose value is steady for each user, also where all users have the same.
     steady: FxHashSet<u64>,
+    /// The slots and values that the calls of several users have had.
+    common: FxHashSet<(u64, Term)>,
     /// The index of the dimension that stands for tenants.
     tenants: Option<usize>,
 }
@@ -216,6 +218,10 @@ impl Dimensions {
         self.steady.contains(&slot)
     }
 
+    pub fn is_common(&self, slot: &HashedSlot) -> bool {
+        self.common.contains(&(slot.id, slot.value))
+    }
+
     /// How many tallies `learn` reads.
     pub fn size(&self) -> usize {
         self.tallies.len()
@@ -304,6 +310,12 @@ impl Dimensions {
                 }
             }
         }
+
+        let mut seen = FxHashSet::default();
+        let values = tallies.iter().filter(|((slot, _), _)| by_slot.contains_key(slot));
+        let values =
+            values.flat_map(|((slot, _), usage)| usage.all.seen().map(|value| (*slot, value)));
+        self.common = values.filter(|value| !seen.insert(*value)).collect();
 
         // Tenants are what is named so, or else the smallest groups that users form.
         let is_group = |dimension: &Dimension| {

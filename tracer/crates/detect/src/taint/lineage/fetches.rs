@@ -298,7 +298,16 @@ impl Lineage {
             .all(|other| other.user() == request.user());
         let settings = || call.on_connection.iter().flat_map(|used| &used.settings);
 
-        for slot in origin.slots.iter().filter(|slot| slot.naming != Naming::Preference) {
+        // A forwarded credential needs no learning, and would make a service's key in the same header
+        // look like someone's too.
+        let is_forwarded = |index: usize| {
+            let mut bearers = origin.bearers.iter();
+            bearers.any(|bearer| bearer.slot == index && bearer.kind == BearerKind::Credential)
+        };
+        for (index, slot) in origin.slots.iter().enumerate() {
+            if slot.naming == Naming::Preference || is_forwarded(index) {
+                continue;
+            }
             let is_older = |setting: &Setting| {
                 setting.set_ns < request.start.at_ns && setting.slot().id == slot.id
             };

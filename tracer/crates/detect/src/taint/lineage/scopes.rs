@@ -122,7 +122,9 @@ impl Scopes {
             let Some((dimension, is_tenant)) = self.dimensions.of(slot.id) else { continue };
             let usual = dimension.usual(user);
             let requester = origin.request.as_ref().map(|request| &request.user);
-            // A value that is no one's usual one, such as a renewed token, is its requester's.
+            // A value that is no one's usual one, such as a renewed token, is its requester's. One that
+            // several users' calls carry is the service's own.
+            let requester = requester.filter(|_| !self.dimensions.is_common(slot));
             let holder = dimension.holder(slot.value).or(requester);
             let is_users = usual == Some(slot.value)
                 || holder.is_some_and(|holder| **holder == *user)

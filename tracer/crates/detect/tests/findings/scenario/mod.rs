@@ -22,7 +22,7 @@ pub use serde_json::json;
 pub use state::Place;
 pub use traffic::{Call, User, token_of};
 
-use crate::pipeline::{Pipeline, describe};
+use crate::pipeline::{Pipeline, describe, untrue_evidence};
 use skillspy_analysis::{Analysis, policy::Policy, verdict::Verdict};
 use skillspy_detect::detector::Settings;
 use skillspy_event::{Event, Frame, Group, Nanos};
@@ -254,16 +254,8 @@ impl Outcome {
     /// Checks that each step of evidence lies within the request that it names, and has that one's user.
     #[track_caller]
     fn has_true_evidence(&self) -> &Self {
-        let analysis = self.analysis();
-        let steps = analysis.findings.iter().flat_map(|finding| finding.examples.iter().flatten());
-        // Time 0 stands for before the trace, and a log line or an entry may follow its request.
-        for by in steps.filter_map(|step| step.by.as_ref()).filter(|by| by.at_ns > 0) {
-            let row = analysis.model.requests.get(by.request);
-            let is_true =
-                row.is_some_and(|row| row.request.at_ns <= by.at_ns && *row.operation() == by.tool);
-            self.check(is_true, &format!("{by:?} to lie within its request"));
-        }
-        self
+        let untrue = untrue_evidence(&self.analysis());
+        self.check(untrue.is_empty(), &format!("{untrue:?} to lie within their requests"))
     }
 
     pub fn analysis(&self) -> Analysis<'_> {
