@@ -1,12 +1,33 @@
-//! Garbage collections, at the moment when objects have moved and still say where to.
+//! Garbage collections: how long they take, and the moment when objects have moved and still say where to.
 
-use crate::{meter, output, owners, stacks};
+use crate::{
+    bpf::{Global, now_ns},
+    meter, output, owners, stacks,
+};
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
-use skillspy_abi::{Header, group, kind, point, slot};
+use skillspy_abi::{GcPause, Header, MIN_GC_PAUSE_NS, group, kind, point, slot};
+
+// SAFETY: an integer.
+static BEGAN_NS: Global<u64> = unsafe { Global::zeroed() };
+
+#[inline(always)]
+fn time_pause(has_ended: bool) {
+    // SAFETY: this is the main thread, and the only use in this run.
+    let began_ns =
+        core::mem::replace(unsafe { BEGAN_NS.get() }, if has_ended { 0 } else { now_ns() });
+    let wall_ns = now_ns() - began_ns;
+    if has_ended && began_ns != 0 && wall_ns >= MIN_GC_PAUSE_NS {
+        let pause = GcPause { header: output::header(kind::GC_PAUSE, 0), wall_ns };
+        output::send(&pause, size_of::<GcPause>(), slot::LOST_OTHER);
+    }
+}
 
 #[uprobe]
 fn gc(context: ProbeContext) -> u32 {
     meter::on_probe(group::GC, &context, |hit| {
+        if hit.point >= point::GC_BEGIN {
+            return time_pause(hit.point == point::GC_END);
+        }
         meter::charge(group::OWNERS, owners::on_objects_moved);
         if hit.point == point::FULL_GC {
             stacks::forget_known();

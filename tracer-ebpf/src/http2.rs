@@ -4,6 +4,7 @@
 //! the connection, and that is often long before the trace.
 
 use crate::{
+    arrival,
     bpf::Hit,
     layout::nghttp2::{
         END_STREAM, FIELD_BYTES, FRAME_ID, HEADERS, RCBUF_BASE, REQUEST_CATEGORY, RST_STREAM,
@@ -13,7 +14,9 @@ use crate::{
     target::{build, word, words},
     wire::{Cursor, Piece},
 };
-use skillspy_abi::{HTTP2_STEP_SHIFT, Wire, http2_step as step, kind, owner::NOBODY, point, slot};
+use skillspy_abi::{
+    HTTP2_STEP_SHIFT, NOT_MEASURED, Wire, http2_step as step, kind, owner::NOBODY, point, slot,
+};
 
 /// What a record is about.
 #[derive(Clone, Copy)]
@@ -31,6 +34,7 @@ impl Subject {
             header: output::header(kind::HTTP2, self.owner),
             stream: self.object,
             fd: (i64::from(step) << HTTP2_STEP_SHIFT) | i64::from(self.id),
+            queued_ns: NOT_MEASURED,
         }
     }
 
@@ -38,6 +42,13 @@ impl Subject {
     #[inline(always)]
     fn report(self, step: u32) {
         output::send(&self.wire(step), size_of::<Wire>(), slot::LOST_WIRE);
+    }
+
+    /// The same for a step that this `Http2Session` has just read.
+    #[inline(always)]
+    fn report_read(self, step: u32, session: u64) {
+        let wire = Wire { queued_ns: arrival::queued_in_session_ns(session), ..self.wire(step) };
+        output::send(&wire, size_of::<Wire>(), slot::LOST_WIRE);
     }
 }
 
@@ -66,7 +77,8 @@ pub fn on_hit(hit: &Hit, piece: &mut Piece) {
             let (id, is_request) = (fourth as u32, starts_request(hit));
             let owner = owners::on_http2_stream(second, id, is_request);
             let subject = Subject { object: first + build!(http2_stream_part), id, owner };
-            return subject.report(if is_request { step::ACCEPTED } else { step::OPENED });
+            let step = if is_request { step::ACCEPTED } else { step::OPENED };
+            return subject.report_read(step, second);
         }
         // OnFrameReceive(nghttp2_session*, frame, Http2Session*)
         point::HTTP2_FRAME => {
@@ -82,7 +94,7 @@ pub fn on_hit(hit: &Hit, piece: &mut Piece) {
                     subject.report(step::HEAD_READ);
                 }
                 if is_last {
-                    subject.report(step::END_READ);
+                    subject.report_read(step::END_READ, third);
                 }
             }
             return;

@@ -7,6 +7,7 @@
 
 mod accesses;
 mod arch;
+mod arrival;
 mod bpf;
 mod gc;
 mod http2;

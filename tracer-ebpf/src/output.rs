@@ -44,6 +44,7 @@ macro_rules! record {
 }
 pub(crate) use record;
 
+record!(skillspy_abi::GcPause, header);
 record!(skillspy_abi::Switch, header);
 record!(skillspy_abi::Wire, header);
 

@@ -13,8 +13,8 @@ static BUILD: Build = unsafe { core::mem::zeroed() };
 
 /// Reads one field of the build's facts.
 macro_rules! build {
-    ($field:ident) => {
-        $crate::bpf::load(&$crate::target::facts().$field)
+    ($($field:ident).+) => {
+        $crate::bpf::load(&$crate::target::facts().$($field).+)
     };
 }
 pub(crate) use build;

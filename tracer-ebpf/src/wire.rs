@@ -2,6 +2,7 @@
 //! into files, which may be logs.
 
 use crate::{
+    arrival,
     bpf::{Global, Hit, opaque, repeat},
     http2,
     layout::{node::LISTENER_STREAM, uv},
@@ -10,7 +11,7 @@ use crate::{
     target::{self, build, word},
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
-use skillspy_abi::{PIECE_BYTES, Wire, group, kind, owner, point, slot};
+use skillspy_abi::{NOT_MEASURED, PIECE_BYTES, Wire, group, kind, owner, point, slot};
 
 /// One write of more buffers and pieces than this counts as lost: the ring could hardly take it.
 const MAX_PIECES: u64 = 1 << 14;
@@ -74,7 +75,8 @@ fn on_hit(hit: Hit) {
         // uv_fs_write(loop, request, descriptor, buffers, count, ...)
         point::FILE_WRITE => {
             let header = output::header(kind::FILE_WRITE, owners::current());
-            piece.wire = Wire { header, stream: 0, fd: i64::from(third as i32) };
+            piece.wire =
+                Wire { header, stream: 0, fd: i64::from(third as i32), queued_ns: NOT_MEASURED };
             let count = u64::from(hit.regs.arg::<4>() as u32);
             piece.send(Cursor::over_buffers(hit.regs.arg::<3>(), count), MAX_FILE_PIECES);
             return;
@@ -83,8 +85,8 @@ fn on_hit(hit: Hit) {
         point::FILE_OPEN => {
             let flags = hit.regs.arg::<3>();
             if flags & OPEN_FOR_WRITING != 0 {
-                piece.wire =
-                    Wire { header: output::header(kind::FILE_OPEN, 0), stream: flags, fd: -1 };
+                let header = output::header(kind::FILE_OPEN, 0);
+                piece.wire = Wire { header, stream: flags, fd: -1, queued_ns: NOT_MEASURED };
                 piece.send(Cursor::over_bytes(third, PATH_BYTES), 1);
             }
             return;
@@ -94,7 +96,8 @@ fn on_hit(hit: Hit) {
             let kind = if hit.point == point::FILE_CLOSE { kind::FILE_CLOSE } else { kind::CLOSED };
             let fd = i64::from(third as i32);
             streams::forget(this);
-            let gone = Wire { header: output::header(kind, 0), stream: this, fd };
+            let gone =
+                Wire { header: output::header(kind, 0), stream: this, fd, queued_ns: NOT_MEASURED };
             output::send(&gone, size_of::<Wire>(), slot::LOST_WIRE);
             return;
         }
@@ -120,7 +123,8 @@ fn on_hit(hit: Hit) {
     } else {
         owner::NOBODY
     };
-    piece.send_all(Wire { header: output::header(kind, owner), stream, fd }, cursor);
+    let queued_ns = if kind == kind::WRITE { NOT_MEASURED } else { arrival::queued_ns(stream) };
+    piece.send_all(Wire { header: output::header(kind, owner), stream, fd, queued_ns }, cursor);
 }
 
 /// What is left to send of an array of `uv_buf_t`.

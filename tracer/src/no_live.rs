@@ -19,7 +19,9 @@ pub mod unsupported {
     }
 
     pub fn run<A>(_arguments: &A) -> Result<ExitCode> {
-        bail!("this command needs Linux on x86-64. `report`, `view` and `demo --replay` work here")
+        bail!(
+            "this command needs Linux on x86-64. `report`, `view`, `diff`, `whois` and `demo --replay` work here"
+        )
     }
 }
 
@@ -64,6 +66,10 @@ pub mod destination {
 
         pub fn replace_with(&self, draft: NamedTempFile) -> io::Result<File> {
             Ok(draft.persist(&self.0)?)
+        }
+
+        pub fn create_from(&self, draft: NamedTempFile) -> io::Result<File> {
+            Ok(draft.persist_noclobber(&self.0)?)
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The command line, the commands that work on any host, and what all commands share.
 
 pub(crate) mod demo;
+mod diff;
+pub(crate) mod key_file;
 mod manual;
 pub(crate) mod output;
 pub(crate) mod progress;
@@ -11,6 +13,7 @@ pub(crate) mod trace_flags;
 pub(crate) mod tui_loop;
 pub(crate) mod units;
 mod view;
+mod whois;
 
 use crate::{
     live::commands::{agent, doctor, dump, find, ps, record, top},
@@ -64,6 +67,10 @@ enum Command {
     View(view::Arguments),
     /// Turn recordings into a report, a flamegraph or an export. It needs no privileges
     Report(report::Arguments),
+    /// Say which findings a change has fixed, and which are new. It needs no privileges
+    Diff(diff::Arguments),
+    /// Print the name that traces give each credential on stdin. It needs no privileges
+    Whois(whois::Arguments),
     /// Say what works on this host, and how to fix what does not
     Doctor(doctor::Arguments),
     /// Print a shell's completion script
@@ -112,6 +119,8 @@ pub fn main() -> ExitCode {
         Command::Find(arguments) => find::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Whois(arguments) => whois::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),

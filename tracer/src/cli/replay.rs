@@ -65,11 +65,16 @@ fn read_all<'a>(paths: &[&PathBuf], progress: &Progress) -> Result<(Header, Even
     Ok((header, Box::new(move || fleet.next_event())))
 }
 
+/// The focus that leaves nothing out.
+pub fn whole(_: &Header) -> Result<RangeInclusive<Nanos>> {
+    Ok(0..=Nanos::MAX)
+}
+
 /// Merges the recordings into one model. With `pseudonymize`, it also returns the pseudonyms.
 pub fn load(
     paths: &[PathBuf],
     pseudonymize: bool,
-    focus: RangeInclusive<Nanos>,
+    focus: impl FnOnce(&Header) -> Result<RangeInclusive<Nanos>>,
 ) -> Result<(Model, Option<Pseudonyms>)> {
     ensure!(
         paths.len() <= MAX_RECORDINGS,
@@ -98,6 +103,7 @@ pub fn load(
             pseudonyms.apply(&mut event);
         }
     }
+    let focus = focus(&replay.header)?;
     Ok((replay.fold(focus)?, replay.pseudonyms))
 }
 

@@ -1,31 +1,37 @@
 //! `skillspy report`
 
-use super::{output, progress::Progress, replay, say, units::duration};
+use super::{
+    diff, output,
+    progress::Progress,
+    replay, say,
+    units::{Instant, instant},
+};
 use crate::config::Config;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use skillspy_analysis::{
     Analysis,
+    diff::is_known,
     model::{Measure, Model},
     rules::Severity,
     words,
 };
-use skillspy_event::{Nanos, fleet::CUT_OFF};
-use skillspy_views::report::{self, Format, Options, stacks::Scope};
+use skillspy_event::{Header, Nanos, fleet::CUT_OFF};
+use skillspy_views::report::{self, Format, Options, exposures, stacks::Scope};
 use std::{
     collections::BTreeSet,
     io::{self, IsTerminal},
     ops::RangeInclusive,
     path::PathBuf,
     process::ExitCode,
-    time::Duration,
 };
 
 /// The exit statuses of `--fail-on`.
 const FOUND: u8 = 1;
 const TOO_LITTLE_SEEN: u8 = 3;
-const PROFILE_FLAGS: &str = "Flamegraphs and profiles";
-const EXTENSIONS: [(&str, Format); 7] = [
+const PROFILE_FLAGS: &str = "Flamegraphs, profiles and CSV";
+const EXTENSIONS: [(&str, Format); 8] = [
+    (".csv", Format::Csv),
     (".html", Format::Html),
     (".svg", Format::Flamegraph),
     (".folded", Format::Folded),
@@ -40,7 +46,7 @@ pub struct Arguments {
     /// A recording, from `record`, `top -o` or the agent. Several are merged
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Without it, as the name given to -o ends (.html, .svg, .folded, .sarif, .pb.gz, .json), or else text
+    /// Without it, as the name given to -o ends (.html, .svg, .folded, .sarif, .pb.gz, .json, .csv), or else text
     #[arg(short, long, ignore_case = true)]
     format: Option<Format>,
     /// Write here, and not to stdout
@@ -55,6 +61,9 @@ pub struct Arguments {
     /// Exit with 1 if a finding is at least this grave, and with 3 if too little was seen to pass
     #[arg(long, value_name = "SEVERITY", ignore_case = true)]
     fail_on: Option<Severity>,
+    /// An earlier recording. --fail-on then counts only the findings that it lacks
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// Rename users, upstream hosts and folders, and show no source, so that the output can leave the team
     #[arg(long)]
     pseudonymize: bool,
@@ -70,12 +79,12 @@ pub struct Arguments {
     /// Only calls of this tool or method. Repeat it for several
     #[arg(long, value_name = "NAME", help_heading = PROFILE_FLAGS)]
     tool: Vec<String>,
-    /// Only from this time into the recording, such as 10s
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = PROFILE_FLAGS)]
-    from: Option<Duration>,
+    /// Only from this time: into the recording, such as 10s, or in UTC, such as 2026-03-01T14:03:07Z
+    #[arg(long, value_name = "TIME", value_parser = instant, help_heading = PROFILE_FLAGS)]
+    from: Option<Instant>,
     /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = PROFILE_FLAGS)]
-    to: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = instant, help_heading = PROFILE_FLAGS)]
+    to: Option<Instant>,
     /// An earlier recording, for a differential flamegraph against it
     #[arg(long, value_name = "FILE", help_heading = PROFILE_FLAGS)]
     base: Option<PathBuf>,
@@ -92,21 +101,31 @@ impl Arguments {
         self.format.or(implied.map(|(_, format)| *format)).unwrap_or(Format::Text)
     }
 
-    fn focus(&self) -> RangeInclusive<Nanos> {
-        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(Nanos::MAX);
-        self.from.map_or(0, nanos)..=self.to.map_or(Nanos::MAX, nanos)
+    fn focus(&self, header: &Header) -> Result<RangeInclusive<Nanos>> {
+        let since_start = |instant: Instant| instant.since(header.started_unix_ms);
+        let to_ns = self.to.map_or(Some(Nanos::MAX), since_start).with_context(|| {
+            format!(
+                "--to is before the recording, which starts at {}. Give a later time, in UTC",
+                words::utc(header, 0)
+            )
+        })?;
+        // A time is shown to the millisecond, and --to includes all of the one that it names.
+        let rest_ns = if matches!(self.to, Some(Instant::Utc(_))) { 999_999 } else { 0 };
+        let focus = self.from.and_then(since_start).unwrap_or(0)..=to_ns.saturating_add(rest_ns);
+        ensure!(!focus.is_empty(), "--from is later than --to. Swap them");
+        Ok(focus)
     }
 
     /// A flag that the format has no use for would otherwise seem to have worked.
     fn check(&self) -> Result<()> {
-        use Format::{Flamegraph, Folded, Html, Perfetto, Pprof, Sarif};
+        use Format::{Csv, Flamegraph, Folded, Html, Perfetto, Pprof, Sarif};
         let is_narrowed =
             !self.user.is_empty() || !self.tool.is_empty() || self.from.or(self.to).is_some();
         let needs: [(bool, &str, &[Format]); 4] = [
             (
                 is_narrowed,
                 "--user, --tool, --from and --to need",
-                &[Flamegraph, Folded, Pprof, Perfetto, Html],
+                &[Flamegraph, Folded, Pprof, Perfetto, Html, Csv],
             ),
             (self.of.is_some(), "--of needs", &[Flamegraph, Folded, Pprof]),
             (self.base.is_some(), "--base needs", &[Flamegraph, Folded]),
@@ -122,7 +141,6 @@ impl Arguments {
                 names.collect::<Vec<_>>().join(" or ")
             );
         }
-        ensure!(!self.focus().is_empty(), "--from is later than --to. Swap them");
         let is_binary_on_screen =
             self.format() == Pprof && self.output.is_none() && io::stdout().is_terminal();
         ensure!(!is_binary_on_screen, "a profile is not text. Write it to a file with -o");
@@ -133,7 +151,7 @@ impl Arguments {
                 .is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
         };
         ensure!(
-            !self.files.iter().chain(&self.base).any(is_input),
+            !self.files.iter().chain(&self.base).chain(&self.baseline).any(is_input),
             "the report would overwrite its own recording. Give -o another name"
         );
         output::check_free(output, self.force)
@@ -141,7 +159,13 @@ impl Arguments {
 
     /// Also returns the names of `--user`, as their pseudonyms if there are any.
     fn load(&self, paths: &[PathBuf]) -> Result<(Model, Vec<String>)> {
-        let (model, mut pseudonyms) = replay::load(paths, self.pseudonymize, self.focus())?;
+        let (model, mut pseudonyms) =
+            replay::load(paths, self.pseudonymize, |header| self.focus(header))?;
+        ensure!(
+            !matches!(self.from, Some(Instant::Utc(_))) || *model.focus.start() <= model.now_ns,
+            "--from is after the recording, which ends at {}. Give an earlier time, in UTC",
+            words::utc(&model.header, model.now_ns)
+        );
         if model.end.is_none() {
             say(&format!("skillspy: {}: {CUT_OFF}", paths[0].display()));
         }
@@ -158,6 +182,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (model, users) = arguments.load(&arguments.files)?;
     let base = arguments.base.clone().map(|path| arguments.load(&[path])).transpose()?;
     let analysis = Analysis::of(&model, &config.policy);
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(|path| diff::load(path, arguments.pseudonymize))
+        .transpose()?;
+    let baseline = baseline.as_ref().map(|model| Analysis::of(model, &config.policy));
+    baseline.iter().try_for_each(|baseline| diff::check_related(baseline, &analysis))?;
     let options = Options {
         scope: Scope {
             measure: arguments.of.unwrap_or_default(),
@@ -173,10 +204,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         report::write(&analysis, arguments.format(), &options, out)
     })?;
     drop(progress);
+    if arguments.format() == Format::Csv {
+        say(&format!("{}. {}", exposures::headline(&analysis), exposures::note(&analysis)));
+    }
+    if let Some(baseline) = &baseline {
+        let known = analysis.findings.iter().filter(|finding| is_known(finding, baseline)).count();
+        let all = words::count(analysis.findings.len() as u64, "finding");
+        say(&format!(
+            "skillspy: the baseline has {known} of the {all} too, and --fail-on does not count those"
+        ));
+    }
     Ok(arguments
         .fail_on
         .or(config.fail_on)
-        .map_or(ExitCode::SUCCESS, |threshold| verdict(&analysis, threshold)))
+        .map_or(ExitCode::SUCCESS, |threshold| verdict(&analysis, baseline.as_ref(), threshold)))
 }
 
 /// A misspelt name would give an empty result that looks like an answer.
@@ -195,12 +236,17 @@ fn check_names(arguments: &Arguments, analysis: &Analysis, scope: &Scope) -> Res
     }
 }
 
-fn verdict(analysis: &Analysis, threshold: Severity) -> ExitCode {
-    let failing = analysis.findings.iter().filter(|finding| finding.severity >= threshold).count();
+fn verdict(analysis: &Analysis, baseline: Option<&Analysis>, threshold: Severity) -> ExitCode {
+    let grave = analysis.findings.iter().filter(|finding| finding.severity >= threshold);
+    let failing =
+        grave.filter(|finding| baseline.is_none_or(|old| !is_known(finding, old))).count();
     if failing > 0 {
         say(&format!(
             "skillspy: {} at {} or above",
-            words::count(failing as u64, "finding"),
+            words::count(
+                failing as u64,
+                if baseline.is_some() { "new finding" } else { "finding" }
+            ),
             words::variant(threshold)
         ));
         return FOUND.into();

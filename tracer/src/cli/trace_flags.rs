@@ -21,6 +21,9 @@ pub struct TraceFlags {
     /// What names a user's tenant, in the same form as --user-from. Users of one tenant may share data
     #[arg(long, value_name = "SOURCE")]
     pub tenant_from: Vec<Source>,
+    /// Make fingerprints the same in every recording, so that `whois` can name them. A missing file is created
+    #[arg(long, value_name = "FILE")]
+    pub fingerprint_key: Option<PathBuf>,
     /// Also trace the Node processes below it, such as cluster workers and stdio children
     #[arg(long)]
     pub subprocesses: bool,

@@ -1,6 +1,34 @@
 //! Parses the times, sizes and percentages of the command line. An error says what to write.
 
-use std::time::Duration;
+use skillspy_event::Nanos;
+use std::time::{Duration, UNIX_EPOCH};
+
+/// An instant of a recording.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Instant {
+    SinceStart(Duration),
+    /// Since 1970.
+    Utc(Duration),
+}
+
+impl Instant {
+    /// Since the recording's start. `None` if it is earlier than that.
+    pub fn since(self, started_unix_ms: u64) -> Option<Nanos> {
+        let time = match self {
+            Self::SinceStart(time) => time,
+            Self::Utc(time) => time.checked_sub(Duration::from_millis(started_unix_ms))?,
+        };
+        Some(time.as_nanos().try_into().unwrap_or(Nanos::MAX))
+    }
+}
+
+pub fn instant(text: &str) -> Result<Instant, String> {
+    let utc = humantime::parse_rfc3339_weak(&text.trim().to_uppercase()).ok();
+    let utc = utc.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map(Instant::Utc);
+    utc.or(duration(text).ok().map(Instant::SinceStart)).ok_or_else(|| {
+        "use a time into the recording such as 30s, or a time in UTC such as 2026-03-01T14:03:07Z".into()
+    })
+}
 
 /// A smaller disk cap would not hold one recording, and is most likely a forgotten unit.
 const MIN_SIZE_BYTES: f64 = 1e6;
@@ -54,6 +82,18 @@ mod tests {
             assert!(duration(text).is_err(), "{text}");
         }
         assert!(duration_from_a_second("1s").is_ok() && duration_from_a_second("999ms").is_err());
+    }
+
+    #[test]
+    fn an_instant_is_relative_or_in_utc() {
+        let since = |text| instant(text).map(|instant| instant.since(60_000));
+        for text in
+            ["1.5", "1970-01-01T00:01:01.500Z", "1970-01-01 00:01:01.5", "1970-01-01t00:01:01.5z"]
+        {
+            assert_eq!(since(text), Ok(Some(1_500_000_000)), "{text}");
+        }
+        assert_eq!(since("1970-01-01T00:00:59Z"), Ok(None));
+        assert!(since("1970-01-01T02:01:01+02:00").is_err() && since("14:03").is_err());
     }
 
     #[test]

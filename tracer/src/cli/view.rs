@@ -3,7 +3,6 @@
 use super::{replay, signals::Signals, tui_loop};
 use crate::config::Config;
 use anyhow::{Result, ensure};
-use skillspy_event::Nanos;
 use skillspy_views::tui::Source;
 use std::{path::PathBuf, process::ExitCode};
 
@@ -22,7 +21,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let config = Config::load(arguments.config.as_deref())?;
-    let (model, _) = replay::load(&arguments.files, arguments.pseudonymize, 0..=Nanos::MAX)?;
+    let (model, _) = replay::load(&arguments.files, arguments.pseudonymize, replay::whole)?;
     ensure!(
         tui_loop::has_terminal(),
         "view needs a terminal. Without one, use `skillspy report {}`",

@@ -137,6 +137,11 @@ impl Destination {
         Ok(draft.persist(path_of(&self.0.folder).join(&self.0.name))?)
     }
 
+    /// As `replace_with`, but it fails if the name is taken.
+    pub fn create_from(&self, draft: NamedTempFile) -> io::Result<File> {
+        Ok(draft.persist_noclobber(path_of(&self.0.folder).join(&self.0.name))?)
+    }
+
     pub fn remove(&self) -> io::Result<()> {
         Ok(unlinkat(&self.0.folder, &self.0.name, AtFlags::empty())?)
     }

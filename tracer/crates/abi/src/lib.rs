@@ -30,6 +30,10 @@ pub const KNOWN_STACKS: usize = 4096;
 pub const TRAP_SHIFT: u32 = 32;
 /// In a record of `kind::HTTP2`, `Wire::fd` has the stream's id below this bit, and its step from there.
 pub const HTTP2_STEP_SHIFT: u32 = 32;
+/// Stands in `Wire::queued_ns` for a write, and where the kernel keeps no time of arrival.
+pub const NOT_MEASURED: u64 = u64::MAX;
+/// A shorter garbage collection is not reported. A busy server has hundreds a second.
+pub const MIN_GC_PAUSE_NS: u64 = 2_000_000;
 /// The `WATCH_TARGETS` array has the processor's watchpoints first, and then the watched Maps.
 pub const WATCHPOINTS: u32 = 4;
 pub const WATCHED_MAPS: u32 = 8;
@@ -86,6 +90,8 @@ pub mod point {
 
     pub const SCAVENGE: u64 = 40;
     pub const FULL_GC: u64 = 41;
+    pub const GC_BEGIN: u64 = 42;
+    pub const GC_END: u64 = 43;
 
     pub const MAP_SET: u64 = 50;
     pub const MAP_DELETE: u64 = 51;
@@ -140,6 +146,7 @@ pub mod kind {
     /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
     pub const WORKER_SAMPLE: u32 = 15;
     pub const HTTP2: u32 = 16;
+    pub const GC_PAUSE: u32 = 17;
 }
 
 /// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
@@ -222,6 +229,34 @@ shared! {
         /// As `parser_adjustment`, for the probes on that class's `DoWrite` and `DoShutdown`.
         pub http2_write_adjustment: u64,
         pub http2_shutdown_adjustment: u64,
+        /// Where the listener part starts in a `TLSWrap` and in an `Http2Session`.
+        pub tls_listener_part: u64,
+        pub http2_listener_part: u64,
+        pub kernel: Kernel,
+    }
+}
+
+shared! {
+    /// The offsets on the way from a descriptor to the time at which its socket last got data.
+    pub struct Kernel {
+        /// The length of a jiffy. It is 0 if the offsets are not known, and no kernel memory is read then.
+        pub jiffy_ns: u64,
+        pub task_files: u64,
+        pub files_table: u64,
+        pub table_files: u64,
+        pub file_socket: u64,
+        pub socket_file: u64,
+        pub socket_sock: u64,
+        pub sock_protocol: u64,
+        pub sock_received: u64,
+    }
+}
+
+shared! {
+    /// A garbage collection has ended.
+    pub struct GcPause {
+        pub header: Header,
+        pub wall_ns: u64,
     }
 }
 
@@ -244,6 +279,8 @@ shared! {
         pub stream: u64,
         /// The descriptor, or -1 where it is not known.
         pub fd: i64,
+        /// How long what was read had been in the socket, or `NOT_MEASURED`.
+        pub queued_ns: u64,
     }
 }
 

@@ -1,10 +1,10 @@
 //! Names and numbers as people read them.
 
 use serde::Serialize;
-use skillspy_event::{Frame, Location, Nanos, TargetInfo, facts::PlaceRef};
+use skillspy_event::{Frame, Header, Location, Nanos, TargetInfo, facts::PlaceRef};
 use std::{
     borrow::Cow,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -83,13 +83,33 @@ pub fn instant(at_ns: Nanos) -> String {
     format!("{:.3} s", at_ns as f64 / 1e9)
 }
 
+fn system_time(unix_ms: u64) -> SystemTime {
+    const END_OF_9999_MS: u64 = 253_402_300_799_000;
+    UNIX_EPOCH + Duration::from_millis(unix_ms.min(END_OF_9999_MS))
+}
+
 /// Such as `2026-03-01T09:30:00Z`.
 pub fn date(unix_ms: u64) -> String {
-    const END_OF_9999_MS: u64 = 253_402_300_799_000;
-    humantime::format_rfc3339_seconds(
-        UNIX_EPOCH + Duration::from_millis(unix_ms.min(END_OF_9999_MS)),
-    )
-    .to_string()
+    humantime::format_rfc3339_seconds(system_time(unix_ms)).to_string()
+}
+
+/// An instant of a trace by the wall clock, such as `2026-03-01T14:03:07.412Z`.
+pub fn utc(header: &Header, at_ns: Nanos) -> String {
+    let unix_ms = header.started_unix_ms.saturating_add(at_ns / 1_000_000);
+    humantime::format_rfc3339_millis(system_time(unix_ms)).to_string()
+}
+
+/// Such as `a, b and c`. Names past `limit` are counted.
+pub fn list<T: AsRef<str>>(names: impl IntoIterator<Item = T>, limit: usize) -> String {
+    let mut names = Vec::from_iter(names.into_iter().map(|name| name.as_ref().to_owned()));
+    if names.len() > limit + 1 {
+        let more = names.split_off(limit).len();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
 }
 
 pub fn duration(nanos: Nanos) -> String {
@@ -130,7 +150,11 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    match noun.strip_suffix("ply") {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(start) => format!("{number} {start}plies"),
+        None => format!("{number} {noun}s"),
+    }
 }
 
 /// An enum's variant as the JSON report spells it.

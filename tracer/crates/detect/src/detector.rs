@@ -2,6 +2,7 @@
 
 use crate::{
     attribution::Attributor,
+    queue_times::QueueTimes,
     taint::{Access, Draw, TaintTracker},
     wire::{
         Seen, UnknownReceivers, Wire,
@@ -45,6 +46,7 @@ pub struct Detector {
     attributor: Attributor,
     taint: TaintTracker,
     receivers: UnknownReceivers,
+    queue_times: QueueTimes,
     fingerprinter: Fingerprinter,
     reported_gaps: BTreeSet<&'static str>,
     are_probes_off: bool,
@@ -69,6 +71,7 @@ impl Detector {
             attributor: Attributor::default(),
             taint,
             receivers: UnknownReceivers::default(),
+            queue_times: QueueTimes::default(),
             fingerprinter,
             reported_gaps: BTreeSet::new(),
             are_probes_off: false,
@@ -89,6 +92,7 @@ impl Detector {
             Observed::Stream { token, activity, log } => {
                 self.on_stream(activity, token, log, at_ns)
             }
+            Observed::Queued(queued_ns) => self.queue_times.add(at_ns, queued_ns),
             Observed::LogWrite { log, bytes } => self.taint.on_log(log, bytes, at_ns),
             Observed::FileWrite => self.taint.on_file_write(at_ns),
             Observed::Forwarded(forwarded) => self.wire.on_forwarded(forwarded),
@@ -229,6 +233,7 @@ impl Detector {
         }
         let mut events = self.attributor.take_events();
         for event in &mut events {
+            self.queue_times.fill_in(event);
             if let Event::Request(request) = event
                 && may_be_secret(&request.rpc_id)
             {

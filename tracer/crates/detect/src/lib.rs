@@ -5,5 +5,6 @@
 
 mod attribution;
 pub mod detector;
+mod queue_times;
 mod taint;
 pub mod wire;

@@ -45,10 +45,21 @@ pub struct UpstreamTiming {
     pub shape: Arc<str>,
     /// When it went out.
     pub at_ns: Nanos,
+    /// Until its reply had arrived.
     pub wall_ns: Nanos,
+    /// How long the reply then waited for the event loop.
+    #[serde(default, skip_serializing_if = "crate::is_zero")]
+    pub queued_ns: Nanos,
     /// The request that it was made for, where the owner probes or its values give that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Seq>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
+}
+
+impl UpstreamTiming {
+    /// When Node read the end of its reply.
+    pub fn read_ns(&self) -> Nanos {
+        self.at_ns.saturating_add(self.wall_ns).saturating_add(self.queued_ns)
+    }
 }

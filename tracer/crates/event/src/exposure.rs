@@ -12,6 +12,9 @@ pub struct Exposure {
     pub reader: RequestRef,
     /// Whose data or scope it was. For a tenant's data, it is one of the tenant's users.
     pub owner: Option<Arc<str>>,
+    /// Further users whose own data the output had.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_owners: Vec<Arc<str>>,
     /// The owner's request that sent, fetched or set it.
     pub writer: Option<RequestRef>,
     pub reason: Reason,

@@ -20,6 +20,12 @@ pub enum Fact {
         tenant: Option<Tenant>,
     },
     Crossing(Box<Crossing>),
+    /// A value that the process made for `owner` was in this reply, and that was not investigated.
+    SampledOut {
+        reader: RequestRef,
+        owner: Arc<str>,
+        value: u64,
+    },
     /// A value that was reported as crossing has since been sent or fetched by another user.
     Public {
         value: u64,
@@ -89,9 +95,10 @@ impl Fact {
         match self {
             Self::Crossing(crossing) => {
                 let Crossing { reader, writer, holders, .. } = &mut **crossing;
-                let sides = holders
-                    .iter_mut()
-                    .flat_map(|holder| [&mut holder.write].into_iter().chain(&mut holder.read));
+                let sides =
+                    holders.iter_mut().flat_map(|Holder { write, read, overwritten, .. }| {
+                        [write].into_iter().chain(read).chain(overwritten)
+                    });
                 sides.chain([reader, writer]).collect()
             }
             Self::Exposure(exposure) => {
@@ -109,6 +116,7 @@ impl Fact {
             Self::Added { by, .. } => by.iter_mut().collect(),
             Self::Handle { by, .. }
             | Self::Gathers { example: by, .. }
+            | Self::SampledOut { reader: by, .. }
             | Self::Logged { by, .. } => vec![by],
             Self::Personal { .. }
             | Self::Withdrawn { .. }
@@ -145,6 +153,7 @@ impl Fact {
             Self::Handle { shown, id: _, issuer: _, by: _ } => *shown = None,
             Self::Public { value: _ }
             | Self::Exposure(_)
+            | Self::SampledOut { reader: _, owner: _, value: _ }
             | Self::Withdrawn { exposure: _ }
             | Self::Tenant { user: _, tenant: _ }
             | Self::Overwrite(_)
@@ -175,6 +184,7 @@ impl Fact {
             Self::Issuer(issuer) => issuer.store.iter_mut().collect(),
             Self::Exposure(exposure) => exposure.route.place_mut().into_iter().collect(),
             Self::Public { .. }
+            | Self::SampledOut { .. }
             | Self::Withdrawn { .. }
             | Self::Tenant { .. }
             | Self::Personal { .. }
@@ -366,6 +376,9 @@ pub struct Holder {
     pub order: u32,
     pub write: RequestRef,
     pub read: Option<RequestRef>,
+    /// The reader's own earlier write, which `write` replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwritten: Option<RequestRef>,
     /// The two requests were in flight together.
     pub is_concurrent: bool,
     /// The writer's request was still in flight as the value crossed.

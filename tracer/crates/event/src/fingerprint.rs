@@ -1,4 +1,4 @@
-//! Stands in for secrets. The key is never stored, so no one can test a guess against a fingerprint.
+//! Stands in for secrets. No recording has the key, so its reader cannot test a guess against a fingerprint.
 
 use anyhow::{Context, Result};
 use std::sync::Arc;
@@ -12,6 +12,17 @@ impl Fingerprinter {
         let mut key = [0; blake3::KEY_LEN];
         getrandom::fill(&mut key).context("the kernel gives no random numbers")?;
         Ok(Self(key))
+    }
+
+    /// The content for a new key file.
+    pub fn new_secret() -> Result<String> {
+        Ok(blake3::Hash::from_bytes(Self::new()?.0).to_hex().to_string())
+    }
+
+    /// With a key that is derived from the content of a key file.
+    pub fn from_secret(secret: &[u8]) -> Self {
+        // Fingerprints in existing recordings depend on this text.
+        Self(blake3::derive_key("skillspy fingerprint key 1", secret))
     }
 
     /// For tests, whose fingerprints must be the same on each run.

@@ -75,6 +75,8 @@ pub struct RulesVersion(u32);
 impl RulesVersion {
     /// From this version on, a recording has the caps of collections, and growth is graded by its rate.
     pub const CAPS: Self = Self(2);
+    /// From this version on, it has every wrong reply, and what requests waited for.
+    pub const INCIDENTS: Self = Self(3);
 
     fn first() -> Self {
         Self(1)
@@ -83,7 +85,7 @@ impl RulesVersion {
 
 impl Default for RulesVersion {
     fn default() -> Self {
-        Self::CAPS
+        Self::INCIDENTS
     }
 }
 
@@ -132,6 +134,11 @@ pub enum Event {
         at_ns: Nanos,
         wall_ns: Nanos,
         cpu_ns: Nanos,
+    },
+    /// A garbage collection stopped the main thread. The shortest ones are left out.
+    GcPause {
+        at_ns: Nanos,
+        wall_ns: Nanos,
     },
     Frame {
         id: u32,
@@ -235,6 +242,7 @@ impl Event {
             | Self::Reply(Reply { at_ns, .. })
             | Self::Call(calls::UpstreamTiming { at_ns, .. })
             | Self::Slice { at_ns, .. }
+            | Self::GcPause { at_ns, .. }
             | Self::Random(Moment { at_ns, .. })
             | Self::Sample(Moment { at_ns, .. })
             | Self::WorkerSample(Moment { at_ns, .. })
@@ -313,9 +321,22 @@ pub struct Request {
     /// As W3C Trace Context defines it, in version 00.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<Arc<str>>,
+    /// Its `X-Request-Id`, or the like.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Arc<str>>,
+    /// How long it had been in its socket before Node read it. Only TCP tells that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued_ns: Option<Nanos>,
     /// It is the client's text, so it goes only to the collector and into no recording.
     #[serde(skip)]
     pub tracestate: Option<Arc<str>>,
+}
+
+impl Request {
+    /// The trace id in its `traceparent`.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.traceparent.as_deref()?.split('-').nth(1)
+    }
 }
 
 /// How spans and log records have fared on their way to a collector.
@@ -349,6 +370,9 @@ pub struct Reply {
     /// The code of its JSON-RPC error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_code: Option<i32>,
+    /// The id that the server has given the request in its response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Arc<str>>,
     /// Replaces the request's, when the reply starts a session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caller: Option<Caller>,
@@ -421,8 +445,8 @@ pub struct Moment {
     pub stack: u32,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 /// A piece of state: a variable, or a path from one.

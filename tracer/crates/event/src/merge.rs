@@ -88,6 +88,7 @@ impl Merger {
             | Event::In { .. }
             | Event::Probes { .. }
             | Event::Cost { .. }
+            | Event::GcPause { .. }
             | Event::SourceLine { .. }
             | Event::Memory { .. }
             | Event::MemoryBreakdown(_)
@@ -120,7 +121,7 @@ impl Merger {
                 .collect(),
             Fact::Exposure(exposure) => vec![&mut exposure.id, &mut exposure.value],
             Fact::Withdrawn { exposure } => vec![exposure],
-            Fact::Public { value } => vec![value],
+            Fact::Public { value } | Fact::SampledOut { value, .. } => vec![value],
             Fact::Issuer(issuer) => return self.number(Kind::Issuer, &mut issuer.id),
             Fact::Handle { id, issuer, .. } => {
                 self.number(Kind::Issuer, issuer);

@@ -61,6 +61,7 @@ impl Pseudonyms {
             Event::Request(request) => {
                 self.caller(&mut request.caller);
                 (request.traceparent, request.tracestate) = (None, None);
+                self.request_id(&mut request.request_id);
                 request.prompt =
                     request.prompt.as_deref().map(|prompt| self.without_users(prompt).into());
                 request.tool = request.tool.as_deref().map(|tool| self.without_users(tool).into());
@@ -70,6 +71,7 @@ impl Pseudonyms {
                 }
             }
             Event::Reply(reply) => {
+                self.request_id(&mut reply.request_id);
                 if let Some(caller) = &mut reply.caller {
                     self.caller(caller);
                 }
@@ -97,6 +99,7 @@ impl Pseudonyms {
             Event::Probes { .. }
             | Event::Cost { .. }
             | Event::Slice { .. }
+            | Event::GcPause { .. }
             | Event::Stack { .. }
             | Event::Random(_)
             | Event::Sample(_)
@@ -142,8 +145,10 @@ impl Pseudonyms {
             Fact::Personal { tool } => *tool = self.without_users(tool).into(),
             Fact::Exposure(exposure) => {
                 exposure.owner = exposure.owner.as_deref().map(|owner| self.user(owner));
+                exposure.other_owners.iter_mut().for_each(|owner| *owner = self.user(owner));
                 exposure.call = exposure.call.as_deref().map(|call| self.call(call));
             }
+            Fact::SampledOut { owner, .. } => *owner = self.user(owner),
             Fact::Tenant { user, tenant } => {
                 *user = self.user(user);
                 if let Some(tenant) = tenant {
@@ -181,6 +186,10 @@ impl Pseudonyms {
     fn host(&mut self, host: &str) -> Arc<str> {
         number(&mut self.hosts, host, "host")
             .unwrap_or_else(|| self.fingerprinter.label("host", host))
+    }
+
+    fn request_id(&self, id: &mut Option<Arc<str>>) {
+        *id = id.as_deref().map(|id| self.fingerprinter.label("id", id));
     }
 
     fn caller(&mut self, caller: &mut Caller) {

@@ -21,6 +21,7 @@ impl Event {
                     Fact::Added { at_ns, .. } | Fact::Ended { at_ns, .. } => at_ns,
                     Fact::Use(used) => &mut used.began_ns,
                     Fact::Crossing(_)
+                    | Fact::SampledOut { .. }
                     | Fact::Exposure(_)
                     | Fact::Withdrawn { .. }
                     | Fact::Tenant { .. }
@@ -48,6 +49,7 @@ impl Event {
             Self::Probes { at_ns, .. }
             | Self::Cost { at_ns, .. }
             | Self::Slice { at_ns, .. }
+            | Self::GcPause { at_ns, .. }
             | Self::Size { at_ns, .. }
             | Self::Bytes { at_ns, .. }
             | Self::Memory { at_ns, .. }
@@ -89,6 +91,7 @@ impl Event {
             | Self::Reply(_)
             | Self::Call(_)
             | Self::Slice { .. }
+            | Self::GcPause { .. }
             | Self::Stack { .. }
             | Self::Random(_)
             | Self::Sample(_)

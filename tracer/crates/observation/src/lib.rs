@@ -50,6 +50,8 @@ pub enum Observed<'a> {
         activity: Activity<'a>,
         log: Option<Log>,
     },
+    /// What is read at this time had been in its socket for so long.
+    Queued(Nanos),
     /// A write to a file that is a log.
     LogWrite {
         log: Log,

@@ -49,6 +49,7 @@ pub fn with_calls(mut model: Model, shape: &str) -> Model {
             shape,
             at_ns,
             wall_ns,
+            queued_ns: 0,
             request,
             failed,
         }));

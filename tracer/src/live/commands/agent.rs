@@ -79,7 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let interrupts = Interrupts { stop: signals.stop.clone(), ..Interrupts::default() };
     let agent = Agent {
         selector: Arc::new(selector),
-        options: Options { interrupts, ..tracing.options(&pipeline.config) },
+        options: Options { interrupts, ..tracing.options(&pipeline.config)? },
         pipeline,
         archive,
         keep: arguments.keep,

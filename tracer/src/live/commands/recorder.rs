@@ -106,7 +106,7 @@ impl Sink for Recorder {
 
 #[test]
 fn a_week_without_probes_stays_small_and_keeps_its_slope() {
-    use skillspy_event::{Nanos, memory::MemoryBreakdown};
+    use skillspy_event::memory::MemoryBreakdown;
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("week.spy");
     let mut recorder =
@@ -134,7 +134,8 @@ fn a_week_without_probes_stays_small_and_keeps_its_slope() {
     }
     assert!(recorder.thinned_bytes > 0 && largest < 2 * THINNING_BYTES, "{largest}");
     recorder.finish().unwrap();
-    let memory = crate::cli::replay::load(&[path], false, 0..=Nanos::MAX).unwrap().0.memory;
+    let memory =
+        crate::cli::replay::load(&[path], false, crate::cli::replay::whole).unwrap().0.memory;
     assert_eq!(
         (memory.seconds(), (memory.outlook().growing[0].1.rate / 10.0).round()),
         ((week - 2) as f64, 100.0)

@@ -2,7 +2,10 @@
 
 use super::{recorder::Recorder, selection::Servers};
 use crate::{
-    cli::{progress::Progress, say, signals::Signals, trace_flags::TraceFlags, tui_loop::Feed},
+    cli::{
+        key_file, progress::Progress, say, signals::Signals, trace_flags::TraceFlags,
+        tui_loop::Feed,
+    },
     config::Config,
     live::{
         pipeline::{self, Mode, Pipeline},
@@ -22,8 +25,13 @@ use std::{
 const EVENT_TIMEOUT: Duration = Duration::from_millis(20);
 
 impl TraceFlags {
-    pub fn options(&self, config: &Config) -> Options {
-        Options {
+    pub fn options(&self, config: &Config) -> Result<Options> {
+        Ok(Options {
+            fingerprinter: self
+                .fingerprint_key
+                .as_deref()
+                .map(key_file::read_or_create)
+                .transpose()?,
             user_from: self.user_from.iter().chain(&config.user_from).cloned().collect(),
             internals: self.internals,
             keep_values: self.keep_values,
@@ -34,7 +42,7 @@ impl TraceFlags {
             subprocesses: self.subprocesses,
             no_probes: self.no_probes,
             ..Options::default()
-        }
+        })
     }
 
     /// Loads the config and starts telemetry. `default_otlp` applies where there is no `--otlp`.
@@ -52,13 +60,15 @@ impl TraceFlags {
 /// What a trace needs apart from its target. It is made first, so that a mistake in it shows early.
 pub struct Setup<'a> {
     tracing: &'a TraceFlags,
+    options: Options,
     pipeline: pipeline::Settings,
     duration: Option<Duration>,
 }
 
 impl<'a> Setup<'a> {
     pub fn of(tracing: &'a TraceFlags) -> Result<Self> {
-        Ok(Self { tracing, pipeline: tracing.pipeline(OtlpMode::None)?, duration: None })
+        let pipeline = tracing.pipeline(OtlpMode::None)?;
+        Ok(Self { tracing, options: tracing.options(&pipeline.config)?, pipeline, duration: None })
     }
 
     pub fn for_at_most(self, duration: Option<Duration>) -> Self {
@@ -78,7 +88,7 @@ impl Session {
     /// The file is created once the target is known to be traceable, and before any probe is set.
     pub fn start(
         servers: Servers,
-        Setup { tracing, pipeline: settings, duration }: Setup,
+        Setup { tracing, options, pipeline: settings, duration }: Setup,
         file: Option<&Path>,
         force: bool,
         signals: Signals,
@@ -95,8 +105,7 @@ impl Session {
             suspend: signals.suspend.clone(),
             ..Interrupts::default()
         };
-        let options =
-            Options { interrupts: interrupts.clone(), ..tracing.options(&settings.config) };
+        let options = Options { interrupts: interrupts.clone(), ..options };
         let ready = Ready::new(servers.first, options)?;
         let pipeline =
             Pipeline::new(settings.clone(), Mode::Command, ready.header.clone(), |header| {

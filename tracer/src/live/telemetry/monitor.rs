@@ -6,7 +6,7 @@ use hashlink::LinkedHashMap;
 use rustc_hash::FxHashMap;
 use skillspy_analysis::{
     Analysis,
-    model::Model,
+    model::{MIN_STALL_NS, Model},
     policy::Policy,
     rules::{Finding, Severity},
 };
@@ -73,7 +73,8 @@ impl Monitor {
     pub fn observe(&mut self, events: &[Event], policy: &Policy) -> Vec<Finding> {
         for (index, event) in events.iter().enumerate() {
             match (event, events.get(index + 1)) {
-                (Event::Slice { .. } | Event::Sample(_) | Event::WorkerSample(_), _) => {}
+                (Event::Slice { wall_ns, .. }, _) if *wall_ns < MIN_STALL_NS => {}
+                (Event::Sample(_) | Event::WorkerSample(_), _) => {}
                 (Event::Stack { id, frames }, Some(Event::Sample(_) | Event::WorkerSample(_))) => {
                     self.sample_stacks.insert(*id, frames.clone());
                     if self.sample_stacks.len() > MAX_SAMPLE_STACKS {
@@ -116,6 +117,11 @@ impl Monitor {
                     }
                 }
             }
+            Event::Call(call) => {
+                if let Some(spans) = &mut self.spans {
+                    spans.on_call(&self.model, call);
+                }
+            }
             Event::Random(moment) => stacks.push(moment.stack),
             Event::Fact(fact) => {
                 fact.hide_values();
@@ -130,7 +136,11 @@ impl Monitor {
         {
             self.model.apply(Event::Stack { id, frames });
         }
+        let ended = if let Event::Reply(reply) = &event { Some(reply.request) } else { None };
         self.model.apply(event);
+        if let Some((spans, seq)) = self.spans.as_mut().zip(ended) {
+            spans.on_ended(&self.model, seq);
+        }
     }
 
     fn analyze(&mut self, policy: &Policy) -> Vec<Finding> {

@@ -63,6 +63,8 @@ struct RequestCalls {
 #[derive(Clone, Default)]
 pub struct Calls {
     pub total: u64,
+    /// The calls that could not be tied to one request.
+    pub untied: u64,
     shapes: BoundedMap<Shape, Totals, MAX_SHAPES>,
     /// Those whose shape found no room.
     other_shapes: Totals,
@@ -73,6 +75,7 @@ pub struct Calls {
 impl Calls {
     pub fn add(&mut self, mut call: UpstreamTiming, requests: &Requests) {
         self.total += 1;
+        self.untied += u64::from(call.request.is_none());
         let key = Shape { protocol: call.protocol, text: call.shape.clone() };
         // Each event read from a recording has its own copy of the text, and one copy is enough.
         if let Some((known, _)) = self.shapes.get_key_value(&key) {
@@ -130,7 +133,7 @@ mod tests {
 
     fn call(shape: &str, at_ns: Nanos, wall_ns: Nanos, request: Option<Seq>) -> UpstreamTiming {
         let (protocol, shape) = (Protocol::Postgres, shape.into());
-        UpstreamTiming { protocol, shape, at_ns, wall_ns, request, failed: false }
+        UpstreamTiming { protocol, shape, at_ns, wall_ns, queued_ns: 0, request, failed: false }
     }
 
     fn add_request(requests: &mut Requests, seq: Seq) {

@@ -280,7 +280,7 @@ impl Facts {
                 within(&mut self.logged_credentials, log, MAX_EXAMPLES)?.add(by)
             }
             Fact::Dropped { table, count } => self.count_dropped(table, count),
-            Fact::Added { .. } | Fact::Unknown => {}
+            Fact::Added { .. } | Fact::SampledOut { .. } | Fact::Unknown => {}
         }
         Some(())
     }

@@ -9,12 +9,15 @@ mod interleaving;
 pub mod memory;
 mod profile;
 mod requests;
+mod stalls;
 mod state;
+pub mod suspect_replies;
 
 pub use coverage::Coverage;
 pub use interleaving::interleavings;
 pub use profile::{Measure, NO_STACK, Profile, Root};
 pub use requests::{RequestRow, Requests, Run, UserRow};
+pub use stalls::MIN_STALL_NS;
 pub use state::{State, StateRow};
 
 use skillspy_event::{
@@ -55,6 +58,8 @@ pub struct Model {
     pub end: Option<EndReason>,
     pub requests: Requests,
     pub calls: calls::Calls,
+    pub(crate) stalls: stalls::AllStalls,
+    pub suspect_replies: suspect_replies::SuspectReplies,
     pub profile: Profile,
     pub state: State,
     pub coverage: Coverage,
@@ -81,6 +86,8 @@ impl Model {
             end: None,
             requests,
             calls: calls::Calls::default(),
+            stalls: stalls::AllStalls::default(),
+            suspect_replies: suspect_replies::SuspectReplies::new(retention),
             profile,
             state: State::default(),
             coverage: Coverage::default(),
@@ -114,9 +121,19 @@ impl Model {
                 }
                 self.requests.answer(reply);
             }
-            Event::Slice { request, at_ns, wall_ns, cpu_ns } => self
-                .requests
-                .add_run(request, Run { at_ns, end_ns: at_ns.saturating_add(wall_ns), cpu_ns }),
+            Event::Slice { request, at_ns, wall_ns, cpu_ns } => {
+                let (end_ns, oldest_ns) =
+                    (at_ns.saturating_add(wall_ns), self.requests.oldest_ns());
+                self.requests.add_run(request, Run { at_ns, end_ns, cpu_ns });
+                if wall_ns >= MIN_STALL_NS {
+                    self.current_stalls().requests.add(at_ns..end_ns, request, oldest_ns);
+                }
+            }
+            Event::GcPause { at_ns, wall_ns } => {
+                let (end_ns, oldest_ns) =
+                    (at_ns.saturating_add(wall_ns), self.requests.oldest_ns());
+                self.current_stalls().collections.add(at_ns..end_ns, (), oldest_ns);
+            }
             Event::Call(call) => self.calls.add(call, &self.requests),
             Event::Frame { id, frame } => self.profile.define_frame(id, frame),
             Event::Stack { id, frames } => self.profile.define_stack(id, frames),
@@ -166,10 +183,18 @@ impl Model {
             Event::Fact(Fact::Added { place, at_ns, by, count }) if self.focus.contains(&at_ns) => {
                 self.state.add(place, by, count)
             }
-            Event::Fact(fact) => self.facts.apply(fact),
+            Event::Fact(fact) => {
+                self.suspect_replies.apply(&fact, &self.requests);
+                self.facts.apply(fact)
+            }
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),
         }
+    }
+
+    fn current_stalls(&mut self) -> &mut stalls::Stalls {
+        // A damaged recording may name any process.
+        self.stalls.entry(self.current.min(MAX_PROCESSES as u32)).or_default()
     }
 
     /// Returns the event if it is also, or only, for the whole trace.

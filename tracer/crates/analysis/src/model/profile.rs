@@ -23,6 +23,8 @@ pub enum Measure {
     Random,
     /// Entries that collections have gained
     Growth,
+    /// The time of each request: its CPU stacks beside what it waited for
+    Wall,
 }
 
 /// What a stack is attributed to. It is the root of that stack in a flamegraph.

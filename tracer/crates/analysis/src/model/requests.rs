@@ -104,6 +104,16 @@ impl RequestRow {
         self.request.at_ns..self.reply.map_or(now_ns, |reply| reply.at_ns).max(self.request.at_ns)
     }
 
+    /// From its arrival in the socket until Node read it. It is empty where that is not known.
+    pub fn queued(&self) -> Range<Nanos> {
+        self.request.at_ns.saturating_sub(self.request.queued_ns.unwrap_or(0))..self.request.at_ns
+    }
+
+    /// As `span`, with the time for which it was queued.
+    pub fn whole(&self, now_ns: Nanos) -> Range<Nanos> {
+        self.queued().start..self.span(now_ns).end
+    }
+
     pub fn add_count(&mut self, measure: Measure, stack: u32, count: u64) {
         if self.counts.len() < MAX_STACKS_PER_REQUEST || self.counts.contains_key(&(measure, stack))
         {
@@ -178,6 +188,16 @@ impl Requests {
         self.rows.get(self.index_of(seq)?)
     }
 
+    /// Those that were read before this time, the latest first.
+    pub fn before(&self, at_ns: Nanos) -> impl Iterator<Item = &RequestRow> + Clone {
+        self.rows.range(..self.rows.partition_point(|row| row.request.at_ns < at_ns)).rev()
+    }
+
+    /// When the oldest that is kept was read.
+    pub fn oldest_ns(&self) -> Nanos {
+        self.rows.front().map_or(0, |row| row.queued().start)
+    }
+
     /// Those that were in flight or ran at some time in `span`.
     pub fn during(&self, span: Range<Nanos>) -> impl Iterator<Item = &RequestRow> {
         self.rows().filter(move |row| {
@@ -234,6 +254,7 @@ impl Requests {
         if let Some(row) = self.get_mut(reply.request) {
             row.reply =
                 Some(Ending { at_ns: reply.at_ns, outcome: reply.outcome, owned: reply.owned });
+            row.request.request_id = row.request.request_id.take().or(reply.request_id);
             if let Some(caller) = reply.caller {
                 row.request.caller = caller;
             }

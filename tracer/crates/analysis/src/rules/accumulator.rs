@@ -12,6 +12,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-004",
     name: "accumulator",
     fix: "Keep one collection for each user, and give it a size limit or an expiry.",
+    advice: "Give {place} a size limit or an expiry. If it holds users' data from {tools}, keep one for each user.",
     check,
 };
 
@@ -51,7 +52,8 @@ fn unplaced(context: &RuleContext, crossing: &Crossing) -> Option<Finding> {
             .about(&crossing.reader.tool)
             .times(crossing.count)
             .between(&crossing.writer, &crossing.reader)
-            .handed(Some(&crossing.writer), &crossing.reader),
+            .handed(Some(&crossing.writer), &crossing.reader)
+            .replied(&crossing.writer.user, &crossing.reader),
     )
 }
 

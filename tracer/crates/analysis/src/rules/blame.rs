@@ -375,15 +375,24 @@ impl Leak<'_> {
                 .filter(|other| other.basis > Basis::Initial && other.place != holder.place);
             finding.candidates = others.map(|other| other.place.clone()).collect();
         }
-        let finding =
-            finding.seen(&crossing.reader, reached(crossing, holder.class, &holder.write.user));
-        finding
+        let mut finding = finding
+            .seen(&crossing.reader, reached(crossing, holder.class, &holder.write.user))
             .in_state(Some(&holder.place))
             .times(crossing.count)
             .between(&holder.write, &crossing.reader)
             .handed(
                 Some(&holder.write).filter(|_| holder.basis > Basis::Initial),
                 holder.read.as_ref().unwrap_or(&crossing.reader),
-            )
+            );
+        if crossing.sink != Sink::Reply {
+            return finding;
+        }
+        if !crossing.class.is_own() && severity >= Severity::Medium {
+            finding.sources.results_of.insert(crossing.reader.tool.clone());
+        }
+        match severity >= Severity::Medium {
+            true => finding.replied(&holder.write.user, &crossing.reader),
+            false => finding,
+        }
     }
 }

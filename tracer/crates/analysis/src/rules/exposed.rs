@@ -3,7 +3,10 @@
 //! The wire decides that data crossed, and how grave that is. The other rules add where.
 
 use super::{Confidence, Finding, Rule, RuleContext, Severity, race};
-use crate::model::{exposures::Counted, facts::Facts};
+use crate::model::{
+    exposures::{Counted, Kind},
+    facts::Facts,
+};
 use skillspy_event::{
     exposure::{Exposure, Reason, Route},
     facts::{Crossing, Sink},
@@ -21,6 +24,10 @@ pub struct Group<'a> {
     pub route: &'a Route,
     members: Vec<&'a Counted>,
     crossings: &'a [Crossing],
+    /// Most of its values were in the server before anyone sent them.
+    is_catalogue: bool,
+    /// The values that were.
+    predating: BTreeSet<u64>,
 }
 
 pub fn groups(facts: &Facts) -> Vec<Group<'_>> {
@@ -31,19 +38,13 @@ pub fn groups(facts: &Facts) -> Vec<Group<'_>> {
         // Only some crossings are investigated, so what most of those show holds for the rest.
         let own = || crossings.iter().filter(|crossing| crossing.class.is_own());
         let is_catalogue = 2 * own().filter(|crossing| crossing.predates).count() > own().count();
-        let stands = |Counted { exposure, .. }: &&Counted| {
-            let may_be_public =
-                matches!(exposure.reason, Reason::Input | Reason::Name) && exposure.call.is_none();
-            let predates =
-                || own().any(|crossing| crossing.predates && crossing.value == exposure.value);
-            let is_public = exposure.reason.is_own_data() && facts.public.contains(&exposure.value);
-            !(is_public
-                || (may_be_public && *route == Route::Unseen && (is_catalogue || predates())))
-        };
-        let members: Vec<&Counted> = members.iter().filter(stands).collect();
-        if !members.is_empty() {
-            groups.push(Group { tool, route, members, crossings });
-        }
+        let predating = own().filter(|crossing| crossing.predates).map(|crossing| crossing.value);
+        let predating = predating.collect();
+        let mut group =
+            Group { tool, route, members: Vec::new(), crossings, is_catalogue, predating };
+        group.members =
+            members.iter().filter(|member| group.has(&member.exposure, facts)).collect();
+        groups.extend((!group.members.is_empty()).then_some(group));
     }
     groups
 }
@@ -85,6 +86,28 @@ fn explanation(reason: Reason) -> &'static str {
 }
 
 impl<'a> Group<'a> {
+    pub fn kind(&self) -> Kind {
+        (self.tool.clone(), self.route.clone())
+    }
+
+    /// Whether an exposure is of this kind, and its value has not turned out to be public.
+    pub fn has(&self, exposure: &Exposure, facts: &Facts) -> bool {
+        let may_be_public = matches!(exposure.reason, Reason::Input | Reason::Name)
+            && exposure.call.is_none()
+            && exposure.route == Route::Unseen;
+        let is_public = (exposure.reason.is_own_data() && facts.public.contains(&exposure.value))
+            || (may_be_public && (self.is_catalogue || self.predating.contains(&exposure.value)));
+        exposure.reader.tool == *self.tool && exposure.route == *self.route && !is_public
+    }
+
+    /// How many wrong replies it stands for.
+    pub fn certain_count(&self, context: &RuleContext, is_placed: bool) -> u64 {
+        let certain = self.graded(context, is_placed).into_iter().filter(|(severity, member)| {
+            *severity >= Severity::Medium && member.exposure.reason != Reason::FollowsConnection
+        });
+        certain.map(|(_, member)| member.count).fold(0, u64::saturating_add)
+    }
+
     pub fn exposures(&self) -> impl Iterator<Item = &'a Exposure> + Clone {
         self.members.iter().map(|member| &member.exposure)
     }
@@ -131,12 +154,12 @@ impl<'a> Group<'a> {
                 || self.has_many_weak_values())
     }
 
-    /// The severity of each exposure. If `is_placed`, a place with provenance rules out chance and storage.
-    fn graded(&self, context: &RuleContext, is_placed: bool) -> Vec<(Severity, &'a Counted)> {
+    /// Gives the severity of an exposure. If `is_placed`, a place with provenance rules out chance and storage.
+    pub fn grader(&self, context: &RuleContext, is_placed: bool) -> impl Fn(&Exposure) -> Severity {
         let is_from_storage = !is_placed && self.is_from_storage();
         let is_no_chance = is_placed || self.has_many_weak_values();
         let is_private = context.policy.is_private(self.tool);
-        let grade = |exposure: &Exposure| {
+        move |exposure: &Exposure| {
             let teammates =
                 |owner: &Arc<str>| context.model.facts.are_teammates(&exposure.reader.user, owner);
             let is_other_tenant = exposure.owner.as_ref().and_then(teammates) == Some(false);
@@ -162,7 +185,11 @@ impl<'a> Group<'a> {
                 }
                 _ => Severity::High,
             }
-        };
+        }
+    }
+
+    fn graded(&self, context: &RuleContext, is_placed: bool) -> Vec<(Severity, &'a Counted)> {
+        let grade = self.grader(context, is_placed);
         self.members.iter().map(|member| (grade(&member.exposure), *member)).collect()
     }
 
@@ -185,7 +212,8 @@ impl<'a> Group<'a> {
             } else {
                 Confidence::Observed
             };
-            let finding = Finding::new(rule, severity, confidence, summary);
+            let mut finding = Finding::new(rule, severity, confidence, summary);
+            finding.sources.groups.insert(self.kind(), false);
             with_evidence(finding, exposure)
                 .in_state(self.route.place())
                 .about(self.tool)
@@ -217,6 +245,7 @@ impl<'a> Group<'a> {
     /// Gives a finding with a place what the wire knows: the severity, and all users.
     pub fn add_to(&self, context: &RuleContext, finding: &mut Finding) {
         let is_placed = finding.confidence > Confidence::Suspected && self.route == &Route::Unseen;
+        finding.sources.groups.insert(self.kind(), is_placed);
         let mut graded = self.graded(context, is_placed);
         graded.retain(|(severity, _)| *severity >= Severity::Medium);
         for (severity, Counted { exposure, .. }) in &graded {
@@ -231,7 +260,8 @@ impl<'a> Group<'a> {
                 finding.severity = severity;
                 finding.summary = format!("One user gets {}", explanation(exposure.reason));
             }
-            finding.involve(exposure.owner.iter().chain([&exposure.reader.user]), self.tool);
+            let owners = exposure.owner.iter().chain(&exposure.other_owners);
+            finding.involve(owners.chain([&exposure.reader.user]), self.tool);
         }
         let count = graded.iter().map(|(_, member)| member.count).fold(0, u64::saturating_add);
         finding.exposures = finding.exposures.saturating_add(count);
@@ -270,6 +300,7 @@ fn with_evidence(mut finding: Finding, exposure: &Exposure) -> Finding {
     finding = finding.seen(reader, what).handed(writer.as_ref(), reader);
     if let Some(owner) = owner.as_ref().filter(|_| *reason != Reason::FollowsConnection) {
         finding.users.insert(owner.clone());
+        finding.involve(exposure.other_owners.iter(), &reader.tool);
         finding.rests_on = Some((owner.clone(), reader.user.clone()));
     }
     finding

@@ -1,6 +1,7 @@
 //! What a rule puts out.
 
-use super::Rule;
+use super::{Rule, wrong_replies::Sources};
+use crate::words;
 use serde::Serialize;
 use skillspy_event::{
     Frame, Seq,
@@ -11,6 +12,7 @@ use std::{collections::BTreeSet, sync::Arc};
 /// A reader needs only a few occurrences to understand a finding. The rest are counted.
 const MAX_EXAMPLES: usize = 3;
 const MAX_CANDIDATES: usize = 8;
+const MAX_NAMED_TOOLS: usize = 3;
 /// Enough to mark a timeline. The latest are kept.
 const MAX_HANDOVERS: usize = 256;
 /// Bounds a finding's lists of tools and of users, since clients choose those names.
@@ -59,6 +61,8 @@ pub struct Handover {
 /// A fault at one place, with the evidence of its occurrences.
 #[derive(Clone)]
 pub struct Finding {
+    /// The same for one rule and place in every recording. It is set once findings are merged.
+    pub id: Arc<str>,
     pub rule: &'static Rule,
     pub severity: Severity,
     pub confidence: Confidence,
@@ -75,6 +79,8 @@ pub struct Finding {
     /// The numbers of the processes in which it was seen.
     pub processes: BTreeSet<u32>,
     pub count: u64,
+    /// Nothing was sampled or left out of `count`.
+    pub count_is_exact: bool,
     /// Each is the evidence of one occurrence, in the order of events.
     pub examples: Vec<Vec<Evidence>>,
     /// A sample of the handovers. It is empty for a fault in which nothing crosses between users.
@@ -83,6 +89,7 @@ pub struct Finding {
     pub readers: BTreeSet<Arc<str>>,
     /// How many exposures it accounts for, beside its own occurrences.
     pub(super) exposures: u64,
+    pub(super) sources: Sources,
     /// The finding holds only if these two users are different people.
     pub rests_on: Option<(Arc<str>, Arc<str>)>,
     /// The reason that the config gives for silencing it.
@@ -97,6 +104,9 @@ impl Finding {
         summary: String,
     ) -> Self {
         Self {
+            id: Arc::default(),
+            count_is_exact: true,
+            sources: Sources::default(),
             rule,
             severity,
             confidence,
@@ -148,6 +158,39 @@ impl Finding {
         self.readers.insert(read.tool.clone());
         self.handovers.push(Handover { write: write.cloned(), read: read.clone() });
         self
+    }
+
+    /// Says that `reader`'s reply had data of `owner`'s. It stands for as many replies as the finding does.
+    pub fn replied(mut self, owner: &Arc<str>, reader: &RequestRef) -> Self {
+        self.sources.add_reply(owner, reader, self.count);
+        self
+    }
+
+    /// The rule's fix, with this finding's own names in it where it has a place.
+    pub fn advice(&self) -> String {
+        let function = self.function.as_ref().map(|frame| &*frame.function);
+        let place = function.or(self.place());
+        if self.tools.is_empty() || (place.is_none() && self.rule.advice.contains("{place}")) {
+            return self.rule.fix.to_owned();
+        }
+        let tools = words::list(&self.tools, MAX_NAMED_TOOLS);
+        // A name may itself have braces in it, so each part is filled in once.
+        let parts = self.rule.advice.split("{place}").map(|part| part.replace("{tools}", &tools));
+        Vec::from_iter(parts).join(place.unwrap_or_default())
+    }
+
+    /// The examples, with first any in which a request is interrupted and goes on, since that shows a
+    /// whole race.
+    pub fn clearest_first(&self) -> Vec<&[Evidence]> {
+        let is_interrupted = |steps: &&[Evidence]| {
+            let requests = steps.iter().filter_map(|step| Some(step.by.as_ref()?.request));
+            let mut requests = Vec::from_iter(requests);
+            requests.dedup();
+            requests.len() > 2 && requests.first() == requests.last()
+        };
+        let mut examples = Vec::from_iter(self.examples.iter().map(Vec::as_slice));
+        examples.sort_by_key(|steps| !is_interrupted(steps));
+        examples
     }
 
     /// Adds evidence of what a request did.
@@ -207,6 +250,7 @@ impl Finding {
         self.state = self.state.take().or(other.state);
         self.processes.extend(other.processes);
         self.readers.extend(other.readers);
+        self.sources.absorb(other.sources);
         for candidate in other.candidates {
             if !self.candidates.contains(&candidate) && self.candidates.len() < MAX_CANDIDATES {
                 self.candidates.push(candidate);

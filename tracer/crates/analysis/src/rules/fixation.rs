@@ -12,6 +12,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-004",
     name: "session fixation",
     fix: "Refuse session ids that the server did not issue, and issue a new one at each login.",
+    advice: "In {tools}, refuse a session id that is not in {place} already, and issue a new one at each login.",
     check,
 };
 

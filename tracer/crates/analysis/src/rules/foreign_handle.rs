@@ -10,6 +10,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-HANDLE-001",
     name: "foreign handle",
     fix: "Store the owner with each handle, and compare it with the caller on every use.",
+    advice: "Store the owner with each handle, and compare it with the caller in {tools}.",
     check,
 };
 
@@ -38,7 +39,8 @@ fn foreign_use(
             .in_state(issuer.store.as_ref())
             .about(&issued.tool)
             .between(issued, &used.by)
-            .handed(Some(issued), &used.by);
+            .handed(Some(issued), &used.by)
+            .replied(&issued.user, &used.by);
         return Some(finding);
     };
     debug!(rule = RULE.id, request = used.by.request, "finding dropped: {reason}");

@@ -7,8 +7,11 @@ mod exposed;
 mod finding;
 mod growing;
 mod growth;
+mod ids;
+mod wrong_replies;
 
 pub use finding::{Confidence, Evidence, Finding, Handover, Severity};
+pub use wrong_replies::{Owner, WrongReplies, WrongReply};
 
 use crate::{
     model::{Model, UserRow, facts::HandleHistory},
@@ -58,6 +61,22 @@ rules! {
 }
 
 impl Finding {
+    pub(crate) fn is_race(&self) -> bool {
+        self.rule.id == race::RULE.id
+    }
+
+    pub(crate) fn is_random_id(&self) -> bool {
+        self.rule.id == random_id::RULE.id
+    }
+
+    /// Whether all that it reports is a collection's rise.
+    pub fn is_growth(&self) -> bool {
+        let steps = || self.examples.iter().flatten();
+        self.handovers.is_empty()
+            && self.state.is_some()
+            && steps().next().is_some_and(|step| step.by.is_none())
+    }
+
     pub(crate) fn is_unplaced_data(&self) -> bool {
         self.rule.id == unplaced_data::RULE.id
     }
@@ -85,6 +104,8 @@ pub struct Rule {
     pub name: &'static str,
     /// One sentence of advice, shown with each finding.
     pub fix: &'static str,
+    /// The same for one finding, whose names take the place of `{place}` and `{tools}`.
+    advice: &'static str,
     /// Returns a finding for each occurrence. Those at one place are merged afterwards.
     check: fn(&RuleContext) -> Vec<Finding>,
 }
@@ -173,6 +194,11 @@ impl<'a> RuleContext<'a> {
             })
     }
 
+    /// The user whom a session turned out to belong to, or else the user.
+    fn person<'u>(&'u self, user: &'u str) -> &'u str {
+        self.users.get(user).and_then(|row| row.named_as.as_deref()).unwrap_or(user)
+    }
+
     /// Lowers or drops a finding that holds only if two users are different people.
     fn allow_for_same_person(&self, mut finding: Finding) -> Option<Finding> {
         let Some((one, other)) = &finding.rests_on else { return Some(finding) };
@@ -182,9 +208,7 @@ impl<'a> RuleContext<'a> {
             debug!(rule, request, "finding dropped: an anonymous caller may be either user");
             return None;
         }
-        let person =
-            |user| self.users.get(user).and_then(|row| row.named_as.as_deref()).unwrap_or(user);
-        if one != other && person(&**one) == person(&**other) {
+        if one != other && self.person(one) == self.person(other) {
             debug!(rule, request, "finding dropped: one user is the other's session");
             return None;
         }
@@ -201,7 +225,7 @@ impl<'a> RuleContext<'a> {
 }
 
 /// Runs every rule. The most severe findings come first, and the silenced ones last.
-pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Finding> {
+pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> (Vec<Finding>, WrongReplies) {
     let exposures = exposed::groups(&model.facts);
     let context = RuleContext {
         model,
@@ -222,5 +246,7 @@ pub fn findings(model: &Model, users: &[UserRow], policy: &Policy) -> Vec<Findin
     findings.sort_by_key(|finding| {
         (finding.silenced.is_some(), Reverse((finding.severity, finding.confidence)))
     });
-    findings
+    ids::assign(&mut findings);
+    let wrong_replies = wrong_replies::list(&context, &mut findings);
+    (findings, wrong_replies)
 }

@@ -1,8 +1,8 @@
 //! SA-SKL-SESS-001: a user writes a variable, another overwrites it, and the first reads it.
 
 use super::{
-    Confidence, Finding, Rule, RuleContext, Severity, blame::Leak, shared_cache, stale_value,
-    wrong_credential,
+    Confidence, Evidence, Finding, Rule, RuleContext, Severity, blame::Leak, shared_cache,
+    stale_value, wrong_credential,
 };
 use skillspy_event::facts::{Overwrite, Shape};
 
@@ -10,6 +10,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-001",
     name: "race on shared state",
     fix: "Pass the value as an argument, or keep it in an AsyncLocalStorage.",
+    advice: "In {tools}, pass the value as an argument or keep it in an AsyncLocalStorage. All requests share {place}, and another can overwrite it at any await.",
     check,
 };
 
@@ -36,11 +37,13 @@ fn check(context: &RuleContext) -> Vec<Finding> {
         .shaped(Shape::Slot)
         .filter(|leak| leak.holder.class.is_own() && is_race(context, leak));
     let crossed = crossed.map(|leak| {
-        leak.finding(
-            &RULE,
-            Severity::Critical,
-            "One user's request reads what another's has just written",
-        )
+        let summary = "One user's request reads what another's has just written";
+        let mut finding = leak.finding(&RULE, Severity::Critical, summary);
+        if let Some(write) = leak.holder.overwritten.as_ref() {
+            let what = format!("wrote their own value to {}, and yielded", leak.holder.place.path);
+            finding.examples[0].insert(0, Evidence { by: Some(write.clone()), what });
+        }
+        finding
     });
 
     crossed.chain(overwrites(context)).collect()

@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-003",
     name: "Math.random id",
     fix: "Use crypto.randomUUID() or crypto.randomBytes(): a few of Math.random's numbers predict the rest.",
+    advice: "In {place}, replace Math.random with crypto.randomUUID() or crypto.randomBytes(), and end the ids that it has issued.",
     check,
 };
 

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-002",
     name: "unsafe session store",
     fix: "Issue ids from crypto.randomUUID(), check each entry's owner, and expire entries.",
+    advice: "Make the keys of {place} with crypto.randomUUID(), have {tools} check each entry's owner, and expire entries.",
     check,
 };
 

@@ -10,6 +10,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-SESS-002",
     name: "skipped step",
     fix: "Keep the workflow's stage with its handle, and refuse a step that comes out of turn.",
+    advice: "Keep the workflow's stage with each handle in {place}, and have {tools} refuse a step that comes out of turn.",
     check,
 };
 

@@ -9,6 +9,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-001",
     name: "stale value",
     fix: "Keep the value in the request, or under the user's key.",
+    advice: "Make {place} a Map with the user as its key, or have {tools} keep the value in the request.",
     check,
 };
 

@@ -11,6 +11,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-HANDLE-003",
     name: "undying handle",
     fix: "Delete a handle when its session or workflow ends, and give it an expiry.",
+    advice: "Delete a handle from {place} when its session or workflow ends, and give it an expiry.",
     check,
 };
 

@@ -6,6 +6,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-ROUTE-001",
     name: "wrong connection",
     fix: "Use one transport and one server for each session, or for each request if there are no sessions.",
+    advice: "Use one transport and one server for each session, or for each request if there are no sessions.",
     check,
 };
 
@@ -33,10 +34,13 @@ fn check(context: &RuleContext) -> Vec<Finding> {
                 .times(crossing.count)
                 .between(&crossing.writer, &crossing.reader)
                 .handed(Some(&crossing.writer), &crossing.reader)
+                .replied(&crossing.writer.user, &crossing.reader)
         });
     let by_id = context.model.facts.strays.counted().map(|((sent_to, meant_for), count)| {
-        let finding = Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
-            .seen(meant_for, "had a request open");
+        let mut finding =
+            Finding::new(&RULE, Severity::Critical, Confidence::Observed, SUMMARY.into())
+                .seen(meant_for, "had a request open");
+        finding.sources.has_strays = true;
         context
             .seen_or_later(finding, sent_to, "got a reply with that request's id")
             .times(count)

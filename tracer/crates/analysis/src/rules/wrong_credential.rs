@@ -23,6 +23,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-CRED-001",
     name: "wrong credential",
     fix: "Pass each request's credential to the call that needs it, and fail when there is none.",
+    advice: "In {tools}, pass the request's own credential to the upstream call, and fail when there is none.",
     check,
 };
 
@@ -206,6 +207,7 @@ fn credential_in_reply(crossing: &Crossing) -> Finding {
         .times(crossing.count)
         .between(&crossing.writer, &crossing.reader)
         .handed(Some(&crossing.writer), &crossing.reader)
+        .replied(&crossing.writer.user, &crossing.reader)
 }
 
 /// Calls whose results show whom they were for. One that is already a finding is not counted again.

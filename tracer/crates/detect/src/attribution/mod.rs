@@ -166,6 +166,7 @@ impl Attributor {
             owned: is_attributed,
             status,
             error_code: error.and_then(|error| error.get("code")?.source().parse().ok()),
+            request_id: answer.request_id,
             caller,
         }));
     }

@@ -83,6 +83,7 @@ pub struct PendingLeaks {
     /// The sampler limits its length.
     waiting: VecDeque<PendingLeak>,
     sampler: Sampler,
+    sampled_out: Vec<Fact>,
     searches: HeapSearches,
     /// The tools for whose crossings a place has been found.
     placed_tools: BoundedMap<Arc<str>, (), MAX_PLACED_TOOLS>,
@@ -193,6 +194,15 @@ impl PendingLeaks {
                 search: Search::NotAsked,
                 is_exposure: false,
             });
+        }
+        // Lineage lists each reply with own or fetched data, and only this lists those with the rest.
+        if admitted.is_none()
+            && sink == Sink::Reply
+            && !lead.class.is_own()
+            && lead.fetched.is_none()
+        {
+            let (reader, owner) = (reader.clone(), owner.clone());
+            self.sampled_out.push(Fact::SampledOut { reader, owner, value: lead.id });
         }
         if let Some(call) = calls.get_mut(reader.request) {
             call.got_data_of = (is_wholly_theirs && has_own_data).then(|| owner.clone());
@@ -323,6 +333,7 @@ impl PendingLeaks {
             order: 0,
             write: write.clone(),
             read: Some(read.by.clone()),
+            overwritten: None,
             is_concurrent: writer.is_concurrent_with(call),
             was_writer_in_flight: writer.end_ns.is_none(),
             depends_on_request: writer.has_other_arguments_than(call),
@@ -468,6 +479,10 @@ impl PendingLeaks {
     pub fn on_survey(&mut self, has_found_all: bool) {
         self.unplaced_before_survey =
             (!has_found_all).then(|| self.unplaced_before_survey.unwrap_or(0));
+    }
+
+    pub fn take_sampled_out(&mut self) -> Vec<Fact> {
+        std::mem::take(&mut self.sampled_out)
     }
 
     pub fn take_dropped(&mut self) -> u64 {

@@ -251,6 +251,7 @@ impl TaintTracker {
     pub fn take_facts(&mut self) -> Vec<Fact> {
         let mut facts = self.lineage.take_facts();
         facts.append(&mut self.facts);
+        facts.extend(self.pending_leaks.take_sampled_out());
         facts
     }
 

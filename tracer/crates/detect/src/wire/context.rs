@@ -1,9 +1,10 @@
-//! What a request says of its trace and its protocol. Only well-formed values are taken, so that
+//! What a request says of its id, its trace and its protocol. Only well-formed values are taken, so that
 //! nothing else of a client's gets into a span through them.
 
-use super::users::Envelope;
+use super::{http::Head, users::Envelope};
+use skillspy_event::names::Name;
 use skillspy_observation::{
-    identity::{Field, FieldKind},
+    identity::{Claims, Field, FieldKind},
     json::Json,
 };
 use std::{borrow::Cow, sync::Arc};
@@ -11,6 +12,62 @@ use std::{borrow::Cow, sync::Arc};
 /// W3C Trace Context asks that this much be passed on.
 const MAX_TRACESTATE_BYTES: usize = 512;
 const MAX_TRACESTATE_MEMBERS: usize = 32;
+
+/// The headers by which gateways, load balancers and frameworks name a request in their logs, the best first.
+const REQUEST_ID_HEADERS: [&str; 13] = [
+    "x-request-id",
+    "request-id",
+    "x-correlation-id",
+    "correlation-id",
+    "x-amzn-requestid",
+    "x-ms-request-id",
+    "x-ms-client-request-id",
+    "x-amzn-trace-id",
+    "x-amz-cf-id",
+    "cf-ray",
+    "fly-request-id",
+    "x-vercel-id",
+    "x-cloud-trace-context",
+];
+const REQUEST_ID_KEYS: [&str; 2] = ["requestId", "request_id"];
+const MAX_REQUEST_ID_BYTES: usize = 200;
+/// A shorter word of a credential, such as `Bearer`, is no secret.
+const MIN_SECRET_BYTES: usize = 8;
+
+/// Some clients build a request's id from their token or their session's id.
+fn is_plain_id<'a>(id: &str, secrets: impl Iterator<Item = &'a str>) -> bool {
+    let mut words = secrets.flat_map(str::split_whitespace);
+    (1..=MAX_REQUEST_ID_BYTES).contains(&id.len())
+        && !words.any(|word| word.len() >= MIN_SECRET_BYTES && id.contains(word))
+}
+
+pub fn request_id(envelope: &Envelope) -> Option<Arc<str>> {
+    let in_header = envelope.head.and_then(id_header).map(Cow::from);
+    let in_meta =
+        || REQUEST_ID_KEYS.iter().find_map(|key| field_value(envelope, FieldKind::Meta, key));
+    let id = in_header.or_else(in_meta)?;
+    let secrets = envelope.fields.iter().filter(|(field, value)| {
+        value.split_whitespace().any(|word| id.contains(word))
+            && (field.is_credential()
+                || Name::of(&field.name).is_secret()
+                || Name::of(&field.name).is_session())
+    });
+    is_plain_id(&id, secrets.map(|(_, value)| &**value)).then(|| id.into())
+}
+
+/// The id in a response. `sessions` are the session ids of the request and of the response.
+pub fn response_id<'a>(
+    id: &str,
+    claims: &'a Claims,
+    sessions: impl Iterator<Item = &'a str>,
+) -> Option<Arc<str>> {
+    let credentials = claims.iter().filter(|(field, _)| field.is_credential());
+    is_plain_id(id, credentials.map(|(_, value)| value.as_str()).chain(sessions)).then(|| id.into())
+}
+
+pub fn id_header(head: &Head) -> Option<&str> {
+    REQUEST_ID_HEADERS.iter().find_map(|name| head.header(name)).map(str::trim)
+}
 
 fn field_value<'a>(envelope: &'a Envelope, kind: FieldKind, name: &str) -> Option<Cow<'a, str>> {
     let is_it = |(field, _): &&(Field, Cow<str>)| field.place == kind && field.name == name;

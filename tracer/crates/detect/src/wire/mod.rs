@@ -30,6 +30,7 @@ use http::Side;
 use relay::ForwardingWatcher;
 use skillspy_event::{Caller, Nanos, Outcome, Request, Seq, Skip, gaps::GapCode};
 use skillspy_observation::{Activity, Forwarded, identity::Claims, json::Json};
+use std::sync::Arc;
 use streams::{Peer, Streams};
 use users::{Envelope, Users};
 
@@ -122,6 +123,8 @@ pub struct Answer<'a> {
     pub payload: Option<Json<'a>>,
     /// Those of its response's headers that may issue a handle.
     pub headers: &'a [(String, String)],
+    /// The id that its response gives it.
+    pub request_id: Option<Arc<str>>,
 }
 
 /// The protocol state of all of one process's streams.

@@ -5,6 +5,7 @@
 mod captures;
 mod gaps;
 mod generated;
+mod incident;
 mod lineage;
 mod messages;
 mod pipeline;

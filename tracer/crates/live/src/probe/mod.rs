@@ -2,6 +2,7 @@
 //!
 //! Every probe is held by a file descriptor, so the kernel removes them all however the tracer ends.
 
+mod kernel_layout;
 mod meters;
 mod multi;
 mod perf;
@@ -89,7 +90,10 @@ impl Probes {
         ring_bytes: u32,
         cpu_clock: OwnedFd,
     ) -> Result<(Self, Ring)> {
-        let mut programs = Programs::load(&plan.build, ring_bytes)?;
+        // A kernel in lockdown refuses programs that read its memory.
+        let with_arrivals = skillspy_abi::Build { kernel: *kernel_layout::KERNEL, ..plan.build };
+        let mut programs = Programs::load(&with_arrivals, ring_bytes)
+            .or_else(|_| Programs::load(&plan.build, ring_bytes))?;
         syscall::store_descriptor(programs.map("CPU_CLOCK")?.as_fd(), cpu_clock.as_fd())?;
 
         let idle = programs.event_program("idle_event")?;

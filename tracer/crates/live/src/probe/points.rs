@@ -138,7 +138,8 @@ impl<'a> Planner<'a> {
         // This thunk jumps to the plain symbol. A build without OpenSSL has neither.
         if let Ok((part, _)) = self.thunk("7TLSWrap7DoWriteE") {
             self.plan.build.tls_stream_part = part;
-            let (_, read) = self.thunk("7TLSWrap12OnStreamReadE")?;
+            let (part, read) = self.thunk("7TLSWrap12OnStreamReadE")?;
+            self.plan.build.tls_listener_part = part;
             self.plan.build.tls_read = read.address.wrapping_add(self.binary.bias);
             let (_, write) = self.function("_ZN4node6crypto7TLSWrap7DoWriteE")?;
             self.add_entry(Group::Wire, write, point::TLS_WRITE, Needs::Arguments)?;
@@ -170,7 +171,8 @@ impl<'a> Planner<'a> {
         let (part, shutdown) = self.thunk("11Http2Stream10DoShutdownE")?;
         self.plan.build.http2_shutdown_adjustment =
             self.add_thunk(part, shutdown, point::HTTP2_SHUTDOWN)?;
-        let (_, read) = self.thunk("12Http2Session12OnStreamReadE")?;
+        let (part, read) = self.thunk("12Http2Session12OnStreamReadE")?;
+        self.plan.build.http2_listener_part = part;
         self.plan.build.http2_read = read.address.wrapping_add(self.binary.bias);
         Ok(())
     }
@@ -296,6 +298,13 @@ impl<'a> Planner<'a> {
         let full = "_ZN2v88internal20MarkCompactCollector29UpdatePointersAfterEvacuationE";
         for (prefix, cookie) in [(scavenge, point::SCAVENGE), (full, point::FULL_GC)] {
             self.add_entry(Group::Gc, self.function(prefix)?.1, cookie, Needs::Nothing)?;
+        }
+        // These only time the pauses, so a build that lacks them is traced all the same.
+        let begin = self.function("_ZN2v88internal4Heap25GarbageCollectionPrologueE");
+        let end = self.function("_ZN2v88internal4Heap25GarbageCollectionEpilogueE");
+        if let (Ok((_, begin)), Ok((_, end))) = (begin, end) {
+            self.add_entry(Group::Gc, begin, point::GC_BEGIN, Needs::Nothing)?;
+            self.add_entry(Group::Gc, end, point::GC_END, Needs::Nothing)?;
         }
         Ok(())
     }

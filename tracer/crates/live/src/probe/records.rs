@@ -1,7 +1,9 @@
 //! The records of the ring buffer, as typed views of its bytes.
 
 use bytemuck::Pod;
-use skillspy_abi::{Frame, HTTP2_STEP_SHIFT, Header, Parse, Stack, Switch, Wire, kind};
+use skillspy_abi::{
+    Frame, GcPause, HTTP2_STEP_SHIFT, Header, NOT_MEASURED, Parse, Stack, Switch, Wire, kind,
+};
 use skillspy_observation::{Activity, Http2Step};
 
 /// One record, without its header.
@@ -24,9 +26,18 @@ pub enum Record<'a> {
     WorkerSample(Stack, &'a [Frame]),
     Access(Stack, &'a [Frame]),
     FullGc,
+    GcPause(GcPause),
 }
 
 impl<'a> Record<'a> {
+    /// How long what was read had been in its socket, where that is known.
+    pub fn queued_ns(&self) -> Option<u64> {
+        let (Self::HttpRead(wire, _) | Self::Read(wire, _) | Self::Http2(wire, _)) = self else {
+            return None;
+        };
+        (wire.queued_ns != NOT_MEASURED).then_some(wire.queued_ns)
+    }
+
     /// `None` unless it is of a stream.
     pub fn activity(&self) -> Option<Activity<'a>> {
         Some(match *self {
@@ -74,6 +85,7 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::FILE_CLOSE => Record::FileClose(split(bytes)?.0),
         kind::WINDOW => Record::Window,
         kind::FULL_GC => Record::FullGc,
+        kind::GC_PAUSE => Record::GcPause(split(bytes)?.0),
         _ => return None,
     };
     Some((header, record))
@@ -94,6 +106,7 @@ mod tests {
     fn fixed_bytes(record: &Record) -> usize {
         match record {
             Record::Window | Record::FullGc => size_of::<Header>(),
+            Record::GcPause(_) => size_of::<GcPause>(),
             Record::Switch(_) => size_of::<Switch>(),
             Record::Parse(..) => size_of::<Parse>(),
             Record::Draw(..)
@@ -130,7 +143,7 @@ mod tests {
 
         #[test]
         fn a_write_keeps_its_stream_and_its_bytes(stream: u64, fd: i64, sent: Vec<u8>) {
-            let wire = Wire { header: header(kind::WRITE), stream, fd };
+            let wire = Wire { header: header(kind::WRITE), stream, fd, queued_ns: NOT_MEASURED };
             let bytes = [bytes_of(&wire), &sent].concat();
             let (parsed, record) = parse(&bytes).unwrap();
             prop_assert_eq!(parsed, wire.header);

@@ -104,6 +104,9 @@ impl Resolver {
             self.on_loss(at_ns, wire, since(header.lost_other, self.lost.lost_other), out);
             self.last_ns = at_ns;
         }
+        if let Some(queued_ns) = record.queued_ns() {
+            out(Observation { thread, at_ns, what: Observed::Queued(queued_ns) });
+        }
         let observed = self.resolve(header.owner, record, at_ns);
         for what in self.definitions.drain(..).map(Observed::Event).chain(observed) {
             out(Observation { thread, at_ns, what });
@@ -160,6 +163,10 @@ impl Resolver {
             Record::FileClose(wire) => {
                 self.files.on_close(wire.fd);
                 return None;
+            }
+            Record::GcPause(pause) => {
+                let wall_ns = pause.wall_ns.min(at_ns);
+                Observed::Event(Event::GcPause { at_ns: at_ns - wall_ns, wall_ns })
             }
             Record::FullGc => {
                 self.stacks.on_full_gc();

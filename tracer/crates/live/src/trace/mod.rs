@@ -69,6 +69,8 @@ pub struct Options {
     pub session_names: Vec<String>,
     pub tenant_from: Vec<Source>,
     pub refusal_phrases: Vec<String>,
+    /// Without it, each trace has a random key of its own.
+    pub fingerprinter: Option<Fingerprinter>,
     /// The share of one core that the probes may cost the target. `None` for no governor.
     pub budget: Option<f64>,
     /// Trace the Node processes below it too.

@@ -55,7 +55,11 @@ impl ProcessTree {
         let shared_context = SharedContext {
             tree_waker: waker.clone(),
             origin_ns: monotonic_ns(),
-            fingerprinter: Fingerprinter::new()?,
+            fingerprinter: first
+                .options
+                .fingerprinter
+                .clone()
+                .map_or_else(Fingerprinter::new, Ok)?,
             parents_forwarded_identities: None,
         };
         let options = first.options.clone();

@@ -2,11 +2,11 @@
 
 use skillspy_analysis::{
     Analysis, gaps,
-    model::Model,
+    model::{Model, suspect_replies::LogIds},
     rules::{Finding, Handover, Severity},
     words::{self, plain},
 };
-use skillspy_event::{Frame, Location, facts::RequestRef};
+use skillspy_event::{Frame, Location, Nanos, Seq, facts::RequestRef};
 
 /// The text report shows the line that did it and its caller. The JSON report has the whole stack.
 const MAX_FRAMES: usize = 2;
@@ -87,6 +87,22 @@ pub fn headline(finding: &Finding) -> String {
     format!("{} at {}: {}", finding.rule.id, place(finding), finding.summary)
 }
 
+/// Its rule and its place, with no file.
+pub fn name(finding: &Finding) -> String {
+    let function = finding.function.as_ref().map(|frame| &*frame.function);
+    function
+        .or(finding.place())
+        .map_or(finding.rule.id.into(), |place| format!("{} at {place}", finding.rule.id))
+}
+
+/// When a step happened by the wall clock, and the ids by which the logs know its request.
+pub fn log_reference(model: &Model, request: Seq, at_ns: Nanos) -> String {
+    let LogIds { request_id, trace_id } = LogIds::of(request, &model.requests);
+    let ids = [("request id", request_id), ("trace id", trace_id)];
+    let ids = ids.into_iter().filter_map(|(name, id)| Some(format!(", {name} {}", id?)));
+    words::utc(&model.header, at_ns) + &String::from_iter(ids)
+}
+
 pub fn who(by: &RequestRef) -> String {
     format!("{} in {} #{}", by.user, by.tool, by.request)
 }
@@ -109,7 +125,7 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
     ];
     let notes = candidates(finding).into_iter().chain(processes(model, finding));
     lines.extend(notes.map(|sentence| format!("  {sentence}")));
-    for evidence in finding.examples.iter().take(1).flatten() {
+    for evidence in finding.clearest_first().into_iter().take(1).flatten() {
         let Some(by) = &evidence.by else {
             lines.extend(
                 (evidence.what != finding.summary).then(|| format!("{:14}{}", "", evidence.what)),
@@ -123,6 +139,13 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
             lines.extend(source.map(|source| format!("{:19}{source}", "")));
         }
     }
-    lines.push(format!("  Fix: {}", finding.rule.fix));
+    let last = finding
+        .clearest_first()
+        .first()
+        .and_then(|steps| steps.iter().rev().find_map(|step| step.by.as_ref()));
+    lines.extend(
+        last.map(|by| format!("  In the logs: {}", log_reference(model, by.request, by.at_ns))),
+    );
+    lines.push(format!("  Fix: {}", finding.advice()));
     lines.iter().map(|line| plain(line).into_owned()).collect()
 }

@@ -4,7 +4,7 @@ use super::{
     Options, caveat,
     stacks::{Label, Scope, wording},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use inferno::flamegraph;
 use skillspy_analysis::{
     model::Model,
@@ -115,5 +115,7 @@ pub fn svg(model: &Model, options: &Options, out: &mut dyn Write) -> Result<()> 
     // inferno hides the kind of a write error, which tells a closed pipe from a full disk.
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut drawing, lines.iter().map(String::as_str), &mut svg)?;
-    Ok(out.write_all(&svg)?)
+    let drawn = svg.trim_ascii_end().strip_suffix(b"</svg>").context("the SVG has no end")?;
+    out.write_all(drawn)?;
+    Ok(writeln!(out, "<script><![CDATA[{}]]></script></svg>", include_str!("html/search.js"))?)
 }

@@ -1,10 +1,13 @@
 //! Views of the model, for people and for programs.
 
+pub mod diff;
 mod export;
+pub mod exposures;
 pub mod findings;
 mod flamegraph;
 mod html;
 mod json;
+pub mod latency;
 pub mod memory;
 pub mod stacks;
 pub mod table;
@@ -13,6 +16,7 @@ pub mod tables;
 mod tests;
 mod text;
 pub mod tree;
+mod wall;
 
 use anyhow::Result;
 use export::{perfetto, pprof, sarif};
@@ -39,6 +43,8 @@ pub enum Format {
     Perfetto,
     /// Stacks for `go tool pprof`, gzipped
     Pprof,
+    /// The wrong replies, a row each, for a spreadsheet
+    Csv,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -82,6 +88,7 @@ pub fn write(
         Format::Folded => flamegraph::folded(model, options, out)?,
         Format::Sarif => sarif::write(analysis, options.source_root, out)?,
         Format::Perfetto => perfetto::write(analysis, scope, out)?,
+        Format::Csv => exposures::csv(analysis, scope, out)?,
         Format::Pprof => pprof::write(model, scope, out)?,
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! What flamegraphs and profiles are made of: counted stacks, each under its user and tool.
 
+use super::wall;
 use skillspy_analysis::{
     model::{Measure, Model, NO_STACK, Root, StateRow},
     words,
@@ -22,6 +23,8 @@ pub struct Stack<'a> {
     pub frames: Vec<&'a Frame>,
     /// The collection that grew.
     pub state: Option<PlaceRef>,
+    /// What the request waited for, in words.
+    pub wait: Option<String>,
     pub count: u64,
 }
 
@@ -31,7 +34,10 @@ pub enum Label<'a> {
     User(&'a str),
     Tool(&'a str),
     Frame(&'a Frame),
+    /// A function and its file, whichever line it was at.
+    Function(&'a str, &'a str),
     State(&'a PlaceRef),
+    Wait(&'a str),
     /// Stands for frames that are folded away, or are not known.
     Note(&'a str),
 }
@@ -42,6 +48,7 @@ pub fn wording(measure: Measure) -> (&'static str, &'static str) {
         Measure::Cpu => ("CPU", "samples"),
         Measure::Random => ("Math.random calls", "calls"),
         Measure::Growth => ("State growth", "entries"),
+        Measure::Wall => ("Wall-clock time", "microseconds"),
     }
 }
 
@@ -70,6 +77,7 @@ impl Scope {
             Measure::Cpu => ("CPU samples", "the target was idle"),
             Measure::Random => ("Math.random calls", "none was seen"),
             Measure::Growth => ("state growth", "no collection became larger"),
+            Measure::Wall => ("time of requests", "none was seen"),
         };
         match self.limits(model) {
             Some(limits) => format!("no {subject} for {limits}"),
@@ -79,22 +87,28 @@ impl Scope {
 
     /// In an order that is the same on every run.
     pub fn stacks<'a>(&self, model: &'a Model) -> Vec<Stack<'a>> {
-        let mut counts: Vec<((Root, u32), Option<PlaceRef>, u64)> = match self.measure {
+        let mut counts: Vec<(_, Option<PlaceRef>, Option<String>, u64)> = match self.measure {
             Measure::Growth => {
                 let rows = model.state.rows().into_iter();
                 rows.flat_map(|row| {
                     growth(model, row)
                         .into_iter()
-                        .map(|(key, count)| (key, Some(row.place()), count))
+                        .map(|(key, count)| (key, Some(row.place()), None, count))
                 })
                 .collect()
             }
+            Measure::Wall => {
+                let counts = wall::counts(model).into_iter();
+                counts
+                    .map(|((root, stack, wait), count)| ((root, stack), None, wait, count))
+                    .collect()
+            }
             measure => {
                 let counts = model.profile.counts(measure, &model.requests).into_iter();
-                counts.map(|(key, count)| (key, None, count)).collect()
+                counts.map(|(key, count)| (key, None, None, count)).collect()
             }
         };
-        counts.retain(|((root, _), _, count)| {
+        counts.retain(|((root, _), .., count)| {
             *count > 0
                 && match root {
                     Root::Request { user, operation } => self.admits(user, operation),
@@ -102,10 +116,11 @@ impl Scope {
                 }
         });
         counts.sort_unstable();
-        let stack = |((root, stack), state, count)| Stack {
+        let stack = |((root, stack), state, wait, count)| Stack {
             root,
             frames: model.profile.frames(stack).collect(),
             state,
+            wait,
             count,
         };
         counts.into_iter().map(stack).collect()
@@ -142,9 +157,9 @@ impl Stack<'_> {
         };
         labels.extend(self.frames.iter().map(|frame| Label::Frame(frame)));
         labels.extend(self.state.as_ref().map(Label::State));
-        labels.extend(
-            (self.frames.is_empty() && self.state.is_none()).then_some(Label::Note("(unknown)")),
-        );
+        labels.extend(self.wait.as_deref().map(Label::Wait));
+        let is_bare = self.frames.is_empty() && self.state.is_none() && self.wait.is_none();
+        labels.extend(is_bare.then_some(Label::Note("(unknown)")));
         labels
     }
 }
@@ -152,7 +167,10 @@ impl Stack<'_> {
 impl Label<'_> {
     pub fn name(&self) -> String {
         match *self {
-            Self::User(name) | Self::Tool(name) | Self::Note(name) => name.into(),
+            Self::User(name) | Self::Tool(name) | Self::Note(name) | Self::Wait(name) => {
+                name.into()
+            }
+            Self::Function(function, file) => format!("{function} ({})", words::short_file(file)),
             Self::Frame(frame) => words::frame(frame),
             Self::State(place) => words::place(place),
         }

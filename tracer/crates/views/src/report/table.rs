@@ -67,6 +67,17 @@ impl Table {
         self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
     }
 
+    /// Leaves out those of these columns in which no row has anything.
+    pub fn without_empty(mut self, titles: &[&str]) -> Self {
+        for title in titles {
+            let is_empty = |index: usize| self.rows.iter().all(|row| row[index].text.is_empty());
+            if self.index_of(title).is_some_and(is_empty) {
+                self.remove(title);
+            }
+        }
+        self
+    }
+
     /// Cuts the first column to this width.
     pub fn clipped(mut self, width: usize) -> Self {
         self.rows.iter_mut().for_each(|row| {

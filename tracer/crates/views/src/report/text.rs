@@ -1,7 +1,8 @@
 //! The report for a terminal or a ticket.
 
 use super::{
-    caveat, findings,
+    caveat, exposures, findings,
+    latency::{self, Waterfall},
     memory::{self, Answer},
     table::Table,
     tables,
@@ -10,6 +11,7 @@ use skillspy_analysis::{
     Analysis,
     model::{Model, RequestRow},
     verdict::Verdict,
+    waits,
     words::{self, count, plain},
 };
 use skillspy_event::{Group, Origin};
@@ -20,6 +22,9 @@ use std::{
 
 /// A longer table ends with a count of the rest, which the JSON report lists.
 const MAX_ROWS: usize = 25;
+const FIRST_EXPOSURES: usize = 10;
+const WATERFALLS: usize = 2;
+const WATERFALL_WIDTH: usize = 32;
 const BUSIEST_REQUESTS: usize = 5;
 /// Rows of the heap histogram where memory is the subject, and then in a full report.
 const KINDS: usize = 12;
@@ -39,9 +44,11 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "Read for {time} with no probes")?;
         return write_without_probes(analysis, out);
     }
-    writeln!(out, "{requests} from {} in {time}", count(users.len() as u64, "user"))?;
+    let (callers, start) = (count(users.len() as u64, "user"), words::utc(&model.header, 0));
+    writeln!(out, "{requests} from {callers} in {time}, from {start}")?;
     writeln!(out, "{}", Verdict::of(analysis).text)?;
     write_findings(analysis, out)?;
+    write_exposures(analysis, out)?;
 
     if let Some(processes) = tables::processes(model) {
         write_table("Processes", &processes, MAX_ROWS, out)?;
@@ -50,6 +57,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     if !model.facts.upstream.is_empty() {
         write_table("Upstream calls", &tables::upstream(model), MAX_ROWS, out)?;
     }
+    write_latency(model, out)?;
     write_calls(model, out)?;
     let mut busiest: Vec<&RequestRow> = model.requests.rows().collect();
     busiest.sort_by_key(|row| Reverse(row.cpu_ns));
@@ -73,6 +81,41 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         count(model.coverage.lost_events(), "event")
     )?;
     write_gaps(analysis, out)
+}
+
+fn write_exposures(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
+    let replies = &analysis.wrong_replies;
+    if replies.count == 0 {
+        return Ok(());
+    }
+    writeln!(out, "\nExposures\n  {}.", exposures::headline(analysis))?;
+    for owner in replies.by_owner().iter().take(MAX_ROWS) {
+        writeln!(out, "  - {}", plain(&exposures::of_owner(owner)))?;
+    }
+    writeln!(out, "  {}\n", exposures::note(analysis))?;
+    exposures::table(analysis, replies.rows.iter().take(FIRST_EXPOSURES)).print(out)?;
+    match replies.rows.len().saturating_sub(FIRST_EXPOSURES) {
+        0 => Ok(()),
+        hidden => writeln!(out, "  and {hidden} more: --format csv lists all"),
+    }
+}
+
+fn write_latency(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let tools = waits::by_tool(model);
+    write_table("Latency", &latency::table(&tools), MAX_ROWS, out)?;
+    latency::note(model).iter().try_for_each(|note| writeln!(out, "  {note}."))?;
+    for row in
+        latency::slowest(model, &tools, WATERFALLS).into_iter().filter(|_| waits::are_known(model))
+    {
+        let waterfall = Waterfall::of(model, row);
+        let took = words::duration(waits::length(&waterfall.span));
+        writeln!(out, "\n  {} took {took}", plain(&latency::title(model, row)))?;
+        for step in &waterfall.steps {
+            let (bar, took) = (waterfall.bar(step, WATERFALL_WIDTH), words::duration(step.nanos));
+            writeln!(out, "    {bar}  {took:>9}  {}", plain(&step.label))?;
+        }
+    }
+    Ok(())
 }
 
 fn write_calls(model: &Model, out: &mut dyn Write) -> Result<()> {
@@ -104,7 +147,7 @@ fn write_without_probes(analysis: &Analysis, out: &mut dyn Write) -> Result<()> 
 
 fn write_memory(model: &Model, kinds: usize, out: &mut dyn Write) -> Result<()> {
     let Some((answer, breakdown)) =
-        Answer::of(&model.memory).zip(memory::tables::breakdown(&model.memory))
+        Answer::of_trace(model).zip(memory::tables::breakdown(&model.memory))
     else {
         return Ok(());
     };

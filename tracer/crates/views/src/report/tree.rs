@@ -18,6 +18,7 @@ pub enum Shade {
     Library,
     Native,
     State,
+    Wait,
 }
 
 /// One box of a flamegraph.
@@ -53,6 +54,11 @@ fn shade_of(label: Label) -> Shade {
         Label::User(_) => Shade::User,
         Label::Tool(_) => Shade::Tool,
         Label::State(_) => Shade::State,
+        Label::Wait(_) => Shade::Wait,
+        Label::Function(_, file) if file.starts_with("node:") || file.contains("node_modules/") => {
+            Shade::Library
+        }
+        Label::Function(..) => Shade::App,
         Label::Note("native") => Shade::Native,
         Label::Frame(frame) if frame.native => Shade::Native,
         Label::Frame(frame) if package_of(frame).is_none() => Shade::App,
@@ -73,7 +79,18 @@ fn fold_packages(labels: &mut Vec<Label>) {
     labels.dedup_by(|next, last| matches!(next, Label::Note(_)) && next == last);
 }
 
+/// A function that is split by line would be several narrow boxes, however hot it is.
+fn without_line(label: Label) -> Label {
+    match label {
+        Label::Frame(frame) if !frame.native && &*frame.function != Frame::ANONYMOUS => {
+            Label::Function(&frame.function, &frame.file)
+        }
+        other => other,
+    }
+}
+
 impl Tree {
+    /// With `folds_packages`, a package's frames are one box, and so are a function's lines.
     pub fn of(stacks: &[Stack], folds_packages: bool) -> Self {
         let node = |name: &str, shade, parent| Node {
             name: plain(name).into_owned(),
@@ -88,6 +105,7 @@ impl Tree {
             let mut labels = stack.labels();
             if folds_packages {
                 fold_packages(&mut labels);
+                labels.iter_mut().for_each(|label| *label = without_line(*label));
             }
             let mut at = ROOT;
             nodes[ROOT].total = nodes[ROOT].total.saturating_add(stack.count);

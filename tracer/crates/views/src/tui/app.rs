@@ -176,7 +176,13 @@ impl App {
 
     fn pass_on(&mut self, key: Key, analysis: &Analysis) {
         let Level { page, filter } = self.shown();
-        match (page.on_key(key, &Scene { analysis, filter: &filter.to_lowercase() }), key) {
+        let mut reaction = page.on_key(key, &Scene { analysis, filter: &filter.to_lowercase() });
+        if let Key::Letter(letter) = key
+            && let Some(opened) = pages::opened_by(letter).filter(|new| new.title() != page.title())
+        {
+            (reaction, self.help) = (Reaction::Open(opened), None);
+        }
+        match (reaction, key) {
             (Reaction::Open(page), _) => {
                 self.levels[self.view].truncate(MAX_DEPTH - 1);
                 self.levels[self.view].push(level(page));

@@ -42,6 +42,7 @@ pub fn shade(shade: Shade) -> Style {
         Shade::Library => 187,
         Shade::Native => 250,
         Shade::State => 217,
+        Shade::Wait => 183,
     };
     Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(background))
 }

@@ -1,4 +1,4 @@
-//! Requests as spans, under OpenTelemetry's conventions for MCP.
+//! Requests as spans, with their waits as children, under OpenTelemetry's conventions for MCP.
 
 use super::{
     Otlp,
@@ -18,9 +18,14 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use skillspy_analysis::{
     model::Model,
+    waits::{self, On, Wait},
     words::{plain, variant},
 };
-use skillspy_event::{Nanos, Outcome, Reply, Request, Seq, Transport, fingerprint::Fingerprinter};
+use skillspy_event::{
+    Nanos, Outcome, Reply, Request, Seq, Transport,
+    calls::{Protocol, UpstreamTiming},
+    fingerprint::Fingerprinter,
+};
 use std::sync::Arc;
 
 /// How many requests' parents are kept. A finding about an older request does not link to its parent's trace.
@@ -55,6 +60,8 @@ pub struct Spans {
     ids: Fingerprinter,
     parents: LinkedHashMap<Seq, Parent>,
     resources: FxHashMap<u32, Arc<Resource>>,
+    /// Numbers the spans of waits.
+    children: u64,
 }
 
 impl Signal for Span {
@@ -122,6 +129,7 @@ fn attributes(request: &Request, reply: &Reply, error_type: Option<&str>) -> Vec
         ("network.protocol.name", is_http.then_some("http")),
         ("error.type", error_type),
         ("enduser.id", (!caller.is_channel()).then_some(&*caller.user)),
+        ("skillspy.request_id", request.request_id.as_deref().or(reply.request_id.as_deref())),
         ("skillspy.outcome", Some(&outcome)),
     ];
     let status = reply.status.map(|status| number("http.response.status_code", status.into()));
@@ -135,6 +143,7 @@ impl Spans {
             ids: Fingerprinter::new()?,
             parents: LinkedHashMap::new(),
             resources: FxHashMap::default(),
+            children: 0,
         })
     }
 
@@ -207,6 +216,64 @@ impl Spans {
             }
         });
     }
+
+    /// Sends the waits of a request that has ended, but for its calls, which come by themselves.
+    pub fn on_ended(&mut self, model: &Model, seq: Seq) {
+        let Some(row) = model.requests.get(seq).filter(|_| self.context(seq).is_sampled) else {
+            return;
+        };
+        for wait in waits::of(model, row).iter().filter(|wait| matches!(wait.on, On::Gc | On::Loop))
+        {
+            self.add_child(model, seq, wait, false);
+        }
+    }
+
+    pub fn on_call(&mut self, model: &Model, call: &UpstreamTiming) {
+        let Some(seq) = call.request.filter(|&seq| self.context(seq).is_sampled) else { return };
+        let span = call.at_ns..call.at_ns.saturating_add(call.wall_ns);
+        let wait =
+            Wait { on: On::Call(call.protocol), target: call.shape.clone(), span, held_by: None };
+        self.add_child(model, seq, &wait, call.failed);
+    }
+
+    fn add_child(&mut self, model: &Model, seq: Seq, wait: &Wait, has_failed: bool) {
+        let (resource, parent) = (self.resource(model, model.current_process()), self.context(seq));
+        self.children += 1;
+        let id = self.ids.number(&format!("wait {}", self.children)).max(1);
+        let Some(queue) = &self.otlp.spans else { return };
+        let (kind, name) = match wait.on {
+            On::Call(_) => (SpanKind::Client, wait.target.to_string()),
+            _ => (SpanKind::Internal, wait.describe()),
+        };
+        queue.offer(&resource, || Span {
+            trace_id: parent.trace.to_be_bytes().into(),
+            span_id: id.to_be_bytes().into(),
+            parent_span_id: parent.span.to_be_bytes().into(),
+            flags: SAMPLED | PARENT_IS_LOCAL,
+            name: plain(&name).into_owned(),
+            kind: kind.into(),
+            start_time_unix_nano: unix_ns(model, wait.span.start),
+            end_time_unix_nano: unix_ns(model, wait.span.end),
+            attributes: wait_attributes(wait),
+            status: has_failed
+                .then(|| Status { code: StatusCode::Error.into(), ..Status::default() }),
+            ..Span::default()
+        });
+    }
+}
+
+fn wait_attributes(wait: &Wait) -> Vec<KeyValue> {
+    let database = match wait.on {
+        On::Call(Protocol::Postgres) => Some("postgresql"),
+        On::Call(protocol) if protocol != Protocol::Http => Some(protocol.name()),
+        _ => None,
+    };
+    let texts = [
+        ("skillspy.wait", Some(wait.on.name())),
+        ("db.system.name", database),
+        ("db.query.summary", database.map(|_| &*wait.target)),
+    ];
+    texts.into_iter().filter_map(|(key, value)| Some(text(key, value?))).collect()
 }
 
 #[cfg(test)]

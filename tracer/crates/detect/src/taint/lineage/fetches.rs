@@ -256,17 +256,18 @@ impl Lineage {
                 self.is_from_arguments(origin, index, text, &fits) || self.is_looked_up(slot)
             })
             .collect();
-        self.timings.extend((!call.is_part).then(|| UpstreamTiming {
-            protocol: origin.protocol,
-            shape: origin.shape.clone(),
-            at_ns: origin.start_ns,
-            wall_ns: origin.end_ns.saturating_sub(origin.start_ns),
-            request: match &fits[..] {
-                [only] if call.candidates.len() > 1 => Some(only.seq()),
-                _ => origin.context,
-            },
-            failed: call.failed,
-        }));
+        if !call.is_part {
+            let timing = UpstreamTiming {
+                protocol: origin.protocol,
+                shape: origin.shape.clone(),
+                at_ns: origin.start_ns,
+                wall_ns: origin.end_ns.saturating_sub(origin.start_ns),
+                queued_ns: 0,
+                request: self.waiters.of(&call, origin, &fits),
+                failed: call.failed,
+            };
+            self.timings.push(timing);
+        }
         if let Some(origin) = self.origins.get_mut(call.origin) {
             origin.request = request.map(|request| request.start.at(origin.start_ns, None));
             for (slot, is_argument) in origin.slots.iter_mut().zip(are_arguments) {

@@ -18,7 +18,7 @@ use skillspy_event::{
     facts::{PlaceRef, RequestRef},
     redact::looks_generated,
 };
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 /// One case, with all the evidence that bears on it.
 #[derive(Clone, Copy)]
@@ -32,6 +32,12 @@ pub struct Judge<'a> {
 }
 
 impl Verdict {
+    /// The user whose data it surely exposes.
+    fn owner(&self) -> Option<Arc<str>> {
+        let Self::Exposed(exposure, _) = self else { return None };
+        exposure.owner.clone().filter(|_| !exposure.is_weak)
+    }
+
     /// Of two verdicts on one output, the one that says more against it.
     pub fn or_graver(self, other: Self) -> Self {
         let rank = |verdict: &Self| match verdict {
@@ -53,8 +59,15 @@ pub fn judge(case: &Case, lineage: &Lineage, values: &Values, calls: &Calls) -> 
     let origin = |id: &OriginId| lineage.origins.get(*id);
     let verdict = match &case.subject {
         Subject::Output { fetched, own, unknown } => {
-            let verdicts = own.iter().map(|value| judge.own_value(value));
-            Some(verdicts.fold(judge.fetched_values(fetched, *unknown), Verdict::or_graver))
+            let verdicts = Vec::from_iter(own.iter().map(|value| judge.own_value(value)));
+            let owners: BTreeSet<Arc<str>> = verdicts.iter().filter_map(Verdict::owner).collect();
+            let fetched = judge.fetched_values(fetched, *unknown);
+            let mut verdict = verdicts.into_iter().fold(fetched, Verdict::or_graver);
+            if let Verdict::Exposed(exposure, _) = &mut verdict {
+                let is_other = |owner: &Arc<str>| Some(owner) != exposure.owner.as_ref();
+                exposure.other_owners = owners.into_iter().filter(is_other).collect();
+            }
+            Some(verdict)
         }
         Subject::SentOut(id) => origin(id).map(|origin| judge.sent_out(origin)),
         Subject::Inherited { origin: id, setting, setter } => {
@@ -101,6 +114,7 @@ impl<'a> Judge<'a> {
             id: 0,
             reader: self.reader.clone(),
             owner: None,
+            other_owners: Vec::new(),
             writer: None,
             reason,
             route,

@@ -22,6 +22,7 @@ mod privacy;
 mod scopes;
 mod tenants;
 mod terms;
+mod waiters;
 
 pub use cases::Lead;
 pub use outbound::is_tenant_name;
@@ -88,6 +89,7 @@ pub struct Lineage {
 
     next_pass_ns: Nanos,
     next_learning_ns: Nanos,
+    waiters: waiters::Waiters,
     timings: Vec<UpstreamTiming>,
 }
 

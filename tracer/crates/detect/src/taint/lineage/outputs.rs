@@ -266,12 +266,14 @@ impl Lineage {
                 value.latest.at_ns,
             ))
         });
+        // Each owner's first value comes before anyone's second, so that all owners are named.
+        let mut owners = FxHashSet::default();
+        let (firsts, others): (Vec<&Value>, Vec<&Value>) =
+            foreign.into_iter().partition(|value| owners.insert((value.owner(), value.class)));
+        let limit = firsts.len().clamp(MAX_OWN_VALUES, MAX_FETCHED_VALUES);
         // The limit comes first too, since a search of the literals is slow.
-        let kept = foreign
-            .into_iter()
-            .take(MAX_FETCHED_VALUES)
-            .filter(is_unexplained)
-            .take(MAX_OWN_VALUES);
+        let all = firsts.into_iter().chain(others).take(MAX_FETCHED_VALUES);
+        let kept = all.filter(is_unexplained).take(limit);
         kept.map(|value| self.own_value(value, reader, request, evidence)).collect()
     }
 

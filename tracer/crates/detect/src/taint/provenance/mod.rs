@@ -188,8 +188,11 @@ impl<'a> Search<'a> {
             None => self.writer(lead, 0, read.by.at_ns, place)?,
         };
         let held = held - self.select(|value| self.is_from_catalogue(value, &write));
+        let own_writes = self.reader.writes_to(place.id).map(|own| &own.by);
+        let overwritten =
+            own_writes.filter(|own| own.at_ns < write.at_ns).max_by_key(|own| own.at_ns).cloned();
         let holder = self.holder(place, Shape::Slot, Basis::Witnessed, held, write)?;
-        Some((place.clone(), Holder { read: Some(read.by.clone()), ..holder }))
+        Some((place.clone(), Holder { read: Some(read.by.clone()), overwritten, ..holder }))
     }
 
     /// The best holder among one place's entries that were there during the reader's request.
@@ -331,6 +334,7 @@ impl<'a> Search<'a> {
             order: 0,
             write,
             read: None,
+            overwritten: None,
             is_concurrent: writer.is_some_and(|call| call.is_concurrent_with(self.reader)),
             was_writer_in_flight: writer.is_some_and(|call| call.overlaps(crossed_ns, crossed_ns)),
             depends_on_request: writer

@@ -98,6 +98,8 @@ struct Exchange {
     is_text: bool,
     is_event_stream: bool,
     handle_headers: Vec<(String, String)>,
+    /// The `X-Request-Id` of the response, or the like.
+    request_id: Option<String>,
     unreadable: bool,
     client: Client,
     /// It has the replies of a session or a socket none of whose requests came before the probes.
@@ -161,6 +163,7 @@ impl Pending {
             caller: self.renamed,
             payload: None,
             headers: &[],
+            request_id: None,
         }
     }
 

@@ -5,7 +5,7 @@ use super::{
     others::{Other, RESPONSE},
 };
 use crate::wire::{
-    Answer, Seen, Unaddressed,
+    Answer, Seen, Unaddressed, context,
     http::Head,
     routes,
     rpc::{self, Id, Message},
@@ -14,6 +14,7 @@ use crate::wire::{
 };
 use skillspy_event::{Outcome, Seq, Skip, names::Name, text::shorten};
 use skillspy_observation::json::Json;
+use std::sync::Arc;
 use tracing::debug;
 
 const MAX_HANDLE_HEADERS: usize = 8;
@@ -27,10 +28,19 @@ fn session_in_url(url: &str) -> Option<String> {
     Head { target: shorten(url, MAX_URL_CHARACTERS).to_owned(), ..Head::default() }.session()
 }
 
+impl Exchange {
+    fn id_of(&self, pending: &Pending) -> Option<Arc<str>> {
+        let id = self.request_id.as_deref()?;
+        let issued = self.handle_headers.iter().map(|header| header.1.as_str());
+        context::response_id(id, &pending.identity.claims, issued.chain(self.session.as_deref()))
+    }
+}
+
 impl Calls {
     pub(super) fn start_response(&mut self, unit: Unit, head: &Head) {
         let Some(exchange) = self.exchanges.get_mut(&unit) else { return };
         exchange.status = head.status;
+        exchange.request_id = context::id_header(head).map(str::to_owned);
         let may_issue = |name: &str| name == "set-cookie" || Name::of(name).is_session();
         exchange.handle_headers = head
             .headers
@@ -160,9 +170,13 @@ impl Calls {
             self.ended.add(channel, &pending, Some((outcome, payload)));
         }
         let exchange = unit.and_then(|unit| self.exchanges.get(&unit));
+        // A stream that carries the replies to later requests has the id of the one that opened it.
+        let own_response =
+            exchange.filter(|_| unit == Some(pending.unit) && role != Some(Role::Socket));
         out(Seen::Answered(Answer {
             payload: Some(payload),
             headers: exchange.map_or(&[], |exchange| &exchange.handle_headers),
+            request_id: own_response.and_then(|exchange| exchange.id_of(&pending)),
             status,
             ..pending.answer(outcome, status >= Some(400))
         }));
@@ -279,10 +293,12 @@ impl Calls {
         let quoted = if json.is_none() { body.map(routes::quoted) } else { None };
         let payload = json.or(quoted.as_deref().and_then(Json::parse));
         let refused = exchange.status >= 400;
+        let request_id = exchange.id_of(&pending);
         let answer = pending.answer(if refused { Outcome::Error } else { Outcome::Ok }, refused);
         out(Seen::Answered(Answer {
             payload,
             headers: &exchange.handle_headers,
+            request_id,
             status: Some(exchange.status),
             ..answer
         }));

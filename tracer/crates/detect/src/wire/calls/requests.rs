@@ -226,6 +226,8 @@ impl Calls {
             is_route: false,
             protocol: None,
             traceparent,
+            request_id: context::request_id(envelope),
+            queued_ns: None,
             tracestate: tracestate.flatten(),
         }
     }

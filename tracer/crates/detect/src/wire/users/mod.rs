@@ -3,9 +3,11 @@
 pub mod field_counts;
 mod fields;
 mod issuers;
+mod lookup;
 mod variety;
 
 pub use fields::{Envelope, Source, jwt_claim, jwt_payload};
+pub use lookup::user_named_by;
 
 use super::http::Head;
 use issuers::Issuers;

@@ -8,6 +8,7 @@ use skillspy_analysis::{
     Analysis,
     gaps::Gap,
     model::{Model, RequestRow},
+    waits::{self, Wait},
     words::plain,
 };
 use skillspy_event::{Nanos, Seq, facts::RequestRef};
@@ -44,6 +45,8 @@ struct Details<'a> {
     cpu_us: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     outcome: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<Cow<'a, str>>,
 }
 
 struct Trace<'a> {
@@ -158,6 +161,7 @@ impl<'a> Trace<'a> {
             user: plain(user),
             cpu_us: microseconds(cpu_ns),
             outcome,
+            request_id: outcome.and(row.request.request_id.as_deref()).map(plain),
         };
         self.add_span(
             "request",
@@ -182,7 +186,30 @@ impl<'a> Trace<'a> {
                 self.add_span("run", "runs", track, inside, &details)?;
             }
         }
-        Ok(())
+        let waits = waits::of(self.model, row);
+        waits
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, wait)| self.add_wait(row, track, index, wait))
+    }
+
+    /// Waits may overlap each other and precede their request's span, so they are async slices.
+    fn add_wait(
+        &mut self,
+        row: &RequestRow,
+        (pid, tid): Track,
+        index: usize,
+        wait: &Wait,
+    ) -> Result<()> {
+        let (request, name) = (row.request.seq, plain(&wait.describe()).into_owned());
+        let args = json!({ "request": request, "on": wait.on.name(), "held_by": wait.held_by });
+        let id = json!({ "local": format!("{request}.{index}") });
+        [("b", wait.span.start), ("e", wait.span.end)].into_iter().try_for_each(|(ph, at_ns)| {
+            self.add(&json!({
+                "ph": ph, "cat": "wait", "name": name, "id2": id,
+                "pid": pid, "tid": tid, "ts": microseconds(at_ns), "args": args,
+            }))
+        })
     }
 
     /// Puts an event at the moment of one step of evidence, in its request's lane.

@@ -152,8 +152,12 @@ impl<'a> Builder<'a> {
         let state = stack.state.iter().map(|place| (&*place.path, &*place.file, place.line));
         let frames =
             stack.frames.iter().rev().map(|frame| (&*frame.function, &*frame.file, frame.line));
-        let mut location_id: Vec<u64> =
-            state.chain(frames).map(|(name, file, line)| self.location(name, file, line)).collect();
+        let wait = stack.wait.iter().map(|wait| (wait.as_str(), "", None));
+        let mut location_id: Vec<u64> = wait
+            .chain(state)
+            .chain(frames)
+            .map(|(name, file, line)| self.location(name, file, line))
+            .collect();
         if location_id.is_empty() {
             location_id.push(self.location("(unknown)", "", None));
         }
@@ -183,8 +187,12 @@ pub fn write(model: &Model, scope: &Scope, out: &mut dyn Write) -> Result<()> {
         (scope.measure == Measure::Cpu).then(|| 1_000_000_000 / header.sample_hz.max(1));
     stacks.iter().for_each(|stack| builder.add(stack, period_ns));
     let period_type = period_ns.map(|_| builder.value_type("cpu", "nanoseconds"));
+    let (kind, unit) = match scope.measure {
+        Measure::Wall => ("wall", "microseconds"),
+        measure => (wording(measure).1, "count"),
+    };
     let profile = Profile {
-        sample_type: [builder.value_type(wording(scope.measure).1, "count")]
+        sample_type: [builder.value_type(kind, unit)]
             .into_iter()
             .chain(period_type.clone())
             .collect(),

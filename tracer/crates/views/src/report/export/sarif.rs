@@ -176,7 +176,7 @@ impl Log<'_> {
             "ruleId": finding.rule.id,
             "ruleIndex": RULES.iter().position(|rule| rule.id == finding.rule.id),
             "level": grade(finding.severity).0,
-            "message": message(&format!("{}: {}. {}", findings::place(finding), finding.summary, finding.rule.fix)),
+            "message": message(&format!("{}: {}. {}", findings::place(finding), finding.summary, finding.advice())),
             "locations": [self.location(place)],
             "codeFlows": flows.collect::<Vec<_>>(),
             "occurrenceCount": finding.count.max(1),

@@ -26,11 +26,14 @@ fn along(model: &Model, at_ns: Nanos) -> f64 {
 
 pub fn activity(analysis: &Analysis) -> Markup {
     let model = analysis.model;
-    let leaks = findings::leaks(analysis);
+    let replies = analysis.wrong_replies.rows.iter().map(|row| &row.reader);
+    let mut leaks = Vec::from_iter(
+        findings::leaks(analysis).into_iter().map(|(_, leak)| &leak.read).chain(replies),
+    );
+    leaks.sort_by_key(|read| read.at_ns);
     let bucket = |at_ns| ((along(model, at_ns) * BUCKETS as f64) as usize).min(BUCKETS - 1);
     let mut users: Vec<&str> = analysis.users.iter().map(|user| &*user.user).collect();
-    let readers: rustc_hash::FxHashSet<&str> =
-        leaks.iter().map(|(_, leak)| &*leak.read.user).collect();
+    let readers: rustc_hash::FxHashSet<&str> = leaks.iter().map(|read| &*read.user).collect();
     users.sort_by_key(|user| !readers.contains(user));
     users.truncate(MAX_LANES);
     let mut counts: FxHashMap<&str, [u32; BUCKETS]> =
@@ -51,8 +54,8 @@ pub fn activity(analysis: &Analysis) -> Markup {
             .collect()
     };
     let marks = |user: &str, base: usize| -> String {
-        let of_user = leaks.iter().filter(|(_, leak)| &*leak.read.user == user);
-        let mut buckets: Vec<usize> = of_user.map(|(_, leak)| bucket(leak.read.at_ns)).collect();
+        let of_user = leaks.iter().filter(|read| &*read.user == user);
+        let mut buckets: Vec<usize> = of_user.map(|read| bucket(read.at_ns)).collect();
         buckets.dedup();
         buckets
             .iter()
@@ -61,7 +64,7 @@ pub fn activity(analysis: &Analysis) -> Markup {
     };
     html! {
         @if !users.is_empty() { figure {
-            svg viewBox={ "0 0 900 " (LANE * users.len() + 16) } role="img" aria-label="Each user's requests over time" {
+            div.scroll.wide tabindex="0" { svg viewBox={ "0 0 900 " (LANE * users.len() + 16) } role="img" aria-label="Each user's requests over time" {
                 @for (lane, user) in users.iter().enumerate() {
                     @let base = LANE * lane + 24;
                     text.user x="0" y=(base - 2) { (clip(&plain(user), 26)) }
@@ -70,8 +73,8 @@ pub fn activity(analysis: &Analysis) -> Markup {
                 }
                 text x=(LEFT) y=(LANE * users.len() + 12) { "0 s" }
                 text x="900" y=(LANE * users.len() + 12) text-anchor="end" { (words::duration(model.now_ns)) }
-            }
-            figcaption { i.run {} "requests" i.leak {} "got something of another user's, in a sample of the cases" }
+            } }
+            figcaption { i.run {} "requests" i.leak {} "got something of another user's" }
         } }
     }
 }

@@ -43,17 +43,17 @@ fn one(model: &Model, finding: &Finding) -> Markup {
         @if let Some(sentence) = crate::report::findings::processes(model, finding) { p.quiet { (plain(&sentence)) "." } }
         p.quiet {
             (finding.rule.id) ", " (finding.rule.name) " · " (words::variant(finding.confidence)) " · "
-            (count(finding.count, "time"))
+            (count(finding.count, "time")) " · id " (finding.id)
             @if !users.is_empty() { " · " (plain(&users.join(", "))) }
         }
         div.frame { (plain(&findings::place(finding))) @if let Some(source) = source { code { (plain(source)) } } }
         @if let Some(sentence) = findings::candidates(finding) { p.quiet { (plain(&sentence)) "." } }
-        @for (number, steps) in finding.examples.iter().enumerate() {
+        @for (number, steps) in finding.clearest_first().into_iter().enumerate() {
             @if number == 0 { (example(model, steps)) } @else {
                 details { summary { "Example " (number + 1) } (example(model, steps)) }
             }
         }
-        p.fix { b { "Fix: " } (finding.rule.fix) }
+        p.fix { b { "Fix: " } (plain(&finding.advice())) }
     }
 }
 
@@ -66,6 +66,7 @@ fn example(model: &Model, steps: &[Evidence]) -> Markup {
                     time { (words::instant(by.at_ns)) }
                     b { (plain(&by.user)) } " in " (plain(&by.tool)) " #" (by.request) " "
                     (plain(&step.what))
+                    div.frame { (plain(&findings::log_reference(model, by.request, by.at_ns))) }
                     (stack(model, by))
                 } @else { (plain(&step.what)) }
             } }

@@ -101,7 +101,7 @@ pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
     let span_ns = axis.0.last().zip(axis.0.first()).map_or(0, |(last, first)| last.0 - first.0);
     html! {
         figure.interleaving {
-            svg viewBox={ "0 0 " (WIDTH) " " (LANE * lanes.len() as f64) } role="img" aria-label="The requests over time" {
+            div.scroll.wide tabindex="0" { svg viewBox={ "0 0 " (WIDTH) " " (LANE * lanes.len() as f64) } role="img" aria-label="The requests over time" {
                 @for (lane, (by, row)) in lanes.iter().enumerate() {
                     text.user x="0" y=(middle(lane) - 2.0) { (clip(&plain(&by.user), LABEL_WIDTH)) }
                     text x="0" y=(middle(lane) + 13.0) { (clip(&plain(&by.tool), LABEL_WIDTH - 8)) " #" (by.request) }
@@ -117,7 +117,7 @@ pub fn drawing(model: &Model, steps: &[Evidence]) -> Markup {
                     circle cx=(x) cy=(y) r=(RADIUS) {}
                     text.step x=(x) y=(y + 4.0) { (number) }
                 }
-            }
+            } }
             figcaption {
                 i.run {} "runs" i.wait {} "in flight · " (words::duration(span_ns)) " in all, with long stretches drawn short"
             }

@@ -1,9 +1,12 @@
-//! One page for an incident review. It needs no network, and all but its zoom works with no script.
+//! One page for an incident review. It needs no network, and all but its zoom and searches works with no script.
 
 mod charts;
 mod findings;
 mod flame;
+mod incident;
 mod interleaving;
+mod summary;
+mod terms;
 
 use super::{
     caveat,
@@ -30,13 +33,15 @@ const SLOWEST_REQUESTS: usize = 20;
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 /// A trace with no probes has only these sections, in this order.
-const WITHOUT_PROBES: [&str; 5] = ["Summary", "Memory", "Findings", "State", "Coverage"];
+const WITHOUT_PROBES: [&str; 6] = ["Summary", "Memory", "Findings", "State", "Coverage", "Terms"];
 
 pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<()> {
     let (model, verdict) = (analysis.model, Verdict::of(analysis));
     let mut sections = vec![
-        ("Summary", summary(analysis)),
+        ("Summary", summary::page(analysis)),
         ("Findings", findings::all(analysis)),
+        ("Exposures", incident::exposures(analysis)),
+        ("Latency", incident::latency(model)),
         ("Users", users(analysis)),
         ("Calls", calls(model)),
         ("State", state(model)),
@@ -44,7 +49,10 @@ pub fn report(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result
         ("Math.random", table(&tables::random(model), "No call was seen.")),
         ("Flamegraphs", flame::graphs(model, scope)),
         ("Coverage", coverage(analysis)),
+        ("Terms", terms::list()),
+        ("Probes", probes(analysis)),
     ];
+    sections.retain(|(_, body)| !body.0.is_empty());
     if model.header.no_probes {
         let rank = |title: &str| WITHOUT_PROBES.iter().position(|known| *known == title);
         sections.retain(|(title, _)| rank(title).is_some());
@@ -91,30 +99,9 @@ fn cell(cell: &Cell) -> Markup {
 }
 
 fn table(table: &Table, if_empty: &str) -> Markup {
-    linked_table(table, if_empty, None)
-}
-
-/// Each row's second cell leads to the id that `anchor` and its number make.
-fn linked_table(table: &Table, if_empty: &str, anchor: Option<&str>) -> Markup {
-    let is_number = |index: usize| table.columns[index].1 == Align::Right;
     html! {
         @if table.rows.is_empty() { p.quiet { (if_empty) } } @else {
-            div.scroll { table {
-                thead { tr {
-                    @for (index, column) in table.columns.iter().enumerate() { th.number[is_number(index)] { (column.0) } }
-                } }
-                tbody {
-                    @for (number, row) in table.rows.iter().take(MAX_ROWS).enumerate() { tr {
-                        @for (index, content) in row.iter().enumerate() {
-                            td.number[is_number(index)] {
-                                @if let Some(anchor) = anchor.filter(|_| index == 1) {
-                                    a href={ "#" (anchor) (number) } { (cell(content)) }
-                                } @else { (cell(content)) }
-                            }
-                        }
-                    } }
-                }
-            } }
+            (first_rows(table, MAX_ROWS))
             @if table.rows.len() > MAX_ROWS {
                 p.quiet { "And " (table.rows.len() - MAX_ROWS) " more: --format json lists all." }
             }
@@ -122,33 +109,25 @@ fn linked_table(table: &Table, if_empty: &str, anchor: Option<&str>) -> Markup {
     }
 }
 
-fn summary(analysis: &Analysis) -> Markup {
-    let (model, target) = (analysis.model, &analysis.model.header.target);
-    let figures = [
-        (model.requests.total().to_string(), "requests"),
-        (analysis.users.len().to_string(), "users"),
-        (words::duration(model.now_ns), "traced"),
-        (words::percent(analysis.attributed_share), "followed throughout"),
-        (model.coverage.lost_events().to_string(), "events lost"),
-        (
-            model.cost.share().map_or("?".into(), |share| format!("{:.1}%", 100.0 * share)),
-            "of a core, its cost",
-        ),
-    ];
+fn whole_table(table: &Table) -> Markup {
+    first_rows(table, usize::MAX)
+}
+
+fn first_rows(table: &Table, limit: usize) -> Markup {
+    let is_number = |index: usize| table.columns[index].1 == Align::Right;
     html! {
-        p {
-            code { (plain(&target.command)) }
-            ", process " (target.pid) " on Node " (plain(&target.node))
-            @if let Some(bytes) = model.rss_bytes { " with " (words::bytes(bytes)) " resident" }
-            ". Times count from " time { (words::date(model.header.started_unix_ms)) } "."
-        }
-        @if model.header.no_probes {
-            p { "Read for " (words::duration(model.now_ns)) ". Requests and users were not looked at." }
-        } @else {
-            div.figures { @for (figure, meaning) in figures { div { b { (figure) } (meaning) } } }
-        }
-        @for gap in analysis.gaps.iter().filter(|gap| gap.hazard().is_some()) { p.caveat { "Partly blind: " (plain(&gap.sentence())) "." } }
-        (linked_table(&tables::findings(&analysis.findings), "", Some(findings::ANCHOR)))
+        div.scroll tabindex="0" { table {
+            thead { tr {
+                @for (index, column) in table.columns.iter().enumerate() { th.number[is_number(index)] { (column.0) } }
+            } }
+            tbody {
+                @for row in table.rows.iter().take(limit) { tr {
+                    @for (index, content) in row.iter().enumerate() {
+                        @if is_number(index) { td.number { (cell(content)) } } @else { td { (cell(content)) } }
+                    }
+                } }
+            }
+        } }
     }
 }
 
@@ -182,7 +161,7 @@ fn state(model: &Model) -> Markup {
 
 fn memory(model: &Model) -> Markup {
     let Some((answer, breakdown)) =
-        Answer::of(&model.memory).zip(memory::tables::breakdown(&model.memory))
+        Answer::of_trace(model).zip(memory::tables::breakdown(&model.memory))
     else {
         return html! { p.quiet { (memory::NOT_MEASURED) "." } };
     };
@@ -196,13 +175,23 @@ fn memory(model: &Model) -> Markup {
 }
 
 fn coverage(analysis: &Analysis) -> Markup {
-    let Analysis { model, gaps, .. } = analysis;
+    html! {
+        h3 { "What this trace could not see" }
+        @if analysis.gaps.is_empty() { p { "It has no gap of its own." } }
+        ul { @for gap in &analysis.gaps { li { (plain(&gap.sentence())) } } }
+        h3 { "What no trace sees" }
+        (terms::limits())
+    }
+}
+
+fn probes(analysis: &Analysis) -> Markup {
+    let model = analysis.model;
     html! {
         p {
+            @if let Some(share) = model.cost.share() { "The probes cost the server " (format!("{:.1}%", 100.0 * share)) " of a core. " }
             (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
-            (count(model.coverage.lost_events(), "event")) " lost. " @if gaps.is_empty() { "No blind spot is known." } @else { "What this trace could not see:" }
+            (count(model.coverage.lost_events(), "event")) " lost."
         }
-        ul { @for gap in gaps { li { (plain(&gap.sentence())) } } }
         (table(&tables::probes(model), ""))
         @if let Some(processes) = tables::processes(model) { h3 { "Processes" } (table(&processes, "")) }
     }

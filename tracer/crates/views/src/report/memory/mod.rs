@@ -5,12 +5,15 @@ pub mod tables;
 
 use skillspy_analysis::{
     model::{
-        Model,
+        Model, StateRow,
         memory::{Deadline, Limit, Memory, Outlook, Part},
     },
     words::{self, bytes, count, plain},
 };
-use skillspy_event::memory::{Anchor, Holder, MemoryBreakdown};
+use skillspy_event::{
+    Origin,
+    memory::{Anchor, Holder, MemoryBreakdown},
+};
 use std::cmp::Reverse;
 
 /// A holder is the whole answer if it has this share of the part, or of its growth.
@@ -19,6 +22,10 @@ const NOTABLE_SHARE: f64 = 0.15;
 const MANY_CHILDREN: u32 = 10;
 /// How many further processes get a sentence.
 const MAX_OTHERS: usize = 16;
+/// A collection climbs if it never shrank, and gained so many entries in so many readings.
+const MIN_CLIMB: u64 = 20;
+const MIN_STEPS: usize = 4;
+const NO_GROWTH: &str = "No steady growth showed";
 pub const NOT_MEASURED: &str = "Memory was not measured";
 
 /// Which part of the memory matters most, and what holds it.
@@ -90,6 +97,21 @@ fn deadline(deadline: &Deadline) -> String {
     format!("At this rate {limit} in about {likely} ({earliest} to {latest}).")
 }
 
+/// Starts the sentence about the part that has `size`, and names what is larger and holds no data.
+fn largest_part(breakdown: &MemoryBreakdown, size: u64) -> String {
+    let fixed =
+        [("code", Some(breakdown.code_bytes)), ("native memory", Part::Native.bytes(breakdown))];
+    let larger = fixed.into_iter().filter_map(|(name, other)| {
+        Some(format!("{name} ({})", bytes(other.filter(|&other| other > size)?)))
+    });
+    match words::list(larger, fixed.len()) {
+        larger if larger.is_empty() => "The largest part is".into(),
+        larger => {
+            format!("Apart from {larger}, most of which any Node process has, the largest part is")
+        }
+    }
+}
+
 /// The holder that explains a part, with its bytes there or its gain.
 fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, u64)> {
     let share = |holder: &Holder| match part {
@@ -109,6 +131,29 @@ fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, 
 }
 
 impl<'a> Answer<'a> {
+    /// As `of`. A collection may climb by too little to show in the totals, and is then named.
+    pub fn of_trace(model: &'a Model) -> Option<Self> {
+        let mut answer = Self::of(&model.memory)?;
+        let rows = model.state.rows().into_iter().filter(|row| {
+            let is_own = row.process == 0 && row.place.origin == Origin::App && !row.place.is_weak;
+            is_own
+                && row.history.len() >= MIN_STEPS
+                && row.history.is_sorted_by_key(|point| point.1)
+        });
+        let gain = |row: &StateRow| row.size_last().saturating_sub(row.size_first());
+        let climbing = rows.max_by_key(|row| gain(row)).filter(|row| gain(row) >= MIN_CLIMB);
+        let steady = answer.sentences.iter_mut().find(|sentence| sentence.starts_with(NO_GROWTH));
+        if let Some((sentence, row)) = steady.zip(climbing) {
+            let size = row.bytes.map(|size| format!(", to {}", bytes(size))).unwrap_or_default();
+            *sentence = format!(
+                "{} climbed by {} entries{size}. That is too little so far to show in the process's memory as a whole.",
+                plain(&row.place.path),
+                gain(row)
+            );
+        }
+        Some(answer)
+    }
+
     pub fn of(memory: &'a Memory) -> Option<Self> {
         let (breakdown, outlook) = (memory.breakdown()?, memory.outlook());
         let growing = outlook.growing.first().copied();
@@ -139,7 +184,9 @@ impl<'a> Answer<'a> {
                 "{} are resident, and this build's V8 does not say how they are split.",
                 bytes(breakdown.rss_bytes)
             ),
-            None => format!("The largest part is {side} {}: {}.", name(part), bytes(size)),
+            None => {
+                format!("{} {side} {}: {}.", largest_part(breakdown, size), name(part), bytes(size))
+            }
         };
         let seen = memory
             .first_histogram
@@ -210,7 +257,7 @@ impl<'a> Answer<'a> {
             };
             sentences.push(match memory.ledgers.len() {
                 1 => "One reading shows no growth: compare a later dump with --since, or record with --no-probes.".into(),
-                _ => format!("No steady growth showed in {}{but}.", words::roughly(memory.seconds())),
+                _ => format!("{NO_GROWTH} in {}{but}.", words::roughly(memory.seconds())),
             });
         }
         sentences.extend(

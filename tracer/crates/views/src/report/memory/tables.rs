@@ -39,18 +39,6 @@ fn more(count: Option<i128>) -> Cell {
         .map_or(Cell::default(), |count| Cell::ranked(count, format!("{count:+}")))
 }
 
-fn without_empty(mut table: Table, titles: &[&str]) -> Table {
-    for title in titles {
-        if table
-            .index_of(title)
-            .is_some_and(|index| table.rows.iter().all(|row| row[index].text.is_empty()))
-        {
-            table.remove(title);
-        }
-    }
-    table
-}
-
 fn against(used: Option<u64>, limit: Option<u64>, whose: &str) -> Option<String> {
     let (used, limit) = used.zip(limit)?;
     Some(format!(
@@ -92,7 +80,7 @@ pub fn breakdown(memory: &Memory) -> Option<Table> {
                 Cell::of(remark.unwrap_or_default()),
             ]
         });
-    Some(without_empty(
+    Some(Table::without_empty(
         Table::new([("PART", Left), ("BYTES", Right), ("CHANGE", Right), ("", Left)], rows),
         &["CHANGE"],
     ))
@@ -183,10 +171,10 @@ pub fn histogram(memory: &Memory, rows: usize) -> Vec<(String, Table)> {
         _ => "",
     };
     vec![
-        ("What holds the most".into(), without_empty(holders, &["CHANGE"])),
+        ("What holds the most".into(), Table::without_empty(holders, &["CHANGE"])),
         (
             format!("Heap histogram: {}{caveat}", words::count(histogram.objects, "live object")),
-            without_empty(kinds, &["MORE", "CHANGE"]),
+            Table::without_empty(kinds, &["MORE", "CHANGE"]),
         ),
     ]
 }

@@ -36,7 +36,7 @@ pub fn find<'a>(analysis: &'a Analysis, key: &FindingKey) -> Option<&'a Finding>
 }
 
 pub fn add_fix(prose: &mut Prose, finding: &Finding) {
-    prose.item(Span::styled("Fix: ", GOOD.bold()), finding.rule.fix, PLAIN);
+    prose.item(Span::styled("Fix: ", GOOD.bold()), &finding.advice(), PLAIN);
 }
 
 pub fn add_steps(prose: &mut Prose, model: &Model, steps: &[rules::Evidence], max_frames: usize) {
@@ -112,7 +112,7 @@ impl Page for Evidence {
         }
         findings::candidates(finding).iter().for_each(|sentence| prose.say(sentence, FAINT));
         add_fix(&mut prose, finding);
-        for (number, steps) in (1..).zip(&finding.examples) {
+        for (number, steps) in (1..).zip(finding.clearest_first()) {
             if number > 1 {
                 prose.heading(&format!("Example {number}"));
             }

@@ -81,7 +81,7 @@ impl Page for Findings {
         evidence::add_steps(
             &mut prose,
             analysis.model,
-            finding.examples.first().map_or(&[], Vec::as_slice),
+            finding.clearest_first().first().unwrap_or(&&[][..]),
             0,
         );
         evidence::add_fix(&mut prose, finding);
@@ -98,6 +98,6 @@ impl Page for Findings {
     }
 
     fn hints(&self) -> &'static [(&'static str, &'static str)] {
-        &[("Enter", "evidence"), ("t", "timeline")]
+        &[("Enter", "evidence"), ("x", "exposures"), ("t", "timeline")]
     }
 }

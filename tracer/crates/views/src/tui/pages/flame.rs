@@ -200,7 +200,8 @@ impl Page for Flame {
                 self.measure = match self.measure {
                     Measure::Cpu => Measure::Random,
                     Measure::Random => Measure::Growth,
-                    Measure::Growth => Measure::Cpu,
+                    Measure::Growth => Measure::Wall,
+                    Measure::Wall => Measure::Cpu,
                 };
                 self.built = None;
             }

@@ -7,21 +7,22 @@ use crate::tui::{
 };
 use ratatui::{Frame, layout::Rect, text::Span};
 
-const KEYS: [(&str, &str); 17] = [
+const KEYS: [(&str, &str); 18] = [
     ("Tab, Shift-Tab, 1-9", "Change the view. So do ← and → in tables"),
     ("↑ ↓ ← →, k j h l", "Move"),
     ("PgUp PgDn, g G", "A page up or down, the first or the last"),
     ("Enter", "Open a finding, a user or a request. Zoom in on a frame"),
     ("Esc", "Zoom out, clear the filter, or go back"),
     ("s, r", "Sort by the next column, and reverse the order"),
-    ("/", "Filter: only what has all of these words"),
+    ("/", "Filter by words. Requests are also found by their ids"),
     ("p, Space", "Pause the screen. The trace goes on"),
     ("w", "Write the report to an HTML file in this folder"),
     ("t", "Show a finding or a request on the timeline"),
+    ("x, L", "List the wrong replies, or each tool's latency and waits"),
     ("c", "Requests: the server's own calls, counted by their shape"),
     ("n, N", "Timeline: the next or the previous leak"),
     ("+, -", "Timeline: zoom. G follows the present again"),
-    ("m", "Flamegraph: CPU, Math.random calls or state growth"),
+    ("m", "Flamegraph: CPU, Math.random, state growth or wall time"),
     ("e", "Expand or fold stacks, in evidence and in the flamegraph"),
     ("Ctrl-Z", "Take the probes off and suspend"),
     ("q, Ctrl-C", "Take the probes off and quit"),

@@ -25,7 +25,7 @@ impl Page for Memory {
     fn draw(&mut self, frame: &mut Frame, area: Rect, scene: &Scene) {
         let (model, mut prose) = (scene.analysis.model, Prose::new(area));
         let Some((answer, breakdown)) =
-            Answer::of(&model.memory).zip(tables::breakdown(&model.memory))
+            Answer::of_trace(model).zip(tables::breakdown(&model.memory))
         else {
             return draw_empty(frame, area, memory::NOT_MEASURED);
         };

@@ -3,9 +3,11 @@
 mod calls;
 mod coverage;
 mod evidence;
+mod exposures;
 mod findings;
 mod flame;
 mod help;
+mod latency;
 mod memory;
 mod random;
 mod requests;
@@ -42,6 +44,15 @@ const NO_REQUEST: &str = "No MCP request has been seen";
 
 fn make<T: Page + Default + 'static>() -> Box<dyn Page> {
     Box::<T>::default()
+}
+
+/// The pages that a key opens from any view.
+pub fn opened_by(letter: char) -> Option<Box<dyn Page>> {
+    match letter {
+        'x' => Some(make::<exposures::Exposures>()),
+        'L' => Some(make::<latency::Latency>()),
+        _ => None,
+    }
 }
 
 pub fn help() -> Box<dyn Page> {

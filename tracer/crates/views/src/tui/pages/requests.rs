@@ -2,7 +2,7 @@
 
 use super::{NO_REQUEST, calls::Calls, draw_empty, timeline::Timeline, trace::Trace};
 use crate::{
-    report::{findings, tables},
+    report::{exposures, findings, tables},
     tui::{
         list::{List, MAX_ROWS},
         page::{Key, Page, Reaction, Scene, open},
@@ -44,6 +44,16 @@ fn rank<'a>(
     (Reverse(number), text, Reverse(row.request.seq))
 }
 
+/// A few characters of an id would match by chance, so they must be the whole id.
+fn has_id(row: &RequestRow, wanted: &str) -> bool {
+    const MIN_PART_BYTES: usize = 6;
+    let mut ids = row.request.request_id.as_deref().into_iter().chain(row.request.trace_id());
+    ids.any(|id| {
+        id.eq_ignore_ascii_case(wanted)
+            || (wanted.len() >= MIN_PART_BYTES && id.to_lowercase().contains(wanted))
+    })
+}
+
 impl Requests {
     pub fn of(user: Arc<str>) -> Self {
         Self { user: Some(user), ..Self::default() }
@@ -62,6 +72,7 @@ impl Requests {
                 let texts = [&*row.request.caller.user, row.operation(), tables::outcome(row)];
                 scene.filter.is_empty()
                     || wanted_seq == Some(row.request.seq)
+                    || has_id(row, scene.filter.trim())
                     || *verdicts.entry(texts).or_insert_with(|| scene.admits(texts))
             })
             .collect();
@@ -91,8 +102,14 @@ impl Page for Requests {
         }
         let mut table = tables::requests(model, rows.iter().copied());
         let leaks = findings::leaks(scene.analysis).into_iter();
-        let leaks: FxHashMap<Seq, _> =
+        let mut leaks: FxHashMap<Seq, _> =
             leaks.map(|(finding, leak)| (leak.read.request, finding.severity)).collect();
+        let by_id = exposures::findings_by_id(scene.analysis);
+        let replies = scene.analysis.wrong_replies.rows.iter();
+        leaks.extend(
+            replies
+                .filter_map(|row| Some((row.reader.request, by_id.get(&*row.finding)?.severity))),
+        );
         let outcome = table.index_of("OUTCOME").unwrap_or(0);
         for (cells, row) in table.rows.iter_mut().zip(&rows) {
             let cell = &mut cells[outcome];
@@ -118,7 +135,7 @@ impl Page for Requests {
     }
 
     fn hints(&self) -> &'static [(&'static str, &'static str)] {
-        &[("Enter", "trace"), ("c", "calls"), ("s", "sort")]
+        &[("Enter", "trace"), ("L", "latency"), ("c", "calls"), ("s", "sort")]
     }
 
     fn title(&self) -> String {

@@ -2,18 +2,19 @@
 
 use super::{draw_empty, timeline::Timeline};
 use crate::{
-    report::{findings, tables},
+    report::{findings, latency::Waterfall, tables},
     tui::{
         lanes::{Axis, LEGEND},
         page::{Key, Page, Reaction, Scene, open},
         prose::{Prose, Scroll},
-        theme::{ALARM, FAINT, PLAIN, STRONG, WARNING},
+        theme::{ACCENT, ALARM, FAINT, PLAIN, STRONG, WARNING},
     },
 };
 use ratatui::{Frame, layout::Rect, style::Style, text::Span};
 use skillspy_analysis::{
     Analysis,
     model::{Measure, Model, RequestRow},
+    waits,
     words::{self, count},
 };
 use skillspy_event::{Nanos, Seq};
@@ -58,6 +59,21 @@ fn add_lanes(prose: &mut Prose, analysis: &Analysis, row: &RequestRow, others: &
     }
     let more = others.get(MAX_OTHERS).map(|_| format!("and {} more.  ", others.len() - MAX_OTHERS));
     prose.say(&(more.unwrap_or_default() + LEGEND), FAINT);
+}
+
+fn add_waterfall(prose: &mut Prose, model: &Model, row: &RequestRow) {
+    let waterfall = Waterfall::of(model, row);
+    if waterfall.steps.iter().all(|step| step.on.is_none()) {
+        return;
+    }
+    prose.heading(&format!(
+        "Waits, of {} since it arrived",
+        words::duration(waits::length(&waterfall.span))
+    ));
+    for step in &waterfall.steps {
+        let bar = Span::styled(format!("{} ", waterfall.bar(step, prose.width / 3)), ACCENT);
+        prose.item(bar, &format!("{}  {}", words::duration(step.nanos), step.label), PLAIN);
+    }
 }
 
 fn call_steps(model: &Model, row: &RequestRow) -> Vec<(Nanos, String, Style)> {
@@ -160,6 +176,7 @@ impl Page for Trace {
         let span = row.span(model.now_ns);
         let took = words::duration(span.end - span.start);
         prose.say(&format!("{}: {} after {took}", label(row), tables::outcome(row)), STRONG);
+        prose.say(&findings::log_reference(model, self.seq, span.start), FAINT);
         if model.is_followed(row) {
             let (cpu, slices, draws) = (
                 words::duration(row.cpu_ns),
@@ -179,6 +196,7 @@ impl Page for Trace {
             .filter(|other| other.request.seq != self.seq && other.process == row.process)
             .collect();
         add_lanes(&mut prose, analysis, row, &others);
+        add_waterfall(&mut prose, model, row);
         prose.gap();
         for (at_ns, text, style) in
             steps(analysis, row, &others).into_iter().filter(|step| scene.admits([&step.1]))

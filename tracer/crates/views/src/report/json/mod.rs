@@ -1,13 +1,21 @@
 //! The JSON report. Programs rely on its fields: add to them, and never change one.
 
+mod incident;
+
+pub use incident::diff;
+
 use super::{caveat, findings, memory, tables};
 use serde::Serialize;
 use serde_json::Value;
 use skillspy_analysis::{
     Analysis, gaps,
-    model::{Model, RequestRow, StateRow, UserRow, calls::ShapeRow, interleavings},
+    model::{
+        Model, RequestRow, StateRow, UserRow, calls::ShapeRow, interleavings,
+        suspect_replies::LogIds,
+    },
     rules::{self, Confidence, Severity},
     verdict::Verdict,
+    waits, words,
 };
 use skillspy_event::{
     Delivery, Frame, Group, Kind, Nanos, Origin, Seq, Skip, TargetInfo, Transport,
@@ -45,6 +53,9 @@ struct Report<'a> {
     duration_ns: Nanos,
     findings: Vec<Finding<'a>>,
     silenced: Vec<Finding<'a>>,
+    exposures: Vec<incident::Exposure<'a>>,
+    exposure_summary: incident::Summary<'a>,
+    latency: Vec<incident::Tool>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     subprocesses: Vec<Subprocess<'a>>,
     users: Vec<User<'a>>,
@@ -122,8 +133,14 @@ struct Request<'a> {
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<&'a str>,
+    time: String,
+    request_id: Option<&'a str>,
+    trace_id: Option<&'a str>,
     start_ns: Nanos,
     end_ns: Option<Nanos>,
+    queued_ns: Option<Nanos>,
+    blocked_by: Option<Seq>,
+    waits: Option<Vec<incident::Wait>>,
     outcome: &'static str,
     cpu_ns: Nanos,
     slices: u64,
@@ -175,6 +192,7 @@ struct RandomSite<'a> {
 
 #[derive(Serialize)]
 struct Finding<'a> {
+    id: &'a str,
     rule: &'a str,
     name: &'a str,
     severity: Severity,
@@ -198,7 +216,10 @@ struct Finding<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     processes: Vec<&'a TargetInfo>,
     count: u64,
+    count_is_exact: bool,
     fix: &'a str,
+    /// The fix, with this finding's names in it.
+    advice: String,
     evidence: Vec<Evidence<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
@@ -209,7 +230,10 @@ struct Evidence<'a> {
     /// Which occurrence it is part of.
     example: usize,
     at_ns: Nanos,
+    time: String,
     request: Option<Seq>,
+    request_id: Option<Arc<str>>,
+    trace_id: Option<Arc<str>>,
     user: Option<&'a str>,
     tool: Option<&'a str>,
     what: &'a str,
@@ -228,6 +252,8 @@ struct Upstream<'a> {
 #[derive(Serialize)]
 struct Coverage<'a> {
     lost_events: u64,
+    /// The upstream calls that are in no request's waits.
+    untied_calls: Option<u64>,
     attributed_share: f64,
     /// Shares of one core: over the whole trace, over its most expensive 10 s, and what was
     /// allowed.
@@ -271,6 +297,9 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         dump: dump_of(model),
         findings: findings.iter().map(|found| finding(model, found)).collect(),
         silenced: silenced.iter().map(|found| finding(model, found)).collect(),
+        exposures: incident::exposures(analysis),
+        exposure_summary: incident::summary(analysis),
+        latency: incident::latency(model),
         upstream: upstream
             .map(|((user, host, credential), calls)| Upstream { user, host, credential, calls })
             .collect(),
@@ -295,6 +324,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         random: random_sites(model),
         coverage: Coverage {
             lost_events: model.coverage.lost_events(),
+            untied_calls: waits::are_known(model).then_some(model.calls.untied),
             attributed_share: analysis.attributed_share,
             probes_on_ns: model
                 .coverage
@@ -398,6 +428,12 @@ fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>
         is_route: request.is_route,
         pid: model.pid_among_several(row.process),
         host: model.host_among_several(row.process),
+        time: words::utc(&model.header, request.at_ns),
+        request_id: request.request_id.as_deref(),
+        trace_id: request.trace_id(),
+        queued_ns: request.queued_ns,
+        blocked_by: waits::blocked_by(model, row),
+        waits: waits::are_known(model).then(|| incident::waits(model, row)),
         start_ns: request.at_ns,
         end_ns: row.reply.map(|reply| reply.at_ns),
         outcome: tables::outcome(row),
@@ -454,9 +490,15 @@ fn random_sites(model: &Model) -> Vec<RandomSite<'_>> {
 fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
     let evidence = |(example, seen): (usize, &'a rules::Evidence)| {
         let by = seen.by.as_ref();
+        let at_ns = by.map_or(model.now_ns, |by| by.at_ns);
+        let LogIds { request_id, trace_id } =
+            by.map(|by| LogIds::of(by.request, &model.requests)).unwrap_or_default();
         Evidence {
             example,
-            at_ns: by.map_or(model.now_ns, |by| by.at_ns),
+            at_ns,
+            time: words::utc(&model.header, at_ns),
+            request_id,
+            trace_id,
             request: by.map(|by| by.request),
             user: by.map(|by| &*by.user),
             tool: by.map(|by| &*by.tool),
@@ -471,6 +513,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
     let examples = finding.examples.iter().enumerate();
     let location = findings::location(finding);
     Finding {
+        id: &finding.id,
         rule: finding.rule.id,
         name: finding.rule.name,
         severity: finding.severity,
@@ -493,7 +536,9 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
             .map(|&process| model.target_of(process))
             .collect(),
         count: finding.count,
+        count_is_exact: finding.count_is_exact,
         fix: finding.rule.fix,
+        advice: finding.advice(),
         evidence: examples
             .flat_map(|(index, example)| example.iter().map(move |seen| (index, seen)))
             .map(evidence)
