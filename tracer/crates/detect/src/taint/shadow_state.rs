@@ -33,8 +33,10 @@ const BUFFERS: [&str; 16] = [
 
 /// Whether values only pass through a variable or an array, so that it is never to blame.
 pub fn is_buffer(place: &PolledPlace) -> bool {
-    !place.is_application
-        && Name::of(place.reference.path.rsplit('.').next().unwrap_or_default()).has(&BUFFERS)
+    let path = &place.reference.path;
+    // An application's variable may hold a library's object, which keeps its internals under such keys.
+    let is_library = !place.is_application || path.contains("[Symbol") || path.contains("._writ");
+    is_library && Name::of(path.rsplit('.').next().unwrap_or_default()).has(&BUFFERS)
 }
 
 /// A state entry, and when it went.

@@ -7,7 +7,7 @@ use super::{
     privacy::question_of,
     terms::{Term, term_of},
 };
-use crate::taint::calls::Call;
+use crate::taint::calls::{Call, Calls};
 use crate::wire::databases::{DatabaseCall, Effect, SlotKind};
 use rustc_hash::FxBuildHasher;
 use skillspy_event::{
@@ -26,6 +26,11 @@ const MAX_QUESTIONS: usize = 1 << 13;
 const MAX_SETTERS: usize = 1 << 12;
 const MAX_SERVED: usize = 1 << 14;
 const MAX_USERS: usize = 8;
+/// Under load, a pool hands a connection with a fresh setting to any statement. It is no chance if
+/// that happens this often and in most runs of a statement,
+const MIN_RUNS_IF_MOST: u64 = 3;
+/// or this often and to no fewer of its runs than of the others'.
+const MIN_RUNS_IF_FEW: u64 = 10;
 /// Settings that choose whose data a connection sees. An application's own have a dot in their names.
 const SELECTING: [&str; 5] = ["role", "search_path", "database", "session_authorization", "schema"];
 
@@ -57,9 +62,17 @@ pub struct Use {
     answer: Option<u64>,
 }
 
+/// How often statements have run, and how often right after a setting was made.
+#[derive(Default)]
+struct Runs {
+    all: u64,
+    after_setting: u64,
+}
+
 #[derive(Default)]
 struct Statement {
-    /// It has run right after a setting was made.
+    runs: Runs,
+    /// It runs right after a setting is made, and not by chance.
     follows_setting: bool,
     /// It has given one answer under two settings.
     ignores_settings: bool,
@@ -71,6 +84,7 @@ pub struct Connections {
     /// For each setting, its first value and whether it has had another.
     names: BoundedMap<Arc<str>, (Term, bool), MAX_NAMES>,
     statements: BoundedMap<u64, Statement, MAX_STATEMENTS>,
+    runs: Runs,
     /// For each statement and its parameters, the last settings and the last answer.
     answers: BoundedMap<u64, (u64, u64), MAX_QUESTIONS>,
     pub affinity: Affinity,
@@ -97,9 +111,25 @@ impl Setting {
     }
 }
 
+impl Runs {
+    fn add(&mut self, is_after_setting: bool) {
+        self.all += 1;
+        self.after_setting += u64::from(is_after_setting);
+    }
+
+    fn share(&self) -> f64 {
+        self.after_setting as f64 / self.all as f64
+    }
+
+    fn is_no_chance(&self, overall: &Self) -> bool {
+        (self.after_setting >= MIN_RUNS_IF_MOST && self.share() >= 0.5)
+            || (self.after_setting >= MIN_RUNS_IF_FEW && self.share() >= overall.share())
+    }
+}
+
 impl Connections {
     /// Applies a call to its connection. A statement gets the settings that it depends on as slots.
-    pub fn apply(&mut self, call: &DatabaseCall, outbound: &mut Outbound) -> Use {
+    pub fn apply(&mut self, call: &DatabaseCall, outbound: &mut Outbound, calls: &Calls) -> Use {
         let connection = self.open.get_or_insert_with(call.connection, Connection::default);
         let cells = call.reply.iter().map(|cell| &cell.text);
         let answer =
@@ -143,11 +173,18 @@ impl Connections {
             Effect::Read | Effect::Write => {
                 let statement =
                     self.statements.get_or_insert_with(call.statement, Statement::default);
-                statement.follows_setting |= connection
-                    .settings
-                    .iter()
-                    .any(|setting| setting.is_first_use || setting.is_local);
                 let settings = &connection.settings;
+                let fresh = settings.iter().find(|setting| setting.is_first_use);
+                statement.runs.add(fresh.is_some());
+                self.runs.add(fresh.is_some());
+                let is_one_tools = |fresh: &Setting| {
+                    let mut tools = calls.during(fresh.set_ns, call.start_ns).map(Call::tool);
+                    tools.next().is_none_or(|first| tools.all(|tool| tool == first))
+                };
+                statement.follows_setting = statement.follows_setting
+                    || settings.iter().any(|setting| setting.is_local)
+                    || fresh.is_some_and(is_one_tools)
+                    || statement.runs.is_no_chance(&self.runs);
                 let is_shadowed = |setting: &Setting| {
                     !setting.is_local
                         && settings.iter().any(|other| other.is_local && other.name == setting.name)

@@ -206,7 +206,7 @@ impl Lineage {
 
     pub fn on_database_call(&mut self, call: &DatabaseCall, values: &mut Values, calls: &Calls) {
         let mut outbound = Outbound::of_database(call);
-        let used = self.connections.apply(call, &mut outbound);
+        let used = self.connections.apply(call, &mut outbound, calls);
         self.add_call(outbound, Some(used), values, calls);
     }
 

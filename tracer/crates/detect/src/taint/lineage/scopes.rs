@@ -141,7 +141,9 @@ impl Scopes {
                         is_learnt: true,
                     };
                     let standing = by_relation(owner, usual.is_some());
-                    if is_tenant && usual.is_some() {
+                    // Settings come last. Under another's, a call with a scope of its own finds nothing.
+                    let is_overruled = is_own && slot.position == Position::Setting;
+                    if is_tenant && usual.is_some() && !is_overruled {
                         return standing;
                     }
                     other = other.or(Some(standing));

@@ -96,3 +96,24 @@ fn a_row_that_changes_with_time_does_not_follow_the_connection() {
     }
     s.expect(&[]);
 }
+
+#[test]
+fn a_statement_that_meets_a_fresh_setting_by_chance_does_not_depend_on_it() {
+    let mut s = Scenario::new();
+    let connection = s.connection();
+    let users = [of_tenant("alice", "north"), of_tenant("bob", "south")];
+    for turn in 0..20 {
+        let (setter, other, tenant) = (&users[turn % 2], &users[1 - turn % 2], turn as u64 % 2);
+        let set = format!("set app.tenant = {tenant}");
+        get_order(&mut s, setter, connection, &[&set], tenant);
+        // Once, the pool hands the connection to another request between the two statements.
+        let first = (turn == 6).then(|| s.call(setter, "get_order", json!({ "id": 7 })));
+        let second = s.call(other, "get_lines", json!({}));
+        first.inspect(|&first| s.sql(first, connection, &set, &[]));
+        let line = random_id(100 + turn as u64);
+        s.sql(second, connection, "select label from lines limit 1", &[("label", &line)]);
+        s.reply(second, line);
+        first.inspect(|&first| s.reply(first, "none"));
+    }
+    s.expect(&[]);
+}
