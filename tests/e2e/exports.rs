@@ -172,7 +172,8 @@ fn pseudonyms_hide_who_and_where_and_keep_the_findings() {
             assert!(!output.contains(name), "{name} in {format}");
         }
         assert!(
-            output.contains("user-1") && (format == "folded" || output.contains("pseudonymize")),
+            output.contains("user-1")
+                && (["folded", "csv"].contains(&format) || output.contains("pseudonymize")),
             "{format}"
         );
     }
@@ -258,4 +259,12 @@ fn hostile_names_stay_text_in_every_format() {
             .all(|result| !result["message"]["text"].as_str().unwrap().contains("[a](b){0}"))
     );
     serde_json::from_str::<Value>(&recording.report("perfetto")).unwrap();
+}
+
+#[test]
+fn the_search_of_the_svg_follows_its_zoom() {
+    let recording = Recording::format_1();
+    let graph = recording.folder().join("graph.svg");
+    fs::write(&graph, recording.report("flamegraph")).unwrap();
+    check("browse-svg.mjs", &[&graph]);
 }

@@ -51,7 +51,10 @@ fn its_config_formats_and_exit_codes_hold() {
     let status = |name: &str, flags: &[&str]| {
         command(&["report"]).arg(released(name)).args(flags).output().unwrap().status.code()
     };
-    assert_eq!(FORMATS.map(|format| status("desk.spy", &["--format", format])), [Some(0); 8]);
+    assert_eq!(
+        FORMATS.map(|format| status("desk.spy", &["--format", format])),
+        [Some(0); FORMATS.len()]
+    );
     let config = ["--config", &released("config.toml").display().to_string()];
     assert_eq!(
         ["desk.spy", "config.toml", "no-probes.spy"].map(|name| status(name, &config)),

@@ -9,9 +9,13 @@ use deployment::{Deployment, Packaging};
 use serde_json::{Value, json};
 use skillspy_tests::{
     isolation,
-    skillspy::{Recorder, Recording, items},
+    skillspy::{Recorder, Recording, command, items, stdout_of},
 };
-use std::{collections::BTreeSet, fs, thread, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs, thread,
+    time::{Duration, SystemTime},
+};
 use traffic::{Numbers, Session, Traffic, Truth};
 
 /// A build of the service, and what is true of it.
@@ -74,6 +78,7 @@ struct Run {
     recording: Recording,
     report: Value,
     truth: Truth,
+    started: SystemTime,
     /// Each user's true tenant, in the order of their pings.
     tenants: Vec<u64>,
 }
@@ -91,7 +96,8 @@ impl Run {
         let mut traffic = Traffic::start(&deployment, pace.rate, numbers);
         traffic.await_replies(pace.warm_up);
         let recorder = Recorder::start(deployment.server.pid(), &[]);
-        traffic.take_truth();
+        let started = SystemTime::now();
+        traffic.restart_counts();
         // The report knows a user only by a fingerprint, and the order of these tells who is who.
         traffic.spare.iter_mut().for_each(Session::ping);
         let tenants = traffic.spare.iter().map(|session| session.tenant).collect();
@@ -99,8 +105,8 @@ impl Run {
         halfway(&mut traffic.spare);
         traffic.await_replies(pace.traced);
         let (truth, recording) = (traffic.stop(), recorder.stop());
-        println!("{truth:?}\n{}", recording.report("text"));
-        Self { report: recording.json(), recording, truth, tenants }
+        println!("{:?} of {}\n{}", truth.wrong, truth.replies, recording.report("text"));
+        Self { report: recording.json(), recording, truth, started, tenants }
     }
 
     /// The users' rows in the report, in the order of `tenants`.
@@ -140,6 +146,28 @@ impl Run {
         }
     }
 
+    /// Returns the share of the clients' wrong replies that are listed. No row may be invented.
+    fn check_exposures(&self) -> f64 {
+        let rows = items(&self.report, "exposures");
+        for row in rows {
+            let came = self.truth.exposed.get(row["request_id"].as_str().unwrap());
+            let came = *came.unwrap_or_else(|| {
+                let (events, request) =
+                    (self.recording.decompressed(), format!(r#""request":{},"#, row["request"]));
+                let events = Vec::from_iter(events.lines().filter(|line| line.contains(&request)));
+                panic!("{row} is invented:\n{}", events.join("\n"))
+            });
+            let shown = humantime::parse_rfc3339(row["time"].as_str().unwrap()).unwrap();
+            let apart = came.duration_since(shown).unwrap_or_else(|early| early.duration());
+            assert!(apart < Duration::from_secs(1), "{row} is {apart:?} off");
+        }
+        let traced = self.truth.exposed.iter().filter(|(_, came)| **came >= self.started);
+        let is_listed = |id: &String| rows.iter().any(|row| row["request_id"] == **id);
+        let (listed, missed): (Vec<_>, Vec<_>) = traced.partition(|(id, _)| is_listed(id));
+        println!("{} wrong replies are listed, and {} are not", listed.len(), missed.len());
+        listed.len() as f64 / (listed.len() + missed.len()) as f64
+    }
+
     /// No row, key or password is in the recording.
     fn check_redaction(&self) {
         let recorded = self.recording.decompressed();
@@ -151,13 +179,16 @@ impl Run {
     }
 }
 
-fn check(build: &Build, pace: Pace) {
+fn check(build: &Build, pace: Pace) -> Run {
     let run = Run::of(build, pace, Numbers::Any, |_| {});
     run.check(build);
+    let listed = run.check_exposures();
+    assert!(build.fault != REDIS_KEY.fault || pace.traced == SHORT.traced || listed >= 0.9);
     run.check_redaction();
     if build.finding.is_none() {
         run.check_tenants();
     }
+    run
 }
 
 macro_rules! at_both_rates {
@@ -191,13 +222,26 @@ at_both_rates!(
 );
 
 #[test]
-fn a_short_trace_of_the_correct_build_is_quiet() {
-    check(&CORRECT, SHORT);
-}
+fn short_traces_find_the_redis_key_and_verify_its_fix() {
+    let (faulty, correct) = (check(&REDIS_KEY, SHORT), check(&CORRECT, SHORT));
+    let diff = |new: &Recording| -> Value {
+        let mut diff = command(&["diff", "--format", "json"]);
+        let diff = stdout_of(diff.arg(faulty.recording.path()).arg(new.path()));
+        serde_json::from_str(&diff).unwrap()
+    };
+    let counts = |diff: &Value| {
+        ["new", "fixed", "remaining", "not_exercised"].map(|list| items(diff, list).len())
+    };
+    let fixed = diff(&correct.recording);
+    assert_eq!(counts(&fixed), [0, 1, 0, 0], "{fixed}");
 
-#[test]
-fn a_short_trace_finds_the_redis_key() {
-    check(&REDIS_KEY, SHORT);
+    let deployment = Deployment::start(CORRECT.fault, SHORT.packaging);
+    let mut traffic = Traffic::start(&deployment, 0.0, Numbers::Any);
+    let recorder = Recorder::start(deployment.server.pid(), &[]);
+    traffic.spare.iter_mut().for_each(Session::list_plans);
+    let unused = diff(&recorder.stop());
+    assert_eq!(counts(&unused), [0, 0, 0, 1], "{unused}");
+    assert_eq!(unused["not_exercised"][0]["reason"], "the new trace has no call of get_invoice");
 }
 
 #[test]
@@ -239,7 +283,7 @@ fn the_tracers_memory_is_level_after_ten_minutes() {
     let traffic = Traffic::start(&deployment, BUSY.rate, Numbers::Any);
     traffic.await_replies(BUSY.warm_up);
     let recorder = Recorder::start(deployment.server.pid(), &[]);
-    traffic.take_truth();
+    traffic.restart_counts();
     let read = |_| {
         thread::sleep(Duration::from_secs(60) / READINGS_A_MINUTE);
         megabytes(recorder.process.0.id())

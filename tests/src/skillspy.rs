@@ -41,8 +41,8 @@ pub fn items<'a>(document: &'a Value, key: &str) -> &'a [Value] {
     document[key].as_array().unwrap_or_else(|| panic!("no array {key}"))
 }
 
-pub const FORMATS: [&str; 8] =
-    ["text", "json", "html", "flamegraph", "folded", "sarif", "perfetto", "pprof"];
+pub const FORMATS: [&str; 9] =
+    ["csv", "text", "json", "html", "flamegraph", "folded", "sarif", "perfetto", "pprof"];
 
 /// The demo, as the first format recorded it. It never changes.
 pub fn format_1() -> PathBuf {

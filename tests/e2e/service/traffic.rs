@@ -10,7 +10,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub const TENANTS: u64 = 3;
@@ -42,11 +42,13 @@ pub enum Numbers {
 }
 
 /// What the users have got so far.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Truth {
     pub replies: u64,
     /// By tool: replies with another tenant's row, and refunds that were wrongly granted or refused.
     pub wrong: BTreeMap<&'static str, u64>,
+    /// When each reply with another tenant's row came, by its `X-Request-Id`.
+    pub exposed: HashMap<String, SystemTime>,
 }
 
 impl Truth {
@@ -107,9 +109,10 @@ impl Traffic {
         self.shared.truth.lock().unwrap().clone()
     }
 
-    /// Starts the count anew.
-    pub fn take_truth(&self) -> Truth {
-        std::mem::take(&mut self.shared.truth.lock().unwrap())
+    /// Starts the counts anew. The list of replies stays, since the trace has begun a moment earlier.
+    pub fn restart_counts(&self) {
+        let mut truth = self.shared.truth.lock().unwrap();
+        (truth.replies, truth.wrong) = Default::default();
     }
 
     /// Returns once the count has reached this many replies, however long a busy machine takes.
@@ -148,6 +151,10 @@ impl Session {
 
     pub fn ping(&mut self) {
         assert_eq!(self.client.request("ping", json!({})).status, 200);
+    }
+
+    pub fn list_plans(&mut self) {
+        self.call("list_plans", json!({}));
     }
 
     /// Asks for the invoice that `Numbers::Disjoint` leaves alone.
@@ -197,16 +204,18 @@ impl Session {
     }
 
     fn call(&mut self, tool: &'static str, arguments: Value) -> Value {
+        let request_id = format!("{:016x}", fastrand::u64(..));
+        self.client.set_header("X-Request-Id", &request_id);
         let response =
             self.client.request("tools/call", json!({ "name": tool, "arguments": arguments }));
         let (returned, is_refund) = (response.returned(), tool == "issue_refund");
         let is_refused = is_refund && response.body.contains("Forbidden");
         assert!(is_refused || !returned.is_null(), "{tool}: {}", response.body);
-        let is_wrong =
-            self.has_foreign_row(&response.body) || (is_refund && is_refused == self.may_refund);
+        let is_exposed = self.has_foreign_row(&response.body);
         let mut truth = self.shared.truth.lock().unwrap();
         truth.replies += 1;
-        if is_wrong {
+        truth.exposed.extend(is_exposed.then(|| (request_id, SystemTime::now())));
+        if is_exposed || (is_refund && is_refused == self.may_refund) {
             *truth.wrong.entry(tool).or_default() += 1;
         }
         returned

@@ -79,6 +79,11 @@ pub fn why_unrelated(old: &Analysis, new: &Analysis) -> Option<String> {
 
 /// The tools that must be called for a finding to show.
 fn needed_tools(finding: &Finding) -> Vec<&Arc<str>> {
+    // Where the readers' own tools have been seen to leave the data, no other has to.
+    let mut writes = finding.handovers.iter().filter_map(|handover| handover.write.as_ref());
+    if writes.any(|write| finding.readers.contains(&write.tool)) {
+        return finding.readers.iter().collect();
+    }
     let steps = finding.examples.iter().take(1).flatten().filter_map(|step| step.by.as_ref());
     let named: BTreeSet<_> = steps.map(|by| &by.tool).chain(&finding.readers).collect();
     if named.is_empty() { finding.tools.iter().collect() } else { named.into_iter().collect() }

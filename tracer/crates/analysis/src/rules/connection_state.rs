@@ -7,7 +7,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-POOL-001",
     name: "connection state",
     fix: "Make the setting at each use of a connection, with SET LOCAL inside a transaction.",
-    advice: "In {tools}, make the setting ({place}) at each use of a connection, with SET LOCAL inside a transaction.",
+    advice: "In {readers}, make the setting ({place}) at each use of a connection, with SET LOCAL inside a transaction.",
     check,
 };
 

@@ -173,14 +173,17 @@ impl Finding {
         if self.tools.is_empty() || (place.is_none() && self.rule.advice.contains("{place}")) {
             return self.rule.fix.to_owned();
         }
-        let tools = words::list(&self.tools, MAX_NAMED_TOOLS);
+        let field = if self.rule.advice.contains("{readers}") { "{readers}" } else { "{tools}" };
+        let has_readers = field == "{readers}" && !self.readers.is_empty();
+        let tools = if has_readers { &self.readers } else { &self.tools };
+        let tools = words::list(tools, MAX_NAMED_TOOLS);
         // A name may itself have braces in it, so each part is filled in once.
-        let parts = self.rule.advice.split("{place}").map(|part| part.replace("{tools}", &tools));
+        let parts = self.rule.advice.split("{place}").map(|part| part.replace(field, &tools));
         Vec::from_iter(parts).join(place.unwrap_or_default())
     }
 
     /// The examples, with first any in which a request is interrupted and goes on, since that shows a
-    /// whole race.
+    /// whole race. Last come those whose cause was seen only after its effect.
     pub fn clearest_first(&self) -> Vec<&[Evidence]> {
         let is_interrupted = |steps: &&[Evidence]| {
             let requests = steps.iter().filter_map(|step| Some(step.by.as_ref()?.request));
@@ -189,7 +192,10 @@ impl Finding {
             requests.len() > 2 && requests.first() == requests.last()
         };
         let mut examples = Vec::from_iter(self.examples.iter().map(Vec::as_slice));
-        examples.sort_by_key(|steps| !is_interrupted(steps));
+        let is_in_order = |steps: &[Evidence]| {
+            steps.iter().filter_map(|step| Some(step.by.as_ref()?.at_ns)).is_sorted()
+        };
+        examples.sort_by_key(|steps| (!is_interrupted(steps), !is_in_order(steps)));
         examples
     }
 

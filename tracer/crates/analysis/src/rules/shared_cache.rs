@@ -10,7 +10,7 @@ pub static RULE: Rule = Rule {
     id: "SA-SKL-MEM-003",
     name: "shared cache",
     fix: "Put the user in the cache key, or cache only what is the same for everyone.",
-    advice: "In {tools}, put the user or the tenant in the key of {place}, and clear the entries that it has now.",
+    advice: "In {readers}, put the user or the tenant in the key of {place}, and clear the entries that it has now.",
     check,
 };
 

@@ -7,7 +7,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-LEAK-001",
     name: "cross-user data",
     fix: "Find what keeps or selects this data without the user or the tenant. If it is shared on purpose, list the tool in shared_tools.",
-    advice: "Find what keeps or selects the data of {tools} without the user or the tenant. If it is shared on purpose, list the tool in shared_tools.",
+    advice: "Find what keeps or selects the data of {readers} without the user or the tenant. If it is shared on purpose, list the tool in shared_tools.",
     // It reports what the other rules leave, so `account_for_exposures` runs after them.
     check: |_| Vec::new(),
 };

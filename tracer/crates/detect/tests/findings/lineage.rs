@@ -280,3 +280,18 @@ fn a_service_key_is_no_scope_where_other_tools_forward_their_users_tokens() {
     s.ask("bob", "rates", json!({}), NOTE);
     s.expect(&[]);
 }
+
+#[test]
+fn an_old_cache_entry_that_shares_one_value_with_a_strangers_row_is_no_exposure() {
+    let (mut s, pool) = shops();
+    let (address, redis) = ("billing@acme.example", s.connection());
+    let call = s.call("alice", "get_customer", json!({}));
+    let row = [("id", &*random_id(1)), ("iban", &random_id(2)), ("email", address)];
+    s.sql(call, pool, "select * from customers where shop = 1", &row);
+    s.reply(call, "found");
+    let entry = json!({ "id": random_id(3), "order": random_id(4), "email": address });
+    let call = s.call("bob", "get_invoice", json!({ "id": 7 }));
+    s.redis(call, redis, &["GET", "invoice:7"], Some(&entry.to_string()));
+    s.reply(call, entry);
+    s.expect(&[]);
+}

@@ -182,7 +182,12 @@ impl Lineage {
                     common.push(piece.term);
                     continue;
                 }
-                Source::Unknown | Source::Own => continue,
+                // Only a cache has returned it, from an entry that is older than the trace.
+                Source::Unknown => {
+                    unknown += usize::from(piece.is_telling);
+                    continue;
+                }
+                Source::Own => continue,
                 Source::Unscoped(origin) if !self.privacy.is_learning(origin) => continue,
                 Source::Unscoped(_) => 0,
                 Source::Undecided(_) => 1,
