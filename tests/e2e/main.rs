@@ -34,6 +34,7 @@ macro_rules! on_each_node {
 mod agent;
 mod blocked_output;
 mod budget;
+mod bulk;
 mod commands;
 mod copied_builtins;
 mod databases;
@@ -71,6 +72,7 @@ mod released;
 mod search;
 mod secrets;
 mod service;
+mod sizes;
 mod state;
 mod survival;
 mod telemetry;

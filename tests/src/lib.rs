@@ -6,6 +6,7 @@ pub mod databases;
 pub mod host;
 pub mod isolation;
 pub mod load;
+pub mod npm_servers;
 pub mod server;
 pub mod skillspy;
 pub mod terminal;

@@ -9,6 +9,7 @@ mod accesses;
 mod arch;
 mod arrival;
 mod bpf;
+mod bulk;
 mod gc;
 mod http2;
 mod layout;

@@ -50,21 +50,22 @@ record!(skillspy_abi::Wire, header);
 
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+/// One entry, which userspace reads with one system call.
 #[map]
-static COUNTERS: Array<u64> = Array::with_max_entries(slot::COUNT, 0);
+static COUNTERS: Array<[u64; slot::COUNT as usize]> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 fn counter(slot: u32) -> u64 {
     // SAFETY: array entries live as long as the map. No reference is made, since other threads count too.
-    COUNTERS.get_ptr(slot).map_or(0, |counter| unsafe { *counter })
+    COUNTERS.get_ptr(0).map_or(0, |counters| unsafe { (*counters)[slot as usize] })
 }
 
 #[inline(always)]
 pub fn count(slot: u32) {
-    if let Some(counter) = COUNTERS.get_ptr_mut(slot) {
+    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
         // SAFETY: array entries live as long as the map. Only the counts of other threads can race,
         // and they need not be exact.
-        unsafe { *counter += 1 };
+        unsafe { (*counters)[slot as usize] += 1 };
     }
 }
 

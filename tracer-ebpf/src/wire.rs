@@ -4,22 +4,27 @@
 use crate::{
     arrival,
     bpf::{Global, Hit, opaque, repeat},
-    http2,
+    bulk, http2,
     layout::{node::LISTENER_STREAM, uv},
     meter, output, owners,
     streams::{self, Traits},
     target::{self, build, word},
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
-use skillspy_abi::{NOT_MEASURED, PIECE_BYTES, Wire, group, kind, owner, point, slot};
+use skillspy_abi::{NOT_MEASURED, PIECE_BYTES, Wire, group, kind, owner, point, slot, verdict};
 
 /// One write of more buffers and pieces than this counts as lost: the ring could hardly take it.
 const MAX_PIECES: u64 = 1 << 14;
 /// Of a write to a file. Log lines are short, and an upload must not fill the ring.
 const MAX_FILE_PIECES: u64 = 8;
+/// Of a write to a file that may not be a log, until userspace has judged it.
+const UNJUDGED_FILE_BYTES: u64 = 4096;
+/// Of a read or a write on a stream that is dropped. It is enough to recognise any protocol by.
+const START_BYTES: u64 = 1024;
 const PATH_BYTES: u64 = 256;
 /// `O_WRONLY | O_RDWR`.
 const OPEN_FOR_WRITING: u64 = 3;
+const O_APPEND: u64 = 0o2000;
 /// Descriptions of buffers are read this many at a time.
 const BUFFERS_AT_ONCE: u64 = 8;
 
@@ -30,6 +35,8 @@ pub struct Piece {
     /// Only half is used. The verifier bounds an offset and a length, and not their sum.
     bytes: [u8; 2 * PIECE_BYTES],
     filled: usize,
+    /// Those of the last file that was opened for writing.
+    open_flags: u64,
     /// On the stack, some verifiers would follow each of its values through the loop, and give up.
     cursor: Cursor,
     buffers: [[u64; 2]; BUFFERS_AT_ONCE as usize],
@@ -56,7 +63,7 @@ fn on_hit(hit: Hit) {
     let this = hit.regs.arg::<0>() + adjustment;
     let (second, third) = (hit.regs.arg::<1>(), hit.regs.arg::<2>());
 
-    let (kind, stream, cursor) = match hit.point {
+    let (kind, stream, mut cursor) = match hit.point {
         // OnStreamRead(nread, const uv_buf_t&), on a listener that points to its stream.
         point::HTTP_READ | point::STREAM_READ => {
             if second as i64 <= 0 {
@@ -75,10 +82,20 @@ fn on_hit(hit: Hit) {
         // uv_fs_write(loop, request, descriptor, buffers, count, ...)
         point::FILE_WRITE => {
             let header = output::header(kind::FILE_WRITE, owners::current());
-            piece.wire =
-                Wire { header, stream: 0, fd: i64::from(third as i32), queued_ns: NOT_MEASURED };
+            let fd = i64::from(third as i32);
+            let verdict = bulk::of_file(fd);
+            piece.wire = Wire { header, stream: verdict, fd, queued_ns: NOT_MEASURED };
+            if verdict == verdict::DROP {
+                output::send(&piece.wire, size_of::<Wire>(), slot::LOST_WIRE);
+                return;
+            }
             let count = u64::from(hit.regs.arg::<4>() as u32);
-            piece.send(Cursor::over_buffers(hit.regs.arg::<3>(), count), MAX_FILE_PIECES);
+            let mut cursor = Cursor::over_buffers(hit.regs.arg::<3>(), count);
+            // A log that is opened anew for each line is never judged in time.
+            if verdict == verdict::NONE && fd > 2 && piece.open_flags & O_APPEND == 0 {
+                cursor.keep_start(UNJUDGED_FILE_BYTES);
+            }
+            piece.send(cursor, MAX_FILE_PIECES);
             return;
         }
         // uv_fs_open(loop, request, path, flags, ...)
@@ -86,6 +103,7 @@ fn on_hit(hit: Hit) {
             let flags = hit.regs.arg::<3>();
             if flags & OPEN_FOR_WRITING != 0 {
                 let header = output::header(kind::FILE_OPEN, 0);
+                piece.open_flags = flags;
                 piece.wire = Wire { header, stream: flags, fd: -1, queued_ns: NOT_MEASURED };
                 piece.send(Cursor::over_bytes(third, PATH_BYTES), 1);
             }
@@ -98,6 +116,12 @@ fn on_hit(hit: Hit) {
             streams::forget(this);
             let gone =
                 Wire { header: output::header(kind, 0), stream: this, fd, queued_ns: NOT_MEASURED };
+            let slot = if kind == kind::FILE_CLOSE {
+                verdict::slot_of_file(fd)
+            } else {
+                verdict::slot_of_stream(this)
+            };
+            bulk::forget(slot, gone.header.at_ns);
             output::send(&gone, size_of::<Wire>(), slot::LOST_WIRE);
             return;
         }
@@ -124,7 +148,12 @@ fn on_hit(hit: Hit) {
         owner::NOBODY
     };
     let queued_ns = if kind == kind::WRITE { NOT_MEASURED } else { arrival::queued_ns(stream) };
-    piece.send_all(Wire { header: output::header(kind, owner), stream, fd, queued_ns }, cursor);
+    let mut header = output::header(kind, owner);
+    let is_dropped = bulk::is_stream_dropped(stream, kind == kind::WRITE, header.at_ns);
+    if is_dropped && kind != kind::HTTP_READ && cursor.keep_start(START_BYTES) {
+        header.kind = if kind == kind::WRITE { kind::START_OF_WRITE } else { kind::START_OF_READ };
+    }
+    piece.send_all(Wire { header, stream, fd, queued_ns }, cursor);
 }
 
 /// What is left to send of an array of `uv_buf_t`.
@@ -152,6 +181,18 @@ impl Cursor {
     #[inline(always)]
     pub fn over_buffers(next_buffer: u64, buffers_left: u64) -> Self {
         Self { address: 0, bytes_left: 0, next_buffer, buffers_left, buffers_taken: 0 }
+    }
+
+    /// Leaves only this much of the first buffer. Returns whether anything was cut off.
+    #[inline(always)]
+    fn keep_start(&mut self, limit: u64) -> bool {
+        let ([address, length], others) = if self.bytes_left == 0 && self.buffers_left > 0 {
+            (target::words(self.next_buffer), self.buffers_left - 1)
+        } else {
+            ([self.address, self.bytes_left], self.buffers_left)
+        };
+        *self = Self::over_bytes(address, length.min(limit));
+        length > limit || others > 0
     }
 
     #[inline(always)]

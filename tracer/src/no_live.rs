@@ -7,6 +7,9 @@ pub mod commands {
     };
 }
 
+/// Only traces need the allocator to be tuned.
+pub fn give_back_at_once() {}
+
 /// A command that takes any arguments, and says why it cannot run.
 pub mod unsupported {
     use anyhow::{Result, bail};

@@ -106,6 +106,10 @@ pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_only_built_in_name_services();
     let arguments = Arguments::parse();
+    // This must come before the debug log or a command starts a thread.
+    if matches!(arguments.command, Command::Top(_) | Command::Record(_) | Command::Agent(_)) {
+        crate::live::give_back_at_once();
+    }
     if arguments.verbose {
         verbose::start();
     }

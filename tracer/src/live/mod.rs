@@ -5,3 +5,5 @@ pub mod commands;
 pub mod destination;
 mod pipeline;
 mod telemetry;
+
+pub use skillspy_live::allocator::give_back_at_once;

@@ -2,8 +2,10 @@
 
 mod agent;
 mod attaching;
+mod bulk;
 mod cost;
 mod heaps;
+mod large;
 mod memory;
 mod queries;
 mod rates;
@@ -11,9 +13,13 @@ mod reports;
 mod rig;
 mod snapshots;
 
-const SECTIONS: [(&str, fn()); 15] = [
+const SECTIONS: [(&str, fn()); 19] = [
     ("attach", attaching::run),
     ("cost", || cost::compare("echo")),
+    ("default", || cost::with_default_flags(&rig::Rig::new(), "echo")),
+    ("large", large::run),
+    ("scale", large::ten_times),
+    ("bulk", bulk::run),
     ("baseline", cost::against_baseline),
     ("work", || cost::compare("work")),
     ("queries", queries::cost),

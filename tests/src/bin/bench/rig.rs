@@ -1,5 +1,6 @@
 //! Servers on one core, and their clients, their upstream and the tracer on another.
 
+use nix::time::ClockId;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 use skillspy_tests::{fixture, node, server::Server};
 use std::{
@@ -98,12 +99,10 @@ impl Rig {
     }
 }
 
-/// Of all its threads.
+/// Of all its threads, also those that have ended.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let times =
-        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    times.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e9
+    let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
 }
 
 pub fn number_after(text: &str, label: &str) -> Option<u64> {

@@ -12,8 +12,8 @@ macro_rules! shared {
     };
 }
 
-/// The default size of the ring buffer of records.
-pub const RING_BYTES: u32 = 32 << 20;
+/// The default size of the ring buffer of records. It holds the longest message that the SDK reads.
+pub const RING_BYTES: u32 = 16 << 20;
 /// The size of the ring buffer that says when a group was cut off. A page is the least.
 pub const ALARM_BYTES: u32 = 4096;
 /// A record of the main thread that comes this long after the one before it wakes userspace, which
@@ -147,6 +147,30 @@ pub mod kind {
     pub const WORKER_SAMPLE: u32 = 15;
     pub const HTTP2: u32 = 16;
     pub const GC_PAUSE: u32 = 17;
+    /// Only the start of a read or a write, on a stream whose verdict is `DROP`.
+    pub const START_OF_READ: u32 = 18;
+    pub const START_OF_WRITE: u32 = 19;
+}
+
+/// Whether the bytes of a file or a stream are wanted. A record of `kind::FILE_WRITE` has the verdict
+/// that was in force in its `stream`.
+pub mod verdict {
+    pub const NONE: u64 = 0;
+    pub const KEEP: u64 = 1;
+    pub const DROP: u64 = 2;
+
+    /// The `VERDICTS` array has the streams in its first half, and the files in its second.
+    pub const SLOTS: u32 = 512;
+
+    #[inline(always)]
+    pub fn slot_of_stream(stream: u64) -> u32 {
+        (stream.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % (SLOTS / 2)
+    }
+
+    #[inline(always)]
+    pub fn slot_of_file(fd: i64) -> u32 {
+        SLOTS / 2 + fd as u32 % (SLOTS / 2)
+    }
 }
 
 /// Indexes into the `METERS` and `GRANTS` arrays, in the order of `event::Group`.
@@ -161,7 +185,7 @@ pub mod group {
     pub const COUNT: u32 = 7;
 }
 
-/// Indexes into the `COUNTERS` array.
+/// Indexes into the one entry of `COUNTERS`.
 pub mod slot {
     pub const LOST_WIRE: u32 = 0;
     pub const LOST_OTHER: u32 = 1;
@@ -180,6 +204,17 @@ shared! {
         pub window: u64,
         /// The group is cut off once its meter reaches this.
         pub limit_ns: u64,
+    }
+}
+
+shared! {
+    /// What userspace has made of a file or a stream.
+    pub struct Verdict {
+        /// A descriptor, or a stream's address.
+        pub subject: u64,
+        /// The time of the record that was judged.
+        pub as_of_ns: u64,
+        pub verdict: u64,
     }
 }
 

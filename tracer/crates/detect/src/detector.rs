@@ -5,7 +5,7 @@ use crate::{
     queue_times::QueueTimes,
     taint::{Access, Draw, TaintTracker},
     wire::{
-        Seen, UnknownReceivers, Wire,
+        BulkStreams, Seen, UnknownReceivers, Wire,
         users::{Source, Users},
     },
 };
@@ -47,6 +47,9 @@ pub struct Detector {
     taint: TaintTracker,
     receivers: UnknownReceivers,
     queue_times: QueueTimes,
+    bulk_streams: BulkStreams,
+    /// Whether the latest bytes of a stream were in a protocol that is read.
+    was_claimed: bool,
     fingerprinter: Fingerprinter,
     reported_gaps: BTreeSet<&'static str>,
     are_probes_off: bool,
@@ -72,6 +75,8 @@ impl Detector {
             taint,
             receivers: UnknownReceivers::default(),
             queue_times: QueueTimes::default(),
+            bulk_streams: BulkStreams::default(),
+            was_claimed: false,
             fingerprinter,
             reported_gaps: BTreeSet::new(),
             are_probes_off: false,
@@ -92,6 +97,9 @@ impl Detector {
             Observed::Stream { token, activity, log } => {
                 self.on_stream(activity, token, log, at_ns)
             }
+            // The stream has turned out to matter, and the rest of this message is lost.
+            Observed::RestDropped if self.was_claimed => self.on_gap(at_ns, at_ns, 1, 0),
+            Observed::RestDropped => {}
             Observed::Queued(queued_ns) => self.queue_times.add(at_ns, queued_ns),
             Observed::LogWrite { log, bytes } => self.taint.on_log(log, bytes, at_ns),
             Observed::FileWrite => self.taint.on_file_write(at_ns),
@@ -191,7 +199,10 @@ impl Detector {
             }
         };
         match activity {
-            Some(activity) => wire.observe(activity, at_ns, context, out),
+            Some(activity) => {
+                self.was_claimed = wire.observe(activity, at_ns, context, out);
+                feedback.extend(self.bulk_streams.observe(activity, self.was_claimed, at_ns));
+            }
             None => wire.advance(at_ns, out),
         }
         self.taint.note_held_calls(self.wire.holds_calls(), at_ns);

@@ -124,6 +124,9 @@ pub enum Event {
     Cost {
         at_ns: Nanos,
         spent_ns: BTreeMap<Group, Nanos>,
+        /// `None` where one tracer serves unrelated processes, and in older recordings.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tracer: Option<TracerUsage>,
     },
     Request(Request),
     Reply(Reply),
@@ -227,6 +230,13 @@ pub enum Event {
     /// Written by a later version.
     #[serde(other)]
     Unknown,
+}
+
+/// What the tracer itself has used since it started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TracerUsage {
+    pub cpu_ns: Nanos,
+    pub peak_rss_bytes: u64,
 }
 
 impl Event {

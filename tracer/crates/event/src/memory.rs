@@ -61,6 +61,18 @@ pub struct HeapHistogram {
     pub named_bytes: u64,
     pub kinds: Vec<Kind>,
     pub holders: Vec<Holder>,
+    /// Since the first histogram of its trace, which was `since_first_ns` earlier. The largest is first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub closure_rises: Vec<ClosureRise>,
+    pub since_first_ns: Nanos,
+}
+
+/// Closures of one function that have become more, in a chain or among an emitter's listeners.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClosureRise {
+    pub function: Frame,
+    pub gained: u64,
+    pub holder: Holder,
 }
 
 /// The objects of one constructor, or the closures of one function.
@@ -146,7 +158,9 @@ impl Holder {
 
 impl HeapHistogram {
     pub fn holders_mut(&mut self) -> impl Iterator<Item = &mut Holder> {
-        self.holders.iter_mut().chain(self.kinds.iter_mut().flat_map(|kind| &mut kind.paths))
+        let of_kinds = self.kinds.iter_mut().flat_map(|kind| &mut kind.paths);
+        let of_rises = self.closure_rises.iter_mut().map(|rise| &mut rise.holder);
+        self.holders.iter_mut().chain(of_kinds).chain(of_rises)
     }
 
     pub fn files_mut(&mut self) -> Vec<&mut Arc<str>> {
@@ -155,6 +169,10 @@ impl HeapHistogram {
         for kind in &mut self.kinds {
             files.extend(kind.function.as_mut().map(|frame| &mut frame.file));
             holders.extend(&mut kind.paths);
+        }
+        for rise in &mut self.closure_rises {
+            files.push(&mut rise.function.file);
+            holders.push(&mut rise.holder);
         }
         for holder in holders {
             files.push(&mut holder.file);

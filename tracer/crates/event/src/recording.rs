@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
             *code = GapCode::of_sentence(text);
         }
         if let Some((from_ns, earlier_cost)) = &mut self.start {
-            if let Event::Cost { at_ns, spent_ns } = &mut event {
+            if let Event::Cost { at_ns, spent_ns, .. } = &mut event {
                 if *at_ns <= *from_ns {
                     earlier_cost.clone_from(spent_ns);
                 }

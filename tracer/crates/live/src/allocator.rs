@@ -1,4 +1,4 @@
-//! Has the allocator give back what it would keep for each of an agent's many threads.
+//! Has the allocator give back what it would keep for each of the tracer's threads.
 
 use std::{
     cell::Cell,

@@ -117,7 +117,7 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
 
         let mut read = Vec::new();
         let mut refills = 0;
-        ring.drain(usize::MAX, |_, record| {
+        ring.drain(usize::MAX, |_, record, _| {
             if let Record::Draw(stack, _) = record {
                 refills += usize::from(stack.generator.index == 0);
                 read.push(next_number(&stack.generator, target.layout.doubles));

@@ -19,6 +19,9 @@ pub enum Feedback {
     WindowSampled(Nanos),
     /// Answers `Observed::ProbesOff` if data has crossed too late for any poll to have seen where.
     LastPoll,
+    /// Whether the bytes of a stream are of use, as judged by those that it had at this time. If not,
+    /// only the start of each read or write is needed, until the stream changes direction.
+    Stream { stream: u64, is_wanted: bool, at_ns: Nanos },
     /// The trace of a child process needs this to name a request's user.
     Forwarded(Forwarded),
 }

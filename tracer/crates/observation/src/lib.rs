@@ -50,6 +50,8 @@ pub enum Observed<'a> {
         activity: Activity<'a>,
         log: Option<Log>,
     },
+    /// The last read or write was longer, and `Feedback::Stream` had said that the rest was of no use.
+    RestDropped,
     /// What is read at this time had been in its socket for so long.
     Queued(Nanos),
     /// A write to a file that is a log.

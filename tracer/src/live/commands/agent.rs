@@ -11,7 +11,6 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skillspy_analysis::gaps;
 use skillspy_live::{
-    allocator,
     probe::rehearsal::{Rehearsal, rehearse},
     trace::{Interrupts, Options},
 };
@@ -53,8 +52,6 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    // This must come before telemetry, the signals or the debug log start a thread.
-    allocator::give_back_at_once();
     let tracing = &arguments.tracing;
     let selector = Selector::new(&arguments.cgroup, &arguments.unit, &arguments.command)?;
     let pipeline = tracing.pipeline(OtlpMode::IfNamed)?;

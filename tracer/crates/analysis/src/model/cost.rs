@@ -1,6 +1,6 @@
-//! What the probes have cost the target.
+//! What the probes have cost the target, and what the tracer has used.
 
-use skillspy_event::{Group, Nanos};
+use skillspy_event::{Group, Nanos, TracerUsage};
 use std::collections::{BTreeMap, VecDeque};
 
 /// The period over which the budget is kept.
@@ -16,6 +16,7 @@ pub struct Cost {
     peak: f64,
     /// When its probes first came on, if that was not at the start.
     pub since_ns: Option<Nanos>,
+    pub tracer: Option<TracerUsage>,
 }
 
 impl Cost {
@@ -38,6 +39,11 @@ impl Cost {
         self.readings.back().map(|&(at_ns, total_ns)| {
             total_ns as f64 / at_ns.saturating_sub(self.since_ns.unwrap_or(0)).max(1) as f64
         })
+    }
+
+    /// The tracer's own share of one core over the whole trace, with what attaching took.
+    pub fn tracer_share(&self) -> Option<f64> {
+        Some(self.tracer?.cpu_ns as f64 / self.readings.back()?.0.max(1) as f64)
     }
 
     pub fn recent_share(&self) -> Option<f64> {

@@ -179,7 +179,10 @@ impl Model {
                     memory.apply(event);
                 }
             }
-            Event::Cost { at_ns, spent_ns } => self.cost.add(at_ns, spent_ns),
+            Event::Cost { at_ns, spent_ns, tracer } => {
+                self.cost.add(at_ns, spent_ns);
+                self.cost.tracer = tracer;
+            }
             Event::Fact(Fact::Added { place, at_ns, by, count }) if self.focus.contains(&at_ns) => {
                 self.state.add(place, by, count)
             }
@@ -205,7 +208,7 @@ impl Model {
                 other.cost.since_ns.get_or_insert(at_ns);
                 other.coverage.apply(event);
             }
-            (Event::Cost { at_ns, spent_ns }, Some(other)) => other.cost.add(at_ns, spent_ns),
+            (Event::Cost { at_ns, spent_ns, .. }, Some(other)) => other.cost.add(at_ns, spent_ns),
             (Event::Memory { rss_bytes, .. }, Some(other)) => other.rss_bytes = Some(rss_bytes),
             (Event::Probes { .. } | Event::Cost { .. } | Event::Memory { .. }, None) => {}
             (gap @ Event::Gap { .. }, Some(other)) => {

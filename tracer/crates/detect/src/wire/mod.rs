@@ -1,6 +1,7 @@
 //! From the bytes of streams to MCP requests, their users and their replies. It does no I/O.
 
 mod bodies;
+mod bulk;
 mod calls;
 mod coding;
 mod connection;
@@ -21,6 +22,7 @@ mod unaddressed;
 pub mod users;
 mod websocket;
 
+pub use bulk::BulkStreams;
 pub use streams::{Traffic, Unit};
 pub use unaddressed::{Unaddressed, UnknownReceivers};
 
@@ -171,14 +173,15 @@ impl Wire {
         self.databases.advance(at_ns, out);
     }
 
-    /// `context` is the request that the main thread works for, if that is known.
+    /// `context` is the request that the main thread works for, if that is known. Returns whether
+    /// the bytes were of use.
     pub fn observe(
         &mut self,
         activity: Activity,
         at_ns: Nanos,
         context: Option<Seq>,
         out: &mut dyn FnMut(Seen),
-    ) {
+    ) -> bool {
         let calls = &mut self.calls;
         let is_claimed = self.streams.observe(activity, at_ns, &mut |peer, traffic| match peer {
             Peer::Upstream => out(Seen::Upstream(traffic)),
@@ -188,7 +191,7 @@ impl Wire {
             if !is_claimed {
                 out(Seen::Outside(bytes));
             }
-            return;
+            return true;
         }
         let is_for_all = matches!(activity, Activity::Gap | Activity::Closed { .. });
         let is_claimed = if is_claimed && !is_for_all {
@@ -219,5 +222,7 @@ impl Wire {
             Activity::Read { bytes, .. } => out(Seen::Outside(bytes)),
             _ => {}
         }
+        // Any write may be a request for a child process.
+        is_claimed || (self.forwarding.is_some() && matches!(activity, Activity::Write { .. }))
     }
 }

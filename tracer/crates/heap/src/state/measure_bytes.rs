@@ -1,4 +1,4 @@
-//! Adds up the bytes that a piece of state keeps alive.
+//! Adds up the bytes that a piece of state keeps alive, with what its closures have captured.
 
 use super::visited::VisitedSet;
 use crate::v8::{Heap, Object};
@@ -66,9 +66,8 @@ impl<'a> ByteCounter<'a> {
     }
 
     fn enter(&mut self, object: Object, pending: &mut Vec<Range<u64>>) -> u64 {
-        let Some(footprint) =
-            self.heap.footprint(object).filter(|_| self.visited.insert(object.address))
-        else {
+        let footprint = self.heap.footprint(object).or_else(|| self.heap.closure_footprint(object));
+        let Some(footprint) = footprint.filter(|_| self.visited.insert(object.address)) else {
             return 0;
         };
         if !footprint.references.is_empty() && pending.len() < MAX_DEPTH {

@@ -33,6 +33,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
 use sources::Sources;
 use std::sync::{Arc, OnceLock};
+use tracing::debug;
 
 /// How often the first scan is tried. A compaction during a scan can fail the invariants, and
 /// rarely does so each time.
@@ -61,6 +62,7 @@ struct Tracked {
     /// It is polled, but no survey finds it under this route and its size is not reported.
     is_pinned: bool,
     always_listed: bool,
+    is_commonplace: bool,
     listed: bool,
     changed: bool,
     /// The last whole survey did not find it. Its scope may have ended, as when its Worker has.
@@ -143,6 +145,7 @@ impl StateReader {
     /// and modules that were loaded since the last one are then not found.
     pub fn survey(&mut self, depth: Depth) -> bool {
         let known = self.places.len();
+        self.heap.set_walking(true);
         self.heap.refresh();
         if depth == Depth::All || !self.roots.are_in_place(&self.heap) {
             self.take_roots(&scan::scan(&self.heap));
@@ -210,6 +213,7 @@ impl StateReader {
 
     /// The second half of a survey: it explores from the known scopes, with no new scan.
     pub fn explore(&mut self) {
+        self.heap.set_walking(true);
         self.heap.refresh();
         let variables =
             explore::variables::all(&self.heap, &self.roots, &self.sources, self.internals);
@@ -225,7 +229,7 @@ impl StateReader {
         if self.has_held_still {
             self.places.iter_mut().for_each(|tracked| tracked.is_gone = true);
         }
-        for Discovery { mut place, route, always_listed } in discoveries {
+        for Discovery { mut place, route, always_listed, is_commonplace } in discoveries {
             let name = (place.file.clone(), place.path.clone(), place.worker);
             let ordinal = name_counts.entry(name.clone()).or_default();
             let key = (name, *ordinal);
@@ -238,12 +242,23 @@ impl StateReader {
                 place.id = self.places.len() as u32;
                 place.is_weak = route.is_weak(&self.heap);
                 self.index.insert(key, self.places.len());
-                self.places.push(Tracked { always_listed, ..Tracked::new(place, route) });
+                self.places.push(Tracked {
+                    always_listed,
+                    is_commonplace,
+                    ..Tracked::new(place, route)
+                });
             } else {
                 self.truncated = true;
             }
         }
         self.pin_named_maps();
+        self.places.shrink_to_fit();
+        self.heap.set_walking(false);
+        debug!(
+            scopes = self.roots.scopes.len(),
+            places = self.places.len(),
+            "the heap was explored"
+        );
     }
 
     /// Reports sizes that are new or changed. Returns false if a scope has moved, which calls for a survey.
@@ -251,6 +266,7 @@ impl StateReader {
         let due: Vec<usize> =
             (0..self.places.len()).filter(|&index| self.places[index].is_within(depth)).collect();
         let mut all_found = true;
+        self.heap.set_walking(due.len() > ROUTES_PER_VIEW);
         for (count, index) in due.into_iter().enumerate() {
             let (heap, tracked) = (&self.heap, &self.places[index]);
             if count % ROUTES_PER_VIEW == 0 {
@@ -275,6 +291,7 @@ impl StateReader {
                 None => all_found &= tracked.route.is_scope_in_place(heap),
             }
         }
+        self.heap.set_walking(false);
         self.has_held_still &= all_found;
         all_found
     }
@@ -305,15 +322,16 @@ impl StateReader {
         go_on: &impl Fn() -> bool,
         emit: &mut impl FnMut(Event),
     ) {
-        let heap = &self.heap;
-        heap.refresh();
+        let heap = &self.heap.fork();
         let mut listed: Vec<&mut Tracked> =
             self.places.iter_mut().filter(|tracked| tracked.listed).collect();
         // A place that is listed does not count toward those that contain it. `a[*].b` is an
         // exception, since it is only a view into `a`.
         let singles = listed.iter().filter(|tracked| !tracked.route.fans_out());
-        let boundaries: FxHashSet<u64> =
-            singles.flat_map(|tracked| tracked.route.end_address(heap)).collect();
+        let ends = singles.flat_map(|tracked| tracked.route.end_address(heap));
+        // What a module's variables hold is not kept alive by the module's closures.
+        let scopes = self.roots.scopes.iter().map(|scope| scope.context.address);
+        let boundaries: FxHashSet<u64> = ends.chain(scopes).collect();
         listed.retain(|tracked| tracked.is_within(depth) || tracked.bytes.is_none());
         listed.sort_by_key(|tracked| (!tracked.changed, tracked.place.origin));
 
@@ -345,6 +363,7 @@ impl Tracked {
             assigned: OnceLock::new(),
             is_pinned: false,
             always_listed: false,
+            is_commonplace: false,
             listed: false,
             changed: false,
             is_gone: false,
@@ -357,7 +376,8 @@ impl Tracked {
     }
 
     fn is_within(&self, depth: Depth) -> bool {
-        !self.is_pinned && (depth == Depth::All || self.changed || self.place.origin == Origin::App)
+        let is_likely = self.changed || (self.place.origin == Origin::App && !self.is_commonplace);
+        !self.is_pinned && (depth == Depth::All || is_likely)
     }
 
     fn record(

@@ -59,10 +59,10 @@ pub fn find(heap: &Heap, captures: &[Capture], sources: &mut Sources) -> Roots {
     let mut seen = FxHashSet::default();
     for capture in captures {
         let Some(script) = heap.script_of(capture.shared) else { continue };
-        let Some(source) = sources.get(heap, script) else { continue };
-        if !seen.insert((capture.context.address, source.key)) {
+        if !seen.insert((capture.context.address, script.address)) {
             continue;
         }
+        let Some(source) = sources.get(heap, script) else { continue };
         if let Some((native, chain)) = outermost_first(heap, capture.context) {
             native_contexts.insert(native.address, native);
             chains.push((script, source, native.address, chain));

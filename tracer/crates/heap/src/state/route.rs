@@ -3,8 +3,9 @@
 use super::sources::Source;
 use crate::{
     source::outline::{Outline, Usage},
-    v8::{Class, Heap, Key, Object},
+    v8::{Class, Heap, Key, Object, is_pointer},
 };
+use rustc_hash::FxHashSet;
 use skillspy_event::{Kind, Origin};
 use std::{
     ops::ControlFlow,
@@ -218,6 +219,11 @@ impl Route {
             let containers = values.iter().filter_map(|&value| step.container(heap, value));
             let mut next = Vec::new();
             containers.for_each(|container| step.follow(heap, container, MAX_MEMBERS, &mut next));
+            if next.len() > 1 {
+                // Many entries may lead to one object, which counts once.
+                let mut seen = FxHashSet::default();
+                next.retain(|&value| !is_pointer(value) || seen.insert(value));
+            }
             values = next;
         }
         Some(values)

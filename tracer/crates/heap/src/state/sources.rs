@@ -17,6 +17,7 @@ const MAX_NAME_BYTES: usize = 48;
 pub const HIDDEN_KEY: &str = "[key]";
 
 static OUTLINES: Pool<Outline> = Pool::new();
+static LIBRARY_OUTLINES: Pool<Outline> = Pool::new();
 
 /// One script, and its outline once that has been needed.
 pub struct Source {
@@ -36,7 +37,10 @@ impl Source {
         if self.parsed().is_none() {
             let text =
                 heap.script_source(script).filter(|_| heap.script_key(script) == Some(self.key))?;
-            self.outline.get_or_init(|| OUTLINES.get(text.as_bytes(), || Outline::of(&text)));
+            self.outline.get_or_init(|| match self.origin() {
+                Origin::App => OUTLINES.get(text.as_bytes(), || Outline::of(&text)),
+                _ => LIBRARY_OUTLINES.get(text.as_bytes(), || Outline::of_library(&text)),
+            });
         }
         self.parsed()
     }
@@ -99,7 +103,9 @@ impl Sources {
             self.scripts.insert(key, source);
         }
         let source = self.scripts.get(&key)?;
-        self.by_file.insert(source.script_info.file.clone(), (key, script));
+        if source.origin() != Origin::Node {
+            self.by_file.insert(source.script_info.file.clone(), (key, script));
+        }
         Some(source.clone())
     }
 

@@ -104,9 +104,12 @@ impl Heap {
         Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
     }
 
-    /// Shrinks the cache to a quarter, for a tracer that keeps a reader for each of many processes.
-    pub fn with_less_cache(self) -> Self {
-        Self { cache: RefCell::new(Cache::new(self.memory.clone(), MANY_BLOCKS / 4)), ..self }
+    /// Makes the cache large for a walk, or small again. It takes megabytes, so few readers keep it large.
+    pub fn set_walking(&self, is_walking: bool) {
+        let blocks = if is_walking { MANY_BLOCKS } else { FEW_BLOCKS };
+        if self.cache.borrow().blocks() != blocks {
+            self.cache.replace(Cache::new(self.memory.clone(), blocks));
+        }
     }
 
     /// Another reader of the same heap, with a cache of its own.

@@ -13,18 +13,19 @@ pub trait Memory: Send + Sync {
 
 /// The kernel's page size, so that a block is readable either as a whole or not at all.
 const BLOCK_BYTES: usize = 4096;
-/// The cache's size for walks over much of the heap. Sizes must be powers of two.
-pub const MANY_BLOCKS: usize = 1024;
+/// The cache's size for walks over much of the heap, whose time goes mostly to reading blocks again.
+/// Sizes must be powers of two.
+pub const MANY_BLOCKS: usize = 2048;
 /// The cache's size for a reader that looks at a few objects at a time.
 pub const FEW_BLOCKS: usize = 64;
 
 /// Neighbouring blocks have neighbouring slots in groups of this many, which one call can fill.
 const GROUP_BLOCKS: u64 = 8;
 /// After this many reads with no refresh, the reader is taken to be walking the heap, and reads
-/// ahead.
+/// ahead where it goes from one block to the next.
 const READS_OF_A_WALK: u32 = 512;
 /// How many maps' instance types are cached. Most objects share a few maps.
-const KNOWN_MAPS: usize = 256;
+const KNOWN_MAPS: usize = 1024;
 
 /// Says which block a slot holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -39,6 +40,7 @@ pub struct Cache {
     memory: Arc<dyn Memory>,
     generation: u64,
     reads: u32,
+    last_read: u64,
     tags: Vec<Tag>,
     bytes: Vec<u8>,
     /// Maps that were found valid, each with a generation and its instance type.
@@ -59,10 +61,15 @@ impl Cache {
             memory,
             generation: 2,
             reads: 0,
+            last_read: 0,
             tags,
             bytes,
             maps: Box::new([(0, 0, 0); KNOWN_MAPS]),
         }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.tags.len()
     }
 
     pub fn forget(&mut self) {
@@ -103,13 +110,8 @@ impl Cache {
         self.reads = self.reads.saturating_add(1);
         let (first, group) = (block - block % GROUP_BLOCKS, slot - slot % GROUP_BLOCKS as usize);
         let slots = group..group + GROUP_BLOCKS as usize;
-        let has_neighbour = || {
-            self.tags[slots.clone()]
-                .iter()
-                .zip(first..)
-                .any(|(tag, block)| *tag == Tag { block, generation })
-        };
-        if self.reads > READS_OF_A_WALK && has_neighbour() {
+        let is_next = std::mem::replace(&mut self.last_read, block).abs_diff(block) == 1;
+        if self.reads > READS_OF_A_WALK && is_next {
             let is_read = self.memory.read(
                 first * BLOCK_BYTES as u64,
                 self.bytes.as_chunks_mut::<BLOCK_BYTES>().0[slots.clone()].as_flattened_mut(),

@@ -14,7 +14,7 @@ const CONTEXT_PREVIOUS: u64 = 24;
 /// `EXTENSION_INDEX`: a module context's module, and a native context's global object.
 const CONTEXT_EXTENSION: u64 = 32;
 /// The value of a `Cell` (`src/objects/cell.tq`), and of a `ContextCell`.
-const CELL_VALUE: u64 = 8;
+pub(super) const CELL_VALUE: u64 = 8;
 
 /// `ScopeInfo::context_local_count` (`src/objects/scope-info.tq`, as are the next six).
 const SCOPE_VARIABLE_COUNT: u64 = 24;

@@ -72,11 +72,20 @@ impl Heap {
 
     /// The source with one ASCII byte for each UTF-16 unit, so that V8's positions index it.
     pub fn script_source(&self, script: Object) -> Option<String> {
-        let mut source = String::new();
-        self.visit_units(self.child(script, SOURCE)?, MAX_SOURCE_UNITS, |unit| {
-            source.push(to_ascii(unit))
+        let mut source = Vec::new();
+        self.visit_pieces(self.child(script, SOURCE)?, MAX_SOURCE_UNITS, |piece, is_wide| {
+            let bytes = self.bytes(piece.start, (piece.end - piece.start) as usize)?;
+            let narrow = |unit: u16| to_ascii(unit) as u8;
+            match is_wide {
+                true => source.extend(
+                    bytes.as_chunks().0.iter().map(|&pair| narrow(u16::from_le_bytes(pair))),
+                ),
+                false if bytes.is_ascii() => source.extend(bytes),
+                false => source.extend(bytes.into_iter().map(|byte| narrow(byte.into()))),
+            }
+            Some(())
         })?;
-        Some(source)
+        String::from_utf8(source).ok()
     }
 }
 

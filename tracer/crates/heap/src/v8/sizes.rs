@@ -1,9 +1,10 @@
 //! How many bytes an object takes, and which other data it keeps alive.
 
 use super::{
-    Class, Heap, Object,
+    Class, Heap, Object, ScopeKind,
     heap::ARRAY_HEADER,
     objects::PROPERTIES,
+    scopes::CELL_VALUE,
     strings::{self, CONTENT, EXTRA, Form},
 };
 use std::ops::Range;
@@ -23,6 +24,32 @@ pub struct Footprint {
 }
 
 impl Heap {
+    /// For a closure and for what it keeps alive besides data: its scopes, and the cells in those.
+    pub fn closure_footprint(&self, object: Object) -> Option<Footprint> {
+        let fixed = || Some(8 * self.instance_words(object)?.0);
+        let (bytes, references) = match self.class(object) {
+            Class::Function if object.instance_type == self.layout.types.bound_function => {
+                (fixed()?, PROPERTIES..fixed()?)
+            }
+            Class::Function => {
+                (fixed()?, self.layout.function_context..self.layout.function_context + 8)
+            }
+            Class::Context
+                if !matches!(self.scope_kind(object)?, ScopeKind::Native | ScopeKind::Module) =>
+            {
+                let bytes = ARRAY_HEADER + 8 * self.length(object)?;
+                (bytes, ARRAY_HEADER..bytes)
+            }
+            Class::Internal if Some(object.instance_type) == self.layout.types.context_cell => {
+                (fixed()?, CELL_VALUE..CELL_VALUE + 8)
+            }
+            _ => return None,
+        };
+        let base = object.address - 1;
+        let references = base + references.start..base + references.end;
+        (bytes <= MAX_OBJECT_BYTES).then_some(Footprint { bytes, references })
+    }
+
     /// `None` for what is not data: functions, scopes, the global object and V8's own structures.
     pub fn footprint(&self, object: Object) -> Option<Footprint> {
         let types = &self.layout.types;

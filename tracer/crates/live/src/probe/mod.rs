@@ -13,12 +13,14 @@ pub mod rehearsal;
 mod ring;
 mod syscall;
 mod traps;
+mod verdicts;
 mod watch_targets;
 mod workers;
 
 pub use meters::{Meters, Usage};
 pub use points::Plan;
 pub use ring::{Counters, Ring};
+pub use verdicts::Verdicts;
 pub use watch_targets::WatchSlots;
 
 use crate::{
@@ -113,7 +115,11 @@ impl Probes {
             programs.array("WATCH_TARGETS")?,
         );
         let alarms = programs.ring("ALARMS")?;
-        let ring = Ring::new(programs.ring("RECORDS")?, programs.array("COUNTERS")?);
+        let ring = Ring::new(
+            programs.ring("RECORDS")?,
+            programs.array("COUNTERS")?,
+            Verdicts::new(programs.array("VERDICTS")?),
+        );
         let workers =
             Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
         let mut probes = Self {

@@ -68,8 +68,12 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
     let (header, _) = split::<Header>(bytes)?;
     let record = match header.kind {
         kind::HTTP_READ => split(bytes).map(|(wire, bytes)| Record::HttpRead(wire, bytes))?,
-        kind::READ => split(bytes).map(|(wire, bytes)| Record::Read(wire, bytes))?,
-        kind::WRITE => split(bytes).map(|(wire, bytes)| Record::Write(wire, bytes))?,
+        kind::READ | kind::START_OF_READ => {
+            split(bytes).map(|(wire, bytes)| Record::Read(wire, bytes))?
+        }
+        kind::WRITE | kind::START_OF_WRITE => {
+            split(bytes).map(|(wire, bytes)| Record::Write(wire, bytes))?
+        }
         kind::CLOSED => Record::Closed(split(bytes)?.0),
         kind::HTTP2 => split(bytes).map(|(wire, bytes)| Record::Http2(wire, bytes))?,
         kind::SWITCH => Record::Switch(split(bytes)?.0),
@@ -155,7 +159,7 @@ mod tests {
 
         #[test]
         fn no_record_is_made_of_too_few_bytes(
-            kind in 0..18u32,
+            kind in 0..20u32,
             mut words in prop::collection::vec(any::<u64>(), 40),
             length in 0..320usize,
         ) {

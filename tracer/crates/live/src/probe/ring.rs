@@ -1,6 +1,9 @@
 //! What the kernel side puts out: its records, and its counts of those that it had to drop.
 
-use super::records::{self, Record};
+use super::{
+    Verdicts,
+    records::{self, Record},
+};
 use aya::maps::{Array, MapData, RingBuf};
 use skillspy_abi::{Header, slot};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,12 +21,17 @@ pub struct Counters {
 /// The reading end of the records.
 pub struct Ring {
     records: RingBuf<MapData>,
-    counters: Array<MapData, u64>,
+    counters: Array<MapData, [u64; slot::COUNT as usize]>,
+    pub verdicts: Verdicts,
 }
 
 impl Ring {
-    pub(super) fn new(records: RingBuf<MapData>, counters: Array<MapData, u64>) -> Self {
-        Self { records, counters }
+    pub(super) fn new(
+        records: RingBuf<MapData>,
+        counters: Array<MapData, [u64; slot::COUNT as usize]>,
+        verdicts: Verdicts,
+    ) -> Self {
+        Self { records, counters, verdicts }
     }
 
     /// Takes up to `limit` records. If that empties the ring, it returns the counters as they stood
@@ -31,12 +39,12 @@ impl Ring {
     pub fn drain(
         &mut self,
         limit: usize,
-        mut take: impl FnMut(Header, Record),
+        mut take: impl FnMut(Header, Record, &mut Verdicts),
     ) -> Option<Counters> {
         let mut take_next = || {
             let Some(bytes) = self.records.next() else { return false };
             if let Some((header, record)) = records::parse(&bytes) {
-                take(header, record);
+                take(header, record, &mut self.verdicts);
             }
             true
         };
@@ -45,7 +53,8 @@ impl Ring {
                 break;
             }
         }
-        let read = |slot| self.counters.get(&slot, 0).unwrap_or(0);
+        let all = self.counters.get(&0, 0).unwrap_or_default();
+        let read = |slot: u32| all[slot as usize];
         let counters = Counters {
             lost_wire: read(slot::LOST_WIRE),
             lost_other: read(slot::LOST_OTHER),

@@ -14,8 +14,9 @@ const INTERRUPT_NS: Nanos = 400;
 /// A server's traps find cold caches and predictors, and leave them so. In the benchmark that makes
 /// them cost this many times what they do in a loop.
 const IN_A_SERVER: f64 = 1.6;
-/// Hits of the wire probes are so far apart that the kernel's code is cold too. They cost this many times more.
-pub const WHEN_RARE: u64 = 2;
+/// Hits of the wire probes are so far apart that the kernel's code is cold too, and that each one evicts
+/// what the server had in the caches. They cost this many times more.
+pub const WHEN_RARE: u64 = 4;
 
 /// What one trap of each kind costs the target.
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ mod files;
 pub mod stacks;
 
 use crate::{
-    probe::{Counters, SAMPLE_PERIOD_NS, records::Record},
+    probe::{Counters, SAMPLE_PERIOD_NS, Verdicts, records::Record},
     target::Process,
 };
 use files::Files;
-use skillspy_abi::{Header, Parse, Stack};
+use skillspy_abi::{Header, Parse, Stack, kind};
 use skillspy_event::{Event, Location, Nanos, gaps::GapCode};
 use skillspy_heap::v8::{Heap, random::Numbers};
 use skillspy_observation::{Activity, Observation, Observed, Thread};
@@ -93,7 +93,13 @@ impl Resolver {
         self.reported_gaps.contains(&GapCode::WorkerThreads)
     }
 
-    pub fn on_record(&mut self, header: Header, record: Record, out: Sink) {
+    pub fn on_record(
+        &mut self,
+        header: Header,
+        record: Record,
+        verdicts: &mut Verdicts,
+        out: Sink,
+    ) {
         let at_ns = header.at_ns.saturating_sub(self.origin_ns);
         let thread =
             if matches!(record, Record::WorkerSample(..)) { Thread::Worker } else { Thread::Main };
@@ -107,7 +113,9 @@ impl Resolver {
         if let Some(queued_ns) = record.queued_ns() {
             out(Observation { thread, at_ns, what: Observed::Queued(queued_ns) });
         }
-        let observed = self.resolve(header.owner, record, at_ns);
+        let observed = self.resolve(header.owner, record, verdicts, at_ns);
+        let is_cut = matches!(header.kind, kind::START_OF_READ | kind::START_OF_WRITE);
+        let observed = observed.into_iter().chain(is_cut.then_some(Observed::RestDropped));
         for what in self.definitions.drain(..).map(Observed::Event).chain(observed) {
             out(Observation { thread, at_ns, what });
         }
@@ -118,6 +126,7 @@ impl Resolver {
         &mut self,
         token: u64,
         record: Record<'a>,
+        verdicts: &mut Verdicts,
         at_ns: Nanos,
     ) -> Option<Observed<'a>> {
         Some(match record {
@@ -133,11 +142,15 @@ impl Resolver {
                 };
                 Observed::Stream { token, activity, log }
             }
-            Record::FileWrite(wire, bytes) => match self.files.log_at(wire.fd, at_ns) {
-                Some(log) => Observed::LogWrite { log, bytes },
-                None if self.files.is_discarded(wire.fd) => return None,
-                None => Observed::FileWrite,
-            },
+            Record::FileWrite(wire, bytes) => {
+                let log = self.files.log_at(wire.fd, at_ns);
+                verdicts.judge_file(wire.fd, log.is_some(), wire.stream, wire.header.at_ns);
+                match log {
+                    Some(log) => Observed::LogWrite { log, bytes },
+                    None if self.files.is_discarded(wire.fd) => return None,
+                    None => Observed::FileWrite,
+                }
+            }
             Record::Window => Observed::WindowOpened,
             Record::Switch(switch) => {
                 Observed::ContextSwitch { token, cpu_ns: switch.cpu_ns, is_late: switch.late != 0 }

@@ -13,12 +13,15 @@ use crate::{
     wait,
 };
 use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
 use skillspy_abi::WatchTarget;
-use skillspy_event::{Event, Group, Nanos, gaps::GapCode};
+use skillspy_event::{Event, Group, Nanos, TracerUsage, gaps::GapCode};
 use std::{os::fd::AsFd, time::Duration};
 
 /// How often the governor is asked while the target works.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// While the probes cost so little that no group is near its limit, and nothing is to be caught.
+const CALM_INTERVAL: Duration = Duration::from_millis(60);
 /// While a window is open and may have to close soon.
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
 /// The longest wait, since signal handlers only set flags. An alarm, a change to the binary or the
@@ -50,11 +53,13 @@ const NO_REGISTER: &str =
 /// A target that uses more of a core than this would spend its allowance before the trace has started.
 const BUSY_LOAD: f64 = 0.25;
 
-/// What the governor starts from. Both are shares of one core.
+/// What the governor starts from. The figures are shares of one core.
 pub struct Terms {
     pub budget: Option<f64>,
     /// What the target used just before the trace.
     pub load: f64,
+    /// The tracer does nothing but this trace, so what it uses is reported.
+    pub is_alone: bool,
 }
 
 impl Terms {
@@ -85,6 +90,7 @@ pub struct Control {
     barred: Vec<Group>,
     window_opened_ns: Nanos,
     cost_reported_ns: Nanos,
+    reports_tracer: bool,
     threads_listed_ns: Option<Nanos>,
     reach_checked_ns: Nanos,
     /// Groups may be on whose breakpoints V8 would copy, should it lose its binary.
@@ -137,6 +143,7 @@ impl Control {
             barred,
             window_opened_ns: 0,
             cost_reported_ns: 0,
+            reports_tracer: terms.is_alone,
             context,
             inbox,
             received: Received {
@@ -203,10 +210,15 @@ impl Control {
         let is_young = self.context.now() < self.window_opened_ns + QUICK_FOR_NS;
         if is_young && self.probes.is_on(Group::Owners) {
             QUICK_INTERVAL
-        } else if self.received.cadence == Cadence::Full {
-            CHECK_INTERVAL
-        } else {
+        } else if self.received.cadence != Cadence::Full {
             IDLE_INTERVAL
+        } else if self.probes.is_on(Group::Owners)
+            && !self.received.has_prime_suspect
+            && self.governor.as_ref().is_some_and(Governor::is_calm)
+        {
+            CALM_INTERVAL
+        } else {
+            CHECK_INTERVAL
         }
     }
 
@@ -428,7 +440,12 @@ impl Control {
     fn report_cost(&mut self) {
         self.cost_reported_ns = self.context.now();
         let spent = Group::ALL.map(|group| (group, self.probes.meters.usage(group).spent_ns));
-        self.unsent.push(Event::Cost { at_ns: self.cost_reported_ns, spent_ns: spent.into() });
+        let tracer = self.reports_tracer.then(tracer_usage).flatten();
+        self.unsent.push(Event::Cost {
+            at_ns: self.cost_reported_ns,
+            spent_ns: spent.into(),
+            tracer,
+        });
     }
 }
 
@@ -438,6 +455,12 @@ impl Drop for Control {
         self.context.stop();
         self.context.report_probes_off();
     }
+}
+
+fn tracer_usage() -> Option<TracerUsage> {
+    let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).ok()?;
+    let peak_kib = procfs::process::Process::myself().ok()?.status().ok()?.vmhwm?;
+    Some(TracerUsage { cpu_ns: cpu.as_nanos() as Nanos, peak_rss_bytes: peak_kib << 10 })
 }
 
 fn group_of(watch_target: &WatchTarget) -> Group {

@@ -33,6 +33,7 @@ pub struct Detection {
     children: Option<Arc<ForwardedIdentities>>,
     parent: Option<Subscription>,
     forwarded: Vec<Forwarded>,
+    stream_verdicts: Vec<(u64, bool, Nanos)>,
     unsent: Unsent,
     /// The first poll request of a round is sent at once. The rest are merged, and sent at its end.
     has_sent_poll: bool,
@@ -69,6 +70,7 @@ impl Detection {
             children,
             parent: parent.map(Subscription::new),
             forwarded: Vec::new(),
+            stream_verdicts: Vec::new(),
             unsent: Unsent::default(),
             has_sent_poll: false,
             wants_last_poll: false,
@@ -103,6 +105,11 @@ impl Detection {
             self.open_searches -= usize::from(matches!(change, Change::Searched { .. }));
             self.observe_at(at_ns, Observed::StateChange(change));
         }
+    }
+
+    /// The fields of each `Feedback::Stream` since the last call.
+    pub fn take_stream_verdicts(&mut self) -> Vec<(u64, bool, Nanos)> {
+        mem::take(&mut self.stream_verdicts)
     }
 
     pub fn has_prime_suspect(&self) -> bool {
@@ -153,6 +160,9 @@ impl Detection {
                 self.open_searches += 1;
                 self.unsent.searches.push_back(Search { id, values });
                 self.offer_searches();
+            }
+            Feedback::Stream { stream, is_wanted, at_ns } => {
+                self.stream_verdicts.push((stream, is_wanted, at_ns))
             }
             Feedback::LastPoll => self.wants_last_poll = true,
             Feedback::Forwarded(forwarded) => self.forwarded.push(forwarded),

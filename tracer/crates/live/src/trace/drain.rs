@@ -133,6 +133,13 @@ impl Drain {
                 return self.detection.finish(self.held_back, self.changes);
             }
             self.detection.observe_at(seen_ns, Observed::Tick);
+            for (stream, is_wanted, at_ns) in self.detection.take_stream_verdicts() {
+                self.ring.verdicts.judge_stream(
+                    stream,
+                    is_wanted,
+                    self.context.origin_ns() + at_ns,
+                );
+            }
             self.detection.publish_to_children(seen_ns);
             self.read_inbox();
             self.advance_watch_period(started_ns, seen_ns);
@@ -165,14 +172,14 @@ impl Drain {
         let Self { ring, resolver, detection, context, liveliness, .. } = self;
         let out = &mut |observation: Observation| detection.observe(observation);
         let mut has_read = false;
-        let counters = ring.drain(RECORDS_PER_ROUND, |header, record| {
+        let counters = ring.drain(RECORDS_PER_ROUND, |header, record, verdicts| {
             let at_ns = header.at_ns.saturating_sub(context.origin_ns());
             resolver.on_resumption(context.resumed_ns(), at_ns, out);
             has_read = true;
             if record.activity().is_some() {
                 liveliness.last_traffic_ns = started_ns;
             }
-            resolver.on_record(header, record, out);
+            resolver.on_record(header, record, verdicts, out);
         });
         if has_read {
             liveliness.last_record_ns = context.now();
@@ -226,7 +233,8 @@ impl Drain {
     }
 
     fn wait(&mut self, cadence: Cadence) {
-        let expects_accesses = self.probes.is_attributing || self.detection.has_prime_suspect();
+        let is_watching = self.probes.is_attributing && !self.watch_period.places.is_empty();
+        let expects_accesses = is_watching || self.detection.has_prime_suspect();
         let limit = match cadence {
             Cadence::Full if expects_accesses => QUICK_INTERVAL,
             Cadence::Full | Cadence::Dormant => SLOW_INTERVAL,

@@ -59,7 +59,7 @@ pub fn listen(target: &Target, duration: Duration) -> Result<Heard> {
     let started = Instant::now();
     let mut lost = 0;
     while started.elapsed() < duration && !target.process.has_exited() {
-        let idle = ring.drain(RECORDS_PER_BATCH, |header, record| {
+        let idle = ring.drain(RECORDS_PER_BATCH, |header, record, _| {
             let gap =
                 (std::mem::replace(&mut lost, header.lost_wire) != lost).then_some(Activity::Gap);
             for activity in gap.into_iter().chain(record.activity()) {

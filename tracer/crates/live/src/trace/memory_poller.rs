@@ -3,6 +3,7 @@
 
 use super::{
     context::TraceContext,
+    heap_budget::{HeapBudget, Work},
     inbox::Inbox,
     messages::{Cadence, MemoryMessage},
 };
@@ -11,32 +12,31 @@ use skillspy_event::{Event, Nanos, memory::MemoryBreakdown};
 use skillspy_heap::{clock::thread_cpu_ns, state::graph::HeapWalker};
 use std::{
     sync::{Mutex, TryLockError},
+    thread,
     time::{Duration, Instant},
 };
+use tracing::debug;
 
 const SECOND: Nanos = 1_000_000_000;
 /// A target that has used less CPU time than this needs no new histogram.
 const LEAST_WORK_NS: Nanos = SECOND / 50;
 /// In the first minute, and from then on.
 const BREAKDOWN_INTERVALS_NS: [Nanos; 2] = [SECOND / 2, SECOND];
+/// While a target with no children uses less CPU time than this between readings, they are ten seconds apart.
+const IDLE_WORK_NS: Nanos = SECOND / 1000;
+const IDLE_INTERVAL_NS: Nanos = 10 * SECOND;
 /// Reading the breakdown takes at most one part in this many of a core.
 const BREAKDOWN_REST_FACTOR: u64 = 200;
 /// Histograms are half the trace's age apart, within these.
 const HISTOGRAM_INTERVALS_NS: [Nanos; 2] = [5 * SECOND, 300 * SECOND];
 
+/// The last histogram delays the exit, though the probes are off by then. This is enough for 2 GB.
+const CLOSING_LIMIT: Duration = Duration::from_secs(12);
+/// A histogram that is spread over time pauses for at most this long at once.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
+
 /// A histogram takes some megabytes, so all traces of one tracer take turns.
 static HISTOGRAM_LOCK: Mutex<()> = Mutex::new(());
-
-/// How much of the tracer's time the heap histograms may take.
-pub struct Pace {
-    /// A histogram rests this many times as long as it ran.
-    rest_factor: u64,
-    /// The last one delays the exit, and is left out if it would take longer.
-    closing: Duration,
-}
-
-pub const BESIDE_OTHER_WORK: Pace = Pace { rest_factor: 200, closing: Duration::from_millis(500) };
-pub const ALONE: Pace = Pace { rest_factor: 20, closing: Duration::from_secs(3) };
 
 /// The memory thread's state.
 pub struct MemoryPoller {
@@ -44,6 +44,11 @@ pub struct MemoryPoller {
     isolates: Vec<u64>,
     last: Option<MemoryBreakdown>,
     due_ns: Nanos,
+    /// The target's CPU clock at the last breakdown.
+    read_at_cpu_ns: Option<Nanos>,
+    budget: HeapBudget,
+    /// When the first whole histogram was taken.
+    first_histogram_ns: Option<Nanos>,
 }
 
 /// An idle Node still runs a timer now and then.
@@ -70,11 +75,19 @@ impl MemoryPoller {
     /// Reads the first memory breakdown.
     pub fn open(
         memory_reader: MemoryReader,
+        budget: HeapBudget,
         heap_walker: &HeapWalker,
         context: &TraceContext,
     ) -> Self {
-        let mut memory_poller =
-            Self { memory_reader, isolates: heap_walker.isolates().into(), last: None, due_ns: 0 };
+        let mut memory_poller = Self {
+            memory_reader,
+            isolates: heap_walker.isolates().into(),
+            last: None,
+            due_ns: 0,
+            read_at_cpu_ns: None,
+            budget,
+            first_histogram_ns: None,
+        };
         memory_poller.read_if_due(context);
         memory_poller
     }
@@ -82,7 +95,18 @@ impl MemoryPoller {
     fn read_if_due(&mut self, context: &TraceContext) {
         let now_ns = context.now();
         let cpu_before_ns = thread_cpu_ns();
-        if now_ns >= self.due_ns && !context.stop_if_replaced() {
+        if now_ns < self.due_ns {
+            return;
+        }
+        let cpu_ns = context.process.cpu_ns();
+        let is_idle =
+            cpu_ns.zip(self.read_at_cpu_ns).is_some_and(|(now, then)| now < then + IDLE_WORK_NS);
+        let is_recent =
+            self.last.as_ref().is_some_and(|last| now_ns < last.at_ns + IDLE_INTERVAL_NS);
+        if is_idle && is_recent && self.last.as_ref().is_some_and(|last| last.children.count == 0) {
+            self.due_ns = now_ns + BREAKDOWN_INTERVALS_NS[1];
+        } else if !context.stop_if_replaced() {
+            self.read_at_cpu_ns = cpu_ns;
             let breakdown = self.memory_reader.read(&self.isolates, now_ns);
             let rest_ns = (thread_cpu_ns() - cpu_before_ns) * BREAKDOWN_REST_FACTOR;
             self.due_ns = now_ns
@@ -111,22 +135,43 @@ impl MemoryPoller {
             && !context.stop_if_replaced()
         {
             histogram.at_ns = at_ns;
+            histogram.since_first_ns =
+                self.first_histogram_ns.map_or(0, |first_ns| at_ns - first_ns);
+            self.first_histogram_ns =
+                self.first_histogram_ns.or((!histogram.is_partial).then_some(at_ns));
             context.send(vec![Event::HeapHistogram(histogram.into())]);
         }
     }
 
+    /// Takes a histogram within the budget, and returns its CPU time.
+    fn take_paced_histogram(
+        &mut self,
+        heap_walker: &mut HeapWalker,
+        context: &TraceContext,
+    ) -> Duration {
+        let (budget, started, cpu_before_ns) = (self.budget, Instant::now(), thread_cpu_ns());
+        self.take_histogram(heap_walker, context, &|| {
+            let due = budget.histogram_duration(thread_cpu_ns() - cpu_before_ns);
+            while started.elapsed() < due && !context.is_stopping() {
+                thread::sleep(due.saturating_sub(started.elapsed()).min(MAX_PAUSE));
+            }
+            !context.is_stopping()
+        });
+        Duration::from_nanos(thread_cpu_ns() - cpu_before_ns)
+    }
+
+    /// `work` says which part of the budget the histograms get.
     pub fn run(
         mut self,
         mut heap_walker: HeapWalker,
-        pace: &Pace,
+        work: Work,
         inbox: &Inbox<MemoryMessage>,
         context: &TraceContext,
     ) {
         let mut cadence = Cadence::default();
         let started_ns = context.now();
         let mut due_ns = started_ns;
-        // What the last histogram took, and the target's CPU clock at it.
-        let mut took_ns = 0;
+        // The target's CPU clock at the last histogram.
         let mut counted_at = None;
         while !context.is_stopping() {
             self.read_if_due(context);
@@ -138,11 +183,15 @@ impl MemoryPoller {
                 if counted_at.is_some() {
                     heap_walker.rescan();
                 }
-                self.take_histogram(&mut heap_walker, context, &|| !context.is_stopping());
-                (took_ns, counted_at) = (thread_cpu_ns() - cpu_before_ns, cpu_ns);
+                let scan = Duration::from_nanos(thread_cpu_ns() - cpu_before_ns);
+                let took = scan + self.take_paced_histogram(&mut heap_walker, context);
+                debug!(?took, "a heap histogram has ended");
+                // One that the end of the trace has cut short must be taken again.
+                counted_at = cpu_ns.filter(|_| !context.is_stopping());
                 let interval_ns = ((context.now() - started_ns) / 2)
                     .clamp(HISTOGRAM_INTERVALS_NS[0], HISTOGRAM_INTERVALS_NS[1]);
-                due_ns = context.now() + interval_ns.max(took_ns * pace.rest_factor);
+                let rest_ns = self.budget.rest(work, took, Nanos::MAX).as_nanos() as Nanos;
+                due_ns = context.now().saturating_add(interval_ns.max(rest_ns));
             }
             drop(turn);
             allocator::tidy_this_thread();
@@ -158,10 +207,8 @@ impl MemoryPoller {
         if context.stop_if_replaced() {
             return;
         }
-        let deadline = Instant::now() + pace.closing;
-        let is_stale =
-            context.process.cpu_ns() != counted_at && Duration::from_nanos(took_ns) < pace.closing;
-        if is_stale
+        let deadline = Instant::now() + CLOSING_LIMIT;
+        if context.process.cpu_ns() != counted_at
             && !context.target_has_exited()
             && !matches!(HISTOGRAM_LOCK.try_lock(), Err(TryLockError::WouldBlock))
         {
@@ -169,7 +216,7 @@ impl MemoryPoller {
                 Instant::now() < deadline && !context.target_has_exited()
             });
         }
-        self.due_ns = 0;
+        (self.due_ns, self.read_at_cpu_ns) = (0, None);
         self.read_if_due(context);
         if context.target_has_exited() {
             let death = Event::Death {

@@ -17,6 +17,7 @@ mod detection;
 mod drain;
 mod forwarding;
 mod governor;
+mod heap_budget;
 mod inbox;
 mod interrupts;
 pub mod listening;
@@ -45,8 +46,8 @@ use inbox::Reply;
 use messages::ControlMessage;
 use skillspy_abi::RING_BYTES;
 use skillspy_detect::wire::users::Source;
-use skillspy_event::{Event, Header, fingerprint::Fingerprinter};
-use skillspy_heap::state::StateReader;
+use skillspy_event::{Event, Header, Nanos, fingerprint::Fingerprinter};
+use skillspy_heap::{clock::thread_cpu_ns, state::StateReader};
 use std::{
     sync::{
         Arc,
@@ -58,6 +59,8 @@ use std::{
 
 /// As large as the largest request that the SDK allows.
 const SMALL_RING_BYTES: u32 = 4 << 20;
+/// With no budget, the probes may make tens of megabytes of records a second.
+const LARGE_RING_BYTES: u32 = 32 << 20;
 
 /// How to trace a process.
 #[derive(Clone, Default)]
@@ -71,7 +74,8 @@ pub struct Options {
     pub refusal_phrases: Vec<String>,
     /// Without it, each trace has a random key of its own.
     pub fingerprinter: Option<Fingerprinter>,
-    /// The share of one core that the probes may cost the target. `None` for no governor.
+    /// The share of one core that the probes may cost the target, and that the tracer may use itself.
+    /// `None` for no limit.
     pub budget: Option<f64>,
     /// Trace the Node processes below it too.
     pub subprocesses: bool,
@@ -104,6 +108,8 @@ pub struct Ready {
     state: StateReader,
     /// The share of a core that the target has used meanwhile.
     load: f64,
+    /// The CPU time of the first survey.
+    survey_ns: Nanos,
 }
 
 /// The running threads of one process's trace. Dropping it waits until the probes are off.
@@ -143,30 +149,30 @@ impl Ready {
         let heap = target.heap();
         let script_cache = target.script_cache();
         let internals = options.internals;
-        let (ring_bytes, heap) = if options.is_one_of_many {
-            (SMALL_RING_BYTES, heap.with_less_cache())
-        } else {
-            (RING_BYTES, heap)
+        let ring_bytes = match (options.is_one_of_many, options.budget) {
+            (true, _) => SMALL_RING_BYTES,
+            (false, Some(_)) => RING_BYTES,
+            (false, None) => LARGE_RING_BYTES,
         };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
-            let state = scope.spawn(move || StateReader::open(heap, script_cache, internals));
+            let state = scope
+                .spawn(move || (StateReader::open(heap, script_cache, internals), thread_cpu_ns()));
             let load = || {
                 Plan::of(&target)
                     .and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
             };
             ((!options.no_probes).then(load).transpose(), state.join())
         });
-        let state = state
-            .map_err(|_| anyhow!("the heap reader failed"))?
-            .map_err(|error| target.unreadable(&error))?;
+        let (state, survey_ns) = state.map_err(|_| anyhow!("the heap reader failed"))?;
+        let state = state.map_err(|error| target.unreadable(&error))?;
         let probes = loaded?;
         let used_ns =
             target.process.cpu_ns().zip(cpu_before_ns).map_or(0, |(now, then)| now - then);
         let load = used_ns as f64 / started.elapsed().as_nanos() as f64;
         let Options { keep_values, budget, no_probes, .. } = options;
         let header = Header { keep_values, budget, no_probes, ..header_for(&target) };
-        Ok(Self { header, target, options, probes, state, load })
+        Ok(Self { header, target, options, probes, state, load, survey_ns })
     }
 }
 

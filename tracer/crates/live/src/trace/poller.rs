@@ -2,6 +2,7 @@
 
 use super::{
     context::TraceContext,
+    heap_budget::{Allowance, HeapBudget, Work},
     inbox::LastSent,
     messages::{Cadence, ControlMessage, DrainMessage, WatchTargets},
     state_inbox::StateInbox,
@@ -26,10 +27,20 @@ const MILLISECOND: Nanos = 1_000_000;
 /// Between steps the thread pauses for at least the first of these, and for the second if nothing is due.
 const MIN_PAUSE_NS: Nanos = 2 * MILLISECOND;
 const MAX_PAUSE_NS: Nanos = 10 * MILLISECOND;
-/// A step spends at most the first of these on the likely places, and the second on the others.
+/// A step spends at most this long on each lane.
 const MAX_STEP_NS: Nanos = 10 * MILLISECOND;
-const UNLIKELY_STEP_NS: Nanos = MILLISECOND;
-/// The pause after a step is this many times as long as the step.
+/// The part of the polls' share that each lane may take. Busy places get all that the others leave.
+const LANE_PARTS: [(Lane, f64); 4] =
+    [(Lane::Busy, 1.0), (Lane::Likely, 0.35), (Lane::Records, 0.15), (Lane::Unlikely, 0.05)];
+/// While something has crossed that has no place yet, or there is a prime suspect, the polls' share is
+/// this many times as large.
+const URGENT_FACTOR: f64 = 6.0;
+const URGENT_FOR_NS: Nanos = 1000 * MILLISECOND;
+/// Any more CPU time between two steps was that of another task.
+const MAX_WAKING_NS: Nanos = 100_000;
+/// However far the polls are over their share, messages are read this often.
+const MAX_REST_NS: Nanos = 200 * MILLISECOND;
+/// The pause after a step is at least this many times as long as the step.
 const REST_FACTOR: u64 = 3;
 /// How often the addresses of watched places are found again.
 const LOCATE_INTERVAL_NS: Nanos = 25 * MILLISECOND;
@@ -59,6 +70,12 @@ pub enum Pause {
 /// Polls the places that are due, and sends their changes to the drain thread.
 pub struct StatePoller {
     contents: Contents,
+    pub budget: HeapBudget,
+    /// For all steps, and within that for each of `LANE_PARTS`.
+    allowance: Allowance,
+    lane_allowances: [Allowance; LANE_PARTS.len()],
+    /// The thread's CPU clock as it began its last pause. Waking up is a good part of a step's cost.
+    paused_cpu_ns: Option<Nanos>,
     /// `None` with no probes, when what state holds is of no use.
     changes: Option<SyncSender<Batch>>,
     watched: Vec<(u64, Suspicion)>,
@@ -78,19 +95,24 @@ impl StatePoller {
     /// Reads what the state holds at the start.
     pub fn start(
         contents: Contents,
+        budget: HeapBudget,
         state: &StateReader,
         context: &TraceContext,
     ) -> (Self, Receiver<Batch>) {
         let (changes, receiver) = sync_channel(MAX_QUEUED_BATCHES);
-        let mut poller = Self { contents, changes: Some(changes), ..Self::without_probes() };
+        let mut poller = Self { contents, changes: Some(changes), ..Self::without_probes(budget) };
         poller.adopt(state, context);
         (poller, receiver)
     }
 
     /// It only notices whether the target runs.
-    pub fn without_probes() -> Self {
+    pub fn without_probes(budget: HeapBudget) -> Self {
         Self {
             contents: Contents::new(None),
+            budget,
+            allowance: Allowance::default(),
+            lane_allowances: Default::default(),
+            paused_cpu_ns: None,
             changes: None,
             watched: Vec::new(),
             targets: WatchTargets::default(),
@@ -112,6 +134,15 @@ impl StatePoller {
         if self.has_reader() {
             let mut changes = Vec::new();
             self.contents.adopt(state, &|| context.now(), &mut changes);
+            self.send(changes, context);
+        }
+    }
+
+    /// Polls from now on the libraries' collections whose size has changed.
+    pub fn adopt_changed(&mut self, state: &StateReader, context: &TraceContext) {
+        if self.has_reader() {
+            let mut changes = Vec::new();
+            self.contents.adopt_changed(state, &|| context.now(), &mut changes);
             self.send(changes, context);
         }
     }
@@ -180,21 +211,7 @@ impl StatePoller {
                 }
             };
         }
-        let mut changes = Vec::new();
-        self.contents.poll_due(
-            state,
-            Lane::Likely,
-            &|| context.now(),
-            started_ns + MAX_STEP_NS,
-            &mut changes,
-        );
-        self.contents.poll_due(
-            state,
-            Lane::Unlikely,
-            &|| context.now(),
-            context.now() + UNLIKELY_STEP_NS,
-            &mut changes,
-        );
+        let changes = self.poll_lanes(state, inbox, context);
         let has_changes = !changes.is_empty();
         self.send(changes, context);
         if has_changes && inbox.cadence == Cadence::Quiet {
@@ -205,11 +222,45 @@ impl StatePoller {
         self.locate_watched(state, inbox, started_ns, context);
         self.send_targets(context);
 
-        let pause_ns = ((thread_cpu_ns() - cpu_before_ns) * REST_FACTOR)
-            .clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
+        let cpu_ns = thread_cpu_ns();
+        let waking_ns =
+            self.paused_cpu_ns.replace(cpu_ns).map_or(0, |paused_ns| cpu_before_ns - paused_ns);
+        self.allowance.spend(cpu_ns - cpu_before_ns + waking_ns.min(MAX_WAKING_NS));
+        let pause_ns =
+            ((cpu_ns - cpu_before_ns) * REST_FACTOR).clamp(MIN_PAUSE_NS, REST_FACTOR * MAX_STEP_NS);
         let until_due_ns =
             self.contents.next_due_ns().unwrap_or(Nanos::MAX).saturating_sub(context.now());
-        Pause::Rest(Duration::from_nanos(pause_ns.max(until_due_ns.min(MAX_PAUSE_NS))))
+        let until_earned_ns = self.allowance.wait_ns().min(MAX_REST_NS);
+        Pause::Rest(Duration::from_nanos(
+            pause_ns.max(until_due_ns.min(MAX_PAUSE_NS)).max(until_earned_ns),
+        ))
+    }
+
+    /// Polls what is due in each lane, as far as its allowance goes.
+    fn poll_lanes(
+        &mut self,
+        state: &StateReader,
+        inbox: &StateInbox,
+        context: &TraceContext,
+    ) -> Vec<Change> {
+        let now_ns = context.now();
+        let is_asked = self.requested_ns > 0 && now_ns < self.requested_ns + URGENT_FOR_NS;
+        let factor = if is_asked || inbox.has_prime_suspect { URGENT_FACTOR } else { 1.0 };
+        let share = factor * self.budget.share(Work::Polls, now_ns);
+        self.allowance.earn(share, now_ns);
+        let mut changes = Vec::new();
+        for ((lane, part), allowance) in LANE_PARTS.into_iter().zip(&mut self.lane_allowances) {
+            allowance.earn(part * share, now_ns);
+            let until_ns = context.now() + allowance.left_ns().min(MAX_STEP_NS);
+            allowance.spend(self.contents.poll_due(
+                state,
+                lane,
+                &|| context.now(),
+                until_ns,
+                &mut changes,
+            ));
+        }
+        changes
     }
 
     /// Gives the watch slots to the first of the latest suspects that can be watched.

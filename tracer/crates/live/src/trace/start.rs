@@ -7,8 +7,9 @@ use super::{
     detection::Detection,
     drain::Drain,
     forwarding::ForwardedIdentities,
+    heap_budget::{HeapBudget, Work},
     inbox::Inbox,
-    memory_poller::{self, MemoryPoller},
+    memory_poller::MemoryPoller,
     messages::{self, ControlMessage, MemoryMessage},
     poller::StatePoller,
     state_thread, unix_ms,
@@ -33,13 +34,14 @@ use std::sync::Arc;
 impl Ready {
     /// Returns once the probes are live and the first sizes are taken.
     pub(super) fn start(self, shared: SharedContext) -> Result<Trace> {
-        let Self { target, options, probes, mut state, load, .. } = self;
+        let Self { target, options, probes, mut state, load, survey_ns, .. } = self;
+        let budget = HeapBudget::new(options.budget, survey_ns);
         let (mail, inboxes) = messages::channels().context("cannot start a thread")?;
         let interrupts = options.interrupts.clone();
         let (context, events) =
             TraceContext::new(target.process.clone(), &shared, interrupts, mail);
         let (read_memory, main_isolate) =
-            memory_thread(&target, &state, &options, inboxes.memory, context.clone());
+            memory_thread(&target, &state, &options, budget, inboxes.memory, context.clone());
         let new_trace = |forwarded_identities, context: &TraceContext| Trace {
             forwarded_identities,
             context: context.handle(),
@@ -51,7 +53,7 @@ impl Ready {
             state_thread::first(&mut state, &context);
             context.report_probes_off();
             let mut trace = new_trace(None, &context);
-            let poller = StatePoller::without_probes();
+            let poller = StatePoller::without_probes(budget);
             trace.spawn("state", move || {
                 state_thread::run(state, poller, inboxes.state, &context)
             })?;
@@ -75,14 +77,14 @@ impl Ready {
         state_thread::first(&mut state, &context);
 
         // The probes come on here. Their thread starts first, so that they can come off at any time.
-        let terms = Terms { budget: options.budget, load };
+        let terms = Terms { budget: options.budget, load, is_alone: !options.is_one_of_many };
         let control =
             Control::start(probes, presence, blindness, &terms, inboxes.control, context.clone())?;
         let mut trace = new_trace(children, &context);
         trace.spawn("control", move || control.run())?;
 
         // The state is read only now, so that whatever it gains later was seen on the wire.
-        let (poller, changes) = StatePoller::start(contents, &state, &context);
+        let (poller, changes) = StatePoller::start(contents, budget, &state, &context);
         let drain = Drain::new(
             ring,
             resolver,
@@ -107,16 +109,18 @@ fn memory_thread(
     target: &Target,
     state: &StateReader,
     options: &Options,
+    budget: HeapBudget,
     inbox: Inbox<MemoryMessage>,
     context: TraceContext,
 ) -> (impl FnOnce() + Send + use<>, Option<u64>) {
     let reader = MemoryReader::new(target);
     let heap_walker = state.heap_walker(reader.gauge.map(|gauge| gauge.heap_offset));
     let main_isolate = heap_walker.isolates().first().copied();
-    let poller = MemoryPoller::open(reader, &heap_walker, &context);
-    let is_alone = options.no_probes && !options.is_one_of_many;
-    let pace = if is_alone { &memory_poller::ALONE } else { &memory_poller::BESIDE_OTHER_WORK };
-    (move || poller.run(heap_walker, pace, &inbox, &context), main_isolate)
+    let poller = MemoryPoller::open(reader, budget, &heap_walker, &context);
+    // With no probes nothing is polled, and the histograms are what the trace is for.
+    let work =
+        if options.no_probes && !options.is_one_of_many { Work::Polls } else { Work::Histograms };
+    (move || poller.run(heap_walker, work, &inbox, &context), main_isolate)
 }
 
 fn new_detection(

@@ -4,6 +4,7 @@
 
 use super::{
     context::TraceContext,
+    heap_budget::Work,
     inbox::{Inbox, LastSent},
     messages::{ControlMessage, StateMessage},
     poller::{Pause, StatePoller},
@@ -17,18 +18,23 @@ use skillspy_heap::{
     state::{Depth, StateReader},
 };
 use std::time::{Duration, Instant};
+use tracing::debug;
 
-/// A task rests this many times as long as it ran, or less if it is urgent.
-const REST_FACTOR: u32 = 100;
+/// A survey that a crossing calls for rests this many times as long as it ran, whatever the budget.
 const URGENT_REST_FACTOR: u32 = 12;
-/// For a survey after a scope has moved, since its state cannot be read until then.
-const MOVED_REST_FACTOR: u32 = 2;
+/// The same for one after a scope has moved, since its state cannot be read until then. The first
+/// factor is for a survey that takes less than `QUICK_SURVEY`.
+const MOVED_REST_FACTORS: [u32; 2] = [2, 30];
+const QUICK_SURVEY: Duration = Duration::from_millis(150);
+/// The same for reading source lines, of which there are only so many.
+const LINES_REST_FACTOR: u32 = 100;
 /// Surveys grow further apart while they find nothing new, from the first of these to the second.
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
-/// Measuring the bytes of a huge heap is cut short after this long.
-const MEASURING_LIMIT: Duration = Duration::from_secs(5);
+/// Measuring bytes is cut short after twice as long as it last took, within these. What has changed is
+/// measured first.
+const MEASURING_LIMITS: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(5)];
 /// For the last survey and the last poll, and twice this for the last measuring of bytes. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
 /// For the searches that are due at the end. It is enough for a few in a heap of some tens of megabytes.
@@ -41,7 +47,7 @@ const REPLACED: &str =
 /// One kind of read, and when it last ran.
 struct Task {
     interval: Duration,
-    rest_factor: u32,
+    work: Work,
     started_ns: Nanos,
     ended: Instant,
     /// CPU time.
@@ -49,8 +55,8 @@ struct Task {
 }
 
 impl Task {
-    fn every(interval: Duration, rest_factor: u32) -> Self {
-        Self { interval, rest_factor, started_ns: 0, ended: Instant::now(), took: Duration::ZERO }
+    fn every(interval: Duration, work: Work) -> Self {
+        Self { interval, work, started_ns: 0, ended: Instant::now(), took: Duration::ZERO }
     }
 
     fn has_rested(&self, factor: u32) -> bool {
@@ -63,9 +69,13 @@ impl Task {
 
     /// `None` if the target has not run since the last time, so that nothing can have changed.
     fn due_in(&self, poller: &StatePoller) -> Option<Duration> {
-        let interval_left = self.interval.saturating_sub(self.ended.elapsed());
+        let rest = poller.budget.rest(self.work, self.took, poller.active_ns());
         (poller.active_ns() >= self.started_ns)
-            .then(|| interval_left.max(self.rest_left(self.rest_factor)))
+            .then(|| self.interval.max(rest).saturating_sub(self.ended.elapsed()))
+    }
+
+    fn moved_rest_factor(&self) -> u32 {
+        MOVED_REST_FACTORS[usize::from(self.took > QUICK_SURVEY)]
     }
 
     fn is_due(&self, poller: &StatePoller) -> bool {
@@ -103,11 +113,14 @@ pub fn run(
 ) {
     let mut inbox = StateInbox::new(inbox);
     let mut sent_has_workers = LastSent::default();
-    let mut likely = Task::every(Duration::from_millis(500), URGENT_REST_FACTOR);
-    let mut all = Task::every(Duration::from_secs(2), 3 * REST_FACTOR);
-    let mut survey = Task::every(SURVEY_INTERVALS[0], URGENT_REST_FACTOR);
-    let mut measure_bytes = Task::every(Duration::ZERO, REST_FACTOR);
-    let mut read_lines = Task::every(Duration::ZERO, REST_FACTOR);
+    let mut likely = Task::every(Duration::from_millis(500), Work::Sizes);
+    let mut all = Task::every(Duration::from_secs(2), Work::LibrarySizes);
+    let mut survey = Task {
+        took: poller.budget.first_survey(),
+        ..Task::every(SURVEY_INTERVALS[0], Work::Surveys)
+    };
+    let mut measure_bytes = Task::every(Duration::ZERO, Work::Bytes);
+    let mut read_lines = Task::every(Duration::ZERO, Work::Bytes);
     let mut searches = Searches::default();
     let mut all_found = true;
     let mut bytes_depth = Depth::All;
@@ -123,11 +136,12 @@ pub fn run(
             &context.mail.control,
             ControlMessage::HasWorkers,
         );
-        let is_wanted = (poller.wants_survey || !state.has_held_still())
-            && survey.has_rested(URGENT_REST_FACTOR);
+        let torn_rest_factor = URGENT_REST_FACTOR.max(survey.moved_rest_factor());
+        let is_wanted = (poller.wants_survey && survey.has_rested(URGENT_REST_FACTOR))
+            || (!state.has_held_still() && survey.has_rested(torn_rest_factor));
         if survey.is_due(&poller)
             || is_wanted
-            || (!all_found && survey.has_rested(MOVED_REST_FACTOR))
+            || (!all_found && survey.has_rested(survey.moved_rest_factor()))
         {
             let is_routine =
                 all_found && !is_wanted && context.now() < scanned_ns + SCAN_INTERVAL_NS;
@@ -139,30 +153,29 @@ pub fn run(
             } else {
                 (3 * survey.interval).min(SURVEY_INTERVALS[1])
             };
+            debug!(took = ?survey.took, is_routine, is_wanted, all_found, "a survey has ended");
             poller.adopt(&state, context);
             inbox.source_lines.on_survey();
             (all_found, poller.wants_survey) = (true, false);
         } else if all.is_due(&poller) {
             all_found =
                 all.run(context, || measure(&mut state, Depth::All, context.now(), &mut events));
+            poller.adopt_changed(&state, context);
         } else if likely.is_due(&poller) {
             all_found &= likely
                 .run(context, || measure(&mut state, Depth::Likely, context.now(), &mut events));
-        } else if inbox.source_lines.is_waiting() && read_lines.has_rested(REST_FACTOR) {
+        } else if inbox.source_lines.is_waiting() && read_lines.has_rested(LINES_REST_FACTOR) {
             read_lines.run(context, || inbox.source_lines.read_next(&state, &mut events));
         } else if measure_bytes.is_due(&poller) {
-            let deadline = Instant::now() + MEASURING_LIMIT;
+            let deadline = Instant::now()
+                + (2 * measure_bytes.took).clamp(MEASURING_LIMITS[0], MEASURING_LIMITS[1]);
             let go_on = || Instant::now() < deadline && !context.is_stopping();
             measure_bytes.run(context, || {
                 state.measure_bytes(bytes_depth, context.now(), &go_on, &mut |event| {
                     events.push(event)
                 })
             });
-            (measure_bytes.interval, measure_bytes.rest_factor, bytes_depth) = (
-                Duration::from_secs(2),
-                if poller.has_reader() { URGENT_REST_FACTOR } else { REST_FACTOR / 2 },
-                Depth::Likely,
-            );
+            (measure_bytes.interval, bytes_depth) = (Duration::from_secs(2), Depth::Likely);
         }
         if !all_found || !state.has_held_still() {
             poller.report_move(context);
@@ -174,15 +187,18 @@ pub fn run(
         match pause {
             Pause::Rest(duration) => inbox.rest(duration),
             Pause::UntilMessage => {
-                let wants_survey = poller.wants_survey || !state.has_held_still();
                 let due_in = [
                     likely.due_in(&poller),
                     all.due_in(&poller),
                     survey.due_in(&poller),
                     measure_bytes.due_in(&poller),
-                    wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
-                    (!all_found).then(|| survey.rest_left(MOVED_REST_FACTOR)),
-                    inbox.source_lines.is_waiting().then(|| read_lines.rest_left(REST_FACTOR)),
+                    poller.wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
+                    (!state.has_held_still()).then(|| survey.rest_left(torn_rest_factor)),
+                    (!all_found).then(|| survey.rest_left(survey.moved_rest_factor())),
+                    inbox
+                        .source_lines
+                        .is_waiting()
+                        .then(|| read_lines.rest_left(LINES_REST_FACTOR)),
                     searches.due_in(&inbox.searches),
                 ];
                 inbox.wait(due_in.into_iter().flatten().fold(QUIET_INTERVAL, Duration::min));

@@ -193,6 +193,14 @@ pub fn random(model: &Model) -> Table {
     )
 }
 
+pub fn tracer_usage(model: &Model) -> Option<String> {
+    Some(format!(
+        "The tracer itself used {:.1}% of a core, with attaching, and at most {} of memory.",
+        100.0 * model.cost.tracer_share()?,
+        words::bytes(model.cost.tracer?.peak_rss_bytes)
+    ))
+}
+
 pub fn probes(model: &Model) -> Table {
     let row = |group: Group| {
         let name = match group {

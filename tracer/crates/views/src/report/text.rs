@@ -72,6 +72,9 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     let overhead = model.cost.share().map(|share| format!(": {:.1}% of a core", 100.0 * share));
     let title = format!("Cost to the target{}", overhead.unwrap_or_default());
     write_table(&title, &tables::probes(model), MAX_ROWS, out)?;
+    if let Some(sentence) = tables::tracer_usage(model) {
+        writeln!(out, "  {sentence}")?;
+    }
 
     writeln!(out, "\nCoverage")?;
     let followed = words::percent(analysis.attributed_share);

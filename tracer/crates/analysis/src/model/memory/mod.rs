@@ -1,9 +1,11 @@
 //! A process's memory breakdowns over time, and its first and latest heap histogram.
 
+mod causes;
 mod outlook;
 mod slope;
 
-pub use outlook::{Deadline, Limit, Outlook, Part};
+pub use causes::{Climb, PilingClosures};
+pub use outlook::{Deadline, Limit, NOTABLE_LIVE_GAIN, Outlook, Part};
 
 use skillspy_event::{
     Event, Nanos,
@@ -68,6 +70,7 @@ impl Memory {
                 }
                 histogram.kinds.truncate(MAX_ROWS);
                 histogram.holders.truncate(MAX_ROWS);
+                histogram.closure_rises.truncate(MAX_ROWS);
                 let last = self.histogram.replace(histogram.into());
                 self.first_histogram =
                     self.first_histogram.take().or(last.filter(|last| !last.is_partial));

@@ -9,7 +9,7 @@ const MEGABYTE: f64 = 1e6;
 const WINDOWS: [f64; 3] = [1.0, 4.0, 16.0];
 const MIN_WINDOW_SECONDS: f64 = 60.0;
 /// A server that warms up gains less than this in live objects.
-const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
+pub const NOTABLE_LIVE_GAIN: f64 = 4.0 * MEGABYTE;
 /// V8 lets about this much gather before it collects, in the young generation or in Buffers.
 const USUAL_GARBAGE: f64 = 64.0 * MEGABYTE;
 /// This many more child processes than at the start are growth, however small each is.
@@ -18,6 +18,10 @@ const MANY_CHILDREN: u32 = 5;
 /// counts only above this many bytes, and above the RSS divided by this number.
 const MIN_NATIVE_GAIN: f64 = 16.0 * MEGABYTE;
 const RSS_DIVISOR: f64 = 20.0;
+/// Native memory may rise for minutes while a server warms up. So it gives a forecast only from this long
+/// a trace, and only if its second half rises at least at this share of the rate of the whole.
+const MIN_NATIVE_SECONDS: f64 = 120.0;
+const STEADY_SHARE: f64 = 0.6;
 /// Heap histograms can confirm or refute a rise only if they span a third of it.
 const HISTOGRAM_SPAN_DIVISOR: f64 = 3.0;
 /// A rise is garbage if live objects account for less than a tenth of it.
@@ -60,8 +64,13 @@ pub struct Outlook {
     pub growing: Vec<(Part, Slope)>,
     /// Something rose, and the heap histograms show that it is garbage.
     pub has_garbage: bool,
-    /// What live objects have gained, if that is much and is not known to go on.
+    /// What live objects have gained, if that is much and is not known to go on, and in which part.
     pub unsteady_gain: f64,
+    pub unsteady_part: Option<Part>,
+    /// Native memory rises, and the trace is too short to tell that from a warm-up.
+    pub is_too_early: bool,
+    /// What native memory has gained in a rise that slows down, as a warm-up does.
+    pub warm_up_gain: f64,
     /// A rise that could be garbage, and that no two heap histograms span.
     pub unchecked_gain: f64,
     pub deadline: Option<Deadline>,
@@ -115,10 +124,22 @@ impl Memory {
                 match Slope::of_few(&self.live_points(part)) {
                     _ if gain < NOTABLE_LIVE_GAIN => {}
                     Some(slope) => outlook.growing.push((part, slope)),
-                    None => outlook.unsteady_gain += gain,
+                    None => {
+                        if gain > outlook.unsteady_gain {
+                            outlook.unsteady_part = Some(part);
+                        }
+                        outlook.unsteady_gain += gain
+                    }
                 }
                 continue;
             };
+            if part == Part::Native {
+                outlook.is_too_early = self.seconds() < MIN_NATIVE_SECONDS;
+                if !outlook.is_too_early && self.slows_down(part, &slope) {
+                    outlook.warm_up_gain = slope.gain();
+                    continue;
+                }
+            }
             match self
                 .live_rate(part)
                 .filter(|&(_, seconds)| HISTOGRAM_SPAN_DIVISOR * seconds >= slope.seconds)
@@ -142,7 +163,9 @@ impl Memory {
             }
         }
         outlook.growing.sort_by(|left, right| right.1.rate.total_cmp(&left.1.rate));
-        outlook.deadline = deadline(last, &outlook.growing).filter(|_| self.death.is_none());
+        let mut certain = outlook.growing.clone();
+        certain.retain(|(part, _)| *part != Part::Native || !outlook.is_too_early);
+        outlook.deadline = deadline(last, &certain).filter(|_| self.death.is_none());
         outlook
     }
 
@@ -166,14 +189,28 @@ impl Memory {
         (end > start).then(|| ((now - then) / (end - start), end - start))
     }
 
+    /// Seconds and bytes.
+    fn points(&self, part: Part) -> Vec<(f64, f64)> {
+        let point = |breakdown: &MemoryBreakdown| {
+            Some((breakdown.at_ns as f64 / 1e9, part.bytes(breakdown)? as f64))
+        };
+        self.ledgers.iter().filter_map(point).collect()
+    }
+
+    /// Whether the second half of a rise is much slower than the whole. Two dumps cannot tell.
+    fn slows_down(&self, part: Part, slope: &Slope) -> bool {
+        let points = self.points(part);
+        let Some(&(end, now)) = points.last().filter(|_| points.len() > 2) else { return false };
+        let since =
+            |seconds: f64| &points[points.partition_point(|point| point.0 < end - seconds)..];
+        let whole_rate =
+            since(slope.seconds).first().map_or(0.0, |(_, then)| (now - then) / slope.seconds);
+        Slope::of(since(slope.seconds / 2.0))
+            .is_none_or(|late| late.rate < STEADY_SHARE * whole_rate.max(slope.rate))
+    }
+
     fn slope(&self, part: Part) -> Option<Slope> {
-        let points: Vec<(f64, f64)> = self
-            .ledgers
-            .iter()
-            .filter_map(|breakdown| {
-                Some((breakdown.at_ns as f64 / 1e9, part.bytes(breakdown)? as f64))
-            })
-            .collect();
+        let points = self.points(part);
         if let ([(start, then), (end, now)], 2) = (*points.first_chunk()?, self.ledgers.len()) {
             // With only two dumps, prefer their histograms, which do not count garbage.
             let gain = self.live_rate(part).map_or(now - then, |(rate, seconds)| rate * seconds);
@@ -262,4 +299,29 @@ fn a_small_rise_with_no_second_histogram_may_be_garbage() {
         (growing.len(), (unchecked_gain / MEGABYTE).round())
     };
     assert_eq!([outlook(2_000_000), outlook(10_000_000)], [(0, 24.0), (1, 0.0)]);
+}
+
+#[test]
+fn native_memory_gives_a_forecast_only_from_a_long_and_steady_rise() {
+    let outlook = |seconds: u64, megabytes: fn(f64) -> f64| {
+        let mut memory = Memory::default();
+        for second in 0..=seconds {
+            let breakdown = MemoryBreakdown {
+                at_ns: second * 1_000_000_000,
+                rss_bytes: ((80.0 + megabytes(second as f64)) * MEGABYTE) as u64,
+                heap_bytes: Some(0),
+                external_bytes: Some(0),
+                available_bytes: Some(1 << 34),
+                ..MemoryBreakdown::default()
+            };
+            memory.apply(skillspy_event::Event::MemoryBreakdown(breakdown.into()));
+        }
+        let Outlook { growing, is_too_early, deadline, .. } = memory.outlook();
+        [!growing.is_empty(), is_too_early, deadline.is_some()]
+    };
+    // 49 MB after 30 s, and 65 MB after 3 minutes.
+    let warm_up = |second: f64| (49.0 / 30.0 * second).min(45.8 + second * 16.0 / 150.0);
+    let leak = |second: f64| 1.6 * second;
+    assert_eq!([outlook(30, warm_up), outlook(30, leak)], [[true, true, false]; 2]);
+    assert_eq!([outlook(180, warm_up), outlook(180, leak)], [[false; 3], [true, false, true]]);
 }

@@ -93,6 +93,7 @@ impl<'a, 'm> Collector<'a, 'm> {
             }
         }
         for (name, declarations) in &mut self.outline.declarations {
+            declarations.shrink_to_fit();
             for declaration in declarations {
                 let variable = (declaration.routine, &**name);
                 declaration.usage.is_reassigned = reassigned.contains(&variable);

@@ -12,6 +12,7 @@ use super::{
     syntax::with_program,
 };
 use collector::Collector;
+use oxc_ast::ast::Program;
 use oxc_ast_visit::Visit;
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::redact::looks_generated;
@@ -81,14 +82,24 @@ impl Outline {
         Self::through(source, None)
     }
 
+    /// Without `literals` and `names`, which only the application's sources need.
+    pub fn of_library(source: &str) -> Self {
+        let outline = with_program(source, "", |program, _| Self::collect(program, None));
+        Self { literals: String::new(), ..outline.unwrap_or_default() }
+    }
+
     pub(super) fn through(source: &str, map: Option<(&Map, &Names)>) -> Self {
-        let outline = with_program(source, "", |program, _| {
-            let mut collector = Collector::new(map);
-            collector.visit_program(program);
-            let caps = caps::find(program, &|position| map?.1.at(position));
-            Self { names: Words::used_as_names(program), caps, ..collector.finish() }
+        let outline = with_program(source, "", |program, _| Self {
+            names: Words::used_as_names(program),
+            ..Self::collect(program, map)
         });
         outline.unwrap_or_default()
+    }
+
+    fn collect<'a>(program: &Program<'a>, map: Option<(&'a Map, &'a Names)>) -> Self {
+        let mut collector = Collector::new(map);
+        collector.visit_program(program);
+        Self { caps: caps::find(program, &|position| map?.1.at(position)), ..collector.finish() }
     }
 
     /// The outermost declaration of `name` within a scope's range.

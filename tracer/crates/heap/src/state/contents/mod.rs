@@ -56,14 +56,22 @@ const MAX_CLOSE_PLACES: usize = 96;
 const WHOLE_INTERVAL_NS: Nanos = 250 * MILLISECOND;
 /// Quiet places are read from one cache for this long, which saves system calls.
 const VIEW_NS: Nanos = MILLISECOND;
+/// What a place that was not polled from the start holds may have come at any time.
+const SINCE_THE_START: Option<Nanos> = Some(0);
 /// Stands for `process.env` among the places.
 const ENVIRONMENT: usize = usize::MAX;
 
-/// The queue that a place waits in. Libraries have thousands of places that never change, and those
-/// must not hold up the rest.
-#[derive(Clone, Copy)]
+/// The queue that a place waits in. Each has an allowance of its own, so that the many places that never
+/// change do not hold up the rest.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
+    /// It has changed lately.
+    Busy,
+    /// It is made to change, as a collection or an assigned variable is, or it has changed before.
     Likely,
+    /// The application's other objects, most of which are configuration.
+    Records,
+    /// Constants, and libraries' state.
     Unlikely,
 }
 
@@ -104,13 +112,15 @@ pub struct Contents {
     environ: Option<u64>,
     polled: FxHashMap<usize, Polled>,
     /// For each `Lane`, the places by the time of their next poll.
-    due: [BinaryHeap<Reverse<(Nanos, usize)>>; 2],
+    due: [BinaryHeap<Reverse<(Nanos, usize)>>; 4],
     places: Places,
     by_path: FxHashMap<Name, usize>,
     /// The indexes of those that have a suspect among their places.
     suspects: FxHashSet<usize>,
     viewed_ns: Nanos,
     places_known: usize,
+    /// The indexes of the places that are polled only once their size changes or a search finds them.
+    unpolled: FxHashSet<usize>,
     close_places: usize,
     sources_known: FxHashSet<ScriptKey>,
     /// When places were last looked for. What is found later was not there then.
@@ -167,7 +177,22 @@ impl Contents {
         }
     }
 
-    /// Polls what is due, until `until_ns`.
+    /// Takes on the places that were left unpolled, and whose size has changed since.
+    pub fn adopt_changed(
+        &mut self,
+        state: &StateReader,
+        now: &impl Fn() -> Nanos,
+        changes: &mut Vec<Change>,
+    ) {
+        let changed = self.unpolled.extract_if(|&index| state.places[index].changed);
+        for index in changed.collect::<Vec<_>>() {
+            self.add_place(state, index, changes);
+            self.polled.entry(index).or_default().history = History::since(SINCE_THE_START);
+            self.poll(state, index, now, changes);
+        }
+    }
+
+    /// Polls what is due, until `until_ns`. Returns the CPU time that this took.
     pub fn poll_due(
         &mut self,
         state: &StateReader,
@@ -175,15 +200,16 @@ impl Contents {
         now: &impl Fn() -> Nanos,
         until_ns: Nanos,
         changes: &mut Vec<Change>,
-    ) {
-        let started_ns = now();
+    ) -> Nanos {
+        let (started_ns, mut cost_ns) = (now(), 0);
         while let Some(&Reverse((due_ns, index))) = self.due[lane as usize].peek()
             && due_ns <= started_ns
             && now() < until_ns
         {
             self.due[lane as usize].pop();
-            self.poll(state, index, now, changes);
+            cost_ns += self.poll(state, index, now, changes);
         }
+        cost_ns
     }
 
     /// Polls every place, rested or not, the likely ones first, until `until_ns`.
@@ -205,7 +231,7 @@ impl Contents {
         let is_map = |index: usize| {
             state.places.get(index).is_some_and(|tracked| tracked.route.kind == Kind::Map)
         };
-        for lane in self.due.iter_mut().take(if poll_request == PollRequest::Maps { 1 } else { 2 })
+        for lane in self.due.iter_mut().take(if poll_request == PollRequest::Maps { 2 } else { 4 })
         {
             let mut due = std::mem::take(lane).into_vec();
             for Reverse((due_ns, index)) in &mut due {
@@ -224,9 +250,10 @@ impl Contents {
             places.filter_map(|place| Some(self.places.get(&place)?.1.tracked)).collect();
     }
 
-    /// When the next place of the likely lane is due.
+    /// When the next place that is busy or likely to change is due.
     pub fn next_due_ns(&self) -> Option<Nanos> {
-        self.due[Lane::Likely as usize].peek().map(|due| due.0.0)
+        let lanes = [Lane::Busy, Lane::Likely].into_iter();
+        lanes.filter_map(|lane| Some(self.due[lane as usize].peek()?.0.0)).min()
     }
 
     /// Whether a place is in the application's code.
@@ -277,7 +304,10 @@ impl Contents {
         let fresh = fresh.filter(|(_, tracked)| {
             !tracked.route.fans_out() && tracked.place.origin != Origin::Node
         });
-        let indexes: Vec<usize> = fresh.map(|(index, _)| index).collect();
+        let (indexes, unpolled): (Vec<usize>, Vec<usize>) = fresh
+            .map(|(index, _)| index)
+            .partition(|&index| state.places[index].is_worth_polling());
+        self.unpolled.extend(unpolled);
         self.places_known = state.places.len();
         for &index in &indexes {
             self.add_place(state, index, changes);
@@ -318,13 +348,14 @@ impl Contents {
         }
     }
 
+    /// Returns the CPU time that it took.
     fn poll(
         &mut self,
         state: &StateReader,
         index: usize,
         now: &impl Fn() -> Nanos,
         changes: &mut Vec<Change>,
-    ) {
+    ) -> Nanos {
         let (started_ns, cpu_before_ns) = (now(), thread_cpu_ns());
         let polled = self.polled.entry(index).or_default();
         let extent =
@@ -371,9 +402,14 @@ impl Contents {
         let quiet_ns =
             (2 * (ended_ns - polled.changed_ns.unwrap_or(0))).clamp(2 * BUSY_NS, LONGEST_WAIT_NS);
         let (lane, interval_ns) = match (is_app, is_busy(polled)) {
-            (true, true) => (Lane::Likely, BUSY_APP_INTERVAL_NS),
-            (false, true) => (Lane::Likely, BUSY_LIBRARY_INTERVAL_NS),
-            (true, false) => (Lane::Likely, QUIET_APP_INTERVAL_NS),
+            (true, true) => (Lane::Busy, BUSY_APP_INTERVAL_NS),
+            (false, true) => (Lane::Busy, BUSY_LIBRARY_INTERVAL_NS),
+            (true, false) if polled.changed_ns.is_some() || polled.is_close => {
+                (Lane::Likely, QUIET_APP_INTERVAL_NS)
+            }
+            (true, false) => {
+                (tracked.map_or(Lane::Likely, Tracked::quiet_lane), QUIET_APP_INTERVAL_NS)
+            }
             (false, false) if polled.is_close => (Lane::Likely, QUIET_CLOSE_INTERVAL_NS),
             (false, false) if polled.changed_ns.is_some() => {
                 (Lane::Likely, QUIET_LIBRARY_INTERVAL_NS)
@@ -387,5 +423,35 @@ impl Contents {
             wait_ns = interval_ns;
         }
         self.due[lane as usize].push(Reverse((ended_ns + wait_ns, index)));
+        cost_ns
+    }
+}
+
+impl Tracked {
+    fn is_assigned(&self) -> bool {
+        self.route.reassigned.is_some() || self.route.declared.is_reassigned()
+    }
+
+    /// Libraries have thousands of places, nearly all constant. Those that the application does not hold
+    /// are polled only if they are of a kind that often keeps what a request has left.
+    fn is_worth_polling(&self) -> bool {
+        let is_likely = self.is_pinned || self.route.kind == Kind::Map || self.is_assigned();
+        is_likely || (self.route.declared.origin == Origin::App && !self.is_commonplace)
+    }
+
+    /// For a place of the application's that has not changed yet.
+    fn quiet_lane(&self) -> Lane {
+        let is_empty = self.last.is_some_and(|measure| measure.size == 0);
+        match self.route.kind {
+            _ if self.is_assigned() => Lane::Likely,
+            Kind::Value
+                if self.route.steps.is_empty() && !self.place.path.starts_with("globalThis") =>
+            {
+                Lane::Unlikely
+            }
+            Kind::Map => Lane::Likely,
+            Kind::Array | Kind::Set | Kind::Object if is_empty || self.changed => Lane::Likely,
+            _ => Lane::Records,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Takes on the places that a search of the heap has found, and answers that search.
 
 use super::{
-    Contents, Word,
+    Contents, SINCE_THE_START, Word,
     entries::{Entry, Extent, MAX_KEY_BYTES, Reader, Reading, nonzero_hash},
     history::{History, identify},
 };
@@ -17,8 +17,6 @@ use tracing::debug;
 
 /// Of one place, the newest this many entries that have a value are given as holders.
 const MAX_ENTRIES_OF_A_PLACE: usize = 16;
-/// What a search finds may have come at any time.
-const SINCE_THE_START: Option<Nanos> = Some(0);
 
 /// The entries that a search has found.
 #[derive(Default)]
@@ -52,6 +50,10 @@ impl Contents {
                 if new != index {
                     self.poll(state, new, now, changes);
                 }
+            }
+            if self.unpolled.remove(&index) {
+                self.add_place(state, index, changes);
+                self.polled.entry(index).or_default().history = History::since(SINCE_THE_START);
             }
             if polled.insert(index) {
                 self.due.iter_mut().for_each(|lane| lane.retain(|Reverse(due)| due.1 != index));

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::v8::{Heap, Object};
 use neighbours::{Maker, Neighbours, proxy_at};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{Kind, Origin, Place};
 use std::collections::{BTreeMap, VecDeque};
 use variables::Root;
@@ -24,6 +24,9 @@ const MAX_STEPS: usize = 8;
 const MAX_FAN_OUTS: usize = 2;
 /// Bounds the time of a survey. Reaching it is reported as a gap.
 const MAX_VISITS: usize = 400_000;
+/// Objects of one library class or one shape are explored under this many paths. So many of a kind are
+/// descriptions and not state, as the thousands of objects in a server's schemas are.
+const MAX_PATHS_OF_A_KIND: u32 = 32;
 /// What a library holds this close to a variable is always listed.
 const SHALLOW_STEPS: usize = 2;
 
@@ -33,6 +36,8 @@ pub struct Discovery {
     pub route: Route,
     /// Otherwise it is listed only once it changes, or if it is large.
     pub always_listed: bool,
+    /// It is a variable whose object is one of very many of its kind, and is not explored.
+    pub is_commonplace: bool,
 }
 
 /// The order in which variables get to name objects.
@@ -65,6 +70,8 @@ struct Explorer<'a> {
     queue: BTreeMap<Tier, VecDeque<Visit>>,
     found: Vec<Discovery>,
     visits_left: usize,
+    /// By `Neighbours::sort_of`.
+    paths_of_sorts: FxHashMap<u64, u32>,
 }
 
 /// Returns the places, and whether the walk came to its end.
@@ -88,6 +95,7 @@ pub fn explore(
         queue: BTreeMap::new(),
         found: Vec::new(),
         visits_left: MAX_VISITS,
+        paths_of_sorts: FxHashMap::default(),
     };
 
     // A module's own variable is the best name for its object, whoever else holds it.
@@ -122,8 +130,18 @@ pub fn explore(
 }
 
 impl Explorer<'_> {
+    /// Counts one more path to an object that is this many steps from its variable.
+    fn is_commonplace(&mut self, object: Object, steps: usize) -> bool {
+        self.neighbours.sort_of(object, steps >= SHALLOW_STEPS).is_some_and(|sort| {
+            let paths = self.paths_of_sorts.entry(sort).or_default();
+            *paths = paths.saturating_add(1);
+            *paths > MAX_PATHS_OF_A_KIND
+        })
+    }
+
     fn add_root(&mut self, root: Root) {
         let is_new = root.object.filter(|object| self.claimed.insert(object.address));
+        let is_commonplace = is_new.is_some_and(|object| self.is_commonplace(object, 0));
         let is_import = matches!(root.tier, Tier::AppImport | Tier::LibraryImport);
         let is_collection = matches!(root.route.kind, Kind::Array | Kind::Map | Kind::Set);
         if root.is_data && (!is_import || (is_new.is_some() && is_collection)) {
@@ -131,12 +149,13 @@ impl Explorer<'_> {
                 place: root.place.clone(),
                 route: root.route.clone(),
                 always_listed: true,
+                is_commonplace,
             });
         }
         let value = root.route.values(self.heap).and_then(|values| values.first().copied());
         let proxies = value.and_then(|value| proxy_at(self.heap, value)).into_iter().collect();
         self.add_proxies(root.tier, &root.place, &root.route, proxies);
-        if let Some(object) = is_new {
+        if let Some(object) = is_new.filter(|_| !is_commonplace) {
             let closure_path = root.place.path.clone();
             let visit =
                 Visit { place: root.place, route: root.route, objects: vec![object], closure_path };
@@ -176,7 +195,9 @@ impl Explorer<'_> {
             let is_plain_variable = edge.objects.is_empty() && is_near_app;
             edge.objects.retain(|object| self.claimed.insert(object.address));
             let first = edge.objects.first().copied();
-            if first.is_none() && !is_plain_variable && edge.proxies.is_empty() {
+            let is_dead_end = first.is_none() && !is_plain_variable && edge.proxies.is_empty();
+            if is_dead_end || first.is_some_and(|first| self.is_commonplace(first, steps.len() + 1))
+            {
                 continue;
             }
             self.visits_left = self.visits_left.saturating_sub(edge.objects.len());
@@ -203,7 +224,8 @@ impl Explorer<'_> {
             }
             self.add_proxies(next_tier, &place, &route, edge.proxies);
             let Some(first) = first else {
-                let discovery = Discovery { place, route, always_listed: false };
+                let discovery =
+                    Discovery { place, route, always_listed: false, is_commonplace: false };
                 self.found.extend(is_plain_variable.then_some(discovery));
                 continue;
             };
@@ -233,6 +255,7 @@ impl Explorer<'_> {
                     place: place.clone(),
                     route: route.clone(),
                     always_listed,
+                    is_commonplace: false,
                 });
             }
             self.queue.entry(next_tier).or_default().push_back(Visit {

@@ -166,6 +166,24 @@ impl<'a> Neighbours<'a> {
         maker
     }
 
+    /// A number for what an object is one of: a library's class or function, or with `by_shape` also the
+    /// shape of a record. `None` for collections and for the application's classes.
+    pub(super) fn sort_of(&mut self, object: Object, by_shape: bool) -> Option<u64> {
+        let heap = self.heap;
+        match (heap.class(object), self.maker(object)) {
+            (Class::Function, Maker::Script(Origin::Library)) => {
+                Some(heap.shared_of(object)?.address)
+            }
+            (Class::Ordinary, Maker::Script(Origin::Library)) => {
+                Some(heap.shared_of(heap.constructor(object)?)?.address)
+            }
+            (Class::Ordinary, Maker::Literal) if by_shape && !heap.is_dictionary(object) => {
+                (heap.size(object)? > 0).then_some(object.map)
+            }
+            _ => None,
+        }
+    }
+
     fn source_of(&mut self, function: Object) -> Option<Arc<Source>> {
         self.sources.get(self.heap, self.heap.script_of(self.heap.shared_of(function)?)?)
     }

@@ -1,7 +1,7 @@
 //! Counts live objects by kind, and finds the paths that hold the most.
 
 use super::{
-    HeapWalker,
+    HeapWalker, closures,
     kinds::{INTERNAL, KindId},
     labels::{EACH, ELLIPSIS, KEY, Label},
     paths::{NONE, Path},
@@ -11,7 +11,7 @@ use crate::v8::links::Weight;
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Origin,
-    memory::{self, Anchor, HeapHistogram, Holder},
+    memory::{self, Anchor, ClosureRise, HeapHistogram, Holder},
 };
 use std::cmp::Reverse;
 
@@ -28,6 +28,10 @@ const MAJOR_HOLDER_PARTS: u64 = 4;
 const MAX_ATTEMPTS: usize = 3;
 /// A closure is taken for the callback of the objects up to this far along its path.
 const CALLBACK_DEPTH: usize = 3;
+
+/// A rise in a function's closures is listed from this size on, and only so many are looked at.
+const MIN_CLOSURE_RISE: u64 = 24;
+const MAX_CLOSURE_RISES: usize = 32;
 
 /// Makes a histogram from a walk.
 struct Builder<'a> {
@@ -53,13 +57,18 @@ impl HeapWalker {
                 self.rescan();
             }
             let (heap, before_ns) = (self.heap.fork(), cpu_ns());
+            let first_closures = self.first_closures.clone();
             let walked = self.walk(&heap, &mut (), go_on)?;
             let mut count = Builder::new(walked, cpu_ns() != before_ns);
             let (mut histogram, is_torn) = (count.histogram(), count.is_torn);
+            let closures;
+            (histogram.closure_rises, closures) = count.closure_rises(first_closures.as_ref());
             // A compaction moves old objects too, and a walk that spans one misses much.
             let is_whole = !is_torn && self.is_current();
             if is_whole || attempt == MAX_ATTEMPTS {
                 histogram.is_partial |= !is_whole;
+                self.first_closures =
+                    first_closures.or((!histogram.is_partial).then_some(closures));
                 return Some(histogram);
             }
         }
@@ -115,7 +124,59 @@ impl<'a> Builder<'a> {
                 .fold(named_bytes, u64::saturating_add),
             kinds: self.kinds(),
             holders: holders.into_iter().map(|(holder, _)| holder).collect(),
+            ..HeapHistogram::default()
         }
+    }
+
+    /// The rises since `first`, and the present counts. Closures in a collection are left to the rules
+    /// on growth, which know of caps, and those of timers go when the timers fire.
+    fn closure_rises(
+        &mut self,
+        first: Option<&closures::Counts>,
+    ) -> (Vec<ClosureRise>, closures::Counts) {
+        let Walked { paths, graph, .. } = &self.walked;
+        let mut tallies: FxHashMap<KindId, (u64, Path)> = FxHashMap::default();
+        for (node, path) in
+            paths.nodes.iter().zip(0..).filter(|(node, _)| graph.kinds.is_closure(node.kind))
+        {
+            let (count, commonest) = tallies.entry(node.kind).or_insert((0, path));
+            *count += node.count;
+            *commonest = if node.count > paths[*commonest].count { path } else { *commonest };
+        }
+        let (mut counts, mut risen) = (closures::Counts::default(), Vec::new());
+        for (kind, (count, path)) in
+            tallies.into_iter().filter(|(_, tally)| tally.0 >= closures::MIN_COUNT)
+        {
+            let function = graph
+                .kinds
+                .shared_of(kind)
+                .and_then(|shared| closures::function_of(graph.heap, shared));
+            let Some(function) = function else { continue };
+            counts.insert(function, count);
+            let gained = first.map_or(0, |first| {
+                count.saturating_sub(first.get(&function).copied().unwrap_or(0))
+            });
+            // The commonest path must hold what was gained, or it says nothing of that.
+            if gained >= MIN_CLOSURE_RISE && 2 * paths[path].count >= gained {
+                let is_chain = paths
+                    .ancestors(path)
+                    .any(|step| paths[step].parent != NONE && paths[step].label == ELLIPSIS);
+                risen.push((Reverse(gained), !is_chain, path));
+            }
+        }
+        risen.sort_unstable();
+        let rises = risen.into_iter().take(MAX_CLOSURE_RISES).filter_map(
+            |(Reverse(gained), is_flat, path)| {
+                let holder = self.holder(path).filter(|holder| match holder.from {
+                    Anchor::Listener => true,
+                    Anchor::Module => !is_flat,
+                    Anchor::Timer | Anchor::Runtime => false,
+                })?;
+                let function = self.describe(self.walked.paths[path].kind).function?;
+                Some(ClosureRise { function, gained, holder })
+            },
+        );
+        (rises.collect(), counts)
     }
 
     fn holder(&mut self, path: Path) -> Option<Holder> {

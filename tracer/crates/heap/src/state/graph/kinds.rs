@@ -116,6 +116,14 @@ impl Kinds {
         matches!(self.all[kind as usize], Identity::Closure(_))
     }
 
+    /// The address of a closure's `SharedFunctionInfo`.
+    pub fn shared_of(&self, kind: KindId) -> Option<u64> {
+        match self.all[kind as usize] {
+            Identity::Closure(shared) => Some(shared),
+            Identity::Named(..) => None,
+        }
+    }
+
     pub fn describe(&self, heap: &Heap, sources: &mut Sources, kind: KindId) -> Description {
         match &self.all[kind as usize] {
             Identity::Named(name, origin) => {

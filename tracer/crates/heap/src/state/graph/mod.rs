@@ -4,6 +4,7 @@
 //! `links` says what each object holds, and under which names. `walk` gives each object the first
 //! path that reaches it, and `paths` keeps a tally for each path and not for each object.
 
+mod closures;
 mod histogram;
 mod holders;
 mod holding_place;
@@ -37,6 +38,8 @@ pub struct HeapWalker {
     heap_offset: Option<u64>,
     /// The main thread's comes first.
     isolates: Vec<u64>,
+    /// Those of the first whole histogram.
+    first_closures: Option<closures::Counts>,
 }
 
 impl HeapWalker {
@@ -46,7 +49,8 @@ impl HeapWalker {
         roots: Roots,
         heap_offset: Option<u64>,
     ) -> Self {
-        let mut heap_walker = Self { heap, sources, roots, heap_offset, isolates: Vec::new() };
+        let mut heap_walker =
+            Self { heap, sources, roots, heap_offset, isolates: Vec::new(), first_closures: None };
         heap_walker.find_isolates();
         heap_walker
     }

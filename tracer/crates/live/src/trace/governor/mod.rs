@@ -115,6 +115,12 @@ impl Governor {
         limits
     }
 
+    /// Whether all groups together fit well within the budget.
+    pub fn is_calm(&self) -> bool {
+        let governed = Group::ALL.into_iter().filter(|&group| is_governed(group));
+        governed.map(|group| self.demand(group)).sum::<f64>() < FITS * self.budget.left()
+    }
+
     fn observe(&mut self, now: &Situation) {
         let last = std::mem::replace(&mut self.last, *now);
         let elapsed_ns = now.at_ns.saturating_sub(last.at_ns).max(1);

@@ -189,6 +189,7 @@ fn probes(analysis: &Analysis) -> Markup {
     html! {
         p {
             @if let Some(share) = model.cost.share() { "The probes cost the server " (format!("{:.1}%", 100.0 * share)) " of a core. " }
+            @if let Some(sentence) = tables::tracer_usage(model) { (sentence) " " }
             (words::percent(analysis.attributed_share)) " of requests were followed throughout, with "
             (count(model.coverage.lost_events(), "event")) " lost."
         }

@@ -260,6 +260,9 @@ struct Coverage<'a> {
     overhead_share: Option<f64>,
     peak_overhead_share: Option<f64>,
     budget_share: Option<f64>,
+    /// What the tracer itself used.
+    tracer_share: Option<f64>,
+    tracer_peak_rss_bytes: Option<u64>,
     probes_on_ns: BTreeMap<Group, Nanos>,
     probes_cost_ns: &'a BTreeMap<Group, Nanos>,
     probes_windows: BTreeMap<Group, u64>,
@@ -313,6 +316,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
                 target: &other.target,
                 memory: memory::json::of(
                     &other.memory,
+                    memory::Answer::of(&other.memory),
                     other.rss_bytes,
                     None,
                     model.header.started_unix_ms,
@@ -334,6 +338,8 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             overhead_share: model.cost.share(),
             peak_overhead_share: model.cost.peak_share(),
             budget_share: model.header.budget,
+            tracer_share: model.cost.tracer_share(),
+            tracer_peak_rss_bytes: model.cost.tracer.map(|usage| usage.peak_rss_bytes),
             probes_cost_ns: &model.cost.spent_ns,
             probes_windows: model
                 .coverage
@@ -364,6 +370,7 @@ fn dump_of(model: &Model) -> Dump<'_> {
         state,
         memory: memory::json::of(
             &model.memory,
+            memory::Answer::of_trace(model),
             model.rss_bytes,
             model.limit_bytes,
             model.header.started_unix_ms,

@@ -3,7 +3,7 @@
 use super::{Answer, tables};
 use serde::Serialize;
 use serde_json::{Value, json};
-use skillspy_analysis::model::memory::{Change, Memory, Part};
+use skillspy_analysis::model::memory::{Change, Memory, Part, PilingClosures};
 
 fn with_change(row: impl Serialize, change: Option<Change>) -> Value {
     let mut row = json!(row);
@@ -16,11 +16,12 @@ fn with_change(row: impl Serialize, change: Option<Change>) -> Value {
 /// A recording with no memory breakdown has only `rss_bytes` and `limit_bytes`.
 pub fn of(
     memory: &Memory,
+    answer: Option<Answer>,
     rss_bytes: Option<u64>,
     limit_bytes: Option<u64>,
     started_unix_ms: u64,
 ) -> Value {
-    let Some((breakdown, answer)) = memory.breakdown().zip(Answer::of(memory)) else {
+    let Some((breakdown, answer)) = memory.breakdown().zip(answer) else {
         return json!({ "rss_bytes": rss_bytes, "heap_bytes": null, "external_bytes": null, "limit_bytes": limit_bytes });
     };
     let growth = answer.outlook.growing.iter().map(|(part, slope)| {
@@ -46,6 +47,9 @@ pub fn of(
             breakdown.children.bytes
         ])
     });
+    let closures = answer.closures.as_ref().map(|PilingClosures { rise, requests, tool, .. }| {
+        json!({ "function": rise.function, "gained": rise.gained, "holder": rise.holder, "requests": requests, "tool": tool })
+    });
     let mut document = json!(breakdown);
     for (key, value) in [
         ("at_unix_ms", json!(started_unix_ms.saturating_add(breakdown.at_ns / 1_000_000))),
@@ -53,7 +57,7 @@ pub fn of(
         ("named_share", json!(memory.named_share())),
         (
             "answer",
-            json!({ "part": answer.part, "holder": answer.holder, "text": answer.sentences.join(" ") }),
+            json!({ "part": answer.part, "holder": answer.holder, "closures": closures, "text": answer.sentences.join(" ") }),
         ),
         ("growth", growth.collect()),
         ("time_to_limit", json!(answer.outlook.deadline)),

@@ -5,8 +5,10 @@ pub mod tables;
 
 use skillspy_analysis::{
     model::{
-        Model, StateRow,
-        memory::{Deadline, Limit, Memory, Outlook, Part},
+        Model,
+        memory::{
+            Climb, Deadline, Limit, Memory, NOTABLE_LIVE_GAIN, Outlook, Part, PilingClosures,
+        },
     },
     words::{self, bytes, count, plain},
 };
@@ -22,10 +24,8 @@ const NOTABLE_SHARE: f64 = 0.15;
 const MANY_CHILDREN: u32 = 10;
 /// How many further processes get a sentence.
 const MAX_OTHERS: usize = 16;
-/// A collection climbs if it never shrank, and gained so many entries in so many readings.
-const MIN_CLIMB: u64 = 20;
-const MIN_STEPS: usize = 4;
 const NO_GROWTH: &str = "No steady growth showed";
+const TOO_EARLY: &str = "It is too early to tell a leak from a warm-up, in which native memory may rise for minutes: record for 2 minutes or more, with --no-probes.";
 pub const NOT_MEASURED: &str = "Memory was not measured";
 
 /// Which part of the memory matters most, and what holds it.
@@ -34,6 +34,7 @@ pub struct Answer<'a> {
     pub part: Part,
     pub holder: Option<&'a Holder>,
     pub outlook: Outlook,
+    pub closures: Option<PilingClosures<'a>>,
     /// Safe to print. The first is the answer.
     pub sentences: Vec<String>,
 }
@@ -48,9 +49,16 @@ pub fn name(part: Part) -> &'static str {
     }
 }
 
+fn declaration(holder: &Holder) -> String {
+    if holder.file.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", words::location(&holder.location()))
+    }
+}
+
 pub fn describe(holder: &Holder) -> String {
-    let place = words::location(&holder.location());
-    let place = if holder.file.is_empty() { String::new() } else { format!(" ({place})") };
+    let place = declaration(holder);
     let callback = holder.function.as_ref().map(|frame| {
         format!(" that call{} {}", if holder.count == 1 { "s" } else { "" }, words::frame(frame))
     });
@@ -112,121 +120,224 @@ fn largest_part(breakdown: &MemoryBreakdown, size: u64) -> String {
     }
 }
 
-/// The holder that explains a part, with its bytes there or its gain.
-fn holder_in(memory: &Memory, part: Part, is_growing: bool) -> Option<(&Holder, u64)> {
+/// The holder that explains a part, with its bytes there or its gain. One histogram shows no gain.
+fn holder_in(memory: &Memory, part: Part, has_risen: bool) -> Option<(&Holder, u64)> {
     let share = |holder: &Holder| match part {
         Part::Heap => holder.heap_bytes,
         Part::External => holder.external_bytes,
         Part::Workers if holder.worker.is_some() => holder.bytes(),
         _ => 0,
     };
-    let before = |holder| memory.holder_then(holder).filter(|_| is_growing).map_or(0, share);
-    let all = memory
-        .histogram
-        .as_ref()?
+    let before = |holder| memory.holder_then(holder).filter(|_| has_risen).map_or(0, share);
+    let histogram =
+        memory.histogram.as_ref().filter(|_| !has_risen || memory.first_histogram.is_some())?;
+    let all = histogram
         .holders
         .iter()
         .map(|holder| (holder, share(holder).saturating_sub(before(holder))));
     all.min_by_key(|&(_, bytes)| Reverse(bytes)).filter(|&(_, bytes)| bytes > 0)
 }
 
-impl<'a> Answer<'a> {
-    /// As `of`. A collection may climb by too little to show in the totals, and is then named.
-    pub fn of_trace(model: &'a Model) -> Option<Self> {
-        let mut answer = Self::of(&model.memory)?;
-        let rows = model.state.rows().into_iter().filter(|row| {
-            let is_own = row.process == 0 && row.place.origin == Origin::App && !row.place.is_weak;
-            is_own
-                && row.history.len() >= MIN_STEPS
-                && row.history.is_sorted_by_key(|point| point.1)
-        });
-        let gain = |row: &StateRow| row.size_last().saturating_sub(row.size_first());
-        let climbing = rows.max_by_key(|row| gain(row)).filter(|row| gain(row) >= MIN_CLIMB);
-        let steady = answer.sentences.iter_mut().find(|sentence| sentence.starts_with(NO_GROWTH));
-        if let Some((sentence, row)) = steady.zip(climbing) {
-            let size = row.bytes.map(|size| format!(", to {}", bytes(size))).unwrap_or_default();
-            *sentence = format!(
-                "{} climbed by {} entries{size}. That is too little so far to show in the process's memory as a whole.",
-                plain(&row.place.path),
-                gain(row)
-            );
+fn climb(Climb { row, gained_bytes }: &Climb) -> String {
+    let gained =
+        row.bytes.map(|size| format!(" and about {}, to {}", bytes(*gained_bytes), bytes(size)));
+    format!(
+        "{} climbed by {} entries{}.",
+        words::place(&row.place()),
+        row.growth(),
+        gained.unwrap_or_default()
+    )
+}
+
+fn piling(PilingClosures { rise, seconds, requests, tool }: &PilingClosures) -> String {
+    let calls = tool.as_ref().map_or("requests".into(), |tool| format!("calls of {tool}"));
+    let outcome = match rise.holder.from {
+        Anchor::Listener => "Each is a listener that was never removed",
+        _ => {
+            "Each holds the one before, and a call through them all will overflow the stack in the end"
         }
-        Some(answer)
+    };
+    format!(
+        "Closures of {} rise in step with the requests: {} more in {}, during {requests} {calls}. They are held by {}{}. {outcome}.",
+        words::frame(&rise.function),
+        rise.gained,
+        words::roughly(*seconds),
+        rise.holder.path,
+        declaration(&rise.holder)
+    )
+}
+
+/// The start of the answer: which part matters, and why.
+fn headline(memory: &Memory, breakdown: &MemoryBreakdown, outlook: &Outlook, part: Part) -> String {
+    let size = part.bytes(breakdown).unwrap_or(0);
+    let side = if matches!(part, Part::Heap | Part::Workers) {
+        "in"
+    } else {
+        "outside the JavaScript heap, in"
+    };
+    match outlook.growing.first() {
+        Some((Part::Native, slope)) if outlook.is_too_early => format!(
+            "Memory rose {side} {}: by {} in {}, and now {}.",
+            name(part),
+            bytes(slope.gain() as u64),
+            words::roughly(slope.seconds),
+            bytes(size)
+        ),
+        Some((_, slope)) => format!(
+            "The growth is {side} {}: {} a minute, and now {}.",
+            name(part),
+            bytes((60.0 * slope.rate) as u64),
+            bytes(size)
+        ),
+        None if outlook.unsteady_part.is_some() => format!(
+            "Live objects gained {} in {}, {side} {}.",
+            bytes(outlook.unsteady_gain as u64),
+            words::roughly(memory.seconds()),
+            name(part)
+        ),
+        None if breakdown.in_use_bytes().is_none() => format!(
+            "{} are resident, and this build's V8 does not say how they are split.",
+            bytes(breakdown.rss_bytes)
+        ),
+        None => {
+            format!("{} {side} {}: {}.", largest_part(breakdown, size), name(part), bytes(size))
+        }
+    }
+}
+
+/// Garbage and what the runtime starts with are no answer.
+fn heaviest_part(memory: &Memory, breakdown: &MemoryBreakdown) -> Option<Part> {
+    let weight = |part: &Part| match (part, &memory.histogram) {
+        (Part::Heap, Some(histogram)) if breakdown.worker_bytes == 0 => {
+            part.bytes(breakdown).map(|used| used.min(histogram.heap_bytes.saturating_mul(2)))
+        }
+        (Part::Native, _) => part.bytes(breakdown).map(|bytes| bytes / 2),
+        _ => part.bytes(breakdown),
+    };
+    Part::ALL.into_iter().rev().max_by_key(weight)
+}
+
+/// What to say of a part that no holder explains. `most` holds more of it than any other.
+fn without_a_holder(
+    memory: &Memory,
+    breakdown: &MemoryBreakdown,
+    part: Part,
+    most: Option<&Holder>,
+    has_risen: bool,
+) -> String {
+    match (most, part) {
+        (Some(holder), _) => format!(
+            " No one piece of state holds much of it: the most is {} in {}.",
+            bytes(holder.bytes()),
+            describe(holder)
+        ),
+        (None, Part::Children) if breakdown.children.count > 0 => {
+            format!(" It has {}.", children(breakdown))
+        }
+        (None, Part::Native) => {
+            " V8 does not count it: look at addons, zlib and TLS streams, and the allocator.".into()
+        }
+        (None, Part::Heap | Part::External) if has_risen && memory.first_histogram.is_none() => {
+            " It takes a second heap histogram to tell what has grown.".into()
+        }
+        (None, Part::Heap | Part::External) if memory.histogram.is_some() => {
+            " No one piece of state holds much of it.".into()
+        }
+        _ => String::new(),
+    }
+}
+
+fn no_growth(memory: &Memory, outlook: &Outlook) -> String {
+    let but = match outlook.warm_up_gain as u64 {
+        0 if outlook.has_garbage => ", beyond garbage that awaits collection".into(),
+        0 => String::new(),
+        gain => {
+            format!(". Native memory rose by {} and has slowed down, as in a warm-up", bytes(gain))
+        }
+    };
+    match memory.ledgers.len() {
+        1 => "One reading shows no growth: compare a later dump with --since, or record with --no-probes.".into(),
+        _ => format!("{NO_GROWTH} in {}{but}.", words::roughly(memory.seconds())),
+    }
+}
+
+impl<'a> Answer<'a> {
+    /// As `of`, with what the sizes of collections and the requests add.
+    pub fn of_trace(model: &'a Model) -> Option<Self> {
+        Self::new(&model.memory, model.climb(), model.piling_closures())
     }
 
     pub fn of(memory: &'a Memory) -> Option<Self> {
-        let (breakdown, outlook) = (memory.breakdown()?, memory.outlook());
+        Self::new(memory, None, None)
+    }
+
+    fn new(
+        memory: &'a Memory,
+        climbing: Option<Climb>,
+        closures: Option<PilingClosures<'a>>,
+    ) -> Option<Self> {
+        let (breakdown, mut outlook) = (memory.breakdown()?, memory.outlook());
         let growing = outlook.growing.first().copied();
-        // Garbage and what the runtime starts with are no answer.
-        let weight = |part: &Part| match (part, &memory.histogram) {
-            (Part::Heap, Some(histogram)) if breakdown.worker_bytes == 0 => {
-                part.bytes(breakdown).map(|used| used.min(histogram.heap_bytes.saturating_mul(2)))
-            }
-            (Part::Native, _) => part.bytes(breakdown).map(|bytes| bytes / 2),
-            _ => part.bytes(breakdown),
+        let risen = growing.map(|(part, _)| part).or(outlook.unsteady_part);
+        let part = risen.or(heaviest_part(memory, breakdown))?;
+        let seen = memory.histogram.as_ref().zip(memory.first_histogram.as_ref());
+        let seen = seen.map(|(last, first)| last.at_ns.saturating_sub(first.at_ns) as f64 / 1e9);
+        let whole = match (growing, risen) {
+            (Some((_, slope)), _) => slope.rate * seen.unwrap_or(f64::MAX).min(slope.seconds),
+            (None, Some(_)) => outlook.unsteady_gain,
+            (None, None) => part.bytes(breakdown).unwrap_or(0) as f64,
         };
-        let part =
-            growing.map(|(part, _)| part).or(Part::ALL.into_iter().rev().max_by_key(weight))?;
-        let size = part.bytes(breakdown).unwrap_or(0);
-        let side = if matches!(part, Part::Heap | Part::Workers) {
-            "in"
-        } else {
-            "outside the JavaScript heap, in"
-        };
-        let mut first = match growing {
-            Some((_, slope)) => format!(
-                "The growth is {side} {}: {} a minute, and now {}.",
-                name(part),
-                bytes((60.0 * slope.rate) as u64),
-                bytes(size)
-            ),
-            None if breakdown.in_use_bytes().is_none() => format!(
-                "{} are resident, and this build's V8 does not say how they are split.",
-                bytes(breakdown.rss_bytes)
-            ),
-            None => {
-                format!("{} {side} {}: {}.", largest_part(breakdown, size), name(part), bytes(size))
-            }
-        };
-        let seen = memory
-            .first_histogram
-            .as_ref()
-            .zip(memory.histogram.as_ref())
-            .map(|(first, last)| last.at_ns.saturating_sub(first.at_ns) as f64 / 1e9);
-        let whole = growing
-            .zip(seen)
-            .map_or(size as f64, |((_, slope), seconds)| slope.rate * seconds.min(slope.seconds));
-        let (holder, held) = holder_in(memory, part, growing.is_some()).unzip();
+        let (holder, held) = holder_in(memory, part, risen.is_some()).unzip();
         let is_notable = held.unwrap_or(0) as f64 >= NOTABLE_SHARE * whole;
-        let holder = holder.filter(|holder| is_notable || holder.from != Anchor::Runtime);
-        first += &match (holder, part) {
-            (Some(holder), _) if is_notable => {
-                format!(" {} is in {}.", bytes(holder.bytes()), describe(holder))
-            }
-            (Some(holder), _) => format!(
-                " No one piece of state holds much of it: the most is {} in {}.",
-                bytes(holder.bytes()),
-                describe(holder)
-            ),
-            (None, Part::Children) if breakdown.children.count > 0 => {
-                format!(" It has {}.", children(breakdown))
-            }
-            (None, Part::Native) => {
-                " V8 does not count it: look at addons, zlib and TLS streams, and the allocator."
-                    .into()
-            }
-            (None, Part::Heap | Part::External) if memory.histogram.is_some() => {
-                " No one piece of state holds much of it.".into()
-            }
-            _ => String::new(),
+        let mut holder = holder.filter(|holder| is_notable || holder.from != Anchor::Runtime);
+        let (large_climb, small_climb) = match climbing {
+            Some(large) if large.gained_bytes as f64 >= NOTABLE_LIVE_GAIN => (Some(large), None),
+            small => (None, small.filter(|small| small.row.place.origin == Origin::App)),
         };
-        let mut answer = Self { part, holder, outlook, sentences: vec![first] };
-        answer.add_details(memory, breakdown);
+
+        let mut first = headline(memory, breakdown, &outlook, part);
+        match (holder, &large_climb) {
+            (Some(holder), _) if is_notable && (risen.is_some() || large_climb.is_none()) => {
+                first += &format!(" {} is in {}.", bytes(holder.bytes()), describe(holder))
+            }
+            // The collection shows what the histograms could not, and it is no garbage.
+            (_, Some(large)) if risen.is_none() || matches!(part, Part::Heap | Part::External) => {
+                first = if risen.is_some() {
+                    format!("{first} {}", climb(large))
+                } else {
+                    climb(large)
+                };
+                (holder, outlook.unchecked_gain, outlook.has_garbage) = (None, 0.0, false);
+            }
+            _ => first += &without_a_holder(memory, breakdown, part, holder, risen.is_some()),
+        }
+        let has_risen = risen.is_some() || large_climb.is_some();
+        let mut sentences = vec![first];
+        if let Some(closures) = &closures {
+            sentences.insert(usize::from(has_risen), piling(closures));
+            holder = if has_risen { holder } else { Some(&closures.rise.holder) };
+        }
+        let steady = match small_climb {
+            _ if has_risen || closures.is_some() => None,
+            Some(small) => Some(format!(
+                "{} That is too little so far to show in the process's memory as a whole.",
+                climb(&small)
+            )),
+            None => Some(no_growth(memory, &outlook)),
+        };
+        let mut answer = Self { part, holder, outlook, closures, sentences };
+        answer.add_details(memory, breakdown, steady);
         answer.sentences.iter_mut().for_each(|sentence| *sentence = plain(sentence).into_owned());
         Some(answer)
     }
 
-    fn add_details(&mut self, memory: &Memory, breakdown: &MemoryBreakdown) {
+    /// `steady` is what to say if nothing has grown much.
+    fn add_details(
+        &mut self,
+        memory: &Memory,
+        breakdown: &MemoryBreakdown,
+        steady: Option<String>,
+    ) {
         let Self { outlook, sentences, .. } = self;
         sentences.extend(memory.death.map(|oom_kill| {
             let cause = match oom_kill {
@@ -244,21 +355,14 @@ impl<'a> Answer<'a> {
             )
         }));
         sentences.extend(outlook.deadline.as_ref().map(deadline));
+        sentences.extend(outlook.is_too_early.then(|| TOO_EARLY.into()));
         if outlook.unchecked_gain > 0.0 {
             sentences.push(format!(
                 "The heap and external memory rose by {}, which may be garbage: it takes a second heap histogram to tell, so record for longer, with --no-probes.",
                 bytes(outlook.unchecked_gain as u64)
             ));
-        } else if outlook.growing.is_empty() {
-            let but = match outlook.unsteady_gain as u64 {
-                0 if outlook.has_garbage => ", beyond garbage that awaits collection".into(),
-                0 => String::new(),
-                gain => format!(", but live objects gained {}", bytes(gain)),
-            };
-            sentences.push(match memory.ledgers.len() {
-                1 => "One reading shows no growth: compare a later dump with --since, or record with --no-probes.".into(),
-                _ => format!("{NO_GROWTH} in {}{but}.", words::roughly(memory.seconds())),
-            });
+        } else {
+            sentences.extend(steady);
         }
         sentences.extend(
             (self.part != Part::Children && breakdown.children.count >= MANY_CHILDREN)
