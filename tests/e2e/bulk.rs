@@ -15,7 +15,8 @@ const BLOCKS: u64 = 10_000;
 fn bulk_writes_lose_no_event_and_what_follows_on_their_descriptor_or_socket_is_read() {
     let _isolation = isolation::timing_sensitive();
     let (folder, sink) = (tempfile::tempdir().unwrap(), Server::start("24", SCRIPT, &[]));
-    let environment = [("FOLDER", folder.path().to_str().unwrap()), ("SINK", &sink.port.to_string())];
+    let environment =
+        [("FOLDER", folder.path().to_str().unwrap()), ("SINK", &sink.port.to_string())];
     let server = Server::start("24", SCRIPT, &environment);
     let (mut client, recorder) = (server.client("alice"), Recorder::start(server.pid(), &[]));
     let descriptor = client.call("export", json!({ "blocks": BLOCKS }));
@@ -26,6 +27,10 @@ fn bulk_writes_lose_no_event_and_what_follows_on_their_descriptor_or_socket_is_r
     client.call("uploadThenAsk", json!({ "blocks": BLOCKS }));
     let report = recorder.stop().json();
     assert_eq!(report["coverage"]["lost_events"], 0);
-    assert!(items(&report, "findings").iter().any(|finding| finding["rule"] == "SPY-HANDLE-002"), "{}", report["findings"]);
+    assert!(
+        items(&report, "findings").iter().any(|finding| finding["rule"] == "SPY-HANDLE-002"),
+        "{}",
+        report["findings"]
+    );
     assert!(report["calls"].to_string().contains("sink.example"), "{}", report["calls"]);
 }

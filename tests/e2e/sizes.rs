@@ -16,8 +16,17 @@ fn closures_count_and_a_shared_object_counts_once(node: &str) {
     (0..200).for_each(|id| _ = client.call("edit", json!({ "id": id })));
     (0..10).for_each(|id| _ = client.call("visit", json!({ "id": id })));
     let found = dump(server.pid(), &[]);
-    let row = |end: &str| items(&found, "state").iter().find(|row| row["path"].as_str().unwrap().ends_with(end)).unwrap();
-    assert!((20e6..21e6).contains(&row("pending")["bytes"].as_f64().unwrap()), "{}", row("pending"));
+    let row = |end: &str| {
+        items(&found, "state")
+            .iter()
+            .find(|row| row["path"].as_str().unwrap().ends_with(end))
+            .unwrap()
+    };
+    assert!(
+        (20e6..21e6).contains(&row("pending")["bytes"].as_f64().unwrap()),
+        "{}",
+        row("pending")
+    );
     assert_eq!(row("visits")["size_last"], 10);
 }
 on_each_node!(closures_count_and_a_shared_object_counts_once, long);
@@ -48,12 +57,20 @@ fn a_chain_of_closures_is_named_and_one_that_is_undone_is_not() {
     let closures = &faulty["answer"]["closures"];
     assert_eq!(
         json!([closures["function"]["line"], closures["tool"], faulty["answer"]["holder"]["line"]]),
-        json!([line_of(SCRIPT, "function notifyAndPassOn"), "subscribe", line_of(SCRIPT, "const channel")]),
+        json!([
+            line_of(SCRIPT, "function notifyAndPassOn"),
+            "subscribe",
+            line_of(SCRIPT, "const channel")
+        ]),
         "{}",
         faulty["answer"]
     );
     assert!(["notifyAndPassOn", "channel.onclose"].iter().all(|part| text(&faulty).contains(part)));
-    assert!(correct["answer"]["closures"].is_null() && text(&correct).contains("No steady growth"), "{}", correct["answer"]);
+    assert!(
+        correct["answer"]["closures"].is_null() && text(&correct).contains("No steady growth"),
+        "{}",
+        correct["answer"]
+    );
 }
 
 #[test]
@@ -62,8 +79,17 @@ fn beside_millions_of_objects_the_answer_names_what_grew_from_a_fresh_histogram(
     for (tool, name) in [("buy", "receipts"), ("open", "sessions")] {
         let memory = memory_after(300, &[tool], &[("PARTS", "900000")]);
         let first = text(&memory).split_inclusive(". ").take(2).collect::<String>();
-        assert!(first.contains(name) && !first.contains("catalogue") && !text(&memory).contains("garbage"), "{}", text(&memory));
-        assert!(memory["census"]["at_ns"].as_u64() > Some(14_000_000_000) && memory["census"]["objects"].as_u64() > Some(2_700_000));
+        assert!(
+            first.contains(name)
+                && !first.contains("catalogue")
+                && !text(&memory).contains("garbage"),
+            "{}",
+            text(&memory)
+        );
+        assert!(
+            memory["census"]["at_ns"].as_u64() > Some(14_000_000_000)
+                && memory["census"]["objects"].as_u64() > Some(2_700_000)
+        );
     }
 }
 
@@ -72,11 +98,26 @@ fn beside_millions_of_objects_the_answer_names_what_grew_from_a_fresh_histogram(
 fn native_memory_gets_a_forecast_only_once_a_leak_can_be_told_from_a_warm_up() {
     let [short_warm_up, short_leak, warm_up, leak] = thread::scope(|scope| {
         let runs = [(560, ""), (560, "1"), (2500, ""), (2500, "1")];
-        runs.map(|(calls, fault)| scope.spawn(move || memory_after(calls, &["sign"], &[("FAULT", fault)]))).map(|run| run.join().unwrap())
+        runs.map(|(calls, fault)| {
+            scope.spawn(move || memory_after(calls, &["sign"], &[("FAULT", fault)]))
+        })
+        .map(|run| run.join().unwrap())
     });
     for short in [short_warm_up, short_leak] {
-        assert!(short["time_to_limit"].is_null() && text(&short).contains("too early to tell"), "{}", text(&short));
+        assert!(
+            short["time_to_limit"].is_null() && text(&short).contains("too early to tell"),
+            "{}",
+            text(&short)
+        );
     }
-    assert!(warm_up["time_to_limit"].is_null() && text(&warm_up).contains("No steady growth"), "{}", text(&warm_up));
-    assert!(leak["time_to_limit"].is_object() && leak["answer"]["part"] == "native", "{}", text(&leak));
+    assert!(
+        warm_up["time_to_limit"].is_null() && text(&warm_up).contains("No steady growth"),
+        "{}",
+        text(&warm_up)
+    );
+    assert!(
+        leak["time_to_limit"].is_object() && leak["answer"]["part"] == "native",
+        "{}",
+        text(&leak)
+    );
 }

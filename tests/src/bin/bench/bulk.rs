@@ -9,7 +9,8 @@ const ROUNDS: usize = 3;
 
 pub fn run() {
     let (folder, sink) = (tempfile::tempdir().unwrap(), Server::start("24", SCRIPT, &[]));
-    let environment = [("FOLDER", folder.path().to_str().unwrap()), ("SINK", &sink.port.to_string())];
+    let environment =
+        [("FOLDER", folder.path().to_str().unwrap()), ("SINK", &sink.port.to_string())];
     let server = Server::start("24", SCRIPT, &environment);
     let mut client = server.client("alice");
     table(&["20,000 writes of 64 KiB", "Untraced", "Traced", "Lost events"]);
@@ -27,6 +28,10 @@ pub fn run() {
             plain.push(untraced);
             lost += recorder.stop().json()["coverage"]["lost_events"].as_u64().unwrap();
         }
-        println!("| {name} | {:.0} ms | **{:.2}×** | {lost} |", 1e3 * median(plain), median(ratios));
+        println!(
+            "| {name} | {:.0} ms | **{:.2}×** | {lost} |",
+            1e3 * median(plain),
+            median(ratios)
+        );
     }
 }

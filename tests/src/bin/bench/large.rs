@@ -75,9 +75,16 @@ pub fn run() {
 pub fn ten_times() {
     heading();
     for (megabytes, users) in [(60, 3), (600, 30)] {
-        let server = Server::start("24", "bench/skill.cjs", &[("NODE_OPTIONS", "--max-old-space-size=4096")]);
-        let mut clients = Vec::from_iter((0..users).map(|user| server.client(&format!("user-{user}"))));
-        while clients[0].call("fill", json!({ "megabytes": megabytes }))["bytes"].as_f64() < Some(0.97e6 * f64::from(megabytes)) {}
+        let server = Server::start(
+            "24",
+            "bench/skill.cjs",
+            &[("NODE_OPTIONS", "--max-old-space-size=4096")],
+        );
+        let mut clients =
+            Vec::from_iter((0..users).map(|user| server.client(&format!("user-{user}"))));
+        while clients[0].call("fill", json!({ "megabytes": megabytes }))["bytes"].as_f64()
+            < Some(0.97e6 * f64::from(megabytes))
+        {}
         thread::scope(|scope| {
             let tracing = scope.spawn(|| trace(&format!("{users} users"), &server));
             for turn in (0..).take_while(|_| !tracing.is_finished()) {

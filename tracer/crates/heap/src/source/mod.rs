@@ -151,16 +151,14 @@ impl ScriptCache {
     /// The name to show for a script. One that is made at run time can be given any name, such as a
     /// user's argument.
     fn safe_name(&self, name: Arc<str>) -> Arc<str> {
-        let is_known = name.starts_with("node:")
-            || NODES_OWN_NAMES.contains(&&*name)
-            || self.files.as_ref().is_none_or(|files| files.is_file(Path::new(&*name)));
         // A deploy may have removed the file, or it may be inside a single executable.
         let is_path = (name.starts_with('/') || name.contains("://")) && syntax::is_code(&name);
-        match is_known {
-            true => name,
-            false if is_path => without_generated(&name, &['/', '.']).into(),
-            false => "(script)".into(),
-        }
+        let safe = if is_path { without_generated(&name, &['/', '.']) } else { "(script)".into() };
+        let is_known = *safe == *name
+            || name.starts_with("node:")
+            || NODES_OWN_NAMES.contains(&&*name)
+            || self.files.as_ref().is_none_or(|files| files.is_file(Path::new(&*name)));
+        if is_known { name } else { safe.into() }
     }
 
     fn load(&self, name: Arc<str>, text: &str) -> ScriptInfo {

@@ -21,7 +21,7 @@ use crate::{
         ScriptCache,
         excerpts::{self, Wanted},
     },
-    v8::{Heap, check_invariants, scan},
+    v8::{Heap, Reach, check_invariants, scan},
 };
 use anyhow::Result;
 use caps::CapReader;
@@ -108,6 +108,7 @@ pub struct StateReader {
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
     pub fn open(heap: Heap, script_cache: Arc<ScriptCache>, internals: bool) -> Result<Self> {
+        heap.set_reach(Reach::Walk);
         let mut found = scan::scan(&heap);
         let mut checked = check_invariants(&heap, &found.captures);
         for _ in 1..MAX_SCANS {
@@ -145,7 +146,7 @@ impl StateReader {
     /// and modules that were loaded since the last one are then not found.
     pub fn survey(&mut self, depth: Depth) -> bool {
         let known = self.places.len();
-        self.heap.set_walking(true);
+        self.heap.set_reach(Reach::Walk);
         self.heap.refresh();
         if depth == Depth::All || !self.roots.are_in_place(&self.heap) {
             self.take_roots(&scan::scan(&self.heap));
@@ -190,7 +191,7 @@ impl StateReader {
     /// A reader for walks of the whole heap, which may be used on another thread.
     pub fn heap_walker(&self, heap_offset: Option<u64>) -> graph::HeapWalker {
         graph::HeapWalker::new(
-            self.heap.fork().for_glances(),
+            self.heap.fork(Reach::Glance),
             self.sources.clone(),
             self.roots.clone(),
             heap_offset,
@@ -199,6 +200,11 @@ impl StateReader {
 
     pub fn script_cache(&self) -> &Arc<ScriptCache> {
         &self.sources.script_cache
+    }
+
+    /// The size of the pages that the last scan has read.
+    pub fn heap_bytes(&self) -> u64 {
+        self.page_bytes
     }
 
     pub fn has_workers(&self) -> bool {
@@ -213,7 +219,7 @@ impl StateReader {
 
     /// The second half of a survey: it explores from the known scopes, with no new scan.
     pub fn explore(&mut self) {
-        self.heap.set_walking(true);
+        self.heap.set_reach(Reach::Walk);
         self.heap.refresh();
         let variables =
             explore::variables::all(&self.heap, &self.roots, &self.sources, self.internals);
@@ -253,7 +259,7 @@ impl StateReader {
         }
         self.pin_named_maps();
         self.places.shrink_to_fit();
-        self.heap.set_walking(false);
+        self.heap.set_reach(Reach::Glance);
         debug!(
             scopes = self.roots.scopes.len(),
             places = self.places.len(),
@@ -266,7 +272,7 @@ impl StateReader {
         let due: Vec<usize> =
             (0..self.places.len()).filter(|&index| self.places[index].is_within(depth)).collect();
         let mut all_found = true;
-        self.heap.set_walking(due.len() > ROUTES_PER_VIEW);
+        self.heap.set_reach(if due.len() > ROUTES_PER_VIEW { Reach::Sweep } else { Reach::Glance });
         for (count, index) in due.into_iter().enumerate() {
             let (heap, tracked) = (&self.heap, &self.places[index]);
             if count % ROUTES_PER_VIEW == 0 {
@@ -291,7 +297,7 @@ impl StateReader {
                 None => all_found &= tracked.route.is_scope_in_place(heap),
             }
         }
-        self.heap.set_walking(false);
+        self.heap.set_reach(Reach::Glance);
         self.has_held_still &= all_found;
         all_found
     }
@@ -322,7 +328,7 @@ impl StateReader {
         go_on: &impl Fn() -> bool,
         emit: &mut impl FnMut(Event),
     ) {
-        let heap = &self.heap.fork();
+        let heap = &self.heap.fork(Reach::Sweep);
         let mut listed: Vec<&mut Tracked> =
             self.places.iter_mut().filter(|tracked| tracked.listed).collect();
         // A place that is listed does not count toward those that contain it. `a[*].b` is an

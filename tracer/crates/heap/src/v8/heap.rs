@@ -2,7 +2,7 @@
 
 use super::{
     Layout,
-    memory::{Cache, FEW_BLOCKS, MANY_BLOCKS, Memory},
+    memory::{Cache, Memory, Reach},
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -92,29 +92,25 @@ impl Heap {
     pub fn new(memory: Arc<dyn Memory>, layout: Arc<Layout>) -> Self {
         Self {
             layout,
-            cache: RefCell::new(Cache::new(memory.clone(), MANY_BLOCKS)),
+            cache: RefCell::new(Cache::new(memory.clone(), Reach::Glance)),
             memory,
             stream_map: OnceCell::new(),
             last_keys: RefCell::default(),
         }
     }
 
-    /// Shrinks the cache, for a reader that looks at a few objects and then refreshes.
-    pub fn for_glances(self) -> Self {
-        Self { cache: RefCell::new(Cache::new(self.memory.clone(), FEW_BLOCKS)), ..self }
-    }
-
-    /// Makes the cache large for a walk, or small again. It takes megabytes, so few readers keep it large.
-    pub fn set_walking(&self, is_walking: bool) {
-        let blocks = if is_walking { MANY_BLOCKS } else { FEW_BLOCKS };
-        if self.cache.borrow().blocks() != blocks {
-            self.cache.replace(Cache::new(self.memory.clone(), blocks));
+    /// Resizes the cache. A large one takes megabytes, so no reader keeps one for long.
+    pub fn set_reach(&self, reach: Reach) {
+        if self.cache.borrow().blocks() != reach as usize {
+            self.cache.replace(Cache::new(self.memory.clone(), reach));
         }
     }
 
     /// Another reader of the same heap, with a cache of its own.
-    pub fn fork(&self) -> Self {
-        Self::new(self.memory.clone(), self.layout.clone())
+    pub fn fork(&self, reach: Reach) -> Self {
+        let heap = Self::new(self.memory.clone(), self.layout.clone());
+        heap.set_reach(reach);
+        heap
     }
 
     /// Makes the next reads see the target as it is now.

@@ -13,11 +13,17 @@ pub trait Memory: Send + Sync {
 
 /// The kernel's page size, so that a block is readable either as a whole or not at all.
 const BLOCK_BYTES: usize = 4096;
-/// The cache's size for walks over much of the heap, whose time goes mostly to reading blocks again.
-/// Sizes must be powers of two.
-pub const MANY_BLOCKS: usize = 2048;
-/// The cache's size for a reader that looks at a few objects at a time.
-pub const FEW_BLOCKS: usize = 64;
+/// How much of the heap a reader is about to look at. The number is the size of its cache in blocks,
+/// which must be a power of two.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// A few objects at a time.
+    Glance = 64,
+    /// All places.
+    Sweep = 512,
+    /// Much of the heap. The time of that goes mostly to reading blocks again.
+    Walk = 2048,
+}
 
 /// Neighbouring blocks have neighbouring slots in groups of this many, which one call can fill.
 const GROUP_BLOCKS: u64 = 8;
@@ -55,7 +61,8 @@ fn scatter(number: u64) -> u64 {
 }
 
 impl Cache {
-    pub fn new(memory: Arc<dyn Memory>, blocks: usize) -> Self {
+    pub fn new(memory: Arc<dyn Memory>, reach: Reach) -> Self {
+        let blocks = reach as usize;
         let (tags, bytes) = (vec![Tag::default(); blocks], vec![0; blocks * BLOCK_BYTES]);
         Self {
             memory,

@@ -36,6 +36,6 @@ pub(crate) use heap::as_smi;
 pub use heap::{Class, Heap, Object, is_pointer};
 pub use invariants::check_invariants;
 pub use layout::{Constants, Layout, supported_majors};
-pub use memory::Memory;
+pub use memory::{Memory, Reach};
 pub use objects::{Key, PROXY_HANDLER};
 pub use scopes::{Scope, ScopeKind};

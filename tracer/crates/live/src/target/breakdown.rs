@@ -31,7 +31,7 @@ impl MemoryReader {
     pub fn new(target: &Target) -> Self {
         let (offspring, kills, known) = Default::default();
         let process = target.process.clone();
-        let heap = target.heap().for_glances();
+        let heap = target.heap();
         Self {
             gauge: Gauge::of(&target.binary),
             cgroup: Cgroup::of(&process),

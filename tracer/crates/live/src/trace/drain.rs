@@ -16,8 +16,10 @@ use skillspy_event::Nanos;
 use skillspy_observation::{Observation, Observed};
 use std::{mem, os::fd::AsFd, sync::mpsc::Receiver, time::Duration};
 
-/// While accesses may come. What an access touched must be read before it changes.
+/// While there is a prime suspect. What an access touched must be read before it changes.
 const QUICK_INTERVAL: Duration = Duration::from_millis(5);
+/// While other places are watched.
+const WATCHING_INTERVAL: Duration = Duration::from_millis(12);
 /// At other times, since larger batches cost less.
 const SLOW_INTERVAL: Duration = Duration::from_millis(40);
 /// With no record for this long, the next one is sure to bring a wake-up. The margin is for a record
@@ -234,9 +236,9 @@ impl Drain {
 
     fn wait(&mut self, cadence: Cadence) {
         let is_watching = self.probes.is_attributing && !self.watch_period.places.is_empty();
-        let expects_accesses = is_watching || self.detection.has_prime_suspect();
         let limit = match cadence {
-            Cadence::Full if expects_accesses => QUICK_INTERVAL,
+            Cadence::Full if self.detection.has_prime_suspect() => QUICK_INTERVAL,
+            Cadence::Full if is_watching => WATCHING_INTERVAL,
             Cadence::Full | Cadence::Dormant => SLOW_INTERVAL,
             Cadence::Quiet => {
                 Duration::from_nanos(self.watch_period.ends_ns.saturating_sub(self.context.now()))

@@ -14,8 +14,10 @@ const PAYBACK_NS: Nanos = 30_000_000_000;
 const LEAST_PART: f64 = 0.25;
 /// The first histogram takes about as long as the first survey, and is paid back with it.
 const OPENING_FACTOR: f64 = 2.0;
-/// A histogram runs without a pause for at least this long.
-const LEAST_UNPAUSED_NS: f64 = 4e8;
+/// A histogram runs this long without a pause, since a compaction spoils one that is spread over time.
+const UNPAUSED_NS: f64 = 8e8;
+/// That of a larger heap could not end in that time, and is spread from its start.
+const LARGE_HEAP_BYTES: u64 = 300 << 20;
 /// An allowance saves up for at most this long.
 const SAVING_NS: f64 = 5e9;
 
@@ -35,15 +37,19 @@ pub enum Work {
 pub struct HeapBudget {
     share: f64,
     opening_ns: f64,
+    unpaused_ns: f64,
 }
 
 impl HeapBudget {
     /// `budget` is a share of one core, and `survey_ns` the CPU time of the first survey.
-    pub fn new(budget: Option<f64>, survey_ns: Nanos) -> Self {
-        Self {
-            share: budget.map_or(1.0, |budget| HEAP_PART * budget),
-            opening_ns: survey_ns as f64,
-        }
+    pub fn new(budget: Option<f64>, survey_ns: Nanos, heap_bytes: u64) -> Self {
+        let unpaused_ns = match budget {
+            None => f64::INFINITY,
+            Some(_) if heap_bytes > LARGE_HEAP_BYTES => 0.0,
+            Some(_) => UNPAUSED_NS,
+        };
+        let share = budget.map_or(1.0, |budget| HEAP_PART * budget);
+        Self { share, opening_ns: survey_ns as f64, unpaused_ns }
     }
 
     pub fn first_survey(&self) -> Duration {
@@ -66,8 +72,7 @@ impl HeapBudget {
     /// How long a histogram that has taken `took_ns` so far should have lasted. One of a large heap is
     /// spread over time, at half of the whole share.
     pub fn histogram_duration(&self, took_ns: Nanos) -> Duration {
-        let unpaused_ns = (self.share * PAYBACK_NS as f64 - self.opening_ns).max(LEAST_UNPAUSED_NS);
-        Duration::from_nanos(((took_ns as f64 - unpaused_ns) * 2.0 / self.share) as Nanos)
+        Duration::from_nanos(((took_ns as f64 - self.unpaused_ns) * 2.0 / self.share) as Nanos)
     }
 }
 
@@ -112,7 +117,7 @@ mod tests {
     #[test]
     fn the_reads_share_the_budget_and_pay_back_a_slow_attach_first() {
         let total = |survey_ns, age_ns| {
-            let budget = HeapBudget::new(Some(0.05), survey_ns);
+            let budget = HeapBudget::new(Some(0.05), survey_ns, 0);
             let all = [Polls, Surveys, Histograms, Sizes, Bytes, LibrarySizes];
             (1e4 * all.map(|work| budget.share(work, age_ns)).iter().sum::<f64>()).round()
         };
@@ -122,7 +127,9 @@ mod tests {
 
     #[test]
     fn only_a_long_histogram_is_spread_over_time() {
-        let budget = HeapBudget::new(Some(0.05), SECOND / 10);
+        let budget = HeapBudget::new(Some(0.05), SECOND / 10, 1 << 20);
+        let of_large_heap = HeapBudget::new(Some(0.05), SECOND, 1 << 30);
+        assert_eq!(of_large_heap.histogram_duration(SECOND * 3 / 10).as_secs_f64().round(), 20.0);
         assert_eq!(budget.histogram_duration(SECOND / 2), Duration::ZERO);
         assert_eq!(budget.histogram_duration(SECOND * 23 / 10).as_secs_f64().round(), 100.0);
     }

@@ -32,9 +32,10 @@ const MAX_STEP_NS: Nanos = 10 * MILLISECOND;
 /// The part of the polls' share that each lane may take. Busy places get all that the others leave.
 const LANE_PARTS: [(Lane, f64); 4] =
     [(Lane::Busy, 1.0), (Lane::Likely, 0.35), (Lane::Records, 0.15), (Lane::Unlikely, 0.05)];
-/// While something has crossed that has no place yet, or there is a prime suspect, the polls' share is
-/// this many times as large.
-const URGENT_FACTOR: f64 = 6.0;
+/// While something has crossed that has no place yet, the polls' share is this many times as large.
+const URGENT_FACTOR: f64 = 8.0;
+/// The same for busy places alone, while there is a prime suspect.
+const SUSPECT_FACTOR: f64 = 2.0;
 const URGENT_FOR_NS: Nanos = 1000 * MILLISECOND;
 /// Any more CPU time between two steps was that of another task.
 const MAX_WAKING_NS: Nanos = 100_000;
@@ -245,12 +246,14 @@ impl StatePoller {
     ) -> Vec<Change> {
         let now_ns = context.now();
         let is_asked = self.requested_ns > 0 && now_ns < self.requested_ns + URGENT_FOR_NS;
-        let factor = if is_asked || inbox.has_prime_suspect { URGENT_FACTOR } else { 1.0 };
+        let factor = if is_asked { URGENT_FACTOR } else { 1.0 };
         let share = factor * self.budget.share(Work::Polls, now_ns);
-        self.allowance.earn(share, now_ns);
+        let whole_share =
+            if inbox.has_prime_suspect && !is_asked { SUSPECT_FACTOR * share } else { share };
+        self.allowance.earn(whole_share, now_ns);
         let mut changes = Vec::new();
         for ((lane, part), allowance) in LANE_PARTS.into_iter().zip(&mut self.lane_allowances) {
-            allowance.earn(part * share, now_ns);
+            allowance.earn(if lane == Lane::Busy { whole_share } else { part * share }, now_ns);
             let until_ns = context.now() + allowance.left_ns().min(MAX_STEP_NS);
             allowance.spend(self.contents.poll_due(
                 state,

@@ -35,7 +35,7 @@ impl Ready {
     /// Returns once the probes are live and the first sizes are taken.
     pub(super) fn start(self, shared: SharedContext) -> Result<Trace> {
         let Self { target, options, probes, mut state, load, survey_ns, .. } = self;
-        let budget = HeapBudget::new(options.budget, survey_ns);
+        let budget = HeapBudget::new(options.budget, survey_ns, state.heap_bytes());
         let (mail, inboxes) = messages::channels().context("cannot start a thread")?;
         let interrupts = options.interrupts.clone();
         let (context, events) =
@@ -153,8 +153,8 @@ fn new_resolver(
     main_isolate: Option<u64>,
     context: &TraceContext,
 ) -> Resolver {
-    let heap = target.heap().for_glances();
-    let frames = FrameReader::new(target.heap().for_glances(), state.script_cache().clone());
+    let heap = target.heap();
+    let frames = FrameReader::new(target.heap(), state.script_cache().clone());
     let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
     let sees_collections = !probes.plan.missing.contains(&Group::Gc);
     let stacks = Stacks::new(symbolizer, frames, sees_collections);

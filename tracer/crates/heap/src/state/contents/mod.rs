@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     clock::thread_cpu_ns,
-    v8::{Class, Key, LENGTH_OR_TABLE, scripts::ScriptKey},
+    v8::{Class, Key, LENGTH_OR_TABLE, Reach, scripts::ScriptKey},
 };
 use entries::{Extent, Places, Reader, nonzero_hash};
 use history::History;
@@ -56,6 +56,9 @@ const MAX_CLOSE_PLACES: usize = 96;
 const WHOLE_INTERVAL_NS: Nanos = 250 * MILLISECOND;
 /// Quiet places are read from one cache for this long, which saves system calls.
 const VIEW_NS: Nanos = MILLISECOND;
+/// The same while more than `MANY_PLACES` are read for the first time.
+const SWEEP_VIEW_NS: Nanos = 20 * MILLISECOND;
+const MANY_PLACES: usize = 256;
 /// What a place that was not polled from the start holds may have come at any time.
 const SINCE_THE_START: Option<Nanos> = Some(0);
 /// Stands for `process.env` among the places.
@@ -118,6 +121,7 @@ pub struct Contents {
     /// The indexes of those that have a suspect among their places.
     suspects: FxHashSet<usize>,
     viewed_ns: Nanos,
+    is_sweeping: bool,
     places_known: usize,
     /// The indexes of the places that are polled only once their size changes or a search finds them.
     unpolled: FxHashSet<usize>,
@@ -141,10 +145,16 @@ impl Contents {
     ) {
         let mut indexes = self.add_new_places(state, changes);
         indexes.extend(self.adopted_ns.is_none().then_some(ENVIRONMENT));
+        if indexes.len() > MANY_PLACES {
+            state.heap.set_reach(Reach::Sweep);
+            self.is_sweeping = true;
+        }
         for index in indexes {
             self.polled.entry(index).or_default().history = History::since(self.adopted_ns);
             self.poll(state, index, now, changes);
         }
+        state.heap.set_reach(Reach::Glance);
+        self.is_sweeping = false;
         if state.truncated || self.places.is_full() {
             changes.push(Change::Unread);
         }
@@ -363,7 +373,8 @@ impl Contents {
         let mut reader = Reader { state, index, places: &mut self.places };
         let is_busy =
             |polled: &Polled| polled.changed_ns.is_some_and(|at_ns| started_ns - at_ns < BUSY_NS);
-        let mut needs_view = is_busy(polled) || started_ns > self.viewed_ns + VIEW_NS;
+        let view_ns = if self.is_sweeping { SWEEP_VIEW_NS } else { VIEW_NS };
+        let mut needs_view = is_busy(polled) || started_ns > self.viewed_ns + view_ns;
         if needs_view {
             self.viewed_ns = started_ns;
         }

@@ -7,7 +7,7 @@ use super::{
     paths::{NONE, Path},
     walked::Walked,
 };
-use crate::v8::links::Weight;
+use crate::v8::{Reach, links::Weight};
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     Origin,
@@ -56,7 +56,7 @@ impl HeapWalker {
             if !self.is_current() {
                 self.rescan();
             }
-            let (heap, before_ns) = (self.heap.fork(), cpu_ns());
+            let (heap, before_ns) = (self.heap.fork(Reach::Walk), cpu_ns());
             let first_closures = self.first_closures.clone();
             let walked = self.walk(&heap, &mut (), go_on)?;
             let mut count = Builder::new(walked, cpu_ns() != before_ns);

@@ -11,7 +11,7 @@ use super::{
     walk::Observer,
     walked::Walked,
 };
-use crate::v8::{Class, Heap, Object};
+use crate::v8::{Class, Heap, Object, Reach};
 use rustc_hash::FxHashMap;
 use skillspy_event::Origin;
 use std::sync::Arc;
@@ -97,7 +97,7 @@ impl HeapWalker {
         needles: &[Needle],
         go_on: &mut dyn FnMut() -> bool,
     ) -> Option<(Holders, bool)> {
-        let heap = self.heap.fork();
+        let heap = self.heap.fork(Reach::Walk);
         let searcher = Searcher::of_strings(needles);
         let mut observer = StateSearcher { searcher, entered: FxHashMap::default() };
         let mut walked = self.walk(&heap, &mut observer, go_on)?;

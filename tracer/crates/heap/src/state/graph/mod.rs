@@ -27,7 +27,7 @@ use super::{
     roots::{self, Roots},
     sources::Sources,
 };
-use crate::v8::{Heap, scan};
+use crate::v8::{Heap, Reach, scan};
 
 /// Walks the whole heap of one process.
 pub struct HeapWalker {
@@ -61,7 +61,7 @@ impl HeapWalker {
 
     /// Finds scopes that are new, or have moved.
     pub fn rescan(&mut self) {
-        let heap = self.heap.fork();
+        let heap = self.heap.fork(Reach::Walk);
         self.roots = roots::find(&heap, &scan::scan(&heap).captures, &mut self.sources);
         self.find_isolates();
     }

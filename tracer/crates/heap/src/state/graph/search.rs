@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     state::{contents::environment, explore::Tier, visited::VisitedSet},
-    v8::{Class, Heap, Key},
+    v8::{Class, Heap, Key, Reach},
 };
 use hashlink::LinkedHashSet;
 use rustc_hash::FxHashMap;
@@ -255,7 +255,7 @@ impl HeapWalker {
             if !self.is_current() {
                 self.rescan();
             }
-            let (heap, before_ns) = (self.heap.fork(), cpu_ns());
+            let (heap, before_ns) = (self.heap.fork(Reach::Walk), cpu_ns());
             let (matches, pieces, is_partial) = self.search(&heap, needle);
             if cpu_ns() == before_ns {
                 (votes, needed) = (BTreeMap::new(), 1);

@@ -366,7 +366,7 @@ mod tests {
 
     fn first_field(code: &[u8], this: u64) -> Option<u64> {
         let memory = Heap::new(Arc::new(Tiled(code.into())), Arc::default());
-        let [answer] = Interpreter::fields(&memory.for_glances(), START, this, [0]);
+        let [answer] = Interpreter::fields(&memory, START, this, [0]);
         answer.map(|answer| answer.value)
     }
 
