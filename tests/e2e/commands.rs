@@ -110,7 +110,16 @@ fn values_are_shown_only_when_asked_for_and_every_output_says_so() {
     assert!(stdout_of(demo.arg(node("24")).arg("-o").arg(&file)).contains("(flights to clinic "));
     let recording = Recording::of(fs::read(file).unwrap());
     for format in FORMATS {
-        assert!(recording.report(format).contains("--keep-values"), "{format}");
+        // The list of exposures has no values.
+        let report = recording.report(format);
+        assert!(
+            if format == "csv" {
+                !report.contains("flights to")
+            } else {
+                report.contains("--keep-values")
+            },
+            "{format}"
+        );
         assert!(
             !recording.report_with(format, &["--pseudonymize"]).contains("flights to"),
             "{format}"

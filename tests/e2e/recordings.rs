@@ -121,6 +121,9 @@ fn a_closed_pipe_ends_quietly() {
     for mut command in reports.into_iter().chain(others) {
         let (_, closed) = std::io::pipe().unwrap();
         let output = command.stdout(closed).stderr(Stdio::piped()).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{command:?}: {output:?}");
+        // What a CSV file covers is said on stderr.
+        let is_quiet =
+            output.stderr.is_empty() || output.stderr.starts_with(b"At least 150 wrong replies");
+        assert!(output.status.success() && is_quiet, "{command:?}: {output:?}");
     }
 }

@@ -13,7 +13,7 @@ macro_rules! shared {
 }
 
 /// The default size of the ring buffer of records. A longer write than this is lost, and counted.
-pub const RING_BYTES: u32 = 8 << 20;
+pub const RING_BYTES: u32 = 16 << 20;
 /// The size of the ring buffer that says when a group was cut off. A page is the least.
 pub const ALARM_BYTES: u32 = 4096;
 /// A record of the main thread that comes this long after the one before it wakes userspace, which

@@ -262,6 +262,10 @@ impl Finding {
                 self.candidates.push(candidate);
             }
         }
+        // Once a read was seen, no other place is in question.
+        if self.confidence == Confidence::Proven {
+            self.candidates.clear();
+        }
         self.handovers.extend(other.handovers);
         self.handovers.drain(..self.handovers.len().saturating_sub(MAX_HANDOVERS));
         self.tools.extend(other.tools.into_iter().take(MAX_NAMES.saturating_sub(self.tools.len())));

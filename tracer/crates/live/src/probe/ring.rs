@@ -8,6 +8,9 @@ use aya::maps::{Array, MapData, RingBuf};
 use skillspy_abi::{Header, slot};
 use std::os::fd::{AsFd, BorrowedFd};
 
+/// A longer record counts as several, so that a verdict on bulk data is not put off until the ring is full.
+const USUAL_RECORD_BYTES: usize = 256;
+
 /// What the kernel side has counted in place of sending it, since it was loaded.
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
@@ -34,24 +37,25 @@ impl Ring {
         Self { records, counters, verdicts }
     }
 
-    /// Takes up to `limit` records. If that empties the ring, it returns the counters as they stood
-    /// before any record that is still to come.
+    /// Takes up to `limit` records, or fewer if they are long. If that empties the ring, it returns the
+    /// counters as they stood before any record that is still to come.
     pub fn drain(
         &mut self,
         limit: usize,
         mut take: impl FnMut(Header, Record, &mut Verdicts),
     ) -> Option<Counters> {
         let mut take_next = || {
-            let Some(bytes) = self.records.next() else { return false };
+            let bytes = self.records.next()?;
             if let Some((header, record)) = records::parse(&bytes) {
                 take(header, record, &mut self.verdicts);
             }
-            true
+            Some(bytes.len().div_ceil(USUAL_RECORD_BYTES))
         };
-        for _ in 0..limit {
-            if !take_next() {
-                break;
-            }
+        let mut taken = 0;
+        while taken < limit
+            && let Some(weight) = take_next()
+        {
+            taken += weight;
         }
         let all = self.counters.get(&0, 0).unwrap_or_default();
         let read = |slot: u32| all[slot as usize];
@@ -62,7 +66,7 @@ impl Ring {
             other_thread_requests: read(slot::OTHER_THREAD_REQUESTS),
             lost_worker_samples: read(slot::LOST_WORKER_SAMPLES),
         };
-        (!take_next()).then_some(counters)
+        take_next().is_none().then_some(counters)
     }
 }
 

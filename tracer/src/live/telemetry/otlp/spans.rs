@@ -28,6 +28,9 @@ use skillspy_event::{
 };
 use std::sync::Arc;
 
+/// Shorter waits for a collection or the event loop get no span, since nearly every request of a busy
+/// server has some.
+const MIN_STALL_NS: Nanos = 50_000_000;
 /// How many requests' parents are kept. A finding about an older request does not link to its parent's trace.
 const MAX_PARENTS: usize = 1 << 14;
 /// The cache of resources is emptied at this size, since subprocesses come and go.
@@ -222,8 +225,9 @@ impl Spans {
         let Some(row) = model.requests.get(seq).filter(|_| self.context(seq).is_sampled) else {
             return;
         };
-        for wait in waits::of(model, row).iter().filter(|wait| matches!(wait.on, On::Gc | On::Loop))
-        {
+        let is_stall =
+            |wait: &&Wait| matches!(wait.on, On::Gc | On::Loop) && wait.nanos() >= MIN_STALL_NS;
+        for wait in waits::of(model, row).iter().filter(is_stall) {
             self.add_child(model, seq, wait, false);
         }
     }

@@ -25,7 +25,7 @@ pub struct PilingClosures<'a> {
     pub rise: &'a ClosureRise,
     pub seconds: f64,
     pub requests: u64,
-    /// `None` if they rise with all requests together.
+    /// `None` if no one tool stands out. `requests` then counts all.
     pub tool: Option<Arc<str>>,
 }
 
@@ -65,23 +65,26 @@ impl Model {
             *counts.entry(None).or_default() += scale;
         }
         histogram.closure_rises.iter().find_map(|rise| {
-            let in_step = counts.iter().filter_map(|(tool, &requests)| {
+            let fits = counts.iter().filter_map(|(tool, &requests)| {
                 let each = rise.gained as f64 / requests;
                 let whole = each.round().clamp(1.0, MAX_PER_REQUEST);
                 let is_in_step =
                     requests >= MIN_REQUESTS && (each / whole - 1.0).abs() <= TOLERANCE;
-                is_in_step.then_some((tool, requests, (each - 1.0).abs()))
+                is_in_step.then_some((whole as u64, *tool, requests))
             });
-            // Of several tools that fit, any could be the one.
-            let in_step: Vec<_> = in_step.collect();
-            let tools = in_step.iter().filter(|fit| fit.0.is_some()).count();
-            let (tool, requests, _) =
-                in_step.into_iter().rev().min_by(|left, right| left.2.total_cmp(&right.2))?;
+            let mut fits: Vec<_> = fits.collect();
+            let fewest = fits.iter().map(|fit| fit.0).min()?;
+            fits.retain(|fit| fit.0 == fewest && fit.1.is_some());
+            // Of several tools that fit as well, any could be the one.
+            let (tool, requests) = match fits[..] {
+                [(_, tool, requests)] => (tool, requests),
+                _ => (None, *counts.get(&None)?),
+            };
             Some(PilingClosures {
                 rise,
                 seconds: histogram.since_first_ns as f64 / 1e9,
                 requests: requests.round() as u64,
-                tool: tool.filter(|_| tools == 1).cloned(),
+                tool: tool.cloned(),
             })
         })
     }

@@ -74,7 +74,10 @@ impl Walked<'_> {
             // A method's captured variables are named after its object, so the method is left out.
             let is_method =
                 kinds.is_closure(kind) && labels.text(label).starts_with('.') && label != PROTOTYPE;
-            if !(is_method && steps.get(index + 1).is_some_and(|next| labels.is_variable(next.0))) {
+            // One that has captured another of its kind is a link of a chain, and keeps its name.
+            let leads_to_state =
+                |next: &(Label, KindId)| labels.is_variable(next.0) && next.1 != kind;
+            if !(is_method && steps.get(index + 1).is_some_and(leads_to_state)) {
                 path += labels.text(label);
             }
         }
