@@ -35,6 +35,7 @@ mod agent;
 mod blocked_output;
 mod budget;
 mod bulk;
+mod check;
 mod commands;
 mod copied_builtins;
 mod databases;

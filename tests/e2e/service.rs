@@ -1,6 +1,7 @@
 //! A multi-tenant billing service, correct and with one fault at a time. It is attached to when it
 //! is warm and busy, with no flag and no config.
 
+mod checked;
 mod deployment;
 mod traffic;
 

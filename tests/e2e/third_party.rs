@@ -4,10 +4,12 @@
 use crate::faults::alarms;
 use serde_json::{Value, json};
 use skillspy_tests::{
+    check::{Users, user},
     databases::{Database, Security},
     isolate_network, node,
     npm_servers::{
-        PORT, Script, USERS, User, api, bearer, firecrawl, gitlab, installed, keep_calling, package,
+        PORT, Script, USERS, User, api, bearer, firecrawl, gitlab, installed, keep_calling,
+        open_session, package,
     },
     server::Server,
     skillspy::{Recorder, items, stdout_of},
@@ -23,6 +25,42 @@ use std::{
 const WARM_UP: Duration = Duration::from_secs(3);
 /// Long enough for the rules on growth, which wait for 20 s.
 const TRACED: Duration = Duration::from_secs(25);
+/// `skillspy check` with its defaults raises no alarm, with or without probes, and calls only what is
+/// marked read-only.
+fn check(server: &Server, script: &Script) {
+    let named = ["odile", "pavel", "quinn"].into_iter().zip(&USERS);
+    let users =
+        Users::of(&String::from_iter(named.map(|(name, own)| user(name, &(script.headers)(own)))));
+    let tools =
+        open_session(script, &USERS[0]).request("tools/list", json!({})).message()["result"].take();
+    let is_read_only = |name: &Value| {
+        items(&tools, "tools")
+            .iter()
+            .any(|tool| tool["name"] == *name && tool["annotations"]["readOnlyHint"] == true)
+    };
+    for traced in [&["--pid", &server.pid().to_string()][..], &[]] {
+        let checked = users.check(
+            &format!("http://127.0.0.1:{PORT}/mcp"),
+            &[traced, &["--format", "json", "--duration", "30s"]].concat(),
+        );
+        let report = checked.json();
+        println!(
+            "{traced:?}: status {}, tested {}, {}",
+            checked.status, report["check"]["tested"], report["verdict"]["text"]
+        );
+        // The reference server's growth is real.
+        assert!(
+            checked.status != 1
+                && alarms(&report)
+                    .all(|finding| finding["place"].to_string().contains("transports")),
+            "{}",
+            report["findings"]
+        );
+        let calls = items(&report, "requests").iter().filter(|row| row["method"] == "tools/call");
+        assert!(calls.map(|row| &row["tool"]).all(is_read_only));
+    }
+}
+
 /// Attaches to the warm server, and returns the report.
 fn trace(command: &mut Command, flags: &[&str], script: &Script) -> Value {
     let server = Server::run_on(PORT, command);
@@ -41,6 +79,7 @@ fn trace(command: &mut Command, flags: &[&str], script: &Script) -> Value {
         is_over.store(true, Ordering::Relaxed);
         recording.unwrap()
     });
+    check(&server, script);
     println!("{}", recording.report("text"));
     let report = recording.json();
     // A child cannot know whose a request is that its parent had read before the trace.

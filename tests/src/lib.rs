@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmarks share: real servers, their clients, and skillspy.
 
+pub mod check;
 pub mod client;
 pub mod collector;
 pub mod databases;

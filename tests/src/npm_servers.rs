@@ -64,7 +64,7 @@ pub fn package(node_name: &str, path: &str) -> Command {
     command
 }
 
-fn open_session(script: &Script, user: &User) -> Client {
+pub fn open_session(script: &Script, user: &User) -> Client {
     let mut client = Client::connect(PORT, &[]);
     (script.headers)(user).iter().for_each(|(name, value)| client.set_header(name, value));
     client.initialize();

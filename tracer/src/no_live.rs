@@ -1,6 +1,19 @@
 //! Stands in for `live` on a Unix host that cannot trace, so that recordings can be read there.
 
 pub mod commands {
+    pub mod check {
+        use crate::{
+            cli::{check::observer::Source, signals::Signals},
+            config::Config,
+        };
+        use anyhow::{Result, bail};
+        use skillspy_event::Header;
+
+        pub fn attach(_: u32, _: f64, _: &Config, _: Signals) -> Result<(Header, Source)> {
+            bail!("--pid needs Linux on x86-64. Leave it out to check from the clients' side")
+        }
+    }
+
     pub use super::{
         unsupported as agent, unsupported as demo, unsupported as doctor, unsupported as dump,
         unsupported as find, unsupported as ps, unsupported as record, unsupported as top,
@@ -23,7 +36,7 @@ pub mod unsupported {
 
     pub fn run<A>(_arguments: &A) -> Result<ExitCode> {
         bail!(
-            "this command needs Linux on x86-64. `report`, `view`, `diff`, `whois` and `demo --replay` work here"
+            "this command needs Linux on x86-64. `report`, `view`, `diff`, `whois`, `demo --replay` and `check` without --pid work here"
         )
     }
 }

@@ -33,7 +33,16 @@ const NEEDS: &[(Need, &[&str])] = &[
     ),
     (
         Need::Program("ip", "iproute2"),
-        &["agent", "databases", "lineage", "published", "service", "telemetry", "third_party"],
+        &[
+            "agent",
+            "check",
+            "databases",
+            "lineage",
+            "published",
+            "service",
+            "telemetry",
+            "third_party",
+        ],
     ),
     (Need::Program("objdump", "binutils"), &["refusals"]),
     (Need::Program("git", "git"), &["install"]),

@@ -1,5 +1,6 @@
 //! The command line, the commands that work on any host, and what all commands share.
 
+pub(crate) mod check;
 pub(crate) mod demo;
 mod diff;
 pub(crate) mod key_file;
@@ -31,6 +32,7 @@ use std::{
 pub(crate) const ERROR: u8 = 2;
 const EXAMPLES: &str = "Examples:
   skillspy demo --replay                            See it at work, with no root
+  skillspy check --url URL --users users.toml       Try it on your own skill
   sudo skillspy ps                                  Find the server's PID
   sudo skillspy top --pid 4121                      Watch it. w saves a report
   sudo skillspy record --pid 4121 -o a.spy -d 30s   Or record it,
@@ -51,6 +53,8 @@ struct Arguments {
 enum Command {
     /// Trace a faulty example skill with several users, or replay such a trace
     Demo(demo::Arguments),
+    /// Call a skill as several users, and report whether it keeps them apart
+    Check(check::Arguments),
     /// List the Node processes, and whether each can be traced
     Ps(ps::Arguments),
     /// Watch a running skill live
@@ -115,6 +119,7 @@ pub fn main() -> ExitCode {
     }
     let result: Result<ExitCode> = match arguments.command {
         Command::Demo(arguments) => demo::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
         Command::Ps(arguments) => ps::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
         Command::Record(arguments) => record::run(&arguments),

@@ -33,6 +33,15 @@ fn locate(path: &Path, force: bool) -> Result<Destination> {
     check_free(path, force).map(|()| destination)
 }
 
+/// For a file that is written only after much work.
+pub fn check_writable(path: &Path, force: bool) -> Result<()> {
+    let destination = locate(path, force)?;
+    if destination.existing().is_none() {
+        destination.draft().map_err(|error| cannot_write(path, &error))?;
+    }
+    Ok(())
+}
+
 fn open_empty(destination: &Destination) -> io::Result<File> {
     let file = destination.open(PRIVATE)?;
     if file.metadata()?.is_file() {

@@ -236,7 +236,11 @@ fn check_names(arguments: &Arguments, analysis: &Analysis, scope: &Scope) -> Res
     }
 }
 
-fn verdict(analysis: &Analysis, baseline: Option<&Analysis>, threshold: Severity) -> ExitCode {
+pub(super) fn verdict(
+    analysis: &Analysis,
+    baseline: Option<&Analysis>,
+    threshold: Severity,
+) -> ExitCode {
     let grave = analysis.findings.iter().filter(|finding| finding.severity >= threshold);
     let failing =
         grave.filter(|finding| baseline.is_none_or(|old| !is_known(finding, old))).count();

@@ -3,10 +3,11 @@
 mod shapes;
 #[cfg(test)]
 mod tests;
+pub mod users;
 mod values;
 
 use anyhow::{Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use shapes::{optional, pairs, strings, tables};
 use skillspy_analysis::{
     policy::{Policy, Silence, Workflow},
@@ -63,33 +64,12 @@ impl Config {
     /// With no path, every key has its default.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let shown = path.display();
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        read.map_err(|error| {
-            anyhow!("cannot read {shown}: {error}. Check the path given to --config")
-        })?;
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "{shown} is larger than 1 MiB. Is it the config file?"
-        );
-        let source = String::from_utf8(bytes)
-            .map_err(|_| anyhow!("{shown} is not UTF-8 text. Save it as UTF-8"))?;
-        Self::parse(&source).map_err(|error| anyhow!("{shown}, {error}"))
+        let source = read_text(path, "--config", "config file")?;
+        Self::parse(&source).map_err(|error| anyhow!("{}, {error}", path.display()))
     }
 
     fn parse(source: &str) -> Result<Self, String> {
-        let source = source.strip_prefix('\u{feff}').unwrap_or(source);
-        let with_line = |error: &toml::de::Error, message: String| {
-            let start = error.span().map_or(0, |span| span.start);
-            let line = 1 + source.bytes().take(start).filter(|&byte| byte == b'\n').count();
-            format!("line {line}: {message}")
-        };
-        let document = DeTable::parse(source)
-            .map_err(|error| with_line(&error, format!("this is not TOML: {}", error.message())))?;
-        let mut config = Self::deserialize(Deserializer::from(document))
-            .map_err(|error| with_line(&error, reword(error.message())))?;
+        let mut config: Self = from_toml(source)?;
         config.policy = config.take_policy();
         Ok(config)
     }
@@ -107,6 +87,30 @@ impl Config {
             silences: take(&mut self.silence),
         }
     }
+}
+
+/// `flag` has named the file, which should be a `kind`.
+fn read_text(path: &Path, flag: &str, kind: &str) -> Result<String> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    read.map_err(|error| anyhow!("cannot read {shown}: {error}. Check the path given to {flag}"))?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "{shown} is larger than 1 MiB. Is it the {kind}?");
+    String::from_utf8(bytes).map_err(|_| anyhow!("{shown} is not UTF-8 text. Save it as UTF-8"))
+}
+
+/// An error starts with its line.
+fn from_toml<T: DeserializeOwned>(source: &str) -> Result<T, String> {
+    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+    let with_line = |error: &toml::de::Error, message: String| {
+        let start = error.span().map_or(0, |span| span.start);
+        let line = 1 + source.bytes().take(start).filter(|&byte| byte == b'\n').count();
+        format!("line {line}: {message}")
+    };
+    let document = DeTable::parse(source)
+        .map_err(|error| with_line(&error, format!("this is not TOML: {}", error.message())))?;
+    T::deserialize(Deserializer::from(document))
+        .map_err(|error| with_line(&error, reword(error.message())))
 }
 
 /// Turns serde's messages into advice. `toml` passes them on only as text.

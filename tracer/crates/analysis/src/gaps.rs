@@ -213,7 +213,7 @@ fn of_requests(model: &Model) -> Vec<(GapCode, String)> {
     let coverage = &model.coverage;
     let mut gaps = Vec::new();
     let unfollowed = model.requests.ended().saturating_sub(model.followed_count());
-    if unfollowed > 0 {
+    if unfollowed > 0 && !model.header.is_client_view() {
         let (requests, share) = (count(unfollowed, "request"), percent(model.attributed_share()));
         gaps.push((GapCode::SampledProbes, format!(
             "{requests} not followed throughout ({share} were): their Math.random calls are unknown"
@@ -270,7 +270,7 @@ fn all(model: &Model, users: &[UserRow]) -> Vec<(GapCode, String)> {
             gaps.push((code, format!("in process {}, {text}", other.target.pid)));
         }
     }
-    if coverage.on_ns(Group::Wire, model.now_ns) < GROWTH_NS {
+    if coverage.on_ns(Group::Wire, model.now_ns) < GROWTH_NS && !model.header.is_client_view() {
         gaps.push((GapCode::ShortTrace, TOO_SHORT.into()));
     }
     for (&kind, &number) in &model.facts.dropped {

@@ -8,3 +8,8 @@ pub mod detector;
 mod queue_times;
 mod taint;
 pub mod wire;
+
+/// Whether a tool's result, as JSON, refuses the call though the protocol calls it a success.
+pub fn reads_as_refusal(result: &str) -> bool {
+    taint::reads_as_refusal(result)
+}

@@ -31,6 +31,7 @@ pub enum GapCode {
     Websocket,
     WorkerRequests,
     Exec,
+    IncompleteCheck,
     TooFewUsers,
     CutRecording,
     LostEvents,
@@ -64,6 +65,8 @@ pub enum GapCode {
     OverBudget,
     OverlappingRecordings,
     ExportDrops,
+    ClientView,
+    UntestedTools,
 
     /// A later version wrote it, so it must be taken to hide leaks.
     #[default]
@@ -146,6 +149,10 @@ impl GapCode {
                 "the target replaced itself with another program",
                 "Attach again, or use `skillspy agent`, which does so by itself",
             ),
+            Self::IncompleteCheck => (
+                "the check did not test any tool with two users, or was cut short",
+                "Let it run to its end, allow more tools, or give their arguments in a [[call]]",
+            ),
             Self::TooFewUsers => (
                 "fewer than two users were seen",
                 "Trace while two users or more call the server, or name them with --user-from",
@@ -217,7 +224,9 @@ impl GapCode {
             | Self::ShortTrace
             | Self::OverBudget
             | Self::OverlappingRecordings
-            | Self::ExportDrops => return None,
+            | Self::ExportDrops
+            | Self::ClientView
+            | Self::UntestedTools => return None,
         };
         Some(Hazard { reason, fix })
     }

@@ -8,6 +8,7 @@
 
 pub mod bounded;
 pub mod calls;
+pub mod check;
 pub mod exposure;
 pub mod facts;
 pub mod fingerprint;
@@ -63,9 +64,19 @@ pub struct Header {
     pub from_ns: Option<Nanos>,
     #[serde(default = "RulesVersion::first")]
     pub rules: RulesVersion,
+    /// `skillspy check` has made the traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<check::Check>,
     /// It stands for several recordings.
     #[serde(skip)]
     pub is_merged: bool,
+}
+
+impl Header {
+    /// No process was traced: see `check::Check`.
+    pub fn is_client_view(&self) -> bool {
+        self.check.is_some_and(|check| check.is_client_view)
+    }
 }
 
 /// The rules that a recording was made for. An older recording keeps the findings that it had.
@@ -217,6 +228,7 @@ pub enum Event {
     },
     /// The totals of the OTLP export so far. They replace the last ones.
     Export(Delivery),
+    Checked(Box<check::Results>),
     /// A gap that the tracer met. Others follow from the rest of the events.
     BlindSpot {
         #[serde(default)]
@@ -274,6 +286,7 @@ impl Event {
             | Self::Skipped { .. }
             | Self::UserHint { .. }
             | Self::Export(_)
+            | Self::Checked(_)
             | Self::BlindSpot { .. }
             | Self::Unknown => None,
         }

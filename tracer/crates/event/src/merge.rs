@@ -99,6 +99,7 @@ impl Merger {
             | Event::UserHint { .. }
             | Event::BlindSpot { .. }
             | Event::Export(_)
+            | Event::Checked(_)
             | Event::End { .. }
             | Event::Unknown => {}
         }

@@ -93,6 +93,15 @@ impl Pseudonyms {
                     .holders_mut()
                     .for_each(|holder| holder.path = self.without_users(&holder.path));
             }
+            Event::Checked(results) => {
+                for call in results
+                    .reproductions
+                    .iter_mut()
+                    .flat_map(|reproduction| &mut reproduction.calls)
+                {
+                    call.user = self.user(&call.user);
+                }
+            }
             Event::Process(target) => {
                 (target.command, target.host, target.name) = ("node".into(), None, None)
             }

@@ -64,6 +64,7 @@ impl Event {
             | Self::Skipped { .. }
             | Self::UserHint { .. }
             | Self::Export(_)
+            | Self::Checked(_)
             | Self::BlindSpot { .. }
             | Self::Unknown => return,
         };
@@ -105,6 +106,7 @@ impl Event {
             | Self::Skipped { .. }
             | Self::UserHint { .. }
             | Self::Export(_)
+            | Self::Checked(_)
             | Self::BlindSpot { .. }
             | Self::End { .. }
             | Self::Unknown => {}

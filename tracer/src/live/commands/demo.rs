@@ -25,9 +25,10 @@ use std::{
     process::{Child, Command, ExitCode, Stdio},
 };
 
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 4] = [
     ("skill.mjs", include_str!("../../../demo/skill.mjs")),
     ("mcp.mjs", include_str!("../../../demo/mcp.mjs")),
+    ("tools.mjs", include_str!("../../../demo/tools.mjs")),
     ("users.mjs", include_str!("../../../demo/users.mjs")),
 ];
 
@@ -37,7 +38,7 @@ struct Script(Child);
 impl Script {
     fn start(node: &Path, folder: &Path, arguments: &[&str]) -> Result<Self> {
         let mut command = Command::new(node);
-        command.arg(folder.join(arguments[0])).args(&arguments[1..]);
+        command.arg(folder.join(arguments[0])).args(&arguments[1..]).env_remove("PORT");
         // In a group of its own, it outlives a Ctrl-C for long enough to be read one last time.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         command.spawn().map(Self).map_err(|error| {

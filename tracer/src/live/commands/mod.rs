@@ -1,6 +1,7 @@
 //! The commands that trace or read a running process, and their parts.
 
 pub mod agent;
+pub mod check;
 pub mod demo;
 pub mod doctor;
 pub mod dump;

@@ -68,6 +68,8 @@ pub struct Model {
     pub rss_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,
     pub memory: memory::Memory,
+    /// What `skillspy check` has added.
+    pub checked: Option<Box<skillspy_event::check::Results>>,
     /// Of the requests that are no longer kept, how many were followed.
     retired_followed: u64,
 }
@@ -96,6 +98,7 @@ impl Model {
             rss_bytes: None,
             limit_bytes: None,
             memory: memory::Memory::default(),
+            checked: None,
             retired_followed: 0,
         }
     }
@@ -190,6 +193,7 @@ impl Model {
                 self.suspect_replies.apply(&fact, &self.requests);
                 self.facts.apply(fact)
             }
+            Event::Checked(results) => self.checked = Some(results),
             Event::End { reason, .. } => self.end = Some(reason),
             other => self.coverage.apply(other),
         }

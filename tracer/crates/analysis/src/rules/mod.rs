@@ -128,8 +128,10 @@ impl<'a> RuleContext<'a> {
             .histories
             .values()
             .filter_map(|history| Some((facts.issuers.get(&history.issuer)?, history)));
-        all.filter(|(issuer, _)| {
+        let checked = self.model.checked.as_ref().filter(|_| self.model.header.is_client_view());
+        all.filter(move |(issuer, history)| {
             issuer.carrier != Carrier::Reply
+                || checked.is_some_and(|checked| checked.issuers.contains(&history.issued.tool))
                 || issuer.store.is_some()
                 || issuer.is_remembered
                 || issuer.drawn.is_some()

@@ -106,6 +106,10 @@ struct Flow<'a> {
 
 /// Skips of a step that changes the handle's state and usually comes first.
 fn learnt(context: &RuleContext) -> Vec<Finding> {
+    // `check` chooses the order of its calls itself, so nothing can be learnt from that.
+    if context.model.header.check.is_some() {
+        return Vec::new();
+    }
     // The key is an issuer, a step that changes state, and a step that may depend on it.
     let mut flows: BTreeMap<_, Vec<Flow>> = BTreeMap::new();
     for (issuer, history) in

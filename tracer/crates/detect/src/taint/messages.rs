@@ -13,12 +13,13 @@ use rustc_hash::FxBuildHasher;
 use skillspy_event::{
     ANONYMOUS, Caller, Nanos, Outcome, Request, Seq, UserSource,
     bounded::BoundedMap,
+    check::USER_HEADER,
     facts::{Class, Fact, RequestRef},
     is_named_by_credential,
     names::Name,
 };
 use skillspy_observation::{
-    identity::{Claims, FieldKind},
+    identity::{Claims, Field, FieldKind},
     json::Json,
 };
 use std::{hash::BuildHasher, sync::Arc};
@@ -76,14 +77,17 @@ pub fn learn_claims(request: &Request, claims: &Claims, start: &RequestRef, valu
     // A name that was qualified with its issuer is not on the wire. The claims then have the one that is.
     let is_as_sent = !claims.keys().any(|field| field.place == FieldKind::Jwt);
     let source = &request.caller.user_source;
+    // The names that `check` gives its users are not the server's, which may use the same words.
+    let is_label = |field: &Field| field.name == USER_HEADER;
     if is_as_sent
+        && !claims.keys().any(is_label)
         && matches!(source, UserSource::Jwt | UserSource::Argument | UserSource::Chosen(_))
     {
         for name in start.user.split('+') {
             values.claim(name, Class::Identity, start);
         }
     }
-    for (field, value) in claims {
+    for (field, value) in claims.iter().filter(|(field, _)| !is_label(field)) {
         let name = Name::of(&field.name);
         let token = without_scheme(value);
         if !name.is_secret() && !name.is_session() {

@@ -100,6 +100,10 @@ pub struct TaintTracker {
     facts: Vec<Fact>,
 }
 
+pub fn reads_as_refusal(result: &str) -> bool {
+    answers::is_refusal(result, &leaves::leaves(result))
+}
+
 impl TaintTracker {
     pub fn new(settings: &Settings) -> Self {
         Self {

@@ -146,6 +146,10 @@ pub fn describe(model: &Model, finding: &Finding) -> Vec<String> {
     lines.extend(
         last.map(|by| format!("  In the logs: {}", log_reference(model, by.request, by.at_ns))),
     );
+    if let Some((heading, calls)) = super::check::reproduction(model, finding) {
+        lines.push(format!("  {heading}:"));
+        lines.extend(calls.iter().zip(1..).map(|(call, number)| format!("    {number}. {call}")));
+    }
     lines.push(format!("  Fix: {}", finding.advice()));
     lines.iter().map(|line| plain(line).into_owned()).collect()
 }

@@ -1,5 +1,6 @@
 //! Views of the model, for people and for programs.
 
+pub mod check;
 pub mod diff;
 mod export;
 pub mod exposures;

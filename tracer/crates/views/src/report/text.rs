@@ -1,7 +1,7 @@
 //! The report for a terminal or a ticket.
 
 use super::{
-    caveat, exposures, findings,
+    caveat, check, exposures, findings,
     latency::{self, Waterfall},
     memory::{self, Answer},
     table::Table,
@@ -48,6 +48,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "{requests} from {callers} in {time}, from {start}")?;
     writeln!(out, "{}", Verdict::of(analysis).text)?;
     write_findings(analysis, out)?;
+    write_untested(model, out)?;
     write_exposures(analysis, out)?;
 
     if let Some(processes) = tables::processes(model) {
@@ -58,6 +59,10 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         write_table("Upstream calls", &tables::upstream(model), MAX_ROWS, out)?;
     }
     write_latency(model, out)?;
+    if model.header.is_client_view() {
+        writeln!(out, "\nCoverage")?;
+        return write_gaps(analysis, out);
+    }
     write_calls(model, out)?;
     let mut busiest: Vec<&RequestRow> = model.requests.rows().collect();
     busiest.sort_by_key(|row| Reverse(row.cpu_ns));
@@ -84,6 +89,20 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         count(model.coverage.lost_events(), "event")
     )?;
     write_gaps(analysis, out)
+}
+
+fn write_untested(model: &Model, out: &mut dyn Write) -> Result<()> {
+    let Some((summary, results)) = check::summary(model).zip(model.checked.as_ref()) else {
+        return Ok(());
+    };
+    writeln!(out, "\nTested\n  {summary}.")?;
+    for (number, untested) in results.untested.iter().enumerate() {
+        writeln!(out, "  Not tested: {}. {}.", plain(&untested.tool), untested.reason.sentence())?;
+        for line in untested.call.lines().filter(|_| number < MAX_ROWS) {
+            writeln!(out, "      {}", plain(line))?;
+        }
+    }
+    Ok(())
 }
 
 fn write_exposures(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
@@ -186,6 +205,9 @@ fn write_findings(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
 
 fn write_target(model: &Model, out: &mut dyn Write) -> Result<()> {
     let target = &model.header.target;
+    if model.header.is_client_view() {
+        return writeln!(out, "Checked from the clients' side: {}", plain(&target.command));
+    }
     let resident = model
         .rss_bytes
         .map(|bytes| format!(", {} resident", words::bytes(bytes)))

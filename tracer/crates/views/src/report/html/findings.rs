@@ -53,6 +53,10 @@ fn one(model: &Model, finding: &Finding) -> Markup {
                 details { summary { "Example " (number + 1) } (example(model, steps)) }
             }
         }
+        @if let Some((heading, calls)) = crate::report::check::reproduction(model, finding) {
+            p { b { (heading) ":" } }
+            ol { @for call in calls { li { code { (plain(&call)) } } } }
+        }
         p.fix { b { "Fix: " } (plain(&finding.advice())) }
     }
 }

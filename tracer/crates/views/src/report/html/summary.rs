@@ -22,9 +22,13 @@ pub fn page(analysis: &Analysis) -> Markup {
     let minor = analysis.findings.len() - alarms().count();
     html! {
         p {
-            "skillspy watched " code { (plain(&target.command)) } " (process " (target.pid)
-            @if let Some(host) = &target.host { " on " (plain(host)) }
-            ", Node " (plain(&target.node)) ") for " (words::duration(model.now_ns))
+            "skillspy watched " code { (plain(&target.command)) }
+            @if model.header.is_client_view() { " from its clients' side" } @else {
+                " (process " (target.pid)
+                @if let Some(host) = &target.host { " on " (plain(host)) }
+                ", Node " (plain(&target.node)) ")"
+            }
+            " for " (words::duration(model.now_ns))
             " from " time { (words::utc(&model.header, 0)) } ". "
             @if model.header.no_probes { "Requests and users were not looked at." } @else {
                 "In that time " (count(analysis.users.len() as u64, "user")) " made "
@@ -50,6 +54,15 @@ pub fn page(analysis: &Analysis) -> Markup {
         }
         @if minor > 0 { p { a href="#findings" { (count(minor as u64, "finding")) } " below medium severity may be harmless." } }
         h3 { "What was not seen" }
+        @if let Some((summary, results)) = crate::report::check::summary(model).zip(model.checked.as_ref()) {
+            p { "skillspy made the calls itself. " (summary) "." }
+            @for untested in &results.untested {
+                details {
+                    summary { code { (plain(&untested.tool)) } " was not tested. " (untested.reason.sentence()) "." }
+                    @for line in untested.call.lines() { div { code { (plain(line)) } } }
+                }
+            }
+        }
         p {
             "Only the time above was watched, and only the tools that were called in it. "
             @match analysis.gaps.iter().filter(|gap| gap.hazard().is_some()).count() {

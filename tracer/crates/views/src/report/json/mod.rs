@@ -47,6 +47,9 @@ struct Report<'a> {
     keep_values: bool,
     pseudonymized: bool,
     verdict: Verdict,
+    /// Only where `skillspy check` has made the traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<Value>,
     #[serde(flatten)]
     dump: Dump<'a>,
     started_unix_ms: u64,
@@ -192,6 +195,8 @@ struct RandomSite<'a> {
 
 #[derive(Serialize)]
 struct Finding<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reproduction: Option<&'a skillspy_event::check::Reproduction>,
     id: &'a str,
     rule: &'a str,
     name: &'a str,
@@ -296,6 +301,9 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         warning: caveat(&model.header).filter(|_| model.header.keep_values),
         pseudonymized: model.header.pseudonymized,
         verdict: Verdict::of(analysis),
+        check: model.header.check.zip(model.checked.as_ref()).map(|(check, results)| {
+            serde_json::json!({ "seed": check.seed, "is_client_view": check.is_client_view, "tested": results.tested, "untested": results.untested })
+        }),
         keep_values: model.header.keep_values,
         dump: dump_of(model),
         findings: findings.iter().map(|found| finding(model, found)).collect(),
@@ -520,6 +528,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
     let examples = finding.examples.iter().enumerate();
     let location = findings::location(finding);
     Finding {
+        reproduction: super::check::reproduction_of(model, finding),
         id: &finding.id,
         rule: finding.rule.id,
         name: finding.rule.name,
