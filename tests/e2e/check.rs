@@ -203,7 +203,9 @@ fn it_speaks_each_revision_with_no_privileges_and_knows_a_baseline() {
         }
     };
     thread::scope(|scope| {
-        for (transport, path) in [("http", "/mcp"), ("sse", "/mcp"), ("2026", "/mcp")] {
+        for (transport, path) in
+            [("http", "/mcp"), ("sse", "/mcp"), ("sse", "/mcp/sse"), ("2026", "/mcp")]
+        {
             scope.spawn(move || check(transport, path));
         }
     });

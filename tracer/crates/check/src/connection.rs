@@ -28,7 +28,7 @@ const MAX_LISTED: usize = 2000;
 pub const MAX_ATTEMPTS: u32 = 4;
 const BACKOFFS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(30)];
 
-/// The ways to start, in the order in which they are tried.
+/// The ways to start a session.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Revision {
     Streamable,
@@ -112,7 +112,12 @@ impl Connection {
             other => matches!(other, Failure::Rejected | Failure::NoReply),
         };
         let mut first = None;
-        for revision in [Revision::Streamable, Revision::WithoutHandshake, Revision::OldSse] {
+        let mut revisions = [Revision::Streamable, Revision::WithoutHandshake, Revision::OldSse];
+        // A server of the older kind may not expect a POST at the address of its stream.
+        if endpoint.0.path().trim_end_matches('/').ends_with("sse") {
+            revisions.rotate_right(1);
+        }
+        for revision in revisions {
             match patiently(async || Self::open_as(revision, http, endpoint, user, None).await)
                 .await
             {

@@ -218,7 +218,7 @@ async fn prepare(
     let names = if tools.is_empty() {
         String::new()
     } else {
-        format!(": {}", words::list(&tools, usize::MAX))
+        format!(": {}", words::list(&tools, tools.len()))
     };
     say(&format!("checking {endpoint}. It will call {}{names}", count(tools.len() as u64, "tool")));
     if others > 0 {

@@ -24,7 +24,10 @@ pub struct Reproductions(Vec<(Arc<str>, Replay)>);
 fn calls_of(finding: &Finding, analysis: &Analysis, driver: &Driver) -> Vec<usize> {
     let call_of =
         |seq| call_of_request_id(analysis.model.requests.get(seq)?.request.request_id.as_deref()?);
-    let examples = finding.clearest_first().into_iter().map(|steps| {
+    // The first example is of the most severe kind, and one with fewer steps may be of a milder one.
+    let least_steps = finding.examples.first().map_or(0, Vec::len);
+    let examples = finding.clearest_first().into_iter().filter(|steps| steps.len() >= least_steps);
+    let examples = examples.map(|steps| {
         driver.with_sources(steps.iter().filter_map(|step| call_of(step.by.as_ref()?.request)))
     });
     examples.filter(|calls| !calls.is_empty()).min_by_key(Vec::len).unwrap_or_else(|| {

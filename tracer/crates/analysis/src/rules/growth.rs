@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tracing::debug;
 
 const SECOND: Nanos = 1_000_000_000;
-/// Sizes are polled twice a second.
+/// Sizes are polled twice a second. Those in libraries are polled seldom until they have changed.
 const POLL_INTERVAL_NS: Nanos = SECOND / 2;
 /// A shorter rise than 20 s may be a cache that is warming up. The polls may miss one interval of it.
 const MIN_RISE_NS: Nanos = 20 * SECOND - POLL_INTERVAL_NS;
@@ -71,6 +71,8 @@ struct Rise<'a> {
     row: &'a StateRow,
     history: &'a [(Nanos, u64)],
     start_ns: Nanos,
+    /// The first size that showed a gain, and its time.
+    first_gain: (Nanos, u64),
     peak_ns: Nanos,
     gain: u64,
 }
@@ -82,11 +84,29 @@ impl<'a> Rise<'a> {
             before >= MIN_GAIN && after < before - before / SWEEP_DIVISOR
         });
         let history = &row.history[sweep.map_or(0, |at| at + 1)..];
-        let &(_, base) = history.first()?;
-        let &(peak_ns, _) = history.iter().rev().max_by_key(|(_, size)| *size)?;
-        let &(first_gain_ns, _) = history.iter().find(|(_, size)| *size > base)?;
-        let start_ns = first_gain_ns.saturating_sub(POLL_INTERVAL_NS);
-        Some(Self { row, history, start_ns, peak_ns, gain: row.size_last().checked_sub(base)? })
+        let &(first_ns, base) = history.first()?;
+        let &(peak_ns, peak) = history.iter().rev().max_by_key(|(_, size)| *size)?;
+        let &(gain_ns, size) = history.iter().find(|(_, size)| *size > base)?;
+        // A library's first gain is seen late, and is taken to have come at the later rate.
+        let mut unseen_ns = POLL_INTERVAL_NS;
+        if row.place.origin != Origin::App && peak > size {
+            let share = (size - base) as f64 / (peak - size) as f64;
+            let needed_ns = (peak_ns.saturating_sub(gain_ns) as f64 * share) as Nanos;
+            unseen_ns = unseen_ns.max(needed_ns.min(gain_ns.saturating_sub(first_ns)));
+        }
+        let (start_ns, gain) =
+            (gain_ns.saturating_sub(unseen_ns), row.size_last().checked_sub(base)?);
+        Some(Self { row, history, start_ns, first_gain: (gain_ns, size), peak_ns, gain })
+    }
+
+    /// Before the first gain was seen, it is estimated.
+    fn size_at(&self, at_ns: Nanos) -> u64 {
+        let ((first_ns, base), (gain_ns, size)) = (self.history[0], self.first_gain);
+        if !(self.start_ns..gain_ns).contains(&at_ns) {
+            return self.row.size_at(first_ns.max(at_ns));
+        }
+        let share = (at_ns - self.start_ns) as f64 / (gain_ns - self.start_ns) as f64;
+        base.saturating_add(((size - base) as f64 * share) as u64)
     }
 
     fn duration_ns(&self) -> Nanos {
@@ -108,13 +128,12 @@ impl<'a> Rise<'a> {
     }
 
     fn is_steady(&self, requests: &[Nanos]) -> bool {
-        let (first_ns, base) = self.history[0];
-        let mut sizes = vec![base];
+        let mut sizes = vec![self.history[0].1];
         for quarter in 1..QUARTERS {
             let Some(&at_ns) = requests.get(requests.len() * quarter / QUARTERS) else {
                 return false;
             };
-            sizes.push(self.row.size_at(first_ns.max(at_ns)));
+            sizes.push(self.size_at(at_ns));
         }
         sizes.push(self.row.size_last());
         let min_gain = self.gain / QUARTER_GAIN_DIVISOR;

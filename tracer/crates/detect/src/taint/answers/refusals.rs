@@ -76,7 +76,10 @@ fn has_field(reply: &[Leaf], phrases: &Phrases) -> bool {
 }
 
 fn has_phrase(reply: &[Leaf], phrases: &Phrases) -> bool {
-    fields(reply).any(|(_, leaf)| phrases.is_match(&leaf.text))
+    fields(reply).any(|(_, leaf)| {
+        // A host or an address under the reserved domain `.invalid` says nothing of the call.
+        leaf.text.split(".invalid").any(|text| phrases.is_match(text))
+    })
 }
 
 /// Whether the reply refuses its user, who may have asked for nothing wrong.
@@ -161,7 +164,7 @@ mod tests {
         for phrase in DENIALS.iter().chain(&MISSES).chain(&FAILURES) {
             assert!(refuses(text(&format!("Sorry: {}x", phrase.to_uppercase()))), "{phrase}");
         }
-        assert!(!refuses(text("Saved 3 items")));
+        assert!(!refuses(text("Saved 3 items")) && !refuses(text("Sent to odile@mail.invalid")));
     }
 
     #[test]

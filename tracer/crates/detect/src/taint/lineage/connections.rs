@@ -72,7 +72,7 @@ struct Runs {
 #[derive(Default)]
 struct Statement {
     runs: Runs,
-    /// It runs right after a setting is made, and not by chance.
+    /// It has run right after a setting that its own request must have made.
     follows_setting: bool,
     /// It has given one answer under two settings.
     ignores_settings: bool,
@@ -183,13 +183,15 @@ impl Connections {
                 };
                 statement.follows_setting = statement.follows_setting
                     || settings.iter().any(|setting| setting.is_local)
-                    || fresh.is_some_and(is_one_tools)
-                    || statement.runs.is_no_chance(&self.runs);
+                    || fresh.is_some_and(is_one_tools);
+                // A few early runs may look like no chance, so the counts are judged anew each time.
+                let follows_setting =
+                    statement.follows_setting || statement.runs.is_no_chance(&self.runs);
                 let is_shadowed = |setting: &Setting| {
                     !setting.is_local
                         && settings.iter().any(|other| other.is_local && other.name == setting.name)
                 };
-                if statement.follows_setting || call.protocol == Protocol::Redis {
+                if follows_setting || call.protocol == Protocol::Redis {
                     for setting in settings.iter().filter(|setting| !is_shadowed(setting)) {
                         outbound.slots.push(setting.slot());
                         used.settings.extend((!setting.is_local).then(|| setting.clone()));

@@ -160,8 +160,14 @@ impl<'a> Judge<'a> {
         {
             return if owner.is_credential { Route::WrongCredential } else { Route::WrongScope };
         }
-        let mut origins = origins.iter().filter_map(|id| self.lineage.origins.get(*id));
-        let cache = origins.find(|origin| origin.is_cache() && self.is_during_request(origin));
+        let origins = origins.iter().filter_map(|id| self.lineage.origins.get(*id));
+        let caches = origins.filter(|origin| origin.is_cache() && self.is_during_request(origin));
+        // The owner may read the value from another cache meanwhile. A hit is answered at once, so the
+        // reader's is the last of those that are not known to be another request's.
+        let cache = caches.max_by_key(|origin| {
+            let request = origin.request.as_ref().map(|by| by.request).or(origin.context);
+            (request.is_none_or(|request| request == self.reader.request), origin.end_ns)
+        });
         match cache.map(|cache| (cache, self.standing(cache))) {
             Some((cache, Standing::Unscoped)) => {
                 let key = cache.shape.split_once(' ').map_or(&*cache.shape, |(_, key)| key);

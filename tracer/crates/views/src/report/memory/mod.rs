@@ -319,6 +319,9 @@ impl<'a> Answer<'a> {
         }
         let steady = match small_climb {
             _ if has_risen || closures.is_some() => None,
+            Some(small) if outlook.warm_up_gain > 0.0 => {
+                Some(format!("{} {}", no_growth(memory, &outlook), climb(&small)))
+            }
             Some(small) => Some(format!(
                 "{} That is too little so far to show in the process's memory as a whole.",
                 climb(&small)
