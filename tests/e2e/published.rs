@@ -228,7 +228,7 @@ const GROWING_SCHEMAS: &str = "SA-SKL-MEM-004 medium _cache";
 #[ignore = "run `cargo xtask test-long`"]
 fn mcp_proxy_keeps_every_event() {
     let report = list_tools_through_proxy("proxy-affected");
-    assert_eq!(summary(&report), [GROWING_SCHEMAS, GROWING_EVENTS]);
+    assert_eq!(summary(&report), [GROWING_SCHEMAS, GROWING_EVENTS], "{}", report["findings"]);
     let store = items(&report, "state")
         .iter()
         .find(|row| row["path"].as_str().unwrap().ends_with(".events"))

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct TraceFlags {
-    /// The share of one core that the probes may cost the target, averaged over 10 s. 100 keeps
-    /// every probe on, whatever it costs
+    /// The share of one core that the probes may cost the target, averaged over 10 s. The tracer may
+    /// use as much again. 100 keeps every probe on, whatever it costs
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = units::percent)]
     pub budget: f64,
     /// Only read the heap: state, the memory breakdown and heap histograms. It needs only the right to
