@@ -278,6 +278,7 @@ fn by_default_it_calls_only_read_only_tools_and_lists_the_rest() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn a_seed_repeats_the_calls_and_a_tool_that_hangs_is_skipped() {
     let run = |seed: &str| {
         let (server, users) =

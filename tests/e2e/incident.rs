@@ -68,6 +68,7 @@ fn the_exposure_list_matches_the_logs_and_is_safe_to_share() {
 }
 
 #[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn the_html_report_works_with_10_000_exposures() {
     let recording = leak_between("alice", "bob", 10_000);
     let page = recording.folder().join("report.html");

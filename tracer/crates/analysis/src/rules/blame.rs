@@ -126,11 +126,8 @@ impl<'a> Blame<'a> {
                 let is_exposed = |crossing: &&Crossing| {
                     exposed.contains(&crossing.reader.request) && crossing.misrouted.is_none()
                 };
-                leaks = vote(
-                    &Vec::from_iter(crossings.iter().copied().filter(is_exposed)),
-                    facts,
-                    true,
-                );
+                // A value also counts as public once a teammate has fetched it, which excuses no stranger.
+                leaks = vote(&Vec::from_iter(group.iter().filter(is_exposed)), facts, true);
             }
             if !leaks.is_empty() {
                 blame.leaks.extend(leaks);
@@ -232,7 +229,7 @@ fn vote<'a>(crossings: &[&'a Crossing], facts: &Facts, is_decided: bool) -> Vec<
             Some("other crossings show it to have another shape")
         } else if is_outranked_by_cache(crossing, holder) {
             Some("a cache explains the crossing better")
-        } else if facts.public.contains(&holder.value) {
+        } else if facts.public.contains(&holder.value) && !is_decided {
             Some("its value turned out to be public")
         } else {
             None
