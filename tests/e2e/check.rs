@@ -55,6 +55,20 @@ const RENAMED: [(&str, &str); 17] = [
     ("passport", "paper"),
 ];
 
+/// For a trace of the demo's own users.
+pub fn assert_faults_of_the_demo(recording: &Recording) {
+    let (report, text) = (recording.json(), recording.report("text"));
+    let is_at = |finding: &Value, place| finding["function"] == place || finding["place"] == place;
+    for (rule, place) in FAULTS {
+        let is_found = items(&report, "findings")
+            .iter()
+            .any(|finding| finding["rule"] == rule && is_at(finding, place));
+        assert!(is_found, "no {rule} at {place}: {text}");
+    }
+    let is_known = |finding| FAULTS.iter().any(|&(_, place)| is_at(finding, place));
+    assert!(alarms(&report).all(is_known), "{text}");
+}
+
 /// Runs one of the demo's scripts, and checks it with every tool allowed.
 fn check_demo(script: &str, renamed: &[(&str, &str)], is_traced: bool) -> (Checked, Users) {
     isolate_network();

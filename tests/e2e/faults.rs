@@ -29,6 +29,10 @@ enum Scene {
     Gaps,
     /// The server is a minified bundle with a source map.
     Bundled,
+    /// The server runs in a Worker thread.
+    InWorker,
+    /// The probes are those for a kernel without `bpf_loop`.
+    OldLoops,
 }
 
 struct Run {
@@ -54,7 +58,7 @@ fn run(
         bundle(&format!("faults/{script}"), &path, &["--sourcemap"]);
     }
     let mut command = Command::new(node(node_name));
-    command.arg(path);
+    command.args((scene == Scene::InWorker).then(|| fixture("lib/in-workers.mjs"))).arg(path);
     command
         .args(["--key", KEY_ON_COMMAND_LINE])
         .env("UPSTREAM", upstream.port.to_string())
@@ -72,7 +76,10 @@ fn run(
         let traced = scope.spawn(|| {
             // The server has been serving for a while.
             thread::sleep(Duration::from_secs(1));
-            let recorder = Recorder::start(server.pid(), &[&["--duration", "28s"], flags].concat());
+            let mut skillspy = skillspy_tests::skillspy::command(&[]);
+            skillspy.envs((scene == Scene::OldLoops).then_some(("SKILLSPY_NO_BPF_LOOP", "1")));
+            let flags = [&["--duration", "28s"], flags].concat();
+            let recorder = Recorder::start_with(skillspy, server.pid(), &flags);
             if scene == Scene::Gaps {
                 make_gaps(&recorder, &server);
             }
@@ -249,6 +256,31 @@ fn check_config(recording: &Recording) {
             .collect::<BTreeSet<_>>(),
         ["being fixed", "shared on purpose"].into()
     );
+}
+
+#[test]
+fn es_module_faults_are_found_in_a_worker_and_without_bpf_loop() {
+    thread::scope(|scope| {
+        scope.spawn(|| check_es_module(Scene::OldLoops));
+        check_es_module(Scene::InWorker);
+    });
+}
+
+#[test]
+#[ignore = "run `cargo xtask test-long`"]
+fn commonjs_faults_are_found_in_a_worker() {
+    check_commonjs(Scene::InWorker);
+}
+
+#[test]
+#[ignore = "run `cargo xtask test-long`"]
+fn the_twins_are_quiet_in_a_worker() {
+    let scene = Scene::InWorker;
+    thread::scope(|scope| {
+        scope
+            .spawn(|| check_twin("22", "travel-twin.mjs", Login::Jwt, traffic::travel, scene, &[]));
+        check_twin("26", "desk-twin.cjs", Login::Tenant, traffic::desk, scene, &[]);
+    });
 }
 
 #[test]

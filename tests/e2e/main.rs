@@ -32,6 +32,7 @@ macro_rules! on_each_node {
 }
 
 mod agent;
+mod arm64;
 mod blocked_output;
 mod budget;
 mod bulk;
@@ -84,3 +85,4 @@ mod tui;
 mod users;
 mod websocket;
 mod wire;
+mod workers;

@@ -9,7 +9,7 @@ use skillspy_tests::{
 };
 use std::{collections::BTreeMap, ops::Range, thread};
 
-const KINDS: [&str; 14] = [
+pub const KINDS: [&str; 14] = [
     "timer",
     "sleep",
     "resolved",
@@ -173,6 +173,11 @@ fn over_https() {
     let server = Server::start("22", "owners.mjs", &[("SECURE", "https")]);
     check_through(&mut server.with_helper("lib/tunnel.mjs", &[]), server.pid());
 }
+
+fn in_a_worker(node: &str) {
+    check(Server::run(&mut crate::workers::in_workers(node, &["owners.mjs"])));
+}
+on_each_node!(in_a_worker, long);
 
 #[test]
 fn behind_express() {

@@ -27,7 +27,7 @@ fn find<'a>(document: &'a Value, file: &str, path: &str) -> &'a Value {
         .unwrap_or_else(|| panic!("{path} in {file} is not listed"))
 }
 
-fn check_expectations(document: &Value) {
+pub fn check_expectations(document: &Value) {
     let mut checked = 0;
     for file in SOURCES {
         let source = fs::read_to_string(fixture("state").join(file)).unwrap();

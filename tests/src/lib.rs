@@ -4,6 +4,7 @@ pub mod check;
 pub mod client;
 pub mod collector;
 pub mod databases;
+pub mod guest;
 pub mod host;
 pub mod isolation;
 pub mod load;

@@ -2,11 +2,12 @@
 
 use crate::{
     bpf::Hit,
+    elsewhere,
     layout::v8::{COLLECTION_TABLE, OBJECT_MAP},
     map_entry::{MapEntry, add, get},
     meter,
     stacks::send_access,
-    target::{field, word},
+    target::field,
 };
 use aya_ebpf::{
     macros::{map, perf_event, uprobe},
@@ -40,9 +41,10 @@ fn watch(context: PerfEventContext) -> u32 {
         if let Some(watch_target) = watch_target(hit.point as u32)
             && admits(watch_target)
         {
-            let value = word(get!(watch_target.word));
+            let (top, value) = hit.regs.after_access(get!(watch_target.word));
             send_access(
                 hit.regs,
+                top,
                 Access { place: get!(watch_target.place), point: point::WATCHPOINT, key: 0, value },
             );
         }
@@ -51,7 +53,7 @@ fn watch(context: PerfEventContext) -> u32 {
 
 #[uprobe]
 fn map_calls(context: ProbeContext) -> u32 {
-    meter::on_probe(group::MAPS, &context, on_map_call)
+    meter::on_probe(group::MAPS, &context, on_map_call, elsewhere::ignore)
 }
 
 #[inline(always)]
@@ -77,6 +79,7 @@ fn on_map_call(hit: Hit) {
         }
     }
     if place != 0 {
-        send_access(hit.regs, Access { place, point: hit.point, key, value });
+        let top = if is_find { hit.regs.top() } else { hit.regs.top_at_js_entry() };
+        send_access(hit.regs, top, Access { place, point: hit.point, key, value });
     }
 }

@@ -4,11 +4,11 @@ use crate::arch::Registers;
 use aya_ebpf::{cty::c_void, helpers::generated as helper};
 use core::cell::UnsafeCell;
 
-/// Zero-initialized memory that belongs to the target's main thread.
+/// Zero-initialized memory that belongs to the traced thread.
 #[repr(transparent)]
 pub struct Global<T>(UnsafeCell<T>);
 
-// SAFETY: programs return at once in other threads, and never nest in the main one.
+// SAFETY: programs return at once in other threads, and never nest in the traced one.
 unsafe impl<T> Sync for Global<T> {}
 
 impl<T: Copy> Global<T> {
@@ -20,7 +20,7 @@ impl<T: Copy> Global<T> {
     }
 
     /// # Safety
-    /// Call it in the main thread only, while no earlier result is in use.
+    /// Call it in the traced thread only, while no earlier result is in use.
     #[allow(clippy::mut_from_ref, reason = "see the contract")]
     #[inline(always)]
     pub unsafe fn get(&self) -> &mut T {
@@ -29,7 +29,7 @@ impl<T: Copy> Global<T> {
     }
 }
 
-/// A probe hit in the target's main thread.
+/// A probe hit in the traced thread.
 pub struct Hit<'a> {
     pub point: u64,
     pub regs: &'a Registers,
@@ -56,6 +56,7 @@ pub fn opaque(value: usize) -> usize {
 }
 
 /// Runs `step(0..times)` until it returns false. The verifier checks the body once, not each turn.
+#[cfg(not(feature = "no-loop-helper"))]
 #[inline(always)]
 pub fn repeat<F: FnMut(u64) -> bool>(times: u64, mut step: F) {
     extern "C" fn turn<F: FnMut(u64) -> bool>(index: u64, step: *mut F) -> i64 {
@@ -65,6 +66,37 @@ pub fn repeat<F: FnMut(u64) -> bool>(times: u64, mut step: F) {
     // SAFETY: the callback has the signature that `bpf_loop` expects.
     unsafe {
         helper::bpf_loop(times as u32, turn::<F> as *mut c_void, (&raw mut step).cast(), 0);
+    }
+}
+
+/// It has an entry for each turn of the longest loop, and their values are never used.
+#[cfg(feature = "no-loop-helper")]
+#[aya_ebpf::macros::map]
+static TURNS: aya_ebpf::maps::Array<u8> = aya_ebpf::maps::Array::with_max_entries(1 << 14, 0);
+
+/// The same without `bpf_loop`. It walks an array, whose keys are the numbers of the turns.
+#[cfg(feature = "no-loop-helper")]
+#[inline(always)]
+pub fn repeat<F: FnMut(u64) -> bool>(times: u64, step: F) {
+    extern "C" fn turn<F: FnMut(u64) -> bool>(
+        _map: *mut c_void,
+        index: *const u32,
+        _value: *const u8,
+        state: *mut (u64, F),
+    ) -> i64 {
+        // SAFETY: the kernel passes a live key, and the pair below, which outlives the loop.
+        let (index, (times, step)) = unsafe { (u64::from(*index), &mut *state) };
+        i64::from(index >= *times || !step(index))
+    }
+    let mut state = (times, step);
+    // SAFETY: the map is an array, and the callback has the expected signature.
+    unsafe {
+        helper::bpf_for_each_map_elem(
+            (&raw const TURNS).cast_mut().cast(),
+            turn::<F> as *mut c_void,
+            (&raw mut state).cast(),
+            0,
+        );
     }
 }
 

@@ -3,10 +3,7 @@
 //! Only userspace can tell which those are, and its verdict comes late. So a verdict names the time of
 //! the record that it is about, and lapses once the file was closed or the stream has changed direction.
 
-use crate::{
-    bpf::Global,
-    map_entry::{MapEntry, get},
-};
+use crate::map_entry::{MapEntry, get, set};
 use aya_ebpf::{macros::map, maps::Array};
 use skillspy_abi::{Verdict, verdict};
 
@@ -22,17 +19,9 @@ struct Run {
     since_ns: u64,
 }
 
-// SAFETY: integers only.
-static RUNS: Global<[Run; verdict::SLOTS as usize]> = unsafe { Global::zeroed() };
-
-/// # Safety
-/// Call it in the main thread only, while no earlier result is in use.
-#[inline(always)]
-unsafe fn run(slot: u32) -> &'static mut Run {
-    // SAFETY: the caller's promise.
-    let runs = unsafe { RUNS.get() };
-    &mut runs[crate::bpf::opaque(slot as usize) % verdict::SLOTS as usize]
-}
+/// It is a map, because all threads share the descriptors.
+#[map]
+static RUNS: Array<Run> = Array::with_max_entries(verdict::SLOTS, 0);
 
 #[inline(always)]
 fn look_up(slot: u32, subject: u64, since_ns: u64) -> u64 {
@@ -45,24 +34,26 @@ fn look_up(slot: u32, subject: u64, since_ns: u64) -> u64 {
 #[inline(always)]
 pub fn is_stream_dropped(stream: u64, is_write: bool, at_ns: u64) -> bool {
     let (slot, subject) = (verdict::slot_of_stream(stream), stream | u64::from(is_write));
-    // SAFETY: only the main thread calls this function, and the entry does not leave it.
-    let run = unsafe { run(slot) };
-    if run.subject != subject {
-        *run = Run { subject, since_ns: at_ns };
+    let Some(run) = MapEntry::of(&RUNS, slot) else { return false };
+    if get!(run.subject) != subject {
+        set!(run.subject, subject);
+        set!(run.since_ns, at_ns);
     }
-    look_up(slot, stream, run.since_ns) == verdict::DROP
+    look_up(slot, stream, get!(run.since_ns)) == verdict::DROP
 }
 
 #[inline(always)]
 pub fn of_file(fd: i64) -> u64 {
     let slot = verdict::slot_of_file(fd);
-    // SAFETY: only the main thread calls this function, and the entry does not leave it.
-    look_up(slot, fd as u64, unsafe { run(slot) }.since_ns)
+    let Some(run) = MapEntry::of(&RUNS, slot) else { return verdict::NONE };
+    look_up(slot, fd as u64, get!(run.since_ns))
 }
 
 /// A stream's address or a descriptor may be used for something else from now on.
 #[inline(always)]
 pub fn forget(slot: u32, at_ns: u64) {
-    // SAFETY: only the main thread calls this function, and the entry does not leave it.
-    *unsafe { run(slot) } = Run { subject: 0, since_ns: at_ns };
+    if let Some(run) = MapEntry::of(&RUNS, slot) {
+        set!(run.subject, 0);
+        set!(run.since_ns, at_ns);
+    }
 }

@@ -1,8 +1,8 @@
 //! Garbage collections: how long they take, and the moment when objects have moved and still say where to.
 
 use crate::{
-    bpf::{Global, now_ns},
-    meter, output, owners, stacks,
+    bpf::{Global, Hit, now_ns},
+    elsewhere, meter, output, owners, stacks,
 };
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use skillspy_abi::{GcPause, Header, MIN_GC_PAUSE_NS, group, kind, point, slot};
@@ -12,7 +12,7 @@ static BEGAN_NS: Global<u64> = unsafe { Global::zeroed() };
 
 #[inline(always)]
 fn time_pause(has_ended: bool) {
-    // SAFETY: this is the main thread, and the only use in this run.
+    // SAFETY: this is the traced thread, and the only use in this run.
     let began_ns =
         core::mem::replace(unsafe { BEGAN_NS.get() }, if has_ended { 0 } else { now_ns() });
     let wall_ns = now_ns() - began_ns;
@@ -24,14 +24,17 @@ fn time_pause(has_ended: bool) {
 
 #[uprobe]
 fn gc(context: ProbeContext) -> u32 {
-    meter::on_probe(group::GC, &context, |hit| {
-        if hit.point >= point::GC_BEGIN {
-            return time_pause(hit.point == point::GC_END);
-        }
-        meter::charge(group::OWNERS, owners::on_objects_moved);
-        if hit.point == point::FULL_GC {
-            stacks::forget_known();
-            output::send(&output::header(kind::FULL_GC, 0), size_of::<Header>(), slot::LOST_OTHER);
-        }
-    })
+    meter::on_probe(group::GC, &context, on_hit, elsewhere::on_gc)
+}
+
+#[inline(always)]
+fn on_hit(hit: Hit) {
+    if hit.point >= point::GC_BEGIN {
+        return time_pause(hit.point == point::GC_END);
+    }
+    meter::charge(group::OWNERS, owners::on_objects_moved);
+    if hit.point == point::FULL_GC {
+        stacks::forget_known();
+        output::send(&output::header(kind::FULL_GC, 0), size_of::<Header>(), slot::LOST_OTHER);
+    }
 }

@@ -1,7 +1,8 @@
 //! The kernel side of skillspy: one program for each probe group.
 //!
-//! All state belongs to the target's main thread, and only its hits touch it. It runs one program
-//! at a time (perf events fire in user mode only), which is why the state needs no locks.
+//! One loaded copy traces one thread: the target's main thread, or a Worker. All state belongs to that
+//! thread, and only its hits touch it. It runs one program at a time (perf events fire in user mode
+//! only), which is why the state needs no locks.
 #![no_std]
 #![no_main]
 
@@ -10,6 +11,7 @@ mod arch;
 mod arrival;
 mod bpf;
 mod bulk;
+mod elsewhere;
 mod gc;
 mod http2;
 mod layout;
@@ -21,6 +23,7 @@ mod parse;
 mod stacks;
 mod streams;
 mod target;
+mod threads;
 mod wire;
 
 #[panic_handler]

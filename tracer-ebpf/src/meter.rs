@@ -5,7 +5,7 @@ use crate::{
     bpf::{Hit, now_ns},
     http2,
     map_entry::{MapEntry, add, get, set},
-    output,
+    output, threads,
 };
 use aya_ebpf::{
     EbpfContext,
@@ -15,7 +15,7 @@ use aya_ebpf::{
     maps::{Array, RingBuf},
     programs::{PerfEventContext, ProbeContext},
 };
-use skillspy_abi::{ALARM_BYTES, Grant, Meter, TRAP_SHIFT, group, point, slot};
+use skillspy_abi::{ALARM_BYTES, Grant, Meter, TRAP_SHIFT, group, point, serving_thread, slot};
 
 /// A program can be preempted, so a run that seems longer than this was not all its own.
 const MAX_RUN_NS: u64 = 200_000;
@@ -61,24 +61,34 @@ pub fn window(group: u32) -> u64 {
     if window == get!(meter.cut_window) { 0 } else { window }
 }
 
-/// Runs `program` for a hit in the main thread, if the group is on.
+/// If the group is on, runs `program` for a hit in the traced thread and `elsewhere` for any other.
+/// That is told whether the other thread has a trace of its own.
 #[inline(always)]
-pub fn on_probe(group: u32, context: &ProbeContext, program: impl FnOnce(Hit)) -> u32 {
+pub fn on_probe(
+    group: u32,
+    context: &ProbeContext,
+    program: impl FnOnce(Hit),
+    elsewhere: impl FnOnce(Hit, bool),
+) -> u32 {
     // SAFETY: a uprobe's context is the saved registers, valid for the whole run.
     let regs = unsafe { &*context.regs.cast::<Registers>() };
-    // Comparing the two halves works in any PID namespace. The link filters by process.
-    let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
-    run(group, regs, ids >> 32 == ids & 0xffff_ffff, program)
+    if threads::is_in_traced() {
+        run(group, regs, program);
+    } else {
+        run_elsewhere(group, regs, elsewhere);
+    }
+    0
 }
 
-/// For a perf event of the main thread. It fires in user mode only.
+/// For a perf event of the traced thread. It fires in user mode only.
 #[inline(always)]
 pub fn on_event(group: u32, context: &PerfEventContext, program: impl FnOnce(Hit)) -> u32 {
     // SAFETY: a perf event's context starts with the interrupted registers.
-    run(group, unsafe { &*context.as_ptr().cast::<Registers>() }, true, program)
+    run(group, unsafe { &*context.as_ptr().cast::<Registers>() }, program);
+    0
 }
 
-/// For a perf event of another thread. `program` must leave the main thread's state alone.
+/// For a perf event of another thread. `program` must leave the traced thread's state alone.
 #[inline(always)]
 pub fn on_other_thread(
     group: u32,
@@ -111,43 +121,44 @@ pub fn charge(group: u32, work: impl FnOnce()) {
     let started_ns = now_ns();
     work();
     if let Some(meter) = meter(group) {
-        add!(meter.main_thread_ns, (now_ns() - started_ns).min(MAX_LONG_RUN_NS));
+        add!(meter.own_thread_ns, (now_ns() - started_ns).min(MAX_LONG_RUN_NS));
     }
 }
 
+/// The hit, and what its trap has cost.
 #[inline(always)]
-fn run(group: u32, regs: &Registers, is_main_thread: bool, program: impl FnOnce(Hit)) -> u32 {
-    let (Some(meter), Some(grant)) = (meter(group), grant(group)) else { return 0 };
+fn hit_of(regs: &Registers) -> (Hit<'_>, u64) {
     // SAFETY: the registers are the start of this program's context.
     let cookie = unsafe { helper::bpf_get_attach_cookie(core::ptr::from_ref(regs) as *mut _) };
-    let hit = Hit { point: cookie & ((1 << TRAP_SHIFT) - 1), regs };
-    if is_main_thread {
-        add!(meter.main_thread_ns, cookie >> TRAP_SHIFT);
-        add!(meter.hits, 1);
-    } else {
-        add!(meter.other_threads_ns, cookie >> TRAP_SHIFT);
-        // Node's own helper threads have event loops too, and run no JavaScript.
-        if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
-            output::count(slot::OTHER_THREAD_HITS);
-        }
-        if hit.point == point::HTTP_READ || http2::starts_request(&hit) {
-            output::count(slot::OTHER_THREAD_REQUESTS);
-        }
-    }
+    (Hit { point: cookie & ((1 << TRAP_SHIFT) - 1), regs }, cookie >> TRAP_SHIFT)
+}
+
+/// Whether the group is on. It is cut off here once it has reached its limit.
+#[inline(always)]
+fn admits(group: u32, meter: MapEntry<Meter>, grant: MapEntry<Grant>) -> bool {
     let window = get!(grant.window);
     if window == 0 || window == get!(meter.cut_window) {
-        return 0;
+        return false;
     }
-    if get!(meter.main_thread_ns) + get!(meter.other_threads_ns) >= get!(grant.limit_ns) {
+    if get!(meter.own_thread_ns) + get!(meter.other_threads_ns) >= get!(grant.limit_ns) {
         // In this order, userspace never sees the cut without its time.
         set!(meter.cut_at_ns, now_ns());
         set!(meter.cut_window, window);
         // If this fails, userspace has earlier alarms to wake it.
         let _ = ALARMS.output::<u32>(group, BPF_RB_FORCE_WAKEUP.into());
-        return 0;
+        return false;
     }
-    if !is_main_thread {
-        return 0;
+    true
+}
+
+#[inline(always)]
+fn run(group: u32, regs: &Registers, program: impl FnOnce(Hit)) {
+    let (Some(meter), Some(grant)) = (meter(group), grant(group)) else { return };
+    let (hit, trap_ns) = hit_of(regs);
+    add!(meter.own_thread_ns, trap_ns);
+    add!(meter.hits, 1);
+    if !admits(group, meter, grant) {
+        return;
     }
 
     let weight = if matches!(group, group::OWNERS | group::MAPS) { SHORT_RUNS } else { 1 };
@@ -156,7 +167,38 @@ fn run(group: u32, regs: &Registers, is_main_thread: bool, program: impl FnOnce(
     program(hit);
     if started_ns != 0 {
         let longest_ns = if group == group::WIRE { MAX_LONG_RUN_NS } else { MAX_RUN_NS / weight };
-        add!(meter.main_thread_ns, weight * (now_ns() - started_ns).min(longest_ns));
+        add!(meter.own_thread_ns, weight * (now_ns() - started_ns).min(longest_ns));
     }
-    0
+}
+
+#[inline(always)]
+fn run_elsewhere(group: u32, regs: &Registers, program: impl FnOnce(Hit, bool)) {
+    let (Some(meter), Some(grant)) = (meter(group), grant(group)) else { return };
+    let (hit, trap_ns) = hit_of(regs);
+    let thread = threads::current();
+    let groups = threads::groups_of(thread);
+    // One trap serves all traces, so it is charged here only if that thread's own trace does not pay for it.
+    if groups & (1 << group) == 0 {
+        add!(meter.other_threads_ns, trap_ns);
+    }
+    let is_traced = groups != threads::UNTRACED;
+    if !is_traced && !threads::traces_worker() {
+        // Node's own helper threads have event loops too, and run no JavaScript.
+        if matches!(hit.point, point::MICROTASK | point::MATH_RANDOM | point::HTTP_READ) {
+            output::count(slot::OTHER_THREAD_HITS);
+        }
+        if hit.point == point::HTTP_READ || http2::starts_request(&hit) {
+            output::note(slot::SERVING_THREAD, serving_thread::pack(thread, regs.sp()));
+            output::count(slot::OTHER_THREAD_REQUESTS);
+        }
+    }
+    if !admits(group, meter, grant) {
+        return;
+    }
+    let is_timed = matches!(group, group::WIRE | group::RANDOM);
+    let started_ns = if is_timed { now_ns() } else { 0 };
+    program(hit, is_traced);
+    if is_timed {
+        add!(meter.other_threads_ns, (now_ns() - started_ns).min(MAX_RUN_NS));
+    }
 }

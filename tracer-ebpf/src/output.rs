@@ -70,6 +70,14 @@ pub fn count(slot: u32) {
 }
 
 #[inline(always)]
+pub fn note(slot: u32, value: u64) {
+    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
+        // SAFETY: array entries live as long as the map, and a word is stored at once.
+        unsafe { (*counters)[slot as usize] = value };
+    }
+}
+
+#[inline(always)]
 pub fn header(kind: u32, owner: u64) -> Header {
     Header {
         kind,
@@ -83,14 +91,14 @@ pub fn header(kind: u32, owner: u64) -> Header {
 /// Makes the next record wake userspace.
 #[inline(always)]
 pub fn wake_with_next() {
-    // SAFETY: only the main thread sends, and this is the only use.
+    // SAFETY: only the traced thread sends, and this is the only use.
     *unsafe { BYTES_SINCE_WAKE_UP.get() } = WAKE_UP_BYTES;
 }
 
 /// Sends the first `length` bytes of `record`, or counts the loss in `loss_slot`.
 #[inline(always)]
 pub fn send<T: Record>(record: &T, length: usize, loss_slot: u32) -> bool {
-    // SAFETY: only the main thread sends, and this is the only use.
+    // SAFETY: only the traced thread sends, and this is the only use.
     let (bytes, last_ns) = unsafe { (BYTES_SINCE_WAKE_UP.get(), LAST_SENT_NS.get()) };
     let at_ns = record.header().at_ns;
     // Signed, because a record may get its header before another one is sent.
@@ -107,6 +115,28 @@ pub fn send<T: Record>(record: &T, length: usize, loss_slot: u32) -> bool {
 #[inline(always)]
 pub fn send_quietly<T>(record: &T, length: usize, loss_slot: u32) -> bool {
     put(record, length, BPF_RB_NO_WAKEUP, loss_slot)
+}
+
+/// For any thread. `fill` gets whatever the ring held before, and says whether to send the record.
+/// `T` must consist of integers.
+#[inline(always)]
+pub fn build_in_ring<T>(fill: impl FnOnce(&mut T) -> bool) -> bool {
+    let ring = (&raw const RECORDS).cast_mut().cast();
+    // SAFETY: the map is a ring buffer. What it reserves is aligned, and ours until it is handed back.
+    unsafe {
+        let reserved = helper::bpf_ringbuf_reserve(ring, size_of::<T>() as u64, 0);
+        let Some(record) = reserved.cast::<T>().as_mut() else {
+            count(slot::LOST_ELSEWHERE);
+            return false;
+        };
+        let is_filled = fill(record);
+        if is_filled {
+            helper::bpf_ringbuf_submit(reserved, BPF_RB_NO_WAKEUP.into());
+        } else {
+            helper::bpf_ringbuf_discard(reserved, BPF_RB_NO_WAKEUP.into());
+        }
+        is_filled
+    }
 }
 
 #[inline(always)]

@@ -69,7 +69,7 @@ pub fn report(arguments: u64, token: u64, parent: u64) {
     };
     let two_byte = u32::from(string_type & ONE_BYTE == 0);
 
-    // SAFETY: this is the main thread, and the only use in this run.
+    // SAFETY: this is the traced thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
     let header = output::header(kind::PARSE, token);
     report.parse = Parse { header, parent, length: length as u32, two_byte };

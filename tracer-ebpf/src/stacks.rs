@@ -1,8 +1,9 @@
 //! `Math.random` calls, CPU samples and accesses, each with its async context and its frames.
 
 use crate::{
-    arch::{FRAME_BYTES_BELOW_POINTER, FRAME_WORDS, FrameWords, Registers},
+    arch::{FRAME_BYTES_BELOW_POINTER, FRAME_WORDS, FrameWords, Registers, StackTop},
     bpf::{Global, Hit, load, opaque, repeat},
+    elsewhere,
     layout::v8::{ARRAY_ELEMENTS, HEAP_OBJECT_TAG, SMI_SHIFT},
     meter, output, owners,
     target::{self, build, field, fields},
@@ -20,8 +21,6 @@ use skillspy_abi::{
 
 /// Less than a page, so that a chunk can be read if any of it can.
 const CHUNK_WORDS: usize = 256;
-const NO_GENERATOR: Generator = Generator { index: 0, cached: 0, state: [0; 2] };
-const NO_ACCESS: Access = Access { place: 0, point: 0, key: 0, value: 0 };
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -70,7 +69,7 @@ static KNOWN: Global<Known> = unsafe { Global::zeroed() };
 
 #[uprobe]
 fn random(context: ProbeContext) -> u32 {
-    meter::on_probe(group::RANDOM, &context, on_draw)
+    meter::on_probe(group::RANDOM, &context, on_draw, elsewhere::on_draw)
 }
 
 /// For a debug register on the same instruction, where a uprobe would not be safe.
@@ -81,7 +80,8 @@ fn random_event(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn on_draw(hit: Hit) {
-    send(kind::DRAW, hit.regs, generator(hit.regs.js_context()), NO_ACCESS, 0);
+    let (top, generator) = (hit.regs.top_at_js_entry(), generator(hit.regs.js_context()));
+    send(kind::DRAW, hit.regs, top, |stack| stack.generator = generator);
 }
 
 #[inline(always)]
@@ -94,7 +94,7 @@ fn period_ns(context: &PerfEventContext) -> u64 {
 fn sample(context: PerfEventContext) -> u32 {
     let period_ns = period_ns(&context);
     meter::on_event(group::SAMPLES, &context, |hit| {
-        send(kind::SAMPLE, hit.regs, NO_GENERATOR, NO_ACCESS, period_ns);
+        send(kind::SAMPLE, hit.regs, hit.regs.top(), |stack| stack.period_ns = period_ns);
     })
 }
 
@@ -110,31 +110,26 @@ fn sample_worker(context: PerfEventContext) -> u32 {
         else {
             return;
         };
-        report.stack =
-            describe(kind::WORKER_SAMPLE, owner::NOBODY, regs, NO_GENERATOR, NO_ACCESS, period_ns);
-        let count = walk(report, regs.pc(), regs.fp());
-        output::send_quietly(report, length_with(count), slot::LOST_WORKER_SAMPLES);
+        let top = regs.top();
+        report.stack = describe(kind::WORKER_SAMPLE, owner::NOBODY, regs, top);
+        report.stack.period_ns = period_ns;
+        let count = walk(report, top.pc, top.fp);
+        output::send_quietly(report, length_with(count), slot::LOST_ELSEWHERE);
     })
 }
 
+/// The fields that every kind of record has.
 #[inline(always)]
-fn describe(
-    kind: u32,
-    owner: u64,
-    regs: &Registers,
-    generator: Generator,
-    access: Access,
-    period_ns: u64,
-) -> Stack {
+pub fn describe(kind: u32, owner: u64, regs: &Registers, top: StackTop) -> Stack {
     Stack {
         header: output::header(kind, owner),
-        return_address: regs.return_address(),
+        return_address: top.return_address,
         bytecode_array: regs.bytecode_array(),
         bytecode_offset: regs.bytecode_offset(),
-        period_ns,
+        period_ns: 0,
         id: 0,
-        generator,
-        access,
+        generator: Generator { index: 0, cached: 0, state: [0; 2] },
+        access: Access { place: 0, point: 0, key: 0, value: 0 },
     }
 }
 
@@ -145,19 +140,19 @@ fn length_with(frames: usize) -> usize {
 
 #[inline(always)]
 pub fn forget_known() {
-    // SAFETY: this is the main thread, and the only use in this run.
+    // SAFETY: this is the traced thread, and the only use in this run.
     unsafe { KNOWN.get() }.collections += 1;
 }
 
 #[inline(always)]
-pub fn send_access(regs: &Registers, access: Access) {
-    send(kind::ACCESS, regs, NO_GENERATOR, access, 0);
+pub fn send_access(regs: &Registers, top: StackTop, access: Access) {
+    send(kind::ACCESS, regs, top, |stack| stack.access = access);
 }
 
 /// `math_random_index`, `math_random_state` and `math_random_cache` are neighbours in V8's
 /// `src/objects/contexts.h`. The state is a `MathRandom::State`, from `src/numbers/math-random.h`.
 #[inline(always)]
-fn generator(native_context: u64) -> Generator {
+pub fn generator(native_context: u64) -> Generator {
     let [index, state, cache] = fields(native_context, build!(random_index));
     let index = index >> SMI_SHIFT;
     // The cache is used from its end, so the next number is the one before `index`.
@@ -165,16 +160,18 @@ fn generator(native_context: u64) -> Generator {
     Generator { index, cached, state: fields(state, ARRAY_ELEMENTS) }
 }
 
+/// `complete` sets the fields that only this kind has.
 #[inline(always)]
-fn send(kind: u32, regs: &Registers, generator: Generator, access: Access, period_ns: u64) {
+fn send(kind: u32, regs: &Registers, top: StackTop, complete: impl FnOnce(&mut Stack)) {
     let owner = owners::current();
-    // SAFETY: this is the main thread, and the only use in this run.
+    // SAFETY: this is the traced thread, and the only use in this run.
     let report = unsafe { REPORT.get() };
-    report.stack = describe(kind, owner, regs, generator, access, period_ns);
-    // SAFETY: this is the main thread, and the only use in this run.
+    report.stack = describe(kind, owner, regs, top);
+    complete(&mut report.stack);
+    // SAFETY: this is the traced thread, and the only use in this run.
     let known = unsafe { KNOWN.get() };
     report.stack.id = mix(known.collections, report.stack.return_address);
-    let count = walk(report, regs.pc(), regs.fp());
+    let count = walk(report, top.pc, top.fp);
     let id = report.stack.id;
     let entry = &mut known.ids[id as usize % KNOWN_STACKS];
     let count = if kind == kind::DRAW && *entry == id { 0 } else { count };

@@ -34,7 +34,7 @@ struct Entry {
 static ENTRIES: Global<[Entry; REMEMBERED]> = unsafe { Global::zeroed() };
 
 /// # Safety
-/// Call it in the main thread only, while no earlier result is in use.
+/// Call it in the traced thread only, while no earlier result is in use.
 #[inline(always)]
 unsafe fn entry(stream: u64) -> &'static mut Entry {
     // SAFETY: the caller's promise.
@@ -46,7 +46,7 @@ unsafe fn entry(stream: u64) -> &'static mut Entry {
 pub fn traits(stream: u64) -> Traits {
     // A `LibuvStreamWrap` keeps its handle just before its stream part, and the handle points back.
     let [handle, _vtable, listener] = target::words(stream - HANDLE_BEFORE_STREAM);
-    // SAFETY: only the main thread calls this function, and the entry does not leave it.
+    // SAFETY: only the traced thread calls this function, and the entry does not leave it.
     let entry = unsafe { entry(stream) };
     if entry.stream != stream || entry.listener != listener {
         let is_libuv = word(handle) == stream - build!(libuv_stream_part);
@@ -61,6 +61,6 @@ pub fn traits(stream: u64) -> Traits {
 /// Addresses are reused at once.
 #[inline(always)]
 pub fn forget(stream: u64) {
-    // SAFETY: only the main thread calls this function, and the entry does not leave it.
+    // SAFETY: only the traced thread calls this function, and the entry does not leave it.
     unsafe { entry(stream) }.stream = 0;
 }

@@ -4,7 +4,7 @@
 use crate::{
     arrival,
     bpf::{Global, Hit, opaque, repeat},
-    bulk, http2,
+    bulk, elsewhere, http2,
     layout::{node::LISTENER_STREAM, uv},
     meter, output, owners,
     streams::{self, Traits},
@@ -21,9 +21,9 @@ const MAX_FILE_PIECES: u64 = 8;
 const UNJUDGED_FILE_BYTES: u64 = 4096;
 /// Of a read or a write on a stream that is dropped. It is enough to recognise any protocol by.
 const START_BYTES: u64 = 1024;
-const PATH_BYTES: u64 = 256;
+pub const PATH_BYTES: u64 = 256;
 /// `O_WRONLY | O_RDWR`.
-const OPEN_FOR_WRITING: u64 = 3;
+pub const OPEN_FOR_WRITING: u64 = 3;
 const O_APPEND: u64 = 0o2000;
 /// Descriptions of buffers are read this many at a time.
 const BUFFERS_AT_ONCE: u64 = 8;
@@ -49,12 +49,12 @@ static PIECE: Global<Piece> = unsafe { Global::zeroed() };
 
 #[uprobe]
 fn wire(context: ProbeContext) -> u32 {
-    meter::on_probe(group::WIRE, &context, on_hit)
+    meter::on_probe(group::WIRE, &context, on_hit, elsewhere::on_wire)
 }
 
 #[inline(always)]
 fn on_hit(hit: Hit) {
-    // SAFETY: this is the main thread, and the only use in this run.
+    // SAFETY: this is the traced thread, and the only use in this run.
     let piece = unsafe { PIECE.get() };
     if hit.point >= point::HTTP2_STREAM {
         return http2::on_hit(&hit, piece);

@@ -10,7 +10,9 @@ pub mod commands {
         use skillspy_event::Header;
 
         pub fn attach(_: u32, _: f64, _: &Config, _: Signals) -> Result<(Header, Source)> {
-            bail!("--pid needs Linux on x86-64. Leave it out to check from the clients' side")
+            bail!(
+                "--pid needs Linux on x86-64 or arm64. Leave it out to check from the clients' side"
+            )
         }
     }
 
@@ -36,7 +38,7 @@ pub mod unsupported {
 
     pub fn run<A>(_arguments: &A) -> Result<ExitCode> {
         bail!(
-            "this command needs Linux on x86-64. `report`, `view`, `diff`, `whois`, `demo --replay` and `check` without --pid work here"
+            "this command needs Linux on x86-64 or arm64. `report`, `view`, `diff`, `whois`, `demo --replay` and `check` without --pid work here"
         )
     }
 }

@@ -6,7 +6,18 @@ use std::{fs, path::Path, process::Command};
 
 /// With `dependencies`, all that the package needs is unpacked beside it.
 pub fn unpack(release: &str, package: &str, dependencies: bool, folder: &Path) -> Result<()> {
-    ensure!(exists("apt-get"), "the tests need a Debian system, for its {package}");
+    unpack_for("amd64", release, &[package], dependencies, folder)
+}
+
+/// The same for any of Debian's architectures.
+pub fn unpack_for(
+    architecture: &str,
+    release: &str,
+    packages: &[&str],
+    dependencies: bool,
+    folder: &Path,
+) -> Result<()> {
+    ensure!(exists("apt-get"), "the tests need a Debian system, for its {}", packages.join(", "));
     let mirrors = output(Command::new("apt-get").args([
         "indextargets",
         "--no-release-info",
@@ -34,6 +45,8 @@ pub fn unpack(release: &str, package: &str, dependencies: bool, folder: &Path) -
             format!("Dir::State::lists={at}/lists"),
             "Dir::State::status=/dev/null".to_owned(),
             format!("Dir::Cache={at}"),
+            format!("APT::Architecture={architecture}"),
+            format!("APT::Architectures={architecture}"),
             "Debug::NoLocking=true".to_owned(),
             "APT::Sandbox::User=root".to_owned(),
         ];
@@ -41,10 +54,11 @@ pub fn unpack(release: &str, package: &str, dependencies: bool, folder: &Path) -
         run(Command::new("apt-get").arg("-qq").args(options).args(arguments).current_dir(&archives))
     };
     apt(&["update"])?;
-    match dependencies {
-        true => apt(&["install", "-y", "--download-only", "--no-install-recommends", package])?,
-        false => apt(&["download", package])?,
-    }
+    let command: &[&str] = match dependencies {
+        true => &["install", "-y", "--download-only", "--no-install-recommends"],
+        false => &["download"],
+    };
+    apt(&[command, packages].concat())?;
     for entry in fs::read_dir(&archives)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "deb") {

@@ -1,6 +1,8 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this repository.
 
+mod arm64;
 mod captures;
+mod cross;
 mod debian;
 mod dist;
 mod ebpf;
@@ -16,17 +18,18 @@ use std::process::Command;
 use suites::{install_everything as setup, run_end_to_end as test};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
-  build-ebpf [--check]   rebuild the checked-in BPF object, or fail if it is stale
+  build-ebpf [--check]   rebuild the checked-in BPF objects, or fail if they are stale
   setup                  install what the tests need
-  lint                   rustfmt, clippy, eslint and tsc, and the check of the BPF object
+  lint                   rustfmt, eslint, tsc, clippy (for arm64 and macOS too), and the BPF objects
   test                   setup, lint, the unit tests and the quick end-to-end tests
   test ARGS...           only the end-to-end tests that `cargo test ARGS` selects, with what they need
   test-long              the end-to-end tests that are slow, and those on further Node builds
-  test-old-kernel        the test that boots Linux 6.1 under qemu
+  test-old-kernel        the tests that boot Linux 6.1 and 5.10 under qemu
+  test-arm64 [NAME]      the tests that boot arm64 kernels under qemu
   capture NAME           trace a fixture, and save its observations in tests/captures
   refresh-findings       rewrite the findings that the captures are expected to give
-  dist                   a static binary and a .deb, in target/dist
-  test-dist              the test that installs that .deb and runs its demo
+  dist                   static binaries and .deb files for x86-64 and arm64, in target/dist
+  test-dist              the test that installs this host's .deb and runs its demo
   bench [SECTION...]     the benchmarks of docs/performance.md
   fuzz [TARGET...]       fuzz the wire, database, recording and heap readers, five minutes each";
 
@@ -40,9 +43,13 @@ fn main() -> Result<()> {
         ["lint"] => setup().and_then(|()| lint()),
         ["test"] => setup().and_then(|()| lint()).and_then(|()| suites::run_quick()),
         ["test", filter @ ..] => test(filter),
-        ["test-long"] => test(&["--", "--ignored", "--skip", "old_kernel", "--skip", "the_deb"]),
+        ["test-long"] => {
+            test(&["--", "--ignored", "--skip=old_kernel", "--skip=the_deb", "--skip=arm64::"])
+        }
+        ["test-arm64", name @ ..] => arm64::install()
+            .and_then(|()| test(&[&format!("arm64::{}", name.concat()), "--", "--ignored"])),
         ["test-old-kernel"] => {
-            tools::install_old_kernel().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
+            tools::install_old_kernels().and_then(|()| test(&["old_kernel", "--", "--ignored"]))
         }
         ["capture", name] => setup().and_then(|()| captures::record(name)),
         ["refresh-findings"] => captures::refresh_findings(),
@@ -65,6 +72,7 @@ fn lint() -> Result<()> {
     let all_but_ebpf =
         ["--workspace", "--exclude", "tracer-ebpf", "--all-targets", "--all-features"];
     run(cargo().args(["clippy", "--locked"]).args(all_but_ebpf).args(["--", "-D", "warnings"]))?;
+    cross::check()?;
     ebpf::lint()?;
     ebpf::check()?;
     let programs = fixtures().join("node_modules/.bin");

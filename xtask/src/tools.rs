@@ -69,7 +69,7 @@ pub fn install_telemetry_readers() -> Result<()> {
     Ok(())
 }
 
-fn link_in_target(name: &str, original: &Path) -> Result<()> {
+pub fn link_in_target(name: &str, original: &Path) -> Result<()> {
     let link = shell::root().join("target").join(name);
     let _ = std::fs::remove_file(&link);
     Ok(std::os::unix::fs::symlink(original, link)?)
@@ -99,21 +99,21 @@ pub fn conda_forge(package: &str) -> Result<PathBuf> {
     Ok(folder.join("prefix"))
 }
 
-/// Debian 12's, with what it takes to boot it.
-pub fn install_old_kernel() -> Result<()> {
+/// Debian 12's and Debian 11's, with what it takes to boot them.
+pub fn install_old_kernels() -> Result<()> {
     require_programs(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("busybox", "busybox-static"),
         ("cpio", "cpio"),
     ])?;
-    let folder = cached("linux-6.1", |folder| {
-        crate::debian::unpack("bookworm", "linux-image-cloud-amd64", true, folder)
-    })?;
-    for entry in std::fs::read_dir(folder.join("boot"))?
-        .flatten()
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with("vmlinuz"))
-    {
-        std::fs::copy(entry.path(), shell::root().join("target/vmlinuz-6.1"))?;
+    for (version, release) in [("6.1", "bookworm"), ("5.10", "bullseye")] {
+        let folder = cached(&format!("linux-{version}"), |folder| {
+            crate::debian::unpack(release, "linux-image-cloud-amd64", true, folder)
+        })?;
+        let files = std::fs::read_dir(folder.join("boot"))?.flatten();
+        for file in files.filter(|file| file.file_name().to_string_lossy().starts_with("vmlinuz")) {
+            std::fs::copy(file.path(), shell::root().join(format!("target/vmlinuz-{version}")))?;
+        }
     }
     Ok(())
 }

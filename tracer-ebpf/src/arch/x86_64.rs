@@ -3,42 +3,17 @@
 //! V8 assigns its registers in `src/codegen/x64/register-x64.h`. Userspace places each probe where the
 //! registers that are read here still hold their values: see `Needs` in the `live` crate.
 
+use super::{StackTop, WORD_BYTES};
 use crate::{bpf::load, target};
 use aya_ebpf::bindings::pt_regs;
 
-const WORD_BYTES: u64 = 8;
 /// In `eflags`.
 const ZERO_FLAG: u64 = 1 << 6;
 
-/// How far below the frame pointer `FrameWords` start.
-pub const FRAME_BYTES_BELOW_POINTER: u64 = 5 * WORD_BYTES;
-pub const FRAME_WORDS: usize = 7;
-
-/// The fixed part of an interpreted frame, from V8's `src/execution/frame-constants.h`. Compiled
-/// JavaScript has all but the bytecode, and native code only the last two.
-pub struct FrameWords {
-    pub bytecode_offset: u64,
-    pub bytecode_array: u64,
-    pub function: u64,
-    pub context: u64,
-    pub callers_fp: u64,
-    pub return_address: u64,
-}
-
-impl From<[u64; FRAME_WORDS]> for FrameWords {
-    #[inline(always)]
-    fn from(words: [u64; FRAME_WORDS]) -> Self {
-        let [
-            bytecode_offset,
-            bytecode_array,
-            _argument_count,
-            function,
-            context,
-            callers_fp,
-            return_address,
-        ] = words;
-        Self { bytecode_offset, bytecode_array, function, context, callers_fp, return_address }
-    }
+/// This processor does not sign return addresses.
+#[inline(always)]
+pub fn without_signature(return_address: u64) -> u64 {
+    return_address
 }
 
 /// The target's registers at a hit. The context of a uprobe or a perf event starts with them.
@@ -47,19 +22,26 @@ pub struct Registers(pt_regs);
 
 impl Registers {
     #[inline(always)]
-    pub fn pc(&self) -> u64 {
-        load(&self.0.rip)
+    pub fn sp(&self) -> u64 {
+        load(&self.0.rsp)
     }
 
     #[inline(always)]
-    pub fn fp(&self) -> u64 {
-        load(&self.0.rbp)
+    pub fn top(&self) -> StackTop {
+        let return_address = target::word(self.sp());
+        StackTop { pc: load(&self.0.rip), fp: load(&self.0.rbp), return_address }
     }
 
-    /// It is the return address only until the function has pushed anything.
+    /// In a builtin that JavaScript calls, as it was at the builtin's entry.
     #[inline(always)]
-    pub fn return_address(&self) -> u64 {
-        target::word(load(&self.0.rsp))
+    pub fn top_at_js_entry(&self) -> StackTop {
+        self.top()
+    }
+
+    /// At a watchpoint on `word`: the top just after the instruction, and what the word then holds.
+    #[inline(always)]
+    pub fn after_access(&self, word: u64) -> (StackTop, u64) {
+        (self.top(), target::word(word))
     }
 
     /// An integer argument of a C or C++ function. `this` is number 0.
@@ -112,9 +94,9 @@ impl Registers {
         load(&self.0.rax)
     }
 
-    /// At a branch, whether the value that was last tested is zero.
+    /// At `point::PERFORM_THEN`, where the status has just been tested.
     #[inline(always)]
-    pub fn tested_zero(&self) -> bool {
+    pub fn is_promise_pending(&self) -> bool {
         load(&self.0.eflags) & ZERO_FLAG != 0
     }
 

@@ -1,4 +1,4 @@
-//! Attribution: which async context the main thread works for. `docs/owners.md` explains the method.
+//! Attribution: which async context the traced thread works for. `docs/owners.md` explains the method.
 //!
 //! An *owner* here is the token of an async context, which only userspace can tie to a request. The hits
 //! cut the thread's time into *stretches*. Each hit ends one, and *books* what was registered in it (async
@@ -12,6 +12,7 @@ mod switches;
 
 use crate::{
     bpf::{Global, Hit},
+    elsewhere,
     layout::node::BASE_OBJECT_REALM,
     meter, output, parse,
     target::{self, build, word},
@@ -62,7 +63,7 @@ static TRACKER: Global<Tracker> = unsafe { Global::zeroed() };
 /// The tracker, while the attribution probes are on.
 ///
 /// # Safety
-/// Call it in the main thread only, while no earlier result is in use.
+/// Call it in the traced thread only, while no earlier result is in use.
 #[inline(always)]
 unsafe fn tracker() -> Option<&'static mut Tracker> {
     let window = meter::window(group::OWNERS);
@@ -79,12 +80,12 @@ unsafe fn tracker() -> Option<&'static mut Tracker> {
 
 #[uprobe]
 fn owners(context: ProbeContext) -> u32 {
-    meter::on_probe(group::OWNERS, &context, on_hit)
+    meter::on_probe(group::OWNERS, &context, on_hit, elsewhere::ignore)
 }
 
 #[inline(always)]
 fn on_hit(hit: Hit) {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     if let Some(tracker) = unsafe { tracker() } {
         tracker.on_hit(&hit);
     }
@@ -93,7 +94,7 @@ fn on_hit(hit: Hit) {
 /// The owner now. It books nothing, so a sample may ask in the middle of any operation.
 #[inline(always)]
 pub fn current() -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return UNWATCHED;
     };
@@ -107,7 +108,7 @@ pub fn current() -> u64 {
 /// Bytes that may be a request arrive. They get a new owner, and so do the callbacks of `wrap`.
 #[inline(always)]
 pub fn on_inbound(wrap: u64, http: bool) -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
@@ -119,7 +120,7 @@ pub fn on_inbound(wrap: u64, http: bool) -> u64 {
 /// A socket's reads belong to its last writer, which makes pooled connections come out right.
 #[inline(always)]
 pub fn on_write(wrap: u64) -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
@@ -136,7 +137,7 @@ pub fn on_write(wrap: u64) -> u64 {
 /// one that makes it.
 #[inline(always)]
 pub fn on_http2_stream(session: u64, id: u32, is_request: bool) -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
@@ -152,7 +153,7 @@ pub fn on_http2_stream(session: u64, id: u32, is_request: bool) -> u64 {
 /// owner of the stream whose frame has just been read.
 #[inline(always)]
 pub fn on_http2_frame(session: u64, id: u32) -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
@@ -171,7 +172,7 @@ fn http2_key(session_async_id: u64, id: u32) -> u64 {
 /// The owner of the callbacks of `wrap`.
 #[inline(always)]
 pub fn of_wrap(wrap: u64) -> u64 {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     let Some(tracker) = (unsafe { tracker() }) else {
         return NOBODY;
     };
@@ -180,7 +181,7 @@ pub fn of_wrap(wrap: u64) -> u64 {
 
 #[inline(always)]
 pub fn on_objects_moved() {
-    // SAFETY: entry points run in the main thread, and do not call each other.
+    // SAFETY: entry points run in the traced thread, and do not call each other.
     if let Some(tracker) = unsafe { tracker() } {
         tracker.reactions.follow_moves();
     }
@@ -267,7 +268,7 @@ impl Tracker {
         if hit.point == point::JSON_PARSE {
             owner = self.start_parsed_owner(owner, hit.regs.arg::<1>(), execution);
         } else if hit.point == point::PERFORM_THEN {
-            let is_pending = hit.regs.tested_zero();
+            let is_pending = hit.regs.is_promise_pending();
             self.reactions.expect_at_once(hit.regs.stub_arg::<0>(), is_pending, owner);
         } else if hit.point == point::PROTOTYPE_THEN {
             let [receiver] = hit.regs.js_args();

@@ -8,7 +8,7 @@ use skillspy_abi::{
     slot,
 };
 
-/// Entry 0 is the main thread's CPU clock. Unlike wall time, it stops while the thread is preempted.
+/// Entry 0 is the traced thread's CPU clock. Unlike wall time, it stops while the thread is preempted.
 #[map]
 static CPU_CLOCK: PerfEventArray<u64> = PerfEventArray::new(0);
 

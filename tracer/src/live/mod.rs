@@ -1,4 +1,4 @@
-//! All that needs x86-64 Linux. On another host, `no_live.rs` stands in for the public modules.
+//! All that needs Linux on x86-64 or arm64. On another host, `no_live.rs` stands in for the public modules.
 
 mod agent;
 pub mod commands;

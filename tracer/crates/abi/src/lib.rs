@@ -14,9 +14,9 @@ macro_rules! shared {
 
 /// The default size of the ring buffer of records. A longer write than this is lost, and counted.
 pub const RING_BYTES: u32 = 16 << 20;
-/// The size of the ring buffer that says when a group was cut off. A page is the least.
+/// The size of the ring buffer that says when a group was cut off. The loader rounds it up to a page.
 pub const ALARM_BYTES: u32 = 4096;
-/// A record of the main thread that comes this long after the one before it wakes userspace, which
+/// A record of the traced thread that comes this long after the one before it wakes userspace, which
 /// therefore need not poll an idle target. It bounds such wake-ups to four a second.
 pub const WAKE_UP_AFTER_NS: u64 = 250_000_000;
 /// Wire bytes travel in pieces of at most this size.
@@ -24,6 +24,14 @@ pub const PIECE_BYTES: usize = 16 << 10;
 /// How much of a `JSON.parse` argument is sent, to be checked against inbound messages.
 pub const PARSE_PREFIX_BYTES: usize = 256;
 pub const MAX_FRAMES: usize = 128;
+/// Of a `Math.random` call in a thread that is not the traced one.
+pub const FRAMES_ELSEWHERE: usize = 12;
+/// A write of such a thread travels in pieces of this size.
+pub const BYTES_ELSEWHERE: usize = 2048;
+/// The size of the `TRACED_THREADS` map: the main thread, and the Workers that may have traces.
+pub const MAX_TRACED_THREADS: u32 = 17;
+/// An address in user space has at most this many bits: 47 on x86-64, and 48 on arm64.
+pub const ADDRESS_BITS: u32 = 48;
 /// Both sides keep a table of this many stacks of `Math.random` calls, indexed by their ids.
 pub const KNOWN_STACKS: usize = 4096;
 /// A cookie has its `point` or its watch slot below this bit, and from there what its trap costs in ns.
@@ -68,7 +76,7 @@ pub mod point {
     pub const FILE_CLOSE: u64 = 8;
 
     pub const MICROTASK: u64 = 10;
-    /// At its branch on the promise's status, where the processor's flags say whether it is pending.
+    /// At its branch on the promise's status, where the flags or a register say whether it is pending.
     pub const PERFORM_THEN: u64 = 11;
     pub const PROTOTYPE_THEN: u64 = 12;
     /// A callback scope opens, with its async context behind argument 3 or 4 (`this` is 0), or in an
@@ -143,13 +151,19 @@ pub mod kind {
     pub const FILE_CLOSE: u32 = 13;
     /// The attribution probes start over, with empty tables.
     pub const WINDOW: u32 = 14;
-    /// Of a thread other than the main one. It may be out of order, and so may its loss counters.
+    /// Of a thread other than the traced one. It may be out of order, and so may its loss counters.
     pub const WORKER_SAMPLE: u32 = 15;
     pub const HTTP2: u32 = 16;
     pub const GC_PAUSE: u32 = 17;
     /// Only the start of a read or a write, on a stream whose verdict is `DROP`.
     pub const START_OF_READ: u32 = 18;
     pub const START_OF_WRITE: u32 = 19;
+    /// Like `WORKER_SAMPLE`, these come from a thread that is not the traced one.
+    pub const DRAW_ELSEWHERE: u32 = 20;
+    pub const WRITE_ELSEWHERE: u32 = 21;
+    pub const OPEN_ELSEWHERE: u32 = 22;
+    pub const CLOSE_ELSEWHERE: u32 = 23;
+    pub const FULL_GC_ELSEWHERE: u32 = 24;
 }
 
 /// Whether the bytes of a file or a stream are wanted. A record of `kind::FILE_WRITE` has the verdict
@@ -189,12 +203,32 @@ pub mod group {
 pub mod slot {
     pub const LOST_WIRE: u32 = 0;
     pub const LOST_OTHER: u32 = 1;
-    /// Signs of JavaScript in threads other than the main one, which are not followed.
+    /// Signs of JavaScript in threads that have no trace.
     pub const OTHER_THREAD_HITS: u32 = 2;
-    pub const LOST_WORKER_SAMPLES: u32 = 3;
-    /// Reads of an HTTP server in such a thread.
+    /// Records of other threads that found the ring full.
+    pub const LOST_ELSEWHERE: u32 = 3;
+    /// Reads of an HTTP server in a thread that has no trace.
     pub const OTHER_THREAD_REQUESTS: u32 = 4;
-    pub const COUNT: u32 = 5;
+    /// The thread of the latest such read, as `serving_thread` packs it.
+    pub const SERVING_THREAD: u32 = 5;
+    pub const COUNT: u32 = 6;
+}
+
+/// A thread's id and its stack pointer share one word, so that two threads cannot mix theirs.
+pub mod serving_thread {
+    /// `PID_MAX_LIMIT` is 2 to this power.
+    const ID_BITS: u32 = 22;
+    /// The low bits of the stack pointer that are left out.
+    const STACK_SHIFT: u32 = 8;
+
+    #[inline(always)]
+    pub fn pack(id: u32, stack_pointer: u64) -> u64 {
+        stack_pointer >> STACK_SHIFT << ID_BITS | u64::from(id)
+    }
+
+    pub fn unpack(word: u64) -> (u32, u64) {
+        (word as u32 & ((1 << ID_BITS) - 1), word >> ID_BITS << STACK_SHIFT)
+    }
 }
 
 shared! {
@@ -221,7 +255,7 @@ shared! {
 shared! {
     /// What a group has cost the target since it was loaded. Only the kernel side writes it.
     pub struct Meter {
-        pub main_thread_ns: u64,
+        pub own_thread_ns: u64,
         pub other_threads_ns: u64,
         pub hits: u64,
         /// The last window that reached its limit, and when.
@@ -238,6 +272,8 @@ shared! {
         /// The numbers of the registers with a microtask, and with its instance type, as it starts.
         pub task_register: u64,
         pub task_type_register: u64,
+        /// On arm64, the number of the register with the promise's status at `point::PERFORM_THEN`.
+        pub status_register: u64,
         /// The native context's `math_random_index`; the state and the cache follow it.
         pub random_index: u64,
         /// Instance types.
@@ -268,6 +304,30 @@ shared! {
         pub tls_listener_part: u64,
         pub http2_listener_part: u64,
         pub kernel: Kernel,
+        pub thread: Thread,
+    }
+}
+
+shared! {
+    /// The thread that is traced.
+    pub struct Thread {
+        /// A Worker's id in the target's own PID namespace, or 0 for the main thread.
+        pub id: u64,
+        /// That namespace, as the kernel numbers its device and its inode.
+        pub namespace_device: u64,
+        pub namespace_inode: u64,
+    }
+}
+
+shared! {
+    /// A thread that is not the traced one has written to, opened or closed a file.
+    pub struct FileElsewhere {
+        pub header: Header,
+        pub fd: i64,
+        /// The verdict that was in force for a write, or the flags of an open.
+        pub detail: u64,
+        /// How many of the bytes that follow are valid.
+        pub length: u64,
     }
 }
 
@@ -320,7 +380,7 @@ shared! {
 }
 
 shared! {
-    /// The main thread starts to work for `header.owner`.
+    /// The traced thread starts to work for `header.owner`.
     pub struct Switch {
         pub header: Header,
         /// The thread's CPU clock.

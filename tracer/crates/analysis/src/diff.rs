@@ -161,7 +161,7 @@ fn why_not_seen(finding: &Finding, new: &Analysis) -> Option<String> {
     let needs_probes =
         finding.is_random_id() || (finding.is_race() && finding.severity < Severity::Critical);
     let group = if finding.is_race() { Group::Watchpoints } else { Group::Random };
-    (needs_probes && model.coverage.on_ns(group, model.now_ns) == 0)
+    (needs_probes && model.best_coverage(group).on_ns(group, model.now_ns) == 0)
         .then(|| "the probes that show it were never on".into())
 }
 

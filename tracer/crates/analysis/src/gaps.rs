@@ -94,7 +94,7 @@ fn with_two_users(model: &Model) -> BTreeSet<u32> {
     for row in model.requests.rows().filter(|row| !row.request.is_route) {
         let user = &row.request.caller.user;
         if *first_users.entry(row.process).or_insert(user) != user {
-            found.insert(row.process);
+            found.insert(model.process_of(row.process));
         }
     }
     found
@@ -171,6 +171,28 @@ fn of_probes(
             percent(peak),
             percent(budget)
         )));
+    }
+    gaps
+}
+
+fn of_each_thread(model: &Model) -> Vec<(GapCode, String)> {
+    let mut gaps = Vec::new();
+    for number in (0..=model.others.len() as u32).take(1 + MAX_PROCESSES) {
+        let cost = model.other(number).map_or(&model.cost, |other| &other.cost);
+        let mut own = of_probes(model, model.coverage_of(number), cost.peak_share());
+        // A main thread that leaves all requests to its Workers leaves them the budget too.
+        if model.others.iter().any(|other| other.worker_of == Some(number))
+            && model.requests.rows().all(|row| row.process != number)
+        {
+            own.retain(|(code, _)| *code != GapCode::SampledProbes);
+        }
+        let target = model.target_of(number);
+        let prefix = match (number, target.worker) {
+            (0, _) => String::new(),
+            (_, None) => format!("in process {}, ", target.pid),
+            (_, Some(worker)) => format!("in Worker {worker} of process {}, ", target.pid),
+        };
+        gaps.extend(own.into_iter().map(|(code, text)| (code, format!("{prefix}{text}"))));
     }
     gaps
 }
@@ -264,12 +286,7 @@ fn all(model: &Model, users: &[UserRow]) -> Vec<(GapCode, String)> {
         ));
     }
     gaps.extend(of_users(model, users));
-    gaps.extend(of_probes(model, coverage, model.cost.peak_share()));
-    for other in model.others.iter().take(MAX_PROCESSES) {
-        for (code, text) in of_probes(model, &other.coverage, other.cost.peak_share()) {
-            gaps.push((code, format!("in process {}, {text}", other.target.pid)));
-        }
-    }
+    gaps.extend(of_each_thread(model));
     if coverage.on_ns(Group::Wire, model.now_ns) < GROWTH_NS && !model.header.is_client_view() {
         gaps.push((GapCode::ShortTrace, TOO_SHORT.into()));
     }

@@ -40,7 +40,7 @@ pub struct Output {
     pub feedback: Vec<Feedback>,
 }
 
-/// All the state of detection for one process.
+/// All the state of detection for one traced thread.
 pub struct Detector {
     wire: Wire,
     attributor: Attributor,
@@ -112,7 +112,10 @@ impl Detector {
                 self.attributor.on_parse(token, parent, length, &start)
             }
             Observed::Draw { token, stack, number } => {
-                self.attributor.add_moment(Event::Random, token, at_ns, stack, 0);
+                // Each trace of the process hears of another thread's call, which must be counted once.
+                if thread == Thread::Main {
+                    self.attributor.add_moment(Event::Random, token, at_ns, stack, 0);
+                }
                 if let Some(number) = number {
                     self.taint.on_draw(Draw { number, stack, at_ns });
                 }

@@ -142,8 +142,8 @@ impl GapCode {
                 "Trace while the clients connect, or turn off permessage-deflate",
             ),
             Self::WorkerRequests => (
-                "a Worker thread serves requests, which are not read",
-                "Trace a replica that serves them on its main thread",
+                "a Worker thread served requests while it was not traced",
+                "Attach once the Workers that serve have started",
             ),
             Self::Exec => (
                 "the target replaced itself with another program",

@@ -111,13 +111,16 @@ pub struct TargetInfo {
     /// The server's name in telemetry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Where this stands for one Worker thread of the process, its `threadId`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<u32>,
 }
 
 /// One line of a recording after its header.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    /// One more process is traced. They are numbered from 1, and the header's is 0.
+    /// One more process is traced, or a Worker thread of an earlier one. They are numbered from 1, and the header's is 0.
     Process(TargetInfo),
     /// The events that follow are of the process with this number.
     In {

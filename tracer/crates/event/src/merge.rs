@@ -34,12 +34,23 @@ pub struct Merger {
     last_request: Seq,
     /// The next common number of each `Kind`.
     next: [u32; 4],
+    /// What `last_request` and `next` were when the second process came, if the first keeps its numbers.
+    kept: Option<(Seq, [u32; 4])>,
 }
 
 impl Merger {
+    /// The first process keeps the numbers that it uses while it is alone. That needs no table, and most
+    /// traces never get a second.
+    pub fn keeping_first() -> Self {
+        Self { kept: Some(Default::default()), ..Self::default() }
+    }
+
     /// Returns its number. The first process is 0, and needs no introduction.
     pub fn introduce(&mut self, target: TargetInfo, out: &mut Vec<Event>) -> u32 {
         out.push(Event::Process(target));
+        if self.is_alone() {
+            self.kept = Some((self.last_request, self.next));
+        }
         self.last_process += 1;
         self.last_process
     }
@@ -53,6 +64,9 @@ impl Merger {
             out.push(Event::In { process });
         }
         match &mut event {
+            Event::Request(request) if self.keeps_request(request.seq) => {
+                self.last_request = self.last_request.max(request.seq)
+            }
             Event::Request(request) => {
                 self.last_request += 1;
                 let requests = &mut self.processes.entry(process).or_default().requests;
@@ -144,13 +158,32 @@ impl Merger {
         ids.into_iter().for_each(|id| *id ^= u64::from(self.current) << PROCESS_SHIFT);
     }
 
+    fn is_alone(&self) -> bool {
+        self.kept.is_some() && self.last_process == 0
+    }
+
+    fn keeps_request(&self, seq: Seq) -> bool {
+        self.is_alone() || (self.current == 0 && self.kept.is_some_and(|(last, _)| seq <= last))
+    }
+
     fn request(&mut self, seq: &mut Seq) {
+        if self.keeps_request(*seq) {
+            return;
+        }
         let requests = &self.processes.entry(self.current).or_default().requests;
         *seq =
             requests.binary_search_by_key(seq, |pair| pair.0).map_or(0, |index| requests[index].1);
     }
 
     fn number(&mut self, kind: Kind, id: &mut u32) {
+        if self.is_alone() {
+            // `UNKNOWN` wraps around, and so reserves nothing.
+            self.next[kind as usize] = self.next[kind as usize].max(id.wrapping_add(1));
+            return;
+        }
+        if self.current == 0 && self.kept.is_some_and(|(_, next)| *id < next[kind as usize]) {
+            return;
+        }
         let known = &mut self.processes.entry(self.current).or_default().others;
         let next = &mut self.next[kind as usize];
         if *id != UNKNOWN && known.len() < MAX_NUMBERS {
@@ -160,4 +193,17 @@ impl Merger {
         }
         *id = known.get(&(kind, *id)).copied().unwrap_or(UNKNOWN);
     }
+}
+
+#[test]
+fn the_first_process_keeps_its_early_numbers_and_no_other_gets_them() {
+    let (mut merger, mut out) = (Merger::keeping_first(), Vec::new());
+    let stack = |id| Event::Stack { id, frames: vec![id] };
+    merger.add(0, stack(5), &mut out);
+    let second = merger.introduce(TargetInfo::default(), &mut out);
+    for (process, id) in [(second, 5), (0, 5), (0, 6)] {
+        merger.add(process, stack(id), &mut out);
+    }
+    out.retain(|event| matches!(event, Event::Stack { .. }));
+    assert_eq!(out, [5, 6, 5, 7].map(stack));
 }

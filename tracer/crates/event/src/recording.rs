@@ -208,6 +208,7 @@ mod tests {
             command: "node".into(),
             host: None,
             name: None,
+            worker: None,
         };
         Header { tracer: "test".into(), target, sample_hz: 499, ..Header::default() }
     }

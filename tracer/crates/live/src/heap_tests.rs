@@ -109,7 +109,13 @@ fn the_number_that_is_read_is_the_one_that_the_target_gets() {
         script.line();
         let target = Target::open(script.pid()).unwrap();
         let plan = Plan::of(&target).unwrap();
-        let (mut probes, mut ring) = Probes::load(target.process.pid(), plan, 1 << 20).unwrap();
+        let (mut probes, mut ring) = Probes::load(
+            &target.process,
+            crate::target::threads::Thread::main(&target.process),
+            plan,
+            1 << 20,
+        )
+        .unwrap();
         probes.turn_on(Group::Random, u64::MAX).unwrap();
         script.poke();
         let drawn: Vec<Option<f64>> =

@@ -1,7 +1,7 @@
 //! All that needs Linux: finding the process, its probes, and the threads of a live trace.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("skillspy traces on x86-64 Linux only. arm64 is not supported yet");
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("skillspy traces only on Linux, on x86-64 or arm64");
 
 pub mod allocator;
 mod arch;

@@ -32,11 +32,13 @@ pub struct Observation<'a> {
     pub what: Observed<'a>,
 }
 
-/// The target's thread that an observation is about. Workers give only CPU samples.
+/// The target's thread that an observation is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "capture", derive(serde::Serialize, serde::Deserialize))]
 pub enum Thread {
+    /// The traced thread: the main one, or a Worker that serves requests.
     Main,
+    /// Any other. It gives only CPU samples, Math.random calls and log lines.
     Worker,
 }
 

@@ -99,11 +99,20 @@ fn host() -> Vec<Check> {
         system.machine().to_string_lossy()
     );
     let mut checks = vec![check(Works, "Kernel", kernel), memory_access()];
-    let Rehearsal { has_multi, uprobe, sampler, watchpoint } = match rehearse() {
-        Ok(rehearsal) => rehearsal,
-        Err(error) => return [checks, vec![check(Fails, "eBPF", format!("{error:#}"))]].concat(),
-    };
+    let Rehearsal { has_multi, has_loop_helper, has_arrival_times, uprobe, sampler, watchpoint } =
+        match rehearse() {
+            Ok(rehearsal) => rehearsal,
+            Err(error) => {
+                return [checks, vec![check(Fails, "eBPF", format!("{error:#}"))]].concat();
+            }
+        };
     checks.push(check(Works, "eBPF", "the kernel accepts every program"));
+    if !has_loop_helper {
+        checks.push(check(Works, "Loops", "without bpf_loop (Linux 5.17) the programs walk an array instead. They see the same, and each turn costs a little more"));
+    }
+    if !has_arrival_times {
+        checks.push(check(Limited, "Queue times", "the kernel has no BTF, so it is not known how long a request waited before Node read it. Use one with CONFIG_DEBUG_INFO_BTF"));
+    }
     checks.push(match uprobe {
         Ok(cost_ns) if has_multi => check(Works, "Uprobes", format!("a hit costs about {:.1} µs", cost_ns as f64 / 1e3)),
         Ok(_) => check(Limited, "Uprobes", "without uprobe_multi they take seconds to come off, so a flood can exceed the budget. Linux 6.6 has it"),
@@ -115,7 +124,7 @@ fn host() -> Vec<Check> {
     });
     checks.push(match watchpoint {
         Ok(()) => check(Works, "Watchpoints", "the debug registers can be set"),
-        Err(error) => check(Limited, "Watchpoints", format!("{error}. Variables are only polled, so evidence has fewer stacks. Use a host that offers debug registers")),
+        Err(error) => check(Limited, "Watchpoints", format!("{error}. Variables are only polled, so evidence has fewer stacks. Use a newer kernel, or a host that offers debug registers")),
     });
     checks
 }

@@ -11,6 +11,8 @@ const MAX_READINGS: usize = 64;
 #[derive(Clone, Default)]
 pub struct Cost {
     pub spent_ns: BTreeMap<Group, Nanos>,
+    /// The latest reading of each of its Workers that has a trace.
+    workers: BTreeMap<u32, BTreeMap<Group, Nanos>>,
     /// Times and totals, back to the last that is a period old.
     readings: VecDeque<(Nanos, Nanos)>,
     peak: f64,
@@ -20,7 +22,17 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn add(&mut self, at_ns: Nanos, spent_ns: BTreeMap<Group, Nanos>) {
+    /// It counts from the main thread's next reading.
+    pub fn add_worker(&mut self, number: u32, spent_ns: BTreeMap<Group, Nanos>) {
+        self.workers.insert(number, spent_ns);
+    }
+
+    /// Takes a reading of the main thread's trace.
+    pub fn add(&mut self, at_ns: Nanos, mut spent_ns: BTreeMap<Group, Nanos>) {
+        for (&group, &worker_ns) in self.workers.values().flatten() {
+            let total_ns = spent_ns.entry(group).or_default();
+            *total_ns = total_ns.saturating_add(worker_ns);
+        }
         if self.readings.is_empty() {
             self.readings.push_back((self.since_ns.unwrap_or(0), 0));
         }

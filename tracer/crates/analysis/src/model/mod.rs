@@ -21,7 +21,7 @@ pub use stalls::MIN_STALL_NS;
 pub use state::{State, StateRow};
 
 use skillspy_event::{
-    EndReason, Event, Header, Location, Moment, Nanos, Outcome, TargetInfo, facts::Fact,
+    EndReason, Event, Group, Header, Location, Moment, Nanos, Outcome, TargetInfo, facts::Fact,
 };
 use std::ops::RangeInclusive;
 
@@ -34,10 +34,13 @@ const STACKS: RangeInclusive<usize> = 1 << 17..=1 << 20;
 /// Bounds what a damaged or hostile recording can make the model allocate.
 const MAX_PROCESSES: usize = 4096;
 
-/// A process that was traced beside the header's. Its `coverage` has only its own probes and gaps.
+/// A process that was traced beside the header's, or a Worker thread that was. Its `coverage` has only its
+/// own probes and gaps.
 #[derive(Clone, Default)]
 pub struct Other {
     pub target: TargetInfo,
+    /// For a Worker, the number of its process. That has its state, its memory and the sum of the costs.
+    pub worker_of: Option<u32>,
     pub coverage: Coverage,
     pub cost: cost::Cost,
     pub rss_bytes: Option<u64>,
@@ -108,7 +111,13 @@ impl Model {
         let Some(event) = self.apply_to_other(event) else { return };
         match event {
             Event::Process(target) if self.others.len() < MAX_PROCESSES => {
-                self.others.push(Other { target, ..Other::default() })
+                let is_its_process = |process: &u32| {
+                    let known = self.target_of(*process);
+                    (known.pid, &known.host) == (target.pid, &target.host)
+                };
+                let worker_of =
+                    target.worker.map(|_| self.processes().rfind(is_its_process).unwrap_or(0));
+                self.others.push(Other { target, worker_of, ..Other::default() })
             }
             Event::In { process } => self.current = process,
             Event::Request(request) => {
@@ -208,6 +217,10 @@ impl Model {
     fn apply_to_other(&mut self, event: Event) -> Option<Event> {
         let Some(index) = self.current.checked_sub(1) else { return Some(event) };
         match (event, self.others.get_mut(index as usize)) {
+            (Event::Cost { spent_ns, .. }, Some(&mut Other { worker_of: Some(process), .. })) => {
+                let other = self.others.get_mut((process as usize).wrapping_sub(1));
+                other.map_or(&mut self.cost, |other| &mut other.cost).add_worker(index, spent_ns);
+            }
             (event @ Event::Probes { at_ns, .. }, Some(other)) => {
                 other.cost.since_ns.get_or_insert(at_ns);
                 other.coverage.apply(event);
@@ -245,9 +258,26 @@ impl Model {
         self.other(process).map_or(&self.header.target, |other| &other.target)
     }
 
-    /// The numbers of all traced processes.
-    pub fn processes(&self) -> std::ops::RangeInclusive<u32> {
-        0..=self.others.len() as u32
+    /// The numbers of all traced processes. Workers have numbers too, which are left out.
+    pub fn processes(&self) -> impl DoubleEndedIterator<Item = u32> {
+        (0..=self.others.len() as u32).filter(|&number| self.process_of(number) == number)
+    }
+
+    pub fn other_processes(&self) -> impl Iterator<Item = &Other> {
+        self.others.iter().filter(|other| other.worker_of.is_none())
+    }
+
+    /// For a Worker's number, that of its process. Any other stays as it is.
+    pub fn process_of(&self, number: u32) -> u32 {
+        self.other(number).and_then(|other| other.worker_of).unwrap_or(number)
+    }
+
+    /// The coverage of the thread that stands for the first process: of its main thread and its Workers,
+    /// the one on which this group was on for longest.
+    pub fn best_coverage(&self, group: Group) -> &Coverage {
+        let workers = self.others.iter().filter(|other| other.worker_of == Some(0));
+        let all = workers.map(|worker| &worker.coverage).chain([&self.coverage]);
+        all.max_by_key(|coverage| coverage.on_ns(group, self.now_ns)).unwrap_or(&self.coverage)
     }
 
     /// A process's host, if the model was merged from several recordings.
@@ -265,7 +295,7 @@ impl Model {
 
     /// `None` where only one process was traced.
     pub fn pid_among_several(&self, process: u32) -> Option<u32> {
-        (!self.others.is_empty()).then(|| self.target_of(process).pid)
+        self.other_processes().next().map(|_| self.target_of(process).pid)
     }
 
     fn count(&mut self, measure: Measure, moment: &Moment) {

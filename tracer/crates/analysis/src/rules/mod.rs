@@ -180,7 +180,7 @@ impl<'a> RuleContext<'a> {
                 finding.examples.iter().flatten().filter_map(|evidence| evidence.by.as_ref());
             let processes =
                 requests.filter_map(|by| Some(self.model.requests.get(by.request)?.process));
-            finding.processes.extend(processes);
+            finding.processes.extend(processes.map(|number| self.model.process_of(number)));
             match merged.entry(finding.key()) {
                 Entry::Vacant(entry) => _ = entry.insert(finding),
                 Entry::Occupied(mut entry) => entry.get_mut().absorb(finding),

@@ -23,7 +23,7 @@ use crate::{
     },
     v8::{Heap, Reach, check_invariants, scan},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use caps::CapReader;
 use explore::Discovery;
 use measure_bytes::ByteCounter;
@@ -32,7 +32,11 @@ use route::{Measure, Route};
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_event::{Event, Kind, Nanos, Origin, Place, gaps::GapCode};
 use sources::Sources;
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 use tracing::debug;
 
 /// How often the first scan is tried. A compaction during a scan can fail the invariants, and
@@ -92,6 +96,12 @@ pub struct StateReader {
     internals: bool,
     sources: Sources,
     roots: Roots,
+    /// The `threadId` of the one Worker whose state is read. With none, all threads' state is.
+    only_worker: Option<u32>,
+    /// The Workers that the last scan saw. It is `None` before the first.
+    seen_workers: Option<BTreeSet<u32>>,
+    /// That scan left out a new Worker, which the next will take if it is still there.
+    has_new_workers: bool,
     places: Vec<Tracked>,
     /// Indexes into `places`. The number tells apart places that have the same name.
     index: FxHashMap<(Name, u32), usize>,
@@ -108,6 +118,29 @@ pub struct StateReader {
 impl StateReader {
     /// Makes the first survey, and fails if the heap is not laid out as expected.
     pub fn open(heap: Heap, script_cache: Arc<ScriptCache>, internals: bool) -> Result<Self> {
+        let mut reader = Self::unexplored(heap, script_cache, internals)?;
+        reader.explore();
+        Ok(reader)
+    }
+
+    /// The same for the one Worker that runs on a stack, which ends at its stack pointer. `heap_offset`
+    /// is where an isolate has its `Heap`.
+    pub fn open_worker(
+        heap: Heap,
+        script_cache: Arc<ScriptCache>,
+        internals: bool,
+        stack: &Range<u64>,
+        heap_offset: u64,
+    ) -> Result<Self> {
+        let mut reader = Self::unexplored(heap, script_cache, internals)?;
+        let worker = reader.roots.worker_on(&reader.heap, stack, heap_offset);
+        reader.only_worker = Some(worker.context("no Worker runs on that thread")?);
+        reader.roots.retain_threads(|thread| thread == worker);
+        reader.explore();
+        Ok(reader)
+    }
+
+    fn unexplored(heap: Heap, script_cache: Arc<ScriptCache>, internals: bool) -> Result<Self> {
         heap.set_reach(Reach::Walk);
         let mut found = scan::scan(&heap);
         let mut checked = check_invariants(&heap, &found.captures);
@@ -125,6 +158,9 @@ impl StateReader {
             internals,
             sources: Sources::new(script_cache),
             roots: Roots::default(),
+            only_worker: None,
+            seen_workers: None,
+            has_new_workers: false,
             places: Vec::new(),
             index: FxHashMap::default(),
             pinned: pinned::Indexes::default(),
@@ -135,7 +171,6 @@ impl StateReader {
             has_ever_held_still: false,
         };
         reader.take_roots(&found);
-        reader.explore();
         Ok(reader)
     }
 
@@ -148,11 +183,12 @@ impl StateReader {
         let known = self.places.len();
         self.heap.set_reach(Reach::Walk);
         self.heap.refresh();
-        if depth == Depth::All || !self.roots.are_in_place(&self.heap) {
+        if depth == Depth::All || self.has_new_workers || !self.roots.are_in_place(&self.heap) {
             self.take_roots(&scan::scan(&self.heap));
         }
         self.explore();
-        self.places[known..].iter().any(|new| new.place.origin == Origin::App && new.always_listed)
+        let is_notable = |new: &Tracked| new.place.origin == Origin::App && new.always_listed;
+        self.has_new_workers || self.places[known..].iter().any(is_notable)
     }
 
     /// Whether no scope has moved during the last survey or since.
@@ -194,6 +230,7 @@ impl StateReader {
             self.heap.fork(Reach::Glance),
             self.sources.clone(),
             self.roots.clone(),
+            self.only_worker,
             heap_offset,
         )
     }
@@ -211,10 +248,28 @@ impl StateReader {
         !self.roots.workers.is_empty()
     }
 
+    pub fn only_worker(&self) -> Option<u32> {
+        self.only_worker
+    }
+
+    /// Has the next survey take these Workers, even if they are new.
+    pub fn expect_workers(&mut self, workers: &BTreeSet<u32>) {
+        self.seen_workers.get_or_insert_default().extend(workers);
+    }
+
     fn take_roots(&mut self, found: &scan::Scan) {
         self.page_bytes = found.page_bytes;
         self.was_scan_steady = !found.is_torn;
         self.roots = roots::find(&self.heap, &found.captures, &mut self.sources);
+        if self.only_worker.is_some() {
+            return self.roots.retain_threads(|thread| thread == self.only_worker);
+        }
+        // A Worker's state is listed once two scans have seen it, so short-lived ones leave no places behind.
+        let workers: BTreeSet<u32> = self.roots.workers.values().copied().collect();
+        if let Some(seen) = self.seen_workers.replace(workers.clone()) {
+            self.has_new_workers = !workers.is_subset(&seen);
+            self.roots.retain_threads(|thread| thread.is_none_or(|worker| seen.contains(&worker)));
+        }
     }
 
     /// The second half of a survey: it explores from the known scopes, with no new scan.

@@ -38,6 +38,23 @@ pub struct Roots {
 }
 
 impl Roots {
+    /// Keeps those of some threads. `is_kept` takes a Worker's `threadId`, or `None` for the main thread.
+    pub fn retain_threads(&mut self, is_kept: impl Fn(Option<u32>) -> bool) {
+        let is_realm_kept = |realm: u64| is_kept(self.workers.get(&realm).copied());
+        self.scopes.retain(|root| is_realm_kept(root.realm));
+        self.native_contexts.retain(|context| is_realm_kept(context.address));
+    }
+
+    /// The `threadId` of the Worker that runs on a stack. The range ends at its stack pointer.
+    pub fn worker_on(&self, heap: &Heap, stack: &Range<u64>, heap_offset: u64) -> Option<u32> {
+        let limits = self.native_contexts.iter().filter_map(|&context| {
+            let worker = *self.workers.get(&context.address)?;
+            Some((heap.stack_limit_in(heap.isolate_of(context, heap_offset)?, stack)?, worker))
+        });
+        // Stacks with no guard page between them are one mapping, so the nearest limit counts.
+        limits.max().map(|(_, worker)| worker)
+    }
+
     /// Whether no garbage collection has moved any of them.
     pub fn are_in_place(&self, heap: &Heap) -> bool {
         let is_in_place = |object: Object| heap.object(object.address) == Some(object);

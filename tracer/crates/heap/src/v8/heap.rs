@@ -5,6 +5,7 @@ use super::{
     memory::{Cache, Memory, Reach},
 };
 use rustc_hash::FxHashMap;
+use skillspy_abi::ADDRESS_BITS;
 use std::{
     cell::{OnceCell, RefCell},
     sync::Arc,
@@ -80,7 +81,7 @@ pub struct Heap {
 /// Whether a word may be a strong pointer: it has `kHeapObjectTag` (`include/v8-internal.h`), and
 /// is an aligned address that user space can have.
 pub fn is_pointer(value: u64) -> bool {
-    value & 7 == 1 && value >> 47 == 0 && value > 0x1_0000
+    value & 7 == 1 && value >> ADDRESS_BITS == 0 && value > 0x1_0000
 }
 
 /// A small integer has its value in the upper half of a word (`include/v8-internal.h`).

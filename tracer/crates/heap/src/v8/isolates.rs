@@ -4,12 +4,16 @@
 //! the pointers between them. The handles' layout is in `src/handles/global-handles.cc`.
 
 use super::{Heap, Object, scan::PAGE_BYTES};
+use skillspy_abi::ADDRESS_BITS;
+use std::ops::Range;
 
 /// A page's header points to its `Heap` within this many words (`src/heap/memory-chunk.h`).
 const HEADER_WORDS: u64 = 16;
 /// An isolate has its table of constant objects within this many bytes of its start
 /// (`src/execution/isolate-data.h`).
 const ROOTS_BYTES: u64 = 0x4000;
+/// `StackGuard`'s limits follow the isolate's first word (`src/execution/isolate-data.h`).
+const STACK_LIMITS: [u64; 4] = [8, 16, 24, 32];
 /// How far into an isolate its pointer to `GlobalHandles` is searched for.
 const ISOLATE_BYTES: u64 = 0x14000;
 /// `NodeSpace::first_used_block_`.
@@ -36,11 +40,17 @@ impl Heap {
         let words = (0..HEADER_WORDS).filter_map(|index| self.word(header.wrapping_add(8 * index)));
         let mut candidates = words
             .filter_map(|word| word.checked_sub(heap_offset))
-            .filter(|isolate| isolate >> 47 == 0);
+            .filter(|isolate| isolate >> ADDRESS_BITS == 0);
         candidates.find(|&isolate| {
             self.global_handles(isolate).is_some()
                 && (0..ROOTS_BYTES).step_by(8).any(|at| self.word(isolate + at) == Some(constant))
         })
+    }
+
+    /// The lowest address that an isolate lets its thread's stack reach, if that is in this range.
+    pub fn stack_limit_in(&self, isolate: u64, stack: &Range<u64>) -> Option<u64> {
+        let limits = STACK_LIMITS.into_iter().filter_map(|offset| self.word(isolate + offset));
+        limits.filter(|limit| stack.contains(limit)).max()
     }
 
     /// The first block of handles that is in use. `GlobalHandles` starts with pointers to its
@@ -49,7 +59,7 @@ impl Heap {
         let members = (0..ISOLATE_BYTES).step_by(8).map_while(|at| self.word(isolate + at));
         let mut owned = members.filter(|&member| {
             member % 8 == 0
-                && member >> 47 == 0
+                && member >> ADDRESS_BITS == 0
                 && member >> 16 != 0
                 && self.word(member) == Some(isolate)
         });

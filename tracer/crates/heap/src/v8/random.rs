@@ -51,13 +51,13 @@ pub fn next_number(generator: &Generator, doubles: Doubles) -> Option<f64> {
 
 /// Gives the number of each call, also where the call finds the generator unseeded.
 pub struct Numbers {
-    main_isolate: Option<u64>,
+    isolate: Option<u64>,
     first_calls: u32,
 }
 
 impl Numbers {
-    pub fn new(main_isolate: Option<u64>) -> Self {
-        Self { main_isolate, first_calls: 0 }
+    pub fn new(isolate: Option<u64>) -> Self {
+        Self { isolate, first_calls: 0 }
     }
 
     pub fn of_call(&mut self, generator: &Generator, heap: &Heap) -> Option<f64> {
@@ -67,7 +67,7 @@ impl Numbers {
         }
         self.first_calls += 1;
         heap.refresh();
-        let handles = heap.strong_handles(self.main_isolate?).into_iter();
+        let handles = heap.strong_handles(self.isolate?).into_iter();
         let is_native = |&handle: &u64| {
             heap.object(handle).and_then(|object| heap.scope_kind(object))
                 == Some(ScopeKind::Native)

@@ -36,7 +36,7 @@ impl Meters {
         let meter: Meter = bytemuck::cast(self.meters.get(&(group as u32), 0).unwrap_or_default());
         let is_cut = meter.cut_window != 0 && meter.cut_window == self.windows[group as usize];
         Usage {
-            spent_ns: meter.main_thread_ns + meter.other_threads_ns,
+            spent_ns: meter.own_thread_ns + meter.other_threads_ns,
             cut_at_ns: is_cut.then_some(meter.cut_at_ns),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Every probe is held by a file descriptor, so the kernel removes them all however the tracer ends.
 
+mod features;
 mod kernel_layout;
 mod meters;
 mod multi;
@@ -12,6 +13,7 @@ pub mod records;
 pub mod rehearsal;
 mod ring;
 mod syscall;
+mod traced_threads;
 mod traps;
 mod verdicts;
 mod watch_targets;
@@ -25,7 +27,7 @@ pub use watch_targets::WatchSlots;
 
 use crate::{
     path_walk::path_of,
-    target::{Mapping, privileges},
+    target::{Mapping, Process, privileges, threads::Thread},
 };
 use anyhow::{Result, anyhow};
 use programs::{Link, Programs};
@@ -38,6 +40,7 @@ use std::{
     path::Path,
     thread::{self, JoinHandle},
 };
+use traced_threads::TracedThreads;
 use traps::Traps;
 use workers::Workers;
 
@@ -47,12 +50,13 @@ pub const SAMPLE_PERIOD_NS: Nanos = 1_000_000_000 / SAMPLE_HZ;
 /// While samples cannot be attributed, only one in this many is taken.
 const THINNING: u64 = 7;
 const LAST_LINES_SHOWN: usize = 6;
-const KERNEL_NEEDED: &str = "skillspy needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, \
+const KERNEL_NEEDED: &str = "skillspy needs Linux 5.15 or later with CONFIG_BPF_SYSCALL, \
     CONFIG_UPROBE_EVENTS and CONFIG_PERF_EVENTS, and no lockdown or seccomp filter against them";
 
-/// All probes of one target. Dropping it removes them.
+/// All probes for one thread of the target. Dropping it removes them.
 pub struct Probes {
     pid: NonZeroU32,
+    thread: NonZeroU32,
     pub plan: Plan,
     programs: Programs,
     sampler: OwnedFd,
@@ -65,6 +69,7 @@ pub struct Probes {
     closing: Vec<(Group, JoinHandle<()>)>,
     pub watch_targets: WatchSlots,
     pub workers: Workers,
+    pub traced_threads: TracedThreads,
     pub meters: Meters,
     _cpu_clock: OwnedFd,
 }
@@ -80,14 +85,22 @@ fn cookie(point: u64, trap_ns: Nanos) -> u64 {
 
 impl Probes {
     /// Changes nothing in the target.
-    pub fn load(pid: NonZeroU32, plan: Plan, ring_bytes: u32) -> Result<(Self, Ring)> {
+    pub fn load(
+        process: &Process,
+        thread: Thread,
+        mut plan: Plan,
+        ring_bytes: u32,
+    ) -> Result<(Self, Ring)> {
         privileges::require_for_probes()?;
-        let cpu_clock = perf::cpu_clock(pid).map_err(perf::refusal)?;
-        Self::load_programs(pid, plan, ring_bytes, cpu_clock).map_err(refusal)
+        features::require()?;
+        let cpu_clock = perf::cpu_clock(thread.id).map_err(perf::refusal)?;
+        plan.build.thread = thread.describe(process);
+        Self::load_programs(process.pid(), thread.id, plan, ring_bytes, cpu_clock).map_err(refusal)
     }
 
     fn load_programs(
         pid: NonZeroU32,
+        thread: NonZeroU32,
         plan: Plan,
         ring_bytes: u32,
         cpu_clock: OwnedFd,
@@ -109,9 +122,9 @@ impl Probes {
 
         let watch = programs.event_program("watch")?;
         let watch_targets = WatchSlots::new(
-            pid,
+            thread,
             watch,
-            cookie(0, traps.watchpoint_ns),
+            traps.watchpoint_cost().map(|cost_ns| cookie(0, cost_ns)),
             programs.array("WATCH_TARGETS")?,
         );
         let alarms = programs.ring("ALARMS")?;
@@ -121,11 +134,13 @@ impl Probes {
             Verdicts::new(programs.array("VERDICTS")?),
         );
         let workers =
-            Workers::new(pid, programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
+            Workers::new(programs.event_program("sample_worker")?, cookie(0, traps.sample_ns));
         let mut probes = Self {
             pid,
+            thread,
             plan,
             workers,
+            traced_threads: TracedThreads::new(programs.hash_map("TRACED_THREADS")?),
             sampler: programs.event_program("sample")?,
             random_event: programs.event_program("random_event")?,
             random_addresses: Vec::new(),
@@ -163,9 +178,10 @@ impl Probes {
     }
 
     fn break_at_random(&self) -> std::io::Result<Vec<Link>> {
-        let cookie = cookie(skillspy_abi::point::MATH_RANDOM, self.traps.watchpoint_ns);
+        let cost_ns = self.traps.watchpoint_cost().ok_or_else(traps::hang)?;
+        let cookie = cookie(skillspy_abi::point::MATH_RANDOM, cost_ns);
         let break_at =
-            |&address| perf::breakpoint(self.pid, address, self.random_event.as_fd(), cookie);
+            |&address| perf::breakpoint(self.thread, address, self.random_event.as_fd(), cookie);
         self.random_addresses
             .iter()
             .map(|address| break_at(address).map(Link::Descriptor))
@@ -242,7 +258,7 @@ impl Probes {
                 let program = self.sampler.as_fd();
                 let cookie = cookie(0, sample_ns);
                 let event_and_link =
-                    perf::sampler(self.pid, self.sample_period_ns(), program, cookie)?;
+                    perf::sampler(self.thread, self.sample_period_ns(), program, cookie)?;
                 return Ok(event_and_link.map(Link::Descriptor).into());
             }
         };

@@ -1,7 +1,7 @@
-//! Perf events on the target's main thread. aya's cannot leave out time in the kernel.
+//! Perf events on one of the target's threads. aya's cannot leave out time in the kernel.
 
 use super::syscall;
-use crate::target::privileges;
+use crate::{arch::BREAKPOINT_BYTES, target::privileges};
 use anyhow::anyhow;
 use aya_obj::generated::{
     PERF_FLAG_FD_CLOEXEC, perf_event_attr,
@@ -131,6 +131,6 @@ fn debug_register(bp_type: u32, address: u64) -> perf_event_attr {
     let mut register = perf_event_attr { bp_type, ..attributes(PERF_TYPE_BREAKPOINT as u32) };
     register.__bindgen_anon_1.sample_period = 1;
     register.__bindgen_anon_3.bp_addr = address;
-    register.__bindgen_anon_4.bp_len = 8;
+    register.__bindgen_anon_4.bp_len = if bp_type == ON_EXECUTE { BREAKPOINT_BYTES } else { 8 };
     register
 }

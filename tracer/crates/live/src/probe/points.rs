@@ -4,7 +4,7 @@
 //! its own return addresses, so nothing in this crate can express one.
 
 use crate::{
-    arch::{Code, LONGEST_INSTRUCTION, Needs},
+    arch::{Code, LONGEST_INSTRUCTION, Needs, STUB_BYTES},
     target::{Binary, Process, Target, elf::Symbol},
 };
 use anyhow::{Context, Result, ensure};
@@ -15,6 +15,7 @@ use std::{fs::File, sync::Arc};
 
 /// How much to decode of a function whose symbol has no size.
 const UNSIZED_BYTES: u64 = 512;
+const NO_ENTRY: &str = "a function starts in a way that cannot be probed";
 const SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_11Environment";
 const WRAP_SCOPE: &str = "_ZN4node21InternalCallbackScopeC2EPNS_9AsyncWrap";
 const PUBLIC_SCOPE: &str = "_ZN4node13CallbackScopeC2EPNS_11Environment";
@@ -193,11 +194,9 @@ impl<'a> Planner<'a> {
         [self.plan.build.task_register, self.plan.build.task_type_register] = registers;
         self.add(Group::Owners, start, point::MICROTASK)?;
         let then = self.code(self.builtin("PerformPromiseThen")?)?.status_branch();
-        self.add(
-            Group::Owners,
-            then.context("PerformPromiseThen has changed")?,
-            point::PERFORM_THEN,
-        )?;
+        let (branch, register) = then.context("PerformPromiseThen has changed")?;
+        self.plan.build.status_register = register;
+        self.add(Group::Owners, branch, point::PERFORM_THEN)?;
         for (name, cookie, needs) in [
             ("PromisePrototypeThen", point::PROTOTYPE_THEN, Needs::CallerFrame),
             // These add reactions without a hit, which would hide the one that `then` just added.
@@ -336,7 +335,7 @@ impl<'a> Planner<'a> {
 
     /// Debian's libnode calls its own functions through its PLT.
     fn behind_stub(&self, callee: u64) -> u64 {
-        let bytes = self.binary.elf.bytes(callee, 2 * LONGEST_INSTRUCTION).unwrap_or_default();
+        let bytes = self.binary.elf.bytes(callee, STUB_BYTES).unwrap_or_default();
         let (slot, mut word) = (Code::decode(callee, &bytes).stub_slot(), [0; 8]);
         let is_read = slot
             .is_some_and(|slot| self.process.read(slot.wrapping_add(self.binary.bias), &mut word));
@@ -349,7 +348,8 @@ impl<'a> Planner<'a> {
             Some((file, binary.symbols.functions(prefix).min_by_key(|(name, _)| name.len())?.1))
         });
         let (file, symbol) = found.with_context(|| format!("it has no symbol {prefix}"))?;
-        self.add_in(file, group, code_of(self.binaries[file], symbol)?.cheap_entry(needs), cookie)
+        let entry = code_of(self.binaries[file], symbol)?.cheap_entry(needs);
+        self.add_in(file, group, entry.context(NO_ENTRY)?, cookie)
     }
 
     fn add_entry(
@@ -359,7 +359,7 @@ impl<'a> Planner<'a> {
         cookie: u64,
         needs: Needs,
     ) -> Result<()> {
-        self.add(group, self.code(function)?.cheap_entry(needs), cookie)
+        self.add(group, self.code(function)?.cheap_entry(needs).context(NO_ENTRY)?, cookie)
     }
 
     fn add(&mut self, group: Group, address: u64, cookie: u64) -> Result<()> {
@@ -390,7 +390,8 @@ fn code_of(binary: &Binary, symbol: Symbol) -> Result<Code> {
     Ok(Code::decode(symbol.address, &bytes))
 }
 
-#[cfg(test)]
+// On arm64 the kernel steps nearly every entry.
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::{Plan, Target};
     use skillspy_testing::{NODES, Script};

@@ -1,11 +1,11 @@
 //! The kernel side's programs and maps, and the two ways to attach a uprobe.
 
-use super::multi;
+use super::{features, multi};
 use crate::target::privileges;
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, Map, MapData, RingBuf},
+    maps::{Array, HashMap, Map, MapData, RingBuf},
     programs::{
         PerfEvent, UProbe,
         uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeLink, UProbeScope},
@@ -19,7 +19,6 @@ use std::{
     path::Path,
 };
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/tracer.bpf.o");
 const UPROBES: [&str; 6] = ["wire", "gc", "owners", "random", "map_calls", "idle"];
 
 #[allow(dead_code, reason = "a link works by being held")]
@@ -40,15 +39,16 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(build: &Build, ring_bytes: u32) -> Result<Self> {
+        let object = features::object();
         let ebpf = EbpfLoader::new()
             .btf(None)
             .map_max_entries("RECORDS", ring_bytes)
             .override_global("BUILD", bytemuck::bytes_of(build), true)
-            .load(OBJECT)?;
+            .load(object)?;
         let maps = ebpf.maps().filter_map(|(name, map)| {
             Some((name.to_owned(), data_of(map)?.fd().as_fd().as_raw_fd()))
         });
-        let loader = multi::Loader::new(OBJECT, &maps.collect::<Vec<_>>())?;
+        let loader = multi::Loader::new(object, &maps.collect::<Vec<_>>())?;
         if loader.is_none() && !privileges::is_admin() {
             bail!("without uprobe_multi (Linux 6.6), attaching takes CAP_SYS_ADMIN");
         }
@@ -100,6 +100,10 @@ impl Programs {
 
     pub fn array<T: aya::Pod>(&self, name: &str) -> Result<Array<MapData, T>> {
         Ok(Map::Array(MapData::from_fd(self.map(name)?)?).try_into()?)
+    }
+
+    pub fn hash_map(&self, name: &str) -> Result<HashMap<MapData, u32, u32>> {
+        Ok(Map::HashMap(MapData::from_fd(self.map(name)?)?).try_into()?)
     }
 
     /// The data is mapped twice, so that a record that wraps around is in one piece. RSS counts both

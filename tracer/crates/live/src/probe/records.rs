@@ -2,7 +2,8 @@
 
 use bytemuck::Pod;
 use skillspy_abi::{
-    Frame, GcPause, HTTP2_STEP_SHIFT, Header, NOT_MEASURED, Parse, Stack, Switch, Wire, kind,
+    FileElsewhere, Frame, GcPause, HTTP2_STEP_SHIFT, Header, NOT_MEASURED, Parse, Stack, Switch,
+    Wire, http2_step, kind,
 };
 use skillspy_observation::{Activity, Http2Step};
 
@@ -23,10 +24,20 @@ pub enum Record<'a> {
     /// With no frames if its stack is a known one.
     Draw(Stack, &'a [Frame]),
     Sample(Stack, &'a [Frame]),
-    WorkerSample(Stack, &'a [Frame]),
     Access(Stack, &'a [Frame]),
     FullGc,
     GcPause(GcPause),
+    Elsewhere(Elsewhere<'a>),
+}
+
+/// A record of a thread that is not the traced one. It may be out of order, and so may its loss counters.
+pub enum Elsewhere<'a> {
+    Sample(Stack, &'a [Frame]),
+    Draw(Stack, &'a [Frame]),
+    Write(FileElsewhere, &'a [u8]),
+    Open(FileElsewhere, &'a [u8]),
+    Close(FileElsewhere),
+    FullGc,
 }
 
 impl<'a> Record<'a> {
@@ -36,6 +47,15 @@ impl<'a> Record<'a> {
             return None;
         };
         (wire.queued_ns != NOT_MEASURED).then_some(wire.queued_ns)
+    }
+
+    /// Whether it may be a request: on an HTTP server's connection, or on stdin.
+    pub fn is_from_client(&self) -> bool {
+        match self {
+            Self::HttpRead(..) | Self::Read(Wire { fd: 0, .. }, _) => true,
+            Self::Http2(wire, _) => wire.fd >> HTTP2_STEP_SHIFT == i64::from(http2_step::ACCEPTED),
+            _ => false,
+        }
     }
 
     /// `None` unless it is of a stream.
@@ -80,9 +100,6 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::PARSE => split(bytes).map(|(parse, prefix)| Record::Parse(parse, prefix))?,
         kind::DRAW => split_stack(bytes).map(|(stack, frames)| Record::Draw(stack, frames))?,
         kind::SAMPLE => split_stack(bytes).map(|(stack, frames)| Record::Sample(stack, frames))?,
-        kind::WORKER_SAMPLE => {
-            split_stack(bytes).map(|(stack, frames)| Record::WorkerSample(stack, frames))?
-        }
         kind::ACCESS => split_stack(bytes).map(|(stack, frames)| Record::Access(stack, frames))?,
         kind::FILE_WRITE => split(bytes).map(|(wire, bytes)| Record::FileWrite(wire, bytes))?,
         kind::FILE_OPEN => split(bytes).map(|(wire, bytes)| Record::FileOpen(wire, bytes))?,
@@ -90,9 +107,31 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record<'_>)> {
         kind::WINDOW => Record::Window,
         kind::FULL_GC => Record::FullGc,
         kind::GC_PAUSE => Record::GcPause(split(bytes)?.0),
-        _ => return None,
+        other => Record::Elsewhere(parse_elsewhere(other, bytes)?),
     };
     Some((header, record))
+}
+
+/// Some of these have a fixed size, of which only the start is valid.
+fn parse_elsewhere(kind: u32, bytes: &[u8]) -> Option<Elsewhere<'_>> {
+    let file = || {
+        let (file, rest) = split::<FileElsewhere>(bytes)?;
+        Some((file, rest.get(..file.length as usize)?))
+    };
+    match kind {
+        kind::WORKER_SAMPLE => {
+            split_stack(bytes).map(|(stack, frames)| Elsewhere::Sample(stack, frames))
+        }
+        kind::DRAW_ELSEWHERE => split_stack(bytes).map(|(stack, frames)| {
+            let depth = frames.iter().take_while(|frame| frame.pc != 0).count();
+            Elsewhere::Draw(stack, &frames[..depth])
+        }),
+        kind::WRITE_ELSEWHERE => file().map(|(file, bytes)| Elsewhere::Write(file, bytes)),
+        kind::OPEN_ELSEWHERE => file().map(|(file, path)| Elsewhere::Open(file, path)),
+        kind::CLOSE_ELSEWHERE => file().map(|(file, _)| Elsewhere::Close(file)),
+        kind::FULL_GC_ELSEWHERE => Some(Elsewhere::FullGc),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -109,13 +148,15 @@ mod tests {
     /// The size of the part that every record of this kind has.
     fn fixed_bytes(record: &Record) -> usize {
         match record {
-            Record::Window | Record::FullGc => size_of::<Header>(),
+            Record::Window | Record::FullGc | Record::Elsewhere(Elsewhere::FullGc) => {
+                size_of::<Header>()
+            }
             Record::GcPause(_) => size_of::<GcPause>(),
             Record::Switch(_) => size_of::<Switch>(),
             Record::Parse(..) => size_of::<Parse>(),
             Record::Draw(..)
             | Record::Sample(..)
-            | Record::WorkerSample(..)
+            | Record::Elsewhere(Elsewhere::Sample(..) | Elsewhere::Draw(..))
             | Record::Access(..) => size_of::<Stack>(),
             _ => size_of::<Wire>(),
         }
@@ -159,7 +200,7 @@ mod tests {
 
         #[test]
         fn no_record_is_made_of_too_few_bytes(
-            kind in 0..20u32,
+            kind in 0..26u32,
             mut words in prop::collection::vec(any::<u64>(), 40),
             length in 0..320usize,
         ) {

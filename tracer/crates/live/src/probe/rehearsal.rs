@@ -1,6 +1,6 @@
 //! Tries each kind of probe on the tracer itself, to learn what this kernel allows.
 
-use super::{perf, programs::Programs, refusal, traps};
+use super::{features, perf, programs::Programs, refusal, traps};
 use crate::target::privileges;
 use anyhow::{Context, Result, anyhow};
 use skillspy_event::Nanos;
@@ -9,6 +9,9 @@ use std::{io, num::NonZeroU32, os::fd::AsFd, path::Path};
 /// How each kind of probe fared.
 pub struct Rehearsal {
     pub has_multi: bool,
+    pub has_loop_helper: bool,
+    /// The kernel says how it lays out its sockets, which have the time at which data arrived.
+    pub has_arrival_times: bool,
     /// What one costs its target.
     pub uprobe: Result<Nanos>,
     pub sampler: Result<()>,
@@ -17,6 +20,7 @@ pub struct Rehearsal {
 
 pub fn rehearse() -> Result<Rehearsal> {
     privileges::require_for_probes()?;
+    features::require()?;
     let load = || {
         let mut programs =
             Programs::load(&bytemuck::Zeroable::zeroed(), skillspy_abi::ALARM_BYTES)?;
@@ -37,10 +41,15 @@ pub fn rehearse() -> Result<Rehearsal> {
     let word = 0u64;
     Ok(Rehearsal {
         has_multi: programs.has_multi(),
+        has_loop_helper: features::has_loop_helper(),
+        has_arrival_times: super::kernel_layout::KERNEL.jiffy_ns != 0,
         uprobe: uprobe.map(|()| traps.emulated_ns).map_err(refusal),
         sampler: perf::sampler(thread, super::SAMPLE_PERIOD_NS, idle.as_fd(), 0)
             .map(drop)
             .map_err(perf::refusal),
-        watchpoint: perf::watchpoint(thread, &raw const word as u64, idle.as_fd(), 0).map(drop),
+        watchpoint: match traps.watchpoint_cost() {
+            Some(_) => perf::watchpoint(thread, &raw const word as u64, idle.as_fd(), 0).map(drop),
+            None => Err(traps::hang()),
+        },
     })
 }

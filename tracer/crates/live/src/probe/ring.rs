@@ -18,7 +18,8 @@ pub struct Counters {
     pub lost_other: u64,
     pub other_thread_hits: u64,
     pub other_thread_requests: u64,
-    pub lost_worker_samples: u64,
+    pub serving_thread: u64,
+    pub lost_elsewhere: u64,
 }
 
 /// The reading end of the records.
@@ -64,7 +65,8 @@ impl Ring {
             lost_other: read(slot::LOST_OTHER),
             other_thread_hits: read(slot::OTHER_THREAD_HITS),
             other_thread_requests: read(slot::OTHER_THREAD_REQUESTS),
-            lost_worker_samples: read(slot::LOST_WORKER_SAMPLES),
+            serving_thread: read(slot::SERVING_THREAD),
+            lost_elsewhere: read(slot::LOST_ELSEWHERE),
         };
         take_next().is_none().then_some(counters)
     }

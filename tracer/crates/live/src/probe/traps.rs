@@ -4,11 +4,16 @@
 use super::perf;
 use crate::{arch, clock::monotonic_ns, target::Process};
 use skillspy_event::Nanos;
-use std::{hint::black_box, num::NonZeroU32, os::fd::BorrowedFd, path::Path};
+use std::{
+    hint::black_box, io, num::NonZeroU32, os::fd::BorrowedFd, path::Path, sync::mpsc::sync_channel,
+    thread, time::Duration,
+};
 
 const TRIES: usize = 101;
 const SAMPLING_PERIOD_NS: Nanos = 100_000;
 const SAMPLING_NS: Nanos = 5_000_000;
+/// The trial of a watchpoint takes about a millisecond, unless the kernel makes it hang.
+const TRIAL_LIMIT: Duration = Duration::from_secs(2);
 /// Two readings of the clock are never this far apart without an interrupt.
 const INTERRUPT_NS: Nanos = 400;
 /// A server's traps find cold caches and predictors, and leave them so. In the benchmark that makes
@@ -23,13 +28,55 @@ pub const WHEN_RARE: u64 = 4;
 pub struct Traps {
     pub emulated_ns: Nanos,
     pub stepped_ns: Nanos,
-    pub watchpoint_ns: Nanos,
+    /// `None` if the trial of a watchpoint hung.
+    watchpoint_ns: Option<Nanos>,
     pub sample_ns: Nanos,
 }
 
 /// For a kind that cannot be timed: what it costs in a slow virtual machine.
 const GUESS: Traps =
-    Traps { emulated_ns: 1500, stepped_ns: 20_000, watchpoint_ns: 20_000, sample_ns: 20_000 };
+    Traps { emulated_ns: 1500, stepped_ns: 20_000, watchpoint_ns: Some(20_000), sample_ns: 20_000 };
+
+impl Traps {
+    /// `None` where no debug register may be set on a target.
+    pub fn watchpoint_cost(&self) -> Option<Nanos> {
+        self.watchpoint_ns
+    }
+}
+
+/// Why no debug register is set, where the trial hung.
+pub fn hang() -> io::Error {
+    io::Error::other(
+        "on this kernel a thread never gets past one, as on arm64 before Linux 6.6 and its backports",
+    )
+}
+
+fn own_thread() -> Option<NonZeroU32> {
+    NonZeroU32::new(rustix::thread::gettid().as_raw_pid() as u32)
+}
+
+/// Runs `trial` on a new thread, with whatever `set` has set on that thread. Returns `None` if it has not
+/// ended within `limit`. The setting is then dropped, which frees a thread that it has trapped for ever.
+fn try_on_a_thread<S, T: Send>(
+    limit: Duration,
+    set: impl FnOnce(NonZeroU32) -> io::Result<S>,
+    trial: impl FnOnce() -> T + Send,
+) -> io::Result<Option<T>> {
+    thread::scope(|scope| {
+        let (send_id, id) = sync_channel(1);
+        let (start, started) = sync_channel(1);
+        let (send_result, result) = sync_channel(1);
+        thread::Builder::new().name("trial".into()).spawn_scoped(scope, move || {
+            if send_id.send(own_thread()).is_ok() && started.recv().is_ok() {
+                // Nobody listens any more after the limit.
+                let _ = send_result.send(trial());
+            }
+        })?;
+        let _setting = set(id.recv().ok().flatten().ok_or(io::ErrorKind::NotFound)?)?;
+        start.send(()).map_err(io::Error::other)?;
+        Ok(result.recv_timeout(limit).ok())
+    })
+}
 
 fn median(mut times: Vec<Nanos>) -> Option<Nanos> {
     times.sort_unstable();
@@ -81,15 +128,24 @@ pub fn measure<L>(
             functions.map(|function| cost(time(|| black_box(function)())));
     }
 
-    let Some(thread) = NonZeroU32::new(rustix::thread::gettid().as_raw_pid() as u32) else {
-        return (traps, links);
-    };
     let word = 0u64;
-    if let Ok(_watchpoint) = perf::watchpoint(thread, &raw const word as u64, event_program, 0) {
-        traps.watchpoint_ns = cost(time(|| _ = black_box(*black_box(&word))));
+    let watch = |thread| perf::watchpoint(thread, &raw const word as u64, event_program, 0);
+    let read = || time(|| _ = black_box(*black_box(&word)));
+    if let Ok(timed_ns) = try_on_a_thread(TRIAL_LIMIT, watch, read) {
+        traps.watchpoint_ns = timed_ns.map(cost);
     }
+    let Some(thread) = own_thread() else { return (traps, links) };
     if let Ok(_sampler) = perf::sampler(thread, SAMPLING_PERIOD_NS, event_program, 0) {
         traps.sample_ns = interrupts().map_or(traps.sample_ns, cost);
     }
     (traps, links)
+}
+
+#[test]
+fn a_trial_that_hangs_is_given_up_and_its_thread_is_freed() {
+    // The thread is stuck for as long as the setting lives, as under a faulty watchpoint.
+    let (setting, stuck) = sync_channel::<()>(1);
+    let hung = try_on_a_thread(Duration::from_millis(20), |_| Ok(setting), move || stuck.recv());
+    assert_eq!(hung.unwrap(), None);
+    assert_eq!(try_on_a_thread(Duration::MAX, |_| Ok(()), || 7).unwrap(), Some(7));
 }

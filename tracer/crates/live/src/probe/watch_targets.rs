@@ -1,6 +1,6 @@
 //! Points the watchpoints and the Map probes at state, and takes them off state that is too busy.
 
-use super::perf;
+use super::{perf, traps};
 use aya::maps::{Array, MapData};
 use skillspy_abi::{MAX_HITS_PER_TARGET, WATCHED_MAPS, WATCHPOINTS, WatchTarget};
 use std::{
@@ -29,8 +29,8 @@ struct WatchSlot {
 pub struct WatchSlots {
     thread: NonZeroU32,
     program: OwnedFd,
-    /// Of the first watchpoint.
-    cookie: u64,
+    /// Of the first watchpoint. It is `None` on a kernel where one would hang the target.
+    cookie: Option<u64>,
     /// How many debug registers it may use.
     pub(super) registers: usize,
     table: Array<MapData, Words>,
@@ -41,7 +41,7 @@ impl WatchSlots {
     pub(super) fn new(
         thread: NonZeroU32,
         program: OwnedFd,
-        cookie: u64,
+        cookie: Option<u64>,
         table: Array<MapData, Words>,
     ) -> Self {
         Self {
@@ -110,10 +110,18 @@ impl WatchSlots {
                         self.thread,
                         watch_target.word,
                         self.program.as_fd(),
-                        self.cookie + index as u64,
+                        self.cookie.ok_or_else(traps::hang)? + index as u64,
                     )
                 };
-                let watchpoint = (watch_target.word != 0).then(watch).transpose()?;
+                let watchpoint = match (watch_target.word != 0).then(watch).transpose() {
+                    // Some processors have only two, and a debugger may hold some.
+                    Err(error) if index > 0 && error.kind() == io::ErrorKind::StorageFull => {
+                        self.registers = index;
+                        self.write(index, bytemuck::Zeroable::zeroed());
+                        continue;
+                    }
+                    result => result?,
+                };
                 self.slots[index] = Some(WatchSlot {
                     watch_target: *watch_target,
                     since: Instant::now(),

@@ -1,41 +1,29 @@
-//! CPU samples of Worker threads. Nothing outside says which threads those are, so all that may be
-//! are sampled, and the samples without JavaScript are dropped later.
+//! CPU samples of the Workers that have no trace of their own. Nothing outside says which threads are
+//! Workers, so all that may be are sampled, and the samples without JavaScript are dropped later.
 
 use super::{SAMPLE_PERIOD_NS, THINNING, perf};
 use std::{
     collections::BTreeMap,
-    fs,
     num::NonZeroU32,
     os::fd::{AsFd, OwnedFd},
 };
 
 const MAX_THREADS: usize = 128;
-/// Newer Nodes name their helper threads.
-const HELPERS: [&str; 4] = ["libuv-worker", "V8Worker", "DelayedTaskSche", "SignalInspector"];
 
 /// One sampler for each thread that may be a Worker.
 pub struct Workers {
-    pid: NonZeroU32,
     program: OwnedFd,
     cookie: u64,
     samplers: BTreeMap<NonZeroU32, [OwnedFd; 2]>,
 }
 
 impl Workers {
-    pub(super) fn new(pid: NonZeroU32, program: OwnedFd, cookie: u64) -> Self {
-        Self { pid, program, cookie, samplers: BTreeMap::new() }
+    pub(super) fn new(program: OwnedFd, cookie: u64) -> Self {
+        Self { program, cookie, samplers: BTreeMap::new() }
     }
 
-    /// Samples the threads that there are now.
-    pub fn follow(&mut self) {
-        let entries =
-            fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
-        let threads = entries.filter_map(|entry| {
-            let name = fs::read_to_string(entry.path().join("comm")).ok()?;
-            let thread: NonZeroU32 = entry.file_name().to_str()?.parse().ok()?;
-            (thread != self.pid && !HELPERS.iter().any(|helper| name.contains(helper)))
-                .then_some(thread)
-        });
+    /// Samples these threads, and no others.
+    pub fn follow(&mut self, threads: impl Iterator<Item = NonZeroU32>) {
         let mut known = std::mem::take(&mut self.samplers);
         let start = |thread| {
             perf::sampler(thread, THINNING * SAMPLE_PERIOD_NS, self.program.as_fd(), self.cookie)

@@ -2,6 +2,7 @@
 //! stacks, reading what an access touched, and telling logs from other files.
 
 mod accesses;
+mod elsewhere;
 mod files;
 pub mod stacks;
 
@@ -11,15 +12,11 @@ use crate::{
 };
 use files::Files;
 use skillspy_abi::{Header, Parse, Stack, kind};
-use skillspy_event::{Event, Location, Nanos, gaps::GapCode};
+use skillspy_event::{Event, Location, Nanos};
 use skillspy_heap::v8::{Heap, random::Numbers};
 use skillspy_observation::{Activity, Observation, Observed, Thread};
 use stacks::{Detail, Stacks};
-use std::{collections::BTreeSet, sync::Arc};
-
-const WORKER: &str = "a Worker thread is at work: it is sampled and its state is listed, but its requests and Math.random calls are not seen";
-const WORKER_REQUESTS: &str = "a Worker thread serves HTTP requests, which are not seen";
-const LOST_WORKER_SAMPLES: &str = "some samples of Worker threads were lost";
+use std::sync::Arc;
 
 pub type Sink<'a> = &'a mut dyn FnMut(Observation);
 
@@ -36,7 +33,8 @@ pub struct Resolver {
     files: Files,
     heap: Heap,
     numbers: Numbers,
-    reported_gaps: BTreeSet<GapCode>,
+    /// The main thread's trace counts what the threads without a trace do.
+    is_main: bool,
 }
 
 fn sample(seen: &Stack, stack: u32) -> Observed<'static> {
@@ -63,7 +61,8 @@ impl Resolver {
         process: Arc<Process>,
         heap: Heap,
         stacks: Stacks,
-        main_isolate: Option<u64>,
+        isolate: Option<u64>,
+        is_main: bool,
     ) -> Self {
         Self {
             origin_ns,
@@ -74,12 +73,12 @@ impl Resolver {
             definitions: Vec::new(),
             files: Files::new(process),
             heap,
-            numbers: Numbers::new(main_isolate),
-            reported_gaps: BTreeSet::new(),
+            numbers: Numbers::new(isolate),
+            is_main,
         }
     }
 
-    /// The time of the main thread's latest record.
+    /// The time of the traced thread's latest record.
     pub fn last_ns(&self) -> Nanos {
         self.last_ns
     }
@@ -87,10 +86,6 @@ impl Resolver {
     /// The lines near the top of the stacks so far, which may become evidence.
     pub fn take_wanted_lines(&mut self) -> Vec<Location> {
         std::mem::take(&mut self.stacks.lines)
-    }
-
-    pub fn has_seen_workers(&self) -> bool {
-        self.reported_gaps.contains(&GapCode::WorkerThreads)
     }
 
     pub fn on_record(
@@ -102,8 +97,7 @@ impl Resolver {
     ) {
         let at_ns = header.at_ns.saturating_sub(self.origin_ns);
         let thread =
-            if matches!(record, Record::WorkerSample(..)) { Thread::Worker } else { Thread::Main };
-        // A Worker's records may be out of order, and so may their loss counters.
+            if matches!(record, Record::Elsewhere(_)) { Thread::Worker } else { Thread::Main };
         if thread == Thread::Main {
             let since = |low_bits: u16, known: u64| u64::from(low_bits.wrapping_sub(known as u16));
             let wire = since(header.lost_wire, self.lost.lost_wire);
@@ -166,9 +160,7 @@ impl Resolver {
                 &seen,
                 self.stacks.number(&seen, frames, Detail::WithNative, &mut self.definitions),
             ),
-            Record::WorkerSample(seen, frames) => {
-                sample(&seen, self.stacks.number_in_worker(&seen, frames, &mut self.definitions)?)
-            }
+            Record::Elsewhere(record) => self.resolve_elsewhere(record, verdicts, at_ns)?,
             Record::FileOpen(wire, path) => {
                 self.files.on_open(path, wire.stream, at_ns);
                 return None;
@@ -192,16 +184,6 @@ impl Resolver {
     pub fn on_idle(&mut self, at_ns: Nanos, counters: Counters, out: Sink) {
         let wire = counters.lost_wire.saturating_sub(self.lost.lost_wire);
         self.on_loss(at_ns, wire, counters.lost_other.saturating_sub(self.lost.lost_other), out);
-        for (count, code, text) in [
-            (counters.other_thread_hits, GapCode::WorkerThreads, WORKER),
-            (counters.other_thread_requests, GapCode::WorkerRequests, WORKER_REQUESTS),
-            (counters.lost_worker_samples, GapCode::LostSamples, LOST_WORKER_SAMPLES),
-        ] {
-            if count > 0 && self.reported_gaps.insert(code) {
-                let what = Observed::Event(Event::blind_spot(code, text));
-                out(Observation { thread: Thread::Worker, at_ns, what });
-            }
-        }
     }
 
     /// Everything before `seen_ns` has been seen, and the probes came back at `resumed_ns`.

@@ -2,7 +2,7 @@
 
 use crate::target::symbolizer::{Location, Symbolizer};
 use rustc_hash::FxHashMap;
-use skillspy_abi as abi;
+use skillspy_abi::{self as abi, ADDRESS_BITS};
 use skillspy_event::{Event, Frame};
 use skillspy_heap::frames::{FrameReader, Progress};
 use std::sync::Arc;
@@ -155,10 +155,7 @@ impl Stacks {
         events: &mut Vec<Event>,
     ) -> Option<u32> {
         raw.iter().any(|frame| frame.shared != 0).then_some(())?;
-        // A Worker's collections are not seen.
-        let sees_collections = std::mem::replace(&mut self.sees_collections, false);
         let found = self.name(stack, raw, Detail::WithNative, events);
-        self.sees_collections = sees_collections;
         found.iter().any(|&(_, is_native)| !is_native).then(|| self.number_stack(&found, events))
     }
 
@@ -283,7 +280,9 @@ impl Stacks {
         }
         let code = match self.symbolizer.locate(pc) {
             // V8 maps pages for code as it needs them, sooner than the mappings are read again.
-            Location::Generated | Location::Unmapped if pc >> 47 == 0 && pc & 0xffff_ffff != 0 => {
+            Location::Generated | Location::Unmapped
+                if pc >> ADDRESS_BITS == 0 && pc & 0xffff_ffff != 0 =>
+            {
                 return Code::Generated;
             }
             Location::Generated | Location::Unmapped => return Code::Hidden,

@@ -8,7 +8,7 @@ use super::{
 use anyhow::{Context, Result, bail};
 use std::{fs::File, sync::Arc};
 
-/// Run x86-64 hosts' containers that were built for another processor.
+/// These run containers that were built for another processor than the host's.
 const EMULATORS: [&str; 2] = ["qemu-", "rosetta"];
 
 /// An ELF file that the target has mapped, with its symbols.
@@ -105,7 +105,8 @@ impl Binary {
                 skillspy_heap::v8::supported_majors()
             ),
             Some(Runtime::Foreign(processor)) => bail!(
-                "process {pid} runs a Node that is built for {processor}, and skillspy traces only x86-64. Run the server's x86-64 build or image"
+                "process {pid} runs a Node that is built for {processor}, and this skillspy traces only {0}. Run the server's {0} build or image",
+                crate::arch::NAME
             ),
             Some(Runtime::Node) | None => {}
         }

@@ -7,6 +7,7 @@ pub(super) const CODE: &str = "v8_Default_embedded_blob_code_";
 const CODE_SIZE: &str = "v8_Default_embedded_blob_code_size_";
 /// The builtins start on a page, and no probe point is this early in them.
 const SIGNATURE_BYTES: usize = 256;
+/// The smallest page. Larger ones are multiples of it.
 const PAGE_BYTES: u64 = 4096;
 /// An isolate has its table of the builtins' entries within this many bytes of its start.
 const ISOLATE_BYTES: usize = 0x10000;

@@ -1,5 +1,6 @@
-//! Symbols and code of an x86-64 ELF file. It is read and not mapped, so its truncation cannot kill us.
+//! Symbols and code of an ELF file. It is read and not mapped, so its truncation cannot kill us.
 
+use crate::arch;
 use anyhow::{Context, Result, ensure};
 use object::{
     Endianness, ReadCache,
@@ -62,7 +63,8 @@ impl Identity {
         let data = &ReadCache::new(file);
         let header = FileHeader64::<Endianness>::parse(data).ok()?;
         let foreign_processor = match header.e_machine(endian) {
-            elf::EM_X86_64 => None,
+            machine if machine == arch::ELF_MACHINE => None,
+            elf::EM_X86_64 => Some("x86-64"),
             elf::EM_AARCH64 => Some("arm64"),
             _ => Some("another processor"),
         };
@@ -96,7 +98,7 @@ impl Elf {
         let endian = Endianness::Little;
         let data = &ReadCache::new(&*file);
         let header = FileHeader64::<Endianness>::parse(data)?;
-        ensure!(header.e_machine(endian) == elf::EM_X86_64, "not x86-64");
+        ensure!(header.e_machine(endian) == arch::ELF_MACHINE, "it is not for {}", arch::NAME);
         let loaded = header.program_headers(endian, data)?.iter();
         let segments = loaded
             .filter(|segment| segment.p_type(endian) == elf::PT_LOAD)

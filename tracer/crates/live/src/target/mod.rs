@@ -20,6 +20,7 @@ pub(crate) mod sockets;
 pub mod statistics;
 mod stripped;
 pub mod symbolizer;
+pub mod threads;
 
 pub use binary::Binary;
 pub use code_mappings::Blindness;
@@ -68,6 +69,7 @@ impl Target {
             command,
             host,
             name: naming::skill_name(process, self.main_script().as_deref()),
+            worker: None,
         }
     }
 

@@ -84,7 +84,7 @@ impl Process {
             },
             Err(Errno::SRCH | Errno::INVAL) => return Err(missing()),
             Err(error) => bail!(
-                "this kernel refuses pidfd_open ({error}). skillspy needs Linux 5.17 or later, \
+                "this kernel refuses pidfd_open ({error}). skillspy needs Linux 5.15 or later, \
                  and no seccomp filter against that call"
             ),
         };

@@ -24,8 +24,11 @@ fn inodes(process: &Process) -> BTreeSet<u64> {
 
 /// The TCP ports that it listens on.
 pub fn ports(process: &Process) -> BTreeSet<u16> {
-    let (own, Ok(listed)) = (inodes(process), process::Process::new(process.pid().get() as i32))
-    else {
+    ports_among(process, &inodes(process))
+}
+
+fn ports_among(process: &Process, own: &BTreeSet<u64>) -> BTreeSet<u16> {
+    let Ok(listed) = process::Process::new(process.pid().get() as i32) else {
         return BTreeSet::new();
     };
     let sockets = [listed.tcp(), listed.tcp6()].into_iter().flatten().flatten();
@@ -35,7 +38,23 @@ pub fn ports(process: &Process) -> BTreeSet<u16> {
 }
 
 pub fn listens(process: &Process) -> bool {
-    let own = inodes(process);
+    is_any_listening(process, &inodes(process))
+}
+
+/// Whether the event loop with this epoll descriptor waits on a listening socket.
+pub fn accepts(process: &Process, epoll: u64) -> bool {
+    let info =
+        fs::read_to_string(process.proc_path(&format!("fdinfo/{epoll}"))).unwrap_or_default();
+    let watched =
+        info.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next());
+    let sockets = watched.take(MAX_DESCRIPTORS).filter_map(|fd| {
+        let link = fs::read_link(process.proc_path(&format!("fd/{fd}"))).ok()?;
+        link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    });
+    is_any_listening(process, &sockets.collect())
+}
+
+fn is_any_listening(process: &Process, own: &BTreeSet<u64>) -> bool {
     let on_a_path = || {
         let table = fs::read(process.proc_path("net/unix")).unwrap_or_default();
         String::from_utf8_lossy(&table).lines().any(|line| {
@@ -43,7 +62,7 @@ pub fn listens(process: &Process) -> bool {
             matches!(columns[..], [_, _, _, ACCEPTS_CONNECTIONS, _, _, inode, ..] if inode.parse().is_ok_and(|inode| own.contains(&inode)))
         })
     };
-    !own.is_empty() && (!ports(process).is_empty() || on_a_path())
+    !own.is_empty() && (!ports_among(process, own).is_empty() || on_a_path())
 }
 
 /// Whether one of its event loops waits for stdin.

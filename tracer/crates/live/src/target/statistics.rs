@@ -1,10 +1,7 @@
 //! The figures behind `process.memoryUsage()`, read from outside.
 
 use super::Binary;
-use crate::arch::{
-    Code,
-    interpreter::{Answer, Interpreter},
-};
+use crate::arch::{Answer, Code, Interpreter};
 use skillspy_heap::v8::Heap;
 
 const GET_HEAP_STATISTICS: &str = "_ZN2v87Isolate17GetHeapStatisticsEPNS_14HeapStatisticsE";

@@ -1,6 +1,10 @@
 //! Looks for Node processes below those that are traced, and traces them or says that they are not.
+//! Its thread also runs each process's search for Workers.
 
-use super::{Options, Ready, SharedContext, Trace, forwarding::ForwardedIdentities};
+use super::{
+    Options, Ready, SharedContext, Trace, forwarding::ForwardedIdentities,
+    worker_search::WorkerSearch,
+};
 use crate::target::{Process, discovery};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -20,13 +24,15 @@ const MAX_PROCESSES: usize = 32;
 const MAX_ATTEMPTS: u32 = 3;
 /// With `--subprocesses`, and without.
 const INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
+/// While a traced process has Workers.
+const WORKER_INTERVAL: Duration = Duration::from_millis(200);
 /// A process that does not listen yet is traced once it has lived this long.
 const SETTLING: Duration = Duration::from_millis(700);
 const UNTRACED: &str =
     "the Node processes below it are not traced. If they do its work, add --subprocesses";
 const LATE: &str = "some child processes were traced only from a moment after their start";
 
-/// What has become of a process that was found.
+/// What has become of a process or a Worker that was found.
 pub enum News {
     Traced(TargetInfo, Trace),
     Missed(GapCode, String),
@@ -46,6 +52,7 @@ struct Search {
     shared_context: SharedContext,
     traced: Vec<(Arc<Process>, Option<Arc<ForwardedIdentities>>)>,
     children: FxHashMap<u32, Child>,
+    worker_searches: Vec<WorkerSearch>,
     said: Vec<&'static str>,
     news: Arc<Mutex<Vec<News>>>,
 }
@@ -76,6 +83,7 @@ impl ChildWatcher {
         let interval = INTERVALS[usize::from(!options.subprocesses)];
         let traced = vec![(first.context.process.clone(), first.forwarded_identities.clone())];
         let mut search = Search {
+            worker_searches: vec![WorkerSearch::new(first, &options, &shared_context)],
             options: Options { is_one_of_many: true, ..options },
             shared_context,
             traced,
@@ -87,6 +95,7 @@ impl ChildWatcher {
             search.trace(sibling, None, true);
         }
         while search.look(true) {}
+        search.look_for_workers();
         let news = search.news.clone();
         let searching = Arc::<Mutex<()>>::default();
         let (stop_tx, stop_rx) = channel();
@@ -94,9 +103,14 @@ impl ChildWatcher {
         let is_done = Arc::<AtomicBool>::default();
         let own_is_done = is_done.clone();
         let thread = thread::Builder::new().name("children".into()).spawn(move || {
-            while stop_rx.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+            let mut looked = Instant::now();
+            while stop_rx.recv_timeout(search.pause(interval)) == Err(RecvTimeoutError::Timeout) {
                 let _searching = lock(&own_searching);
-                search.look(false);
+                if looked.elapsed() >= interval {
+                    search.look(false);
+                    looked = Instant::now();
+                }
+                search.look_for_workers();
             }
             own_is_done.store(true, Ordering::Release);
             search.shared_context.tree_waker.wake();
@@ -132,6 +146,19 @@ impl ChildWatcher {
 }
 
 impl Search {
+    fn pause(&self, interval: Duration) -> Duration {
+        let has_workers = self.worker_searches.iter().any(WorkerSearch::has_workers);
+        if has_workers { interval.min(WORKER_INTERVAL) } else { interval }
+    }
+
+    fn look_for_workers(&mut self) {
+        self.worker_searches.retain(|search| !search.has_ended());
+        let traces: Vec<_> = self.worker_searches.iter_mut().flat_map(WorkerSearch::look).collect();
+        for (target, trace) in traces {
+            self.tell(News::Traced(target, trace));
+        }
+    }
+
     /// Returns whether more are traced than before.
     fn look(&mut self, is_start: bool) -> bool {
         self.traced.retain(|(process, _)| !process.has_exited() && !process.has_replaced_itself());
@@ -216,6 +243,11 @@ impl Search {
             Ok((target, trace)) => {
                 self.traced
                     .push((trace.context.process.clone(), trace.forwarded_identities.clone()));
+                self.worker_searches.push(WorkerSearch::new(
+                    &trace,
+                    &self.options,
+                    &self.shared_context,
+                ));
                 self.tell(News::Traced(target, trace));
                 return true;
             }

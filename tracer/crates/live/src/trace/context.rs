@@ -3,10 +3,15 @@
 
 use super::{
     Interrupts, SharedContext,
-    messages::{Mailboxes, MemoryMessage, StateMessage},
+    inbox::Reply,
+    messages::{ControlMessage, Mailboxes, MemoryMessage, StateMessage},
     process_tree::TreeWaker,
+    roster::Roster,
 };
-use crate::{clock::monotonic_ns, target::Process};
+use crate::{
+    clock::monotonic_ns,
+    target::{Process, threads::Thread},
+};
 use skillspy_event::{Event, Nanos};
 use std::{
     ops::Deref,
@@ -27,6 +32,9 @@ const EXEC_CHECK_INTERVAL_NS: Nanos = 100_000_000;
 pub struct Shared {
     pub mail: Mailboxes,
     pub process: Arc<Process>,
+    pub thread: Thread,
+    pub roster: Arc<Roster>,
+    has_thread_exited: AtomicBool,
     interrupts: Interrupts,
     origin_ns: u64,
     tree_waker: TreeWaker,
@@ -74,8 +82,28 @@ impl Shared {
         }
     }
 
+    /// Returns once the control thread has carried the request out.
+    pub fn ask_control(&self, request: fn(Reply) -> ControlMessage) {
+        self.mail.control.ask(request, &self.mail.control_waker);
+    }
+
+    pub fn is_main(&self) -> bool {
+        self.thread.id == self.process.pid()
+    }
+
+    /// It notices a Worker's exit a little late.
     pub fn target_has_exited(&self) -> bool {
-        self.process.has_exited()
+        self.has_thread_exited.load(Ordering::Relaxed) || self.process.has_exited()
+    }
+
+    /// Stops the trace if it is that of a Worker that has exited, and says whether it is.
+    pub fn stop_if_thread_exited(&self) -> bool {
+        let has_exited = !self.is_main() && self.thread.has_exited(&self.process);
+        if has_exited {
+            self.has_thread_exited.store(true, Ordering::Relaxed);
+            self.stop();
+        }
+        has_exited
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -99,6 +127,7 @@ impl Shared {
         if now_ns >= self.next_exec_check_ns.load(Ordering::Relaxed) {
             self.next_exec_check_ns.store(now_ns + EXEC_CHECK_INTERVAL_NS, Ordering::Relaxed);
             self.stop_if_replaced();
+            self.stop_if_thread_exited();
         }
         !self.is_stopping()
     }
@@ -129,6 +158,8 @@ impl Shared {
 impl TraceContext {
     pub(super) fn new(
         process: Arc<Process>,
+        thread: Thread,
+        roster: Arc<Roster>,
         related: &SharedContext,
         interrupts: Interrupts,
         mail: Mailboxes,
@@ -137,6 +168,9 @@ impl TraceContext {
         let shared = Arc::new(Shared {
             mail,
             process,
+            thread,
+            roster,
+            has_thread_exited: AtomicBool::new(false),
             interrupts,
             origin_ns: related.origin_ns,
             tree_waker: related.tree_waker.clone(),

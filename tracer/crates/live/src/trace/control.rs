@@ -6,10 +6,11 @@ use super::{
     governor::{Governor, Limits, Situation, is_governed},
     inbox::{Inbox, LastSent, Reply},
     messages::{Cadence, ControlMessage, DrainMessage, ProbeStatus, StateMessage, WatchTargets},
+    roster::{Member, Members},
 };
 use crate::{
     probe::Probes,
-    target::{Blindness, presence::Presence},
+    target::{Blindness, presence::Presence, threads},
     wait,
 };
 use anyhow::Result;
@@ -60,6 +61,8 @@ pub struct Terms {
     pub load: f64,
     /// The tracer does nothing but this trace, so what it uses is reported.
     pub is_alone: bool,
+    /// The `threadId` of the traced Worker.
+    pub worker: Option<u32>,
 }
 
 impl Terms {
@@ -76,7 +79,6 @@ struct Received {
     delays_attribution: bool,
     cadence: Cadence,
     watch_targets: WatchTargets,
-    has_workers: bool,
     has_prime_suspect: bool,
     sampled_ns: Nanos,
 }
@@ -86,6 +88,9 @@ pub struct Control {
     probes: Probes,
     presence: Presence,
     governor: Option<Governor>,
+    /// This trace's entry in the roster, and all entries as they last were.
+    member: Member,
+    members: Members,
     /// Groups that cannot or must not be on.
     barred: Vec<Group>,
     window_opened_ns: Nanos,
@@ -140,6 +145,13 @@ impl Control {
             probes,
             presence,
             governor: None,
+            member: Member {
+                thread: context.thread,
+                worker: terms.worker,
+                groups: 0,
+                serves: terms.worker.is_some(),
+            },
+            members: Members::default(),
             barred,
             window_opened_ns: 0,
             cost_reported_ns: 0,
@@ -162,8 +174,10 @@ impl Control {
         };
         let start = control.situation(&[]);
         control.governor = terms.budget.map(|share| Governor::new(share, terms.load, start));
+        control.exchange_with_roster();
         let limits = control.limits(&[]);
         ALL.into_iter().try_for_each(|group| control.apply(group, limits[group as usize]))?;
+        control.exchange_with_roster();
         Ok(control)
     }
 
@@ -189,6 +203,7 @@ impl Control {
                 self.bar(&ON_BUILTINS, blind_spot(blindness));
             }
             self.steer();
+            self.exchange_with_roster();
             self.send_replies();
             self.follow_workers();
             if self.context.now() >= self.cost_reported_ns + COST_INTERVAL_NS {
@@ -260,7 +275,8 @@ impl Control {
             }
             ControlMessage::Cadence(cadence) => received.cadence = cadence,
             ControlMessage::WatchTargets(targets) => received.watch_targets = targets,
-            ControlMessage::HasWorkers(has_workers) => received.has_workers |= has_workers,
+            ControlMessage::ReadRoster(reply) => self.replies.push(reply),
+            ControlMessage::Serves(serves) => self.member.serves |= serves,
             ControlMessage::HasPrimeSuspect(has_one) => received.has_prime_suspect = has_one,
             ControlMessage::WindowSampled(at_ns) => received.sampled_ns = at_ns,
         }
@@ -292,7 +308,9 @@ impl Control {
     }
 
     fn is_target_gone(&self) -> bool {
-        self.context.process.rss_bytes().is_none() || self.context.stop_if_replaced()
+        self.context.process.rss_bytes().is_none()
+            || self.context.stop_if_replaced()
+            || self.context.stop_if_thread_exited()
     }
 
     fn should_pause(&self) -> bool {
@@ -309,13 +327,28 @@ impl Control {
         self.context.report_resumption();
     }
 
+    /// Says which groups are on here, and learns the same of the process's other traces.
+    fn exchange_with_roster(&mut self) {
+        let on = ALL.into_iter().filter(|&group| self.probes.is_on(group));
+        self.member.groups = on.map(|group| 1 << group as u32).sum();
+        self.context.roster.update(self.member);
+        self.members = self.context.roster.members();
+        self.probes.traced_threads.set(self.members.groups());
+        if let Some(governor) = &mut self.governor {
+            governor.set_part(self.members.part_of(&self.member));
+        }
+    }
+
     fn follow_workers(&mut self) {
         let is_due = self
             .threads_listed_ns
             .is_none_or(|at_ns| self.context.now() >= at_ns + THREADS_INTERVAL_NS);
-        if is_due && self.received.has_workers && self.probes.is_on(Group::Samples) {
+        let has_use = self.context.is_main() && self.context.roster.has_workers();
+        if is_due && has_use && self.probes.is_on(Group::Samples) {
             self.threads_listed_ns = Some(self.context.now());
-            self.probes.workers.follow();
+            let threads = threads::possible_workers(&self.context.process).into_iter();
+            let untraced = threads.filter(|&thread| !self.members.contains(thread));
+            self.probes.workers.follow(untraced.map(|thread| thread.id));
         }
     }
 
@@ -371,13 +404,18 @@ impl Control {
     }
 
     fn situation(&mut self, watch_targets: &[WatchTarget]) -> Situation {
+        // The attribution probes trap in all threads, so an idle one leaves them to those that serve.
+        let is_idle = !self.member.serves && !self.members.workers().is_empty();
         let is_wanted = Group::ALL.map(|group| {
+            let is_left_to_others =
+                is_idle && matches!(group, Group::Owners | Group::Maps | Group::Watchpoints);
             // The Map probes cost as much with no Map to watch.
             let has_use = group != Group::Maps
                 || watch_targets.iter().any(|watch_target| group_of(watch_target) == group);
             let is_held_back = group == Group::Owners && self.received.delays_attribution;
             has_use
                 && !is_held_back
+                && !is_left_to_others
                 && !self.barred.contains(&group)
                 && !self.probes.is_closing(group)
         });
@@ -452,6 +490,7 @@ impl Control {
 impl Drop for Control {
     fn drop(&mut self) {
         self.turn_all_off();
+        self.context.roster.remove(self.context.thread);
         self.context.stop();
         self.context.report_probes_off();
     }

@@ -8,12 +8,13 @@ use super::{
     detection::Detection,
     inbox::{Inbox, LastSent},
     messages::{Cadence, ControlMessage, DrainMessage, MemoryMessage, ProbeStatus, StateMessage},
+    other_threads::OtherThreads,
     poller::Batch,
 };
 use crate::{allocator, probe::Ring, resolve::Resolver, wait};
 use skillspy_abi::WAKE_UP_AFTER_NS;
 use skillspy_event::Nanos;
-use skillspy_observation::{Observation, Observed};
+use skillspy_observation::{Observation, Observed, Thread};
 use std::{mem, os::fd::AsFd, sync::mpsc::Receiver, time::Duration};
 
 /// While there is a prime suspect. What an access touched must be read before it changes.
@@ -47,6 +48,9 @@ pub struct Drain {
     probes: ProbeStatus,
     watch_period: WatchPeriod,
     liveliness: Liveliness,
+    other_threads: OtherThreads,
+    /// The traced thread has read from a client.
+    serves: bool,
     sent: Sent,
 }
 
@@ -71,7 +75,7 @@ struct Liveliness {
 
 #[derive(Default)]
 struct Sent {
-    has_workers: LastSent<bool>,
+    serves: LastSent<bool>,
     control_cadence: LastSent<Cadence>,
     state_cadence: LastSent<Cadence>,
     memory_cadence: LastSent<Cadence>,
@@ -115,6 +119,8 @@ impl Drain {
             probes: ProbeStatus::default(),
             watch_period: WatchPeriod::default(),
             liveliness: Liveliness { may_go_dormant, last_record_ns: now_ns, last_traffic_ns: 0 },
+            other_threads: OtherThreads::default(),
+            serves: false,
             sent: Sent::default(),
         }
     }
@@ -146,10 +152,10 @@ impl Drain {
             self.read_inbox();
             self.advance_watch_period(started_ns, seen_ns);
             self.detection.end_round();
-            self.sent.has_workers.update(
-                &self.resolver.has_seen_workers(),
+            self.sent.serves.update(
+                &self.serves,
                 &self.context.mail.control,
-                ControlMessage::HasWorkers,
+                ControlMessage::Serves,
             );
             let cadence = self.liveliness.cadence(started_ns, self.may_block());
             self.announce(cadence);
@@ -171,13 +177,15 @@ impl Drain {
 
     /// Returns whether it has emptied the ring.
     fn read_ring(&mut self, started_ns: Nanos) -> bool {
-        let Self { ring, resolver, detection, context, liveliness, .. } = self;
+        let Self { ring, resolver, detection, context, liveliness, serves, .. } = self;
+        let searches = context.roster.searches();
         let out = &mut |observation: Observation| detection.observe(observation);
         let mut has_read = false;
         let counters = ring.drain(RECORDS_PER_ROUND, |header, record, verdicts| {
             let at_ns = header.at_ns.saturating_sub(context.origin_ns());
             resolver.on_resumption(context.resumed_ns(), at_ns, out);
             has_read = true;
+            *serves |= record.is_from_client();
             if record.activity().is_some() {
                 liveliness.last_traffic_ns = started_ns;
             }
@@ -189,6 +197,10 @@ impl Drain {
         let Some(counters) = counters else { return false };
         resolver.on_resumption(context.resumed_ns(), started_ns, out);
         resolver.on_idle(context.now(), counters, out);
+        for gap in self.other_threads.gaps(counters, searches, &context.roster) {
+            let what = Observed::Event(gap);
+            out(Observation { thread: Thread::Worker, at_ns: context.now(), what });
+        }
         true
     }
 
@@ -217,10 +229,10 @@ impl Drain {
         }
     }
 
-    /// A timer makes a record only while the attribution probes are on, and a Worker's samples wake nobody.
+    /// A timer makes a record only while the attribution probes are on, and other threads' records wake nobody.
     fn may_block(&self) -> bool {
         self.probes.is_attributing
-            && !self.resolver.has_seen_workers()
+            && !self.context.roster.has_workers()
             && !self.detection.has_traced_children()
             && self.held_back.is_none()
     }

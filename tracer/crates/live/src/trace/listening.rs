@@ -3,7 +3,7 @@
 use super::SMALL_RING_BYTES;
 use crate::{
     probe::{Plan, Probes},
-    target::Target,
+    target::{Target, threads::Thread},
     wait,
 };
 use anyhow::Result;
@@ -51,8 +51,12 @@ impl Heard {
 }
 
 pub fn listen(target: &Target, duration: Duration) -> Result<Heard> {
-    let (mut probes, mut ring) =
-        Probes::load(target.process.pid(), Plan::of(target)?, SMALL_RING_BYTES)?;
+    let (mut probes, mut ring) = Probes::load(
+        &target.process,
+        Thread::main(&target.process),
+        Plan::of(target)?,
+        SMALL_RING_BYTES,
+    )?;
     let mut wire = Wire::new(Users::new(Vec::new(), Fingerprinter::new()?));
     let mut heard = Heard::default();
     probes.turn_on(Group::Wire, Nanos::MAX)?;

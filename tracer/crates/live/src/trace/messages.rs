@@ -49,7 +49,10 @@ pub enum ControlMessage {
     AllowAttribution(Reply),
     Cadence(Cadence),
     WatchTargets(WatchTargets),
-    HasWorkers(bool),
+    /// It is answered once the kernel side knows of each thread that has a trace.
+    ReadRoster(Reply),
+    /// Whether the traced thread has read a request.
+    Serves(bool),
     HasPrimeSuspect(bool),
     /// The first requests of a window had all ended at this time.
     WindowSampled(Nanos),

@@ -9,6 +9,9 @@
 //!
 //! Each keeps its own state, and hears from the others through one inbox: see `messages`. The control
 //! thread waits for none of them, so a slow disk or a large heap cannot keep probes on.
+//!
+//! A trace follows one thread of the target. A Worker that serves requests gets one of its own, with no
+//! memory thread: the main thread's trace measures the state and the memory of the whole process.
 
 mod child_watcher;
 mod context;
@@ -23,14 +26,17 @@ mod interrupts;
 pub mod listening;
 mod memory_poller;
 mod messages;
+mod other_threads;
 mod poller;
 mod process_tree;
+mod roster;
 mod searches;
 mod snapshot;
 mod source_lines;
 mod start;
 mod state_inbox;
 mod state_thread;
+mod worker_search;
 
 pub use interrupts::Interrupts;
 pub use process_tree::ProcessTree;
@@ -38,12 +44,16 @@ pub use snapshot::{find, snapshot};
 
 use crate::{
     probe::{Plan, Probes, Ring, SAMPLE_HZ},
-    target::{Target, privileges},
+    target::{
+        Target, privileges,
+        statistics::Gauge,
+        threads::{self, Thread},
+    },
 };
 use anyhow::{Context, Result, anyhow, bail};
 use forwarding::ForwardedIdentities;
-use inbox::Reply;
 use messages::ControlMessage;
+use roster::Roster;
 use skillspy_abi::RING_BYTES;
 use skillspy_detect::wire::users::Source;
 use skillspy_event::{Event, Header, Nanos, fingerprint::Fingerprinter};
@@ -61,6 +71,9 @@ use std::{
 const SMALL_RING_BYTES: u32 = 4 << 20;
 /// With no budget, the probes may make tens of megabytes of records a second.
 const LARGE_RING_BYTES: u32 = 32 << 20;
+
+/// With more Workers that serve than this, each gets a small ring.
+const FEW_WORKERS: usize = 2;
 
 /// How to trace a process.
 #[derive(Clone, Default)]
@@ -99,10 +112,22 @@ struct SharedContext {
     parents_forwarded_identities: Option<Arc<ForwardedIdentities>>,
 }
 
+/// A thread that serves requests beside the main one.
+struct Worker {
+    thread: Thread,
+    stack_pointer: u64,
+    /// How many such threads its process has.
+    serving: usize,
+    roster: Arc<Roster>,
+}
+
 /// Everything is checked and loaded, and the target is still untouched.
 pub struct Ready {
     pub header: Header,
     target: Target,
+    thread: Thread,
+    /// `None` for the main thread.
+    worker: Option<Worker>,
     options: Options,
     probes: Option<(Probes, Ring)>,
     state: StateReader,
@@ -112,7 +137,7 @@ pub struct Ready {
     survey_ns: Nanos,
 }
 
-/// The running threads of one process's trace. Dropping it waits until the probes are off.
+/// The running threads of one trace. Dropping it waits until the probes are off.
 struct Trace {
     forwarded_identities: Option<Arc<ForwardedIdentities>>,
     context: context::Handle,
@@ -138,6 +163,14 @@ pub fn header_for(target: &Target) -> Header {
 
 impl Ready {
     pub fn new(pid: u32, options: Options) -> Result<Self> {
+        Self::load(pid, options, None)
+    }
+
+    fn for_worker(pid: u32, options: Options, worker: Worker) -> Result<Self> {
+        Self::load(pid, options, Some(worker))
+    }
+
+    fn load(pid: u32, options: Options, worker: Option<Worker>) -> Result<Self> {
         let target = match options.no_probes {
             true => Target::open(pid)?,
             false => Target::open(pid)
@@ -149,18 +182,31 @@ impl Ready {
         let heap = target.heap();
         let script_cache = target.script_cache();
         let internals = options.internals;
-        let ring_bytes = match (options.is_one_of_many, options.budget) {
+        let thread = worker.as_ref().map_or_else(|| Thread::main(&target.process), |it| it.thread);
+        let isolate = worker.as_ref().map(|worker| {
+            let stack = threads::stack_below(&target.process, worker.stack_pointer);
+            let heap_offset = Gauge::of(&target.binary).map(|gauge| gauge.heap_offset);
+            stack.zip(heap_offset).context("its isolate cannot be found")
+        });
+        let isolate = isolate.transpose()?;
+        let open_state = move || match isolate {
+            None => StateReader::open(heap, script_cache, internals),
+            Some((stack, heap_offset)) => {
+                StateReader::open_worker(heap, script_cache, internals, &stack, heap_offset)
+            }
+        };
+        let has_many_workers = worker.as_ref().is_some_and(|it| it.serving > FEW_WORKERS);
+        let ring_bytes = match (options.is_one_of_many || has_many_workers, options.budget) {
             (true, _) => SMALL_RING_BYTES,
             (false, Some(_)) => RING_BYTES,
             (false, None) => LARGE_RING_BYTES,
         };
         // The verifier and the first survey each take a good part of a second.
         let (loaded, state) = thread::scope(|scope| {
-            let state = scope
-                .spawn(move || (StateReader::open(heap, script_cache, internals), thread_cpu_ns()));
+            let state = scope.spawn(move || (open_state(), thread_cpu_ns()));
             let load = || {
                 Plan::of(&target)
-                    .and_then(|plan| Probes::load(target.process.pid(), plan, ring_bytes))
+                    .and_then(|plan| Probes::load(&target.process, thread, plan, ring_bytes))
             };
             ((!options.no_probes).then(load).transpose(), state.join())
         });
@@ -171,8 +217,9 @@ impl Ready {
             target.process.cpu_ns().zip(cpu_before_ns).map_or(0, |(now, then)| now - then);
         let load = used_ns as f64 / started.elapsed().as_nanos() as f64;
         let Options { keep_values, budget, no_probes, .. } = options;
-        let header = Header { keep_values, budget, no_probes, ..header_for(&target) };
-        Ok(Self { header, target, options, probes, state, load, survey_ns })
+        let mut header = Header { keep_values, budget, no_probes, ..header_for(&target) };
+        header.target.worker = state.only_worker();
+        Ok(Self { header, target, thread, worker, options, probes, state, load, survey_ns })
     }
 }
 
@@ -184,12 +231,8 @@ impl Trace {
 
     /// Returns once every probe is off, or may come back. What the target does meanwhile is a gap.
     fn set_paused(&self, is_paused: bool) {
-        self.ask_control(if is_paused { ControlMessage::Pause } else { ControlMessage::Resume });
-    }
-
-    fn ask_control(&self, request: fn(Reply) -> ControlMessage) {
-        let mail = &self.context.mail;
-        mail.control.ask(request, &mail.control_waker);
+        let request = if is_paused { ControlMessage::Pause } else { ControlMessage::Resume };
+        self.context.ask_control(request);
     }
 
     /// The next events, or none if `timeout` runs out. `None` after the last.

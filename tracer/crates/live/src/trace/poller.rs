@@ -148,6 +148,16 @@ impl StatePoller {
         }
     }
 
+    /// The main thread's trace measures a traced Worker's state, and leaves its contents to that trace.
+    pub fn leave_out_traced_workers(&mut self, state: &mut StateReader, context: &TraceContext) {
+        if context.is_main() && context.roster.has_workers() {
+            let workers = context.roster.members().workers();
+            self.wants_survey |= !workers.is_subset(&self.contents.traced_apart);
+            state.expect_workers(&workers);
+            self.contents.traced_apart = workers;
+        }
+    }
+
     /// Answers a search, and polls its holders from now on.
     pub fn adopt_holders(
         &mut self,

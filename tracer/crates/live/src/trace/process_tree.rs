@@ -33,11 +33,10 @@ impl TreeWaker {
 
 /// A running trace of a process, and of any that are traced with it.
 pub struct ProcessTree {
-    /// Each trace, with the number that its process has in the events.
+    /// Each trace, with the number that its process or its Worker has in the events.
     members: Vec<(u32, Trace)>,
     child_watcher: ChildWatcher,
-    /// `None` for a single process, whose numbers can stay.
-    merger: Option<Merger>,
+    merger: Merger,
     /// The trace lasts as long as any of these does.
     heads: Vec<Arc<Process>>,
     origin_ns: u64,
@@ -70,7 +69,7 @@ impl ProcessTree {
             .chain(siblings.into_iter().map(Arc::new))
             .collect();
         Ok(Self {
-            merger: options.subprocesses.then(Merger::default),
+            merger: Merger::keeping_first(),
             child_watcher: ChildWatcher::start(&trace, &heads[1..], options, shared_context)?,
             members: vec![(0, trace)],
             heads,
@@ -119,12 +118,11 @@ impl ProcessTree {
         let mut events = Vec::new();
         let have_exited = self.heads.iter().all(|head| head.has_exited());
         for news in self.child_watcher.take() {
-            match (news, &mut self.merger) {
-                (News::Traced(target, trace), Some(merger)) => {
-                    self.members.push((merger.introduce(target, &mut events), trace))
+            match news {
+                News::Traced(target, trace) => {
+                    self.members.push((self.merger.introduce(target, &mut events), trace))
                 }
-                (News::Traced(..), None) => {}
-                (News::Missed(code, text), _) => events.push(Event::blind_spot(code, text)),
+                News::Missed(code, text) => events.push(Event::blind_spot(code, text)),
             }
         }
         for (number, mut trace) in std::mem::take(&mut self.members) {
@@ -151,20 +149,15 @@ impl ProcessTree {
         events: &mut Vec<Event>,
     ) -> Result<bool> {
         for _ in 0..MAX_BATCHES_AT_ONCE {
-            match (trace.next(Duration::ZERO)?, &mut self.merger) {
-                (None, merger) => {
-                    if let Some(merger) = merger {
-                        merger.forget(number);
-                    }
+            match trace.next(Duration::ZERO)? {
+                None => {
+                    self.merger.forget(number);
                     return Ok(false);
                 }
-                (Some(batch), _) if batch.is_empty() => return Ok(true),
-                (Some(batch), Some(merger)) => {
-                    for event in batch {
-                        merger.add(number, event, events);
-                    }
+                Some(batch) if batch.is_empty() => return Ok(true),
+                Some(batch) => {
+                    batch.into_iter().for_each(|event| self.merger.add(number, event, events))
                 }
-                (Some(batch), None) => events.extend(batch),
             }
         }
         // More batches may be queued, and their wake-ups are spent.

@@ -34,13 +34,19 @@ use std::sync::Arc;
 impl Ready {
     /// Returns once the probes are live and the first sizes are taken.
     pub(super) fn start(self, shared: SharedContext) -> Result<Trace> {
-        let Self { target, options, probes, mut state, load, survey_ns, .. } = self;
-        let budget = HeapBudget::new(options.budget, survey_ns, state.heap_bytes());
+        let Self { target, thread, worker, options, probes, mut state, load, survey_ns, .. } = self;
+        let share =
+            options.budget.map(|all| all / worker.as_ref().map_or(1, |it| it.serving) as f64);
+        let budget = HeapBudget::new(share, survey_ns, state.heap_bytes());
         let (mail, inboxes) = messages::channels().context("cannot start a thread")?;
-        let interrupts = options.interrupts.clone();
+        let (process, interrupts) = (target.process.clone(), options.interrupts.clone());
+        let roster = worker.map(|worker| worker.roster).unwrap_or_default();
+        if state.has_workers() {
+            roster.note_workers();
+        }
         let (context, events) =
-            TraceContext::new(target.process.clone(), &shared, interrupts, mail);
-        let (read_memory, main_isolate) =
+            TraceContext::new(process, thread, roster, &shared, interrupts, mail);
+        let (read_memory, isolate) =
             memory_thread(&target, &state, &options, budget, inboxes.memory, context.clone());
         let new_trace = |forwarded_identities, context: &TraceContext| Trace {
             forwarded_identities,
@@ -57,13 +63,13 @@ impl Ready {
             trace.spawn("state", move || {
                 state_thread::run(state, poller, inboxes.state, &context)
             })?;
-            trace.spawn("memory", read_memory)?;
+            read_memory.map_or(Ok(()), |work| trace.spawn("memory", work))?;
             return Ok(trace);
         };
 
         let presence = Presence::of(&target);
         let blindness = target.blindness(&presence)?;
-        let builtins = match (blindness, main_isolate) {
+        let builtins = match (blindness, isolate) {
             (Some(Blindness::Overlay), Some(isolate)) => builtins::in_use(&target, isolate),
             _ => None,
         };
@@ -73,11 +79,16 @@ impl Ready {
         let children = options.subprocesses.then(Arc::<ForwardedIdentities>::default);
         let detection = new_detection(&options, shared, children.clone(), &context)?;
         let contents = Contents::new(target.environ());
-        let resolver = new_resolver(target, &state, &probes, builtins, main_isolate, &context);
+        let resolver = new_resolver(target, &state, &probes, builtins, isolate, &context);
         state_thread::first(&mut state, &context);
 
         // The probes come on here. Their thread starts first, so that they can come off at any time.
-        let terms = Terms { budget: options.budget, load, is_alone: !options.is_one_of_many };
+        let terms = Terms {
+            budget: options.budget,
+            load,
+            is_alone: !options.is_one_of_many && context.is_main(),
+            worker: state.only_worker(),
+        };
         let control =
             Control::start(probes, presence, blindness, &terms, inboxes.control, context.clone())?;
         let mut trace = new_trace(children, &context);
@@ -96,15 +107,16 @@ impl Ready {
         );
         trace.spawn("drain", move || drain.run())?;
         trace.spawn("state", move || state_thread::run(state, poller, inboxes.state, &context))?;
-        trace.spawn("memory", read_memory)?;
+        read_memory.map_or(Ok(()), |work| trace.spawn("memory", work))?;
         if terms.delays_attribution() {
-            trace.ask_control(ControlMessage::AllowAttribution);
+            trace.context.ask_control(ControlMessage::AllowAttribution);
         }
         Ok(trace)
     }
 }
 
-/// Reads the first memory breakdown. Returns the memory thread's work, and the main isolate's address.
+/// Reads the first memory breakdown. Returns the memory thread's work, which a Worker's trace lacks, and
+/// the address of the traced thread's isolate.
 fn memory_thread(
     target: &Target,
     state: &StateReader,
@@ -112,15 +124,18 @@ fn memory_thread(
     budget: HeapBudget,
     inbox: Inbox<MemoryMessage>,
     context: TraceContext,
-) -> (impl FnOnce() + Send + use<>, Option<u64>) {
+) -> (Option<impl FnOnce() + Send + use<>>, Option<u64>) {
     let reader = MemoryReader::new(target);
     let heap_walker = state.heap_walker(reader.gauge.map(|gauge| gauge.heap_offset));
-    let main_isolate = heap_walker.isolates().first().copied();
+    let isolate = heap_walker.isolates().first().copied();
+    if !context.is_main() {
+        return (None, isolate);
+    }
     let poller = MemoryPoller::open(reader, budget, &heap_walker, &context);
     // With no probes nothing is polled, and the histograms are what the trace is for.
     let work =
         if options.no_probes && !options.is_one_of_many { Work::Polls } else { Work::Histograms };
-    (move || poller.run(heap_walker, work, &inbox, &context), main_isolate)
+    (Some(move || poller.run(heap_walker, work, &inbox, &context)), isolate)
 }
 
 fn new_detection(
@@ -150,7 +165,7 @@ fn new_resolver(
     state: &StateReader,
     probes: &Probes,
     builtins: Option<Mapping>,
-    main_isolate: Option<u64>,
+    isolate: Option<u64>,
     context: &TraceContext,
 ) -> Resolver {
     let heap = target.heap();
@@ -158,5 +173,5 @@ fn new_resolver(
     let symbolizer = Symbolizer::new(target.process.clone(), target.binary, builtins);
     let sees_collections = !probes.plan.missing.contains(&Group::Gc);
     let stacks = Stacks::new(symbolizer, frames, sees_collections);
-    Resolver::new(context.origin_ns(), target.process, heap, stacks, main_isolate)
+    Resolver::new(context.origin_ns(), target.process, heap, stacks, isolate, context.is_main())
 }

@@ -5,8 +5,8 @@
 use super::{
     context::TraceContext,
     heap_budget::Work,
-    inbox::{Inbox, LastSent},
-    messages::{ControlMessage, StateMessage},
+    inbox::Inbox,
+    messages::StateMessage,
     poller::{Pause, StatePoller},
     searches::Searches,
     state_inbox::StateInbox,
@@ -102,7 +102,7 @@ pub fn first(state: &mut StateReader, context: &TraceContext) {
     let mut events = Vec::new();
     measure(state, Depth::All, context.now(), &mut events);
     events.extend(state.script_cache().blind_spots());
-    context.send(events);
+    send_if_alive(events, context);
 }
 
 pub fn run(
@@ -112,7 +112,6 @@ pub fn run(
     context: &TraceContext,
 ) {
     let mut inbox = StateInbox::new(inbox);
-    let mut sent_has_workers = LastSent::default();
     let mut likely = Task::every(Duration::from_millis(500), Work::Sizes);
     let mut all = Task::every(Duration::from_secs(2), Work::LibrarySizes);
     let mut survey = Task {
@@ -131,11 +130,10 @@ pub fn run(
             context.mail.drain_waker.wake();
         }
         let mut events = Vec::new();
-        sent_has_workers.update(
-            &state.has_workers(),
-            &context.mail.control,
-            ControlMessage::HasWorkers,
-        );
+        if state.has_workers() {
+            context.roster.note_workers();
+        }
+        poller.leave_out_traced_workers(&mut state, context);
         let torn_rest_factor = URGENT_REST_FACTOR.max(survey.moved_rest_factor());
         let is_wanted = (poller.wants_survey && survey.has_rested(URGENT_REST_FACTOR))
             || (!state.has_held_still() && survey.has_rested(torn_rest_factor));
@@ -166,7 +164,7 @@ pub fn run(
                 .run(context, || measure(&mut state, Depth::Likely, context.now(), &mut events));
         } else if inbox.source_lines.is_waiting() && read_lines.has_rested(LINES_REST_FACTOR) {
             read_lines.run(context, || inbox.source_lines.read_next(&state, &mut events));
-        } else if measure_bytes.is_due(&poller) {
+        } else if context.is_main() && measure_bytes.is_due(&poller) {
             let deadline = Instant::now()
                 + (2 * measure_bytes.took).clamp(MEASURING_LIMITS[0], MEASURING_LIMITS[1]);
             let go_on = || Instant::now() < deadline && !context.is_stopping();
@@ -191,7 +189,7 @@ pub fn run(
                     likely.due_in(&poller),
                     all.due_in(&poller),
                     survey.due_in(&poller),
-                    measure_bytes.due_in(&poller),
+                    measure_bytes.due_in(&poller).filter(|_| context.is_main()),
                     poller.wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
                     (!state.has_held_still()).then(|| survey.rest_left(torn_rest_factor)),
                     (!all_found).then(|| survey.rest_left(survey.moved_rest_factor())),
@@ -232,7 +230,7 @@ fn close(
         state.measure_bytes(
             Depth::All,
             context.now(),
-            &|| Instant::now() < deadline,
+            &|| context.is_main() && Instant::now() < deadline,
             &mut |event| events.push(event),
         );
         if poller.has_reader() {
@@ -253,11 +251,19 @@ fn close(
         while Instant::now() < deadline && inbox.source_lines.read_next(&state, &mut events) {}
     }
     send_if_alive(events, context);
-    context.send(state.blind_spots().collect());
+    if context.is_main() || !context.target_has_exited() {
+        context.send(state.blind_spots().collect());
+    }
 }
 
 /// A heap that is being torn down reads as if all its state had shrunk.
 fn send_if_alive(mut events: Vec<Event>, context: &TraceContext) {
+    if !context.is_main() {
+        // The main thread's trace reports the sizes of all isolates.
+        events.retain(|event| {
+            !matches!(event, Event::Place(_) | Event::Size { .. } | Event::Bytes { .. })
+        });
+    }
     if !events.is_empty() && (context.process.rss_bytes().is_none() || context.stop_if_replaced()) {
         events.clear();
     }

@@ -67,7 +67,7 @@ pub fn leaks<'a>(analysis: &'a Analysis) -> Vec<(&'a Finding, &'a Handover)> {
 
 /// `None` where only one process was traced.
 pub fn processes(model: &Model, finding: &Finding) -> Option<String> {
-    model.others.first().and(finding.processes.first())?;
+    model.other_processes().next().and(finding.processes.first())?;
     let mut names: Vec<String> = finding
         .processes
         .iter()

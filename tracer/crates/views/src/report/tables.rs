@@ -218,12 +218,13 @@ pub fn probes(model: &Model) -> Table {
             .spent_ns
             .get(&group)
             .map(|&nanos| Cell::ranked(nanos, format!("{:.2}%", share(nanos))));
+        let coverage = model.best_coverage(group);
         [
             Cell::of(name),
-            time(model.coverage.on_ns(group, model.now_ns)),
-            Cell::number(model.coverage.windows(group)),
+            time(coverage.on_ns(group, model.now_ns)),
+            Cell::number(coverage.windows(group)),
             cost.unwrap_or(Cell::unknown()),
-            Cell::of(if model.coverage.is_on(group) && model.end.is_none() { "on" } else { "" }),
+            Cell::of(if coverage.is_on(group) && model.end.is_none() { "on" } else { "" }),
         ]
     };
     let columns =
@@ -233,14 +234,17 @@ pub fn probes(model: &Model) -> Table {
 
 /// `None` where only one was traced.
 pub fn processes(model: &Model) -> Option<Table> {
-    model.others.first()?;
+    model.other_processes().next()?;
     let mut requests: BTreeMap<u32, u64> = BTreeMap::new();
-    model.requests.rows().for_each(|row| *requests.entry(row.process).or_default() += 1);
+    model
+        .requests
+        .rows()
+        .for_each(|row| *requests.entry(model.process_of(row.process)).or_default() += 1);
     let others =
-        model.others.iter().map(|other| (&other.target, other.rss_bytes, other.cost.share()));
+        model.other_processes().map(|other| (&other.target, other.rss_bytes, other.cost.share()));
     let all =
         [(&model.header.target, model.rss_bytes, model.cost.share())].into_iter().chain(others);
-    let rows = all.zip(0..).map(|((target, rss_bytes, cost), process)| {
+    let rows = all.zip(model.processes()).map(|((target, rss_bytes, cost), process)| {
         [
             Cell::ranked(
                 target.pid,

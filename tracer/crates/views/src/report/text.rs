@@ -219,7 +219,15 @@ fn write_target(model: &Model, out: &mut dyn Write) -> Result<()> {
         plain(&target.node),
         plain(&target.command)
     )?;
-    match model.others.len() {
+    let workers = model.others.iter().filter(|other| other.worker_of.is_some()).count();
+    if workers > 0 {
+        writeln!(
+            out,
+            "Requests are also read in {}",
+            words::count(workers as u64, "Worker thread")
+        )?;
+    }
+    match model.other_processes().count() {
         0 => Ok(()),
         1 => writeln!(out, "and 1 more process"),
         count => writeln!(out, "and {count} more processes"),

@@ -58,8 +58,10 @@ impl Model {
             histogram.since_first_ns as f64 / kept.end.saturating_sub(kept.start).max(1) as f64
         };
         let mut counts: BTreeMap<Option<&Arc<str>>, f64> = BTreeMap::new();
-        for row in
-            self.requests.rows().filter(|row| row.process == 0 && kept.contains(&row.request.at_ns))
+        for row in self
+            .requests
+            .rows()
+            .filter(|row| self.process_of(row.process) == 0 && kept.contains(&row.request.at_ns))
         {
             *counts.entry(Some(row.operation())).or_default() += scale;
             *counts.entry(None).or_default() += scale;

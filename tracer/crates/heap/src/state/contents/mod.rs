@@ -25,7 +25,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_abi::WatchTarget;
 use skillspy_event::{Kind, Location, Nanos, Origin, facts::PlaceRef};
 use skillspy_observation::{Change, Form, PollRequest, PolledPlace, StateEntry};
-use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap},
+    sync::Arc,
+};
 
 const MILLISECOND: Nanos = 1_000_000;
 /// A place rests this many times as long as its poll took, which bounds its share of a core.
@@ -129,6 +133,8 @@ pub struct Contents {
     sources_known: FxHashSet<ScriptKey>,
     /// When places were last looked for. What is found later was not there then.
     adopted_ns: Option<Nanos>,
+    /// The `threadId` of each Worker whose own trace polls its state.
+    pub traced_apart: BTreeSet<u32>,
 }
 
 impl Contents {
@@ -281,11 +287,11 @@ impl Contents {
     /// Where a place is now, if a watchpoint or the Map probes can see it.
     pub fn watch_target(&self, state: &StateReader, place: u64) -> Option<WatchTarget> {
         let (heap, (_, address)) = (&state.heap, self.places.get(&place)?);
-        // Only the main thread is watched.
+        // Only the traced thread is watched.
         let route = &state
             .places
             .get(address.tracked)
-            .filter(|tracked| tracked.place.worker.is_none())?
+            .filter(|tracked| tracked.place.worker == state.only_worker)?
             .route;
         heap.refresh();
         let end = route.values(heap)?.first().and_then(|&value| object_of(heap, value));
@@ -366,6 +372,10 @@ impl Contents {
         now: &impl Fn() -> Nanos,
         changes: &mut Vec<Change>,
     ) -> Nanos {
+        let worker = state.places.get(index).and_then(|tracked| tracked.place.worker);
+        if worker.is_some_and(|worker| self.traced_apart.contains(&worker)) {
+            return 0;
+        }
         let (started_ns, cpu_before_ns) = (now(), thread_cpu_ns());
         let polled = self.polled.entry(index).or_default();
         let extent =

@@ -34,9 +34,11 @@ pub struct HeapWalker {
     heap: Heap,
     sources: Sources,
     roots: Roots,
+    /// As in `StateReader`.
+    only_worker: Option<u32>,
     /// Where an isolate has its `Heap`. Without it no isolate is found, and so no global handle.
     heap_offset: Option<u64>,
-    /// The main thread's comes first.
+    /// The main thread's comes first, unless only a Worker's is walked.
     isolates: Vec<u64>,
     /// Those of the first whole histogram.
     first_closures: Option<closures::Counts>,
@@ -47,10 +49,18 @@ impl HeapWalker {
         heap: Heap,
         sources: Sources,
         roots: Roots,
+        only_worker: Option<u32>,
         heap_offset: Option<u64>,
     ) -> Self {
-        let mut heap_walker =
-            Self { heap, sources, roots, heap_offset, isolates: Vec::new(), first_closures: None };
+        let mut heap_walker = Self {
+            heap,
+            sources,
+            roots,
+            only_worker,
+            heap_offset,
+            isolates: Vec::new(),
+            first_closures: None,
+        };
         heap_walker.find_isolates();
         heap_walker
     }
@@ -63,6 +73,9 @@ impl HeapWalker {
     pub fn rescan(&mut self) {
         let heap = self.heap.fork(Reach::Walk);
         self.roots = roots::find(&heap, &scan::scan(&heap).captures, &mut self.sources);
+        if self.only_worker.is_some() {
+            self.roots.retain_threads(|thread| thread == self.only_worker);
+        }
         self.find_isolates();
     }
 
@@ -82,6 +95,10 @@ impl HeapWalker {
             );
         }
         let workers: Vec<u64> = found.iter().filter(|found| found.1).map(|found| found.0).collect();
+        if self.only_worker.is_some() {
+            self.isolates = workers;
+            return;
+        }
         // The main isolate never changes. A `vm` context may be in any isolate, so it proves
         // nothing.
         let main = self

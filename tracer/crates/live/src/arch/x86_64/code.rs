@@ -1,5 +1,6 @@
 //! What must be read from x86-64 machine code, because it changes from build to build.
 
+use crate::arch::Needs;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,
@@ -7,35 +8,20 @@ use iced_x86::{
 
 /// In bytes.
 pub const LONGEST_INSTRUCTION: u64 = 15;
+/// Enough for a stub of the PLT.
+pub const STUB_BYTES: u64 = 2 * LONGEST_INSTRUCTION;
 
-/// The registers that a probe reads, which must hold at the probe what they held at the entry.
-#[derive(Clone, Copy)]
-pub enum Needs {
-    Nothing,
-    /// The first argument of a C++ method.
-    This,
-    /// Those of the C calling convention.
-    Arguments,
-    /// The stack pointer, the frame pointer and V8's context.
-    CallerFrame,
-    /// A stub's first two arguments, and its caller's frame.
-    StubCall,
-}
-
-impl Needs {
-    fn registers(self) -> &'static [Register] {
-        use Register::{R8, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-        match self {
-            Self::Nothing => &[],
-            Self::This => &[RDI],
-            Self::Arguments => &[RDI, RSI, RDX, RCX, R8],
-            Self::CallerFrame => &[RSP, RBP, RSI],
-            Self::StubCall => &[RAX, RBX, RSP, RBP],
-        }
+fn registers(needs: Needs) -> &'static [Register] {
+    use Register::{R8, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    match needs {
+        Needs::Nothing => &[],
+        Needs::This => &[RDI],
+        Needs::Arguments => &[RDI, RSI, RDX, RCX, R8],
+        Needs::CallerFrame => &[RSP, RBP, RSI],
+        Needs::StubCall => &[RAX, RBX, RSP, RBP],
     }
 }
 
-/// The start of a function, decoded in a straight line.
 /// The decoded instructions of one function.
 pub struct Code {
     address: u64,
@@ -51,8 +37,8 @@ impl Code {
 
     /// The first instruction that the kernel emulates, where a hit costs 0.7 µs and not the 12 µs of
     /// a single step. Failing that, the entry itself, which is slow but right.
-    pub fn cheap_entry(&self, needs: Needs) -> u64 {
-        first_emulated(&self.instructions, needs.registers()).unwrap_or(self.address)
+    pub fn cheap_entry(&self, needs: Needs) -> Option<u64> {
+        first_emulated(&self.instructions, registers(needs)).or(Some(self.address))
     }
 
     /// In a thunk that only moves `this` and jumps: that jump.
@@ -119,8 +105,9 @@ impl Code {
         is_type.then(|| (branch, [task, kind].map(|register| register.number() as u64)))
     }
 
-    /// In `PerformPromiseThen`: its first branch, on the status of the promise that is still in rax.
-    pub fn status_branch(&self) -> Option<u64> {
+    /// In `PerformPromiseThen`: its first branch, on the status of the promise that is still in rax. The
+    /// flags have the status, so no register's number goes with it.
+    pub fn status_branch(&self) -> Option<(u64, u64)> {
         const STATUS_BITS: u64 = 3;
         let branch =
             self.instructions.iter().position(|found| found.flow_control() != FlowControl::Next)?;
@@ -135,7 +122,7 @@ impl Code {
             && last_flags.mnemonic() == Mnemonic::Test
             && keeps_promise
             && is_emulated(branch))
-        .then(|| branch.ip())
+        .then(|| (branch.ip(), 0))
     }
 
     /// In `MathRandom`: the offset of its index, the first field it loads past a context's header.
@@ -240,7 +227,7 @@ mod tests {
     #[test]
     fn moves_on_to_an_instruction_that_the_kernel_emulates() {
         let code = Code::decode(0x1000, &[&ENDBR64[..], &PUSH_RBP].concat());
-        assert_eq!(code.cheap_entry(Needs::Arguments), 0x1004);
+        assert_eq!(code.cheap_entry(Needs::Arguments), Some(0x1004));
     }
 
     #[test]
@@ -252,7 +239,7 @@ mod tests {
     #[test]
     fn stays_at_the_entry_when_an_argument_would_be_lost() {
         let code = Code::decode(0x1000, &[&MOV_RDI_RAX[..], &PUSH_RBP].concat());
-        assert_eq!(code.cheap_entry(Needs::Arguments), 0x1000);
-        assert_eq!(code.cheap_entry(Needs::StubCall), 0x1003);
+        assert_eq!(code.cheap_entry(Needs::Arguments), Some(0x1000));
+        assert_eq!(code.cheap_entry(Needs::StubCall), Some(0x1003));
     }
 }

@@ -41,6 +41,8 @@ struct Bill {
 /// What each governed group has spent and saved.
 pub struct Budget {
     share: f64,
+    /// How much of that share is this trace's.
+    part: f64,
     /// Of a core, once the groups that are always on have had theirs.
     left: f64,
     /// Of the last period, oldest first.
@@ -57,6 +59,7 @@ impl Budget {
         let left = HEADROOM * share.max(LEAST_LEFT);
         let mut budget = Self {
             share,
+            part: 1.0,
             left,
             bills: VecDeque::new(),
             in_period: [0.0; _],
@@ -67,6 +70,13 @@ impl Budget {
             budget.savings[group as usize] = budget.capacity(group);
         }
         budget
+    }
+
+    /// What was saved shrinks or grows with it.
+    pub fn set_part(&mut self, part: f64) {
+        let factor = part / std::mem::replace(&mut self.part, part);
+        self.left *= factor;
+        self.savings = self.savings.map(|saved| saved * factor);
     }
 
     pub fn left(&self) -> f64 {
@@ -106,7 +116,7 @@ impl Budget {
 
         // After a rise in traffic, the last second says more about the period to come.
         let fixed = self.fixed_rate(at_ns, PERIOD_NS).max(self.fixed_rate(at_ns, PERIOD_NS / 10));
-        self.left = HEADROOM * (self.share - fixed).max(LEAST_LEFT);
+        self.left = HEADROOM * (self.part * self.share - fixed).max(self.part * LEAST_LEFT);
         for (group, ..) in TERMS {
             let savings = &mut self.savings[group as usize];
             *savings = (*savings - spent[group as usize]).max(-self.left * PERIOD_NS as f64);

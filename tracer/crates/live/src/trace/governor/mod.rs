@@ -85,6 +85,11 @@ impl Governor {
         Self { budget: Budget::new(share), last: start, load, histories: Default::default() }
     }
 
+    /// The traces of one process's threads each get a part of its budget.
+    pub fn set_part(&mut self, part: f64) {
+        self.budget.set_part(part);
+    }
+
     pub fn decide(&mut self, now: &Situation) -> Limits {
         self.observe(now);
         self.budget.spares_watchpoints = now.has_suspect;

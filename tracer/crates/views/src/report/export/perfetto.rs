@@ -91,11 +91,9 @@ pub fn write(analysis: &Analysis, scope: &Scope, out: &mut dyn Write) -> Result<
     let mut trace = Trace { model, out, groups: FxHashMap::default(), tracks };
     trace.add(&name("thread_name", MAIN_THREAD, "main thread"))?;
     for (process, other) in (1..).zip(&model.others) {
-        trace.add(&name(
-            "thread_name",
-            main_thread(process),
-            &format!("main thread of {}", other.target.pid),
-        ))?;
+        let thread = other.target.worker.map_or("main thread".into(), |id| format!("Worker {id}"));
+        let label = format!("{thread} of {}", other.target.pid);
+        trace.add(&name("thread_name", main_thread(process), &label))?;
     }
     for row in model.requests.during(*model.focus.start()..*model.focus.end()) {
         if scope.admits(&row.request.caller.user, row.operation()) {

@@ -133,6 +133,8 @@ struct Request<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_route: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    worker: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<&'a str>,
@@ -318,8 +320,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
         started_unix_ms: model.header.started_unix_ms,
         duration_ns: model.now_ns,
         subprocesses: model
-            .others
-            .iter()
+            .other_processes()
             .map(|other| Subprocess {
                 target: &other.target,
                 memory: memory::json::of(
@@ -341,7 +342,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             probes_on_ns: model
                 .coverage
                 .groups()
-                .map(|group| (group, model.coverage.on_ns(group, model.now_ns)))
+                .map(|group| (group, model.best_coverage(group).on_ns(group, model.now_ns)))
                 .collect(),
             overhead_share: model.cost.share(),
             peak_overhead_share: model.cost.peak_share(),
@@ -352,7 +353,7 @@ pub fn report(analysis: &Analysis, out: &mut dyn Write) -> Result<()> {
             probes_windows: model
                 .coverage
                 .groups()
-                .map(|group| (group, model.coverage.windows(group)))
+                .map(|group| (group, model.best_coverage(group).windows(group)))
                 .collect(),
             skipped: &model.coverage.skipped,
             user_hints: gaps::user_hints(model, users).into_iter().collect(),
@@ -441,6 +442,7 @@ fn request<'a>(model: &'a Model, row: &'a RequestRow, interleaved_with: Vec<Seq>
         session: request.caller.session.as_deref(),
         transport: request.transport,
         is_route: request.is_route,
+        worker: model.target_of(row.process).worker,
         pid: model.pid_among_several(row.process),
         host: model.host_among_several(row.process),
         time: words::utc(&model.header, request.at_ns),
@@ -548,7 +550,7 @@ fn finding<'a>(model: &'a Model, finding: &'a rules::Finding) -> Finding<'a> {
         processes: finding
             .processes
             .iter()
-            .filter(|_| !model.others.is_empty())
+            .filter(|_| model.other_processes().next().is_some())
             .map(|&process| model.target_of(process))
             .collect(),
         count: finding.count,

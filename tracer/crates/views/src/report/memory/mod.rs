@@ -382,7 +382,7 @@ impl<'a> Answer<'a> {
 
 /// The first sentence for each further process, the largest first.
 pub fn of_others(model: &Model) -> Vec<String> {
-    let mut others = Vec::from_iter(&model.others);
+    let mut others = Vec::from_iter(model.other_processes());
     others.sort_by_key(|other| (other.memory.death != Some(Some(true)), Reverse(other.rss_bytes)));
     let answers = others.into_iter().take(MAX_OTHERS).filter_map(|other| {
         let sentences = Answer::of(&other.memory)?.sentences;

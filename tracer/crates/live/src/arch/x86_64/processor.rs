@@ -1,31 +1,13 @@
-//! Works out what one of the target's getters would return, without running it there.
-//!
-//! V8 keeps its statistics in dozens of C++ fields that move with each build. Its own code knows
-//! where they are. Writes go to a private overlay, and an unknown instruction gives no answer.
+//! What x86-64's instructions do, for the interpreter.
 
+use crate::arch::interpreter::{Interpreter, Processor, THREAD};
 use iced_x86::{ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
-use rustc_hash::FxHashMap;
 use skillspy_heap::v8::Heap;
 
-const MAX_STEPS: usize = 100_000;
 const LONGEST_INSTRUCTION: usize = super::code::LONGEST_INSTRUCTION as usize;
-/// No process has such addresses. They read as zero until they are written.
-const SCRATCH: u64 = 0xdead << 48;
-const THREAD: u64 = SCRATCH + (1 << 20);
-const STACK: u64 = SCRATCH + (2 << 20);
-const RESULT: u64 = SCRATCH + (3 << 20);
-/// Stands for the value of a call that was put off, with the call's number above `CALL_SHIFT`.
-const PUT_OFF: u64 = 0xca11 << 48;
-const CALL_SHIFT: u32 = 40;
-
-pub struct Answer {
-    pub value: u64,
-    /// The words that the call which gave it has read from the target.
-    pub operands: Vec<u64>,
-}
 
 #[derive(Clone, Copy, Default)]
-struct Processor {
+pub struct State {
     ip: u64,
     general: [u64; 16],
     vectors: [u128; 16],
@@ -33,14 +15,6 @@ struct Processor {
     sign: bool,
     carry: bool,
     overflow: bool,
-}
-
-pub struct Interpreter<'a> {
-    memory: &'a Heap,
-    cpu: Processor,
-    decoded: FxHashMap<u64, Instruction>,
-    written: FxHashMap<u64, u8>,
-    operands: Vec<u64>,
 }
 
 fn mask(bytes: usize) -> u128 {
@@ -59,85 +33,47 @@ fn width(found: &Instruction, operand: u32) -> usize {
     }
 }
 
-impl<'a> Interpreter<'a> {
-    /// The words that `method(this, &result)` would store at these offsets of its result. Only the
-    /// calls that those words come from are followed.
-    pub fn fields<const N: usize>(
-        memory: &'a Heap,
-        method: u64,
-        this: u64,
-        offsets: [u64; N],
-    ) -> [Option<Answer>; N] {
-        let (cpu, decoded, written, operands) = Default::default();
-        let mut machine = Self { memory, cpu, decoded, written, operands };
-        machine.cpu.ip = method;
+impl Processor for State {
+    type Instruction = Instruction;
+
+    fn at_entry(function: u64, [first, second]: [u64; 2], stack: u64) -> Self {
+        let mut state = Self { ip: function, ..Self::default() };
         for (register, value) in
-            [(Register::RDI, this), (Register::RSI, RESULT), (Register::RSP, STACK)]
+            [(Register::RDI, first), (Register::RSI, second), (Register::RSP, stack)]
         {
-            *machine.register(register) = value;
+            state.general[register.number()] = value;
         }
-        let is_stored =
-            |machine: &Self, offset: u64| machine.written.contains_key(&(RESULT + offset));
-        let mut calls = Vec::new();
-        for _ in 0..MAX_STEPS {
-            let is_done = offsets.iter().all(|&offset| is_stored(&machine, offset));
-            if is_done || machine.step_over(&mut calls).is_none() {
-                break;
-            }
-        }
-        let stored = offsets
-            .map(|offset| is_stored(&machine, offset).then(|| machine.load(RESULT + offset, 8))?);
-        stored.map(|value| match value? as u64 {
-            value if value >> 48 == PUT_OFF >> 48 => {
-                machine.call(*calls.get(((value - PUT_OFF) >> CALL_SHIFT) as usize)?)
-            }
-            value => Some(Answer { value, operands: Vec::new() }),
-        })
+        state
     }
 
-    fn step_over(&mut self, calls: &mut Vec<Processor>) -> Option<()> {
-        let found = self.fetch()?;
-        if found.mnemonic() != Mnemonic::Call {
-            return self.execute(&found);
-        }
-        calls.push(Processor { ip: self.get(&found, 0)? as u64, ..self.cpu });
-        *self.register(Register::RAX) = PUT_OFF + ((calls.len() as u64 - 1) << CALL_SHIFT);
-        Some(())
+    fn pc(&mut self) -> &mut u64 {
+        &mut self.ip
     }
 
-    fn call(&mut self, at_entry: Processor) -> Option<Answer> {
-        self.cpu = at_entry;
-        self.written.clear();
-        self.operands.clear();
-        self.push(SCRATCH)?;
-        for _ in 0..MAX_STEPS {
-            if self.cpu.ip == SCRATCH {
-                let operands = std::mem::take(&mut self.operands);
-                return Some(Answer { value: *self.register(Register::RAX), operands });
-            }
-            let found = self.fetch()?;
-            self.execute(&found)?;
-        }
-        None
+    fn returned(&mut self) -> &mut u64 {
+        &mut self.general[Register::RAX.number()]
     }
 
-    fn fetch(&mut self) -> Option<Instruction> {
-        let ip = self.cpu.ip;
-        let found = match self.decoded.get(&ip) {
-            Some(known) => *known,
-            None => Decoder::with_ip(
-                64,
-                &self.memory.bytes(ip, LONGEST_INSTRUCTION)?,
-                ip,
-                DecoderOptions::NONE,
-            )
-            .decode(),
-        };
-        self.decoded.insert(ip, found);
-        self.cpu.ip = found.next_ip();
-        Some(found)
+    fn decode(memory: &Heap, pc: u64) -> Option<(Instruction, u64)> {
+        let bytes = memory.bytes(pc, LONGEST_INSTRUCTION)?;
+        let found = Decoder::with_ip(64, &bytes, pc, DecoderOptions::NONE).decode();
+        Some((found, found.next_ip()))
     }
 
+    fn callee(machine: &mut Interpreter<Self>, found: &Instruction) -> Option<u64> {
+        (found.mnemonic() == Mnemonic::Call).then(|| Some(machine.get(found, 0)? as u64))?
+    }
+
+    fn set_return_address(machine: &mut Interpreter<Self>, address: u64) -> Option<()> {
+        machine.push(address)
+    }
+
+    fn execute(machine: &mut Interpreter<Self>, found: &Instruction) -> Option<()> {
+        machine.execute(found)
+    }
+}
+
+impl Interpreter<'_, State> {
     fn execute(&mut self, found: &Instruction) -> Option<()> {
         use Mnemonic::*;
         match found.mnemonic() {
@@ -183,7 +119,7 @@ impl<'a> Interpreter<'a> {
     }
 
     fn conditional(&mut self, found: &Instruction) -> Option<()> {
-        let Processor { zero, sign, carry, overflow, .. } = self.cpu;
+        let State { zero, sign, carry, overflow, .. } = self.cpu;
         let holds = match found.condition_code() {
             ConditionCode::e => zero,
             ConditionCode::ne => !zero,
@@ -304,25 +240,6 @@ impl<'a> Interpreter<'a> {
         Some(())
     }
 
-    fn load(&mut self, address: u64, bytes: usize) -> Option<u128> {
-        let (mut value, is_real) = ([0; 16], address >> 47 == 0);
-        let wanted = value.get_mut(..bytes)?;
-        if is_real {
-            wanted.copy_from_slice(&self.memory.bytes(address, bytes)?);
-        }
-        for (byte, step) in wanted.iter_mut().zip(0..) {
-            *byte = self.written.get(&address.wrapping_add(step)).copied().unwrap_or(*byte);
-        }
-        let value = u128::from_le_bytes(value);
-        self.operands.extend((is_real && bytes == 8).then_some(value as u64));
-        Some(value)
-    }
-
-    fn store(&mut self, address: u64, bytes: usize, value: u128) {
-        let addresses = (0..bytes as u64).map(|step| address.wrapping_add(step));
-        self.written.extend(addresses.zip(value.to_le_bytes()));
-    }
-
     fn push(&mut self, value: u64) -> Option<()> {
         let top = self.register(Register::RSP).checked_sub(8)?;
         *self.register(Register::RSP) = top;
@@ -340,34 +257,12 @@ impl<'a> Interpreter<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::interpreter::testing::{self, START};
     use proptest::prelude::*;
-    use skillspy_heap::v8::Memory;
     use skillspy_testing::seeded;
-    use std::{ops::Range, sync::Arc};
-
-    const START: u64 = 0x10_0000;
-
-    /// Its bytes repeat everywhere.
-    struct Tiled(Vec<u8>);
-
-    impl Memory for Tiled {
-        fn read(&self, address: u64, into: &mut [u8]) -> bool {
-            let length = self.0.len() as u64;
-            into.iter_mut().zip(0..).for_each(|(byte, step)| {
-                *byte = self.0[(address.wrapping_add(step).wrapping_sub(START) % length) as usize]
-            });
-            true
-        }
-
-        fn data_regions(&self) -> Vec<Range<u64>> {
-            Vec::new()
-        }
-    }
 
     fn first_field(code: &[u8], this: u64) -> Option<u64> {
-        let memory = Heap::new(Arc::new(Tiled(code.into())), Arc::default());
-        let [answer] = Interpreter::fields(&memory, START, this, [0]);
-        answer.map(|answer| answer.value)
+        testing::first_field::<State>(code, this)
     }
 
     #[test]
