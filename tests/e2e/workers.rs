@@ -64,7 +64,10 @@ fn the_draws_and_the_logs_of_a_pool_are_seen() {
         }
         usize::from(!is_fixed)
     });
-    assert_alarms(&recording, &["POOL"]);
+    assert_alarms(
+        &recording,
+        &["SA-SKL-SESS-003 critical makeToken", "SPY-HANDLE-002 medium holders"],
+    );
     let report = recording.json();
     let random = alarms(&report).find(|finding| finding["rule"] == "SA-SKL-SESS-003").unwrap();
     assert!(random["confidence"] == "proven" && items(random, "tools").contains(&"issue".into()));
@@ -89,5 +92,5 @@ fn workers_that_come_and_go_leave_nothing_behind() {
     assert!(late[0] <= early[0] + 2 && late[1] <= early[1], "{early:?}, then {late:?}");
     let report = recorder.stop().json();
     let of_workers = items(&report, "state").iter().filter(|row| !row["worker"].is_null());
-    assert_eq!((of_workers.count(), alarms(&report).count()), (0, 0));
+    assert_eq!((of_workers.collect(), alarms(&report).count()), (Vec::<&Value>::new(), 0));
 }

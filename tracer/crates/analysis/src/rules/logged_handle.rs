@@ -8,7 +8,7 @@ pub static RULE: Rule = Rule {
     id: "SPY-HANDLE-002",
     name: "logged handle",
     fix: "Log a hash or the last few characters instead.",
-    advice: "Where {tools} logs the value, log a hash or the last few characters instead. Treat the existing logs as secret.",
+    advice: "Where the value is logged, log a hash or the last few characters instead. Treat the existing logs as secret.",
     check,
 };
 
