@@ -265,7 +265,11 @@ impl StateReader {
             return self.roots.retain_threads(|thread| thread == self.only_worker);
         }
         // A Worker's state is listed once two scans have seen it, so short-lived ones leave no places behind.
-        let workers: BTreeSet<u32> = self.roots.workers.values().copied().collect();
+        let mut workers: BTreeSet<u32> = self.roots.workers.values().copied().collect();
+        // One that is starting or exiting has no id, and the next scan may find another such.
+        if self.seen_workers.as_ref().is_some_and(|seen| !seen.contains(&roots::NO_THREAD_ID)) {
+            workers.remove(&roots::NO_THREAD_ID);
+        }
         if let Some(seen) = self.seen_workers.replace(workers.clone()) {
             self.has_new_workers = !workers.is_subset(&seen);
             self.roots.retain_threads(|thread| thread.is_none_or(|worker| seen.contains(&worker)));

@@ -37,6 +37,9 @@ pub struct Roots {
     pub workers: FxHashMap<u64, u32>,
 }
 
+/// It stands for a Worker's `threadId` that cannot be read.
+pub const NO_THREAD_ID: u32 = 0;
+
 impl Roots {
     /// Keeps those of some threads. `is_kept` takes a Worker's `threadId`, or `None` for the main thread.
     pub fn retain_threads(&mut self, is_kept: impl Fn(Option<u32>) -> bool) {
@@ -171,7 +174,7 @@ fn workers(heap: &Heap, scopes: &[RootScope]) -> FxHashMap<u64, u32> {
         let knowing = scopes.iter().filter(|root| {
             root.realm == realm && HAVE_THREAD_ID.contains(&&*root.source.script_info.file)
         });
-        knowing.into_iter().find_map(thread_in).unwrap_or(0)
+        knowing.into_iter().find_map(thread_in).unwrap_or(NO_THREAD_ID)
     };
     let mains = scopes.iter().filter(|root| &*root.source.script_info.file == WORKER_MAIN);
     mains.map(|root| (root.realm, thread_of(root.realm))).collect()
