@@ -46,6 +46,7 @@ fn run(guest: Guest, script: &str) -> Console {
 fn check_owners_and_state(pages: &str, major: &str) -> Console {
     let script = format!(
         r#"skillspy doctor; grep -m1 KernelPageSize /proc/self/smaps | tr -s ' '
+        echo "the heap's limit is $(node -p 'v8.getHeapStatistics().heap_size_limit')"
         start /owners.mjs; trace owners.spy
         node /lib/owners-callers.mjs $port {CALLS} {}; sleep 2; stop; kill $pid
         export SHELF=/node_modules/shelf/shelf.cjs; start /state/main.mjs
@@ -64,7 +65,9 @@ fn check_owners_and_state(pages: &str, major: &str) -> Console {
     let (right, wrong): (Vec<_>, Vec<_>) = calls.partition(is_right);
     assert_eq!(right.len() as u64, CALLS, "{} wrong, as {:?}\n{text}", wrong.len(), wrong.first());
     assert_eq!(report["random"][0]["function"], "draw", "{text}");
-    assert!(report["memory"]["heap_used"].as_u64() > Some(1 << 20), "{}", report["memory"]);
+    let [used, limit] = ["heap_bytes", "heap_limit_bytes"].map(|key| &report["memory"][key]);
+    assert!((5 << 20..100 << 20).contains(&used.as_u64().unwrap()), "{used}");
+    console.assert_printed(&[&format!("the heap's limit is {limit}\n")]);
     state::check_expectations(&serde_json::from_slice(&console.file("state.json")).unwrap());
     console
 }

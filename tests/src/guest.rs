@@ -16,10 +16,10 @@ use tempfile::TempDir;
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev; ip link set lo up
-cd /out; sh /script </dev/null 2>&1 | cat
+cd /out; timeout 900 sh /script </dev/null >/tmp/printed 2>&1; cat /tmp/printed
 for file in *; do echo "<file $file>"; gzip <"$file" | base64; echo "</file>"; done 2>/dev/null
 poweroff -f"#;
-const SECONDS: &str = "1500";
+const SECONDS: &str = "1200";
 
 /// The guest's root folder, before it is booted.
 pub struct Guest {
