@@ -139,6 +139,7 @@ impl Origins {
         self.recent.push((origin.key, origin.start_ns));
         if let Some(oldest) = self.kept.insert(self.last_id, Kept { origin, references: 1 }) {
             self.count_eviction(&oldest.origin);
+            self.forget_values_without_calls();
         }
         self.last_id
     }
@@ -257,7 +258,42 @@ impl Origins {
             .filter_map(|mention| Some((mention.origin, self.get(mention.origin)?)))
     }
 
+    /// They lead nowhere, and would go on filling their table long after that of the calls is full.
+    fn forget_values_without_calls(&mut self) {
+        while let Some((&term, oldest)) = self.terms.front()
+            && !oldest.mentions.iter().any(|mention| self.kept.contains_key(&mention.origin))
+        {
+            self.terms.remove(&term);
+        }
+    }
+
     fn count_eviction(&mut self, origin: &Origin) {
         self.evicted += u64::from(origin.end_ns + VALUE_AGE_SECONDS * SECOND > self.now_ns);
     }
+}
+
+#[test]
+fn a_value_goes_with_the_last_call_that_had_it() {
+    let mut origins = Origins::default();
+    let term = |number: usize| super::terms::term_of(&format!("value-{number}"));
+    for number in 0..MAX_ORIGINS + 10 {
+        let id = origins.add(Origin {
+            protocol: Protocol::Redis,
+            shape: "GET".into(),
+            statement: 0,
+            key: 0,
+            start_ns: 0,
+            end_ns: 0,
+            context: None,
+            request: None,
+            slots: Vec::new(),
+            bearers: Vec::new(),
+            audience: Audience::default(),
+            values: 1,
+            is_sampled: false,
+        });
+        origins.mention(term(number), 0, id, false);
+        origins.release(id);
+    }
+    assert_eq!([9, 10].map(|number| origins.has(term(number))), [false, true]);
 }
