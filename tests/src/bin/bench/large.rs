@@ -14,6 +14,8 @@ use std::{
 };
 
 const WARM_UP: Duration = Duration::from_secs(4);
+/// The attach and the first heap histogram are over by then.
+const OPENING: Duration = Duration::from_secs(5);
 const TRACED: Duration = Duration::from_secs(30);
 
 fn trace(name: &str, server: &Server) {
@@ -21,19 +23,22 @@ fn trace(name: &str, server: &Server) {
     let recorder = Recorder::start(server.pid(), &[]);
     let tracer = recorder.process.0.id();
     let attaching = cpu_seconds(tracer);
+    thread::sleep(OPENING.saturating_sub(started.elapsed()));
+    let opening = cpu_seconds(tracer);
     thread::sleep(TRACED.saturating_sub(started.elapsed()));
     let (own, peak) = (cpu_seconds(tracer), resident_megabytes(tracer, "VmHWM:"));
     let served = cpu_seconds(server.pid()) - served_before;
     let percent = |seconds: f64| 100.0 * seconds / TRACED.as_secs_f64();
     let report = recorder.stop().json();
     println!(
-        "| {name} | {:.0} MB | {:.0} | {:.1}% | **{:.1}%** ({:.1}%) | {:.2} s | **{peak:.0} MB** | {:.2}× |",
+        "| {name} | {:.0} MB | {:.0} | {:.1}% | **{:.1}%** ({:.1}%) | {:.2} s | {:.1}% | **{peak:.0} MB** | {:.2}× |",
         report["memory"]["heap_bytes"].as_f64().unwrap() / 1e6,
         items(&report, "requests").len() as f64 / TRACED.as_secs_f64(),
         percent(served),
         percent(own),
         100.0 * report["coverage"]["tracer_share"].as_f64().unwrap_or(f64::NAN),
         attaching,
+        100.0 * (own - opening) / (TRACED - OPENING).as_secs_f64(),
         peak / resident_megabytes(server.pid(), "VmHWM:"),
     );
 }
@@ -60,6 +65,7 @@ fn heading() {
         "Its CPU",
         "Tracer's CPU (as reported)",
         "Of that, attaching",
+        "Its CPU after 5 s",
         "Tracer's peak RSS",
         "Of the server's",
     ]);

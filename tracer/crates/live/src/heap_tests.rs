@@ -45,7 +45,7 @@ impl Memory for Damaged {
         let read = self.process.read(address, into);
         let words = into.as_chunks_mut::<8>().0;
         for index in 0..words.len() {
-            let noise = FxBuildHasher.hash_one((self.seed, address + 8 * index as u64));
+            let noise = FxBuildHasher.hash_one((self.seed, address.wrapping_add(8 * index as u64)));
             if noise.is_multiple_of(self.rarity) {
                 let neighbour = words[(noise >> 40) as usize % words.len()];
                 let large_count = (noise >> 33) << 32;
