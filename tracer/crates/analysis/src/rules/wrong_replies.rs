@@ -4,7 +4,10 @@ use super::{Finding, RuleContext, Severity};
 use crate::model::{exposures::Kind, suspect_replies::LogIds};
 use rustc_hash::FxHashMap;
 use skillspy_event::{
-    ANONYMOUS, Nanos, RulesVersion, Seq, exposure::Reason, facts::RequestRef, gaps::Dropped,
+    ANONYMOUS, Nanos, RulesVersion, Seq,
+    exposure::{Exposure, Reason},
+    facts::RequestRef,
+    gaps::Dropped,
 };
 use std::{
     cmp::Reverse,
@@ -93,6 +96,12 @@ impl WrongReplies {
     }
 }
 
+/// An `INSERT` under another user's scope is a fault, but its answer is the row that the caller has just made.
+fn returns_callers_own_row(exposure: &Exposure) -> bool {
+    exposure.writer.as_ref().is_none_or(|_| exposure.reason == Reason::Setting)
+        && exposure.call.as_ref().is_some_and(|call| call.starts_with("INSERT "))
+}
+
 impl RuleContext<'_> {
     /// Whether it is a fault that `owner`'s data reached `reader` in the way that this finding describes.
     fn is_wrong(&self, finding: &Finding, owner: &str, reader: &RequestRef) -> bool {
@@ -120,6 +129,9 @@ impl RuleContext<'_> {
     fn rows_of(&self, finding: &Finding) -> (FxHashMap<Seq, WrongReply>, bool) {
         let (model, sources) = (self.model, &finding.sources);
         let (mut rows, mut are_all) = (FxHashMap::default(), true);
+        // The data of these tools comes from calls. A value of theirs with no known call is older than
+        // the trace, and the first to get it need not be its owner.
+        let mut fetching = BTreeSet::new();
         let mut add = |reader: &RequestRef, owners: &[&Arc<str>], ids: &dyn Fn() -> LogIds| {
             for &owner in owners.iter().filter(|owner| self.is_wrong(finding, owner, reader)) {
                 let row = rows.entry(reader.request).or_insert_with(|| WrongReply {
@@ -139,6 +151,10 @@ impl RuleContext<'_> {
             let grade = group.grader(self, is_placed);
             for (exposure, ids) in model.suspect_replies.exposures.values() {
                 if !group.has(exposure, &model.facts) || grade(exposure) < Severity::Medium {
+                    continue;
+                }
+                fetching.extend(exposure.call.as_ref().map(|_| &exposure.reader.tool));
+                if returns_callers_own_row(exposure) {
                     continue;
                 }
                 // Such an answer is right whenever the caller happens to get a connection of their own.
@@ -161,6 +177,7 @@ impl RuleContext<'_> {
                 let belongs = reply.value.map_or(sources.has_strays, |value| {
                     sources.results_of.contains(&reply.reader.tool)
                         && !model.facts.public.contains(&value)
+                        && !fetching.contains(&reply.reader.tool)
                 });
                 if belongs {
                     add(&reply.reader, &[&reply.owner], &|| reply.ids.clone());
@@ -172,7 +189,7 @@ impl RuleContext<'_> {
         for (owner, reader) in
             sources.replies.iter().filter(|reply| !listed.contains(&reply.1.request))
         {
-            if self.is_wrong(finding, owner, reader) {
+            if self.is_wrong(finding, owner, reader) && !fetching.contains(&reader.tool) {
                 rows.entry(reader.request).or_insert_with(|| WrongReply {
                     reader: reader.clone(),
                     owner: owner.clone(),

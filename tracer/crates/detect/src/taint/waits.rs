@@ -41,3 +41,7 @@ const _: () = {
         CROSSING_NS + SEARCH_NS < KEEP_ENDED_CALL_NS && KEEP_ENDED_CALL_NS < KEEP_GONE_ENTRY_NS
     );
 };
+
+/// A large table that is half full lets its least recently used entries go at this age. The tracer's memory
+/// is then level within minutes, and the other half is left for a server that is busier.
+pub const UNUSED_NS: Nanos = 240 * SECOND;

@@ -20,7 +20,7 @@ use super::{
     logs::LogLine,
     shadow_state::ShadowState,
     values::Values,
-    waits::{MILLISECOND, SECOND},
+    waits::{MILLISECOND, SECOND, UNUSED_NS},
 };
 use crate::wire::{databases::DatabaseCall, http::Head};
 use candidates::{Candidate, Candidates, MAX_HANDLE_BYTES, MIN_UNNAMED_BYTES};
@@ -266,7 +266,15 @@ impl Handles {
     }
 
     fn add(&mut self, text: &str, handle: Handle) {
-        if let Some(evicted) = self.table.insert(text.into(), handle)
+        let issued_ns = |handle: &Handle| handle.origin.as_ref().map(|origin| origin.issued.at_ns);
+        let now_ns = issued_ns(&handle).unwrap_or(0);
+        let evicted = self.table.insert(text.into(), handle).or_else(|| {
+            let (text, oldest) = self.table.front()?;
+            let is_old = issued_ns(oldest).unwrap_or(0) + UNUSED_NS < now_ns;
+            let text = (is_old && self.table.len() > MAX_HANDLES / 2).then(|| text.clone())?;
+            self.table.remove(&text)
+        });
+        if let Some(evicted) = evicted
             && evicted.issuer().is_some_and(|issuer| self.issuers.is_confirmed(issuer))
             && !evicted.has_ended()
         {

@@ -4,7 +4,7 @@ use super::{
     outbound::{Audience, Naming, Position},
     terms::Term,
 };
-use crate::taint::waits::SECOND;
+use crate::taint::waits::{SECOND, UNUSED_NS};
 use skillspy_event::{
     Nanos, Seq,
     bounded::{BoundedMap, BoundedQueue},
@@ -139,6 +139,14 @@ impl Origins {
         self.recent.push((origin.key, origin.start_ns));
         if let Some(oldest) = self.kept.insert(self.last_id, Kept { origin, references: 1 }) {
             self.count_eviction(&oldest.origin);
+        }
+        while self.kept.len() > MAX_ORIGINS / 2
+            && let Some((&id, oldest)) = self.kept.front()
+            && oldest.origin.end_ns + UNUSED_NS < self.now_ns
+        {
+            self.kept.remove(&id);
+        }
+        if self.kept.len() >= MAX_ORIGINS / 2 {
             self.forget_values_without_calls();
         }
         self.last_id
