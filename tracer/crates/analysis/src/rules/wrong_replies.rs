@@ -98,7 +98,7 @@ impl WrongReplies {
 
 /// An `INSERT` under another user's scope is a fault, but its answer is the row that the caller has just made.
 fn returns_callers_own_row(exposure: &Exposure) -> bool {
-    exposure.writer.as_ref().is_none_or(|_| exposure.reason == Reason::Setting)
+    (exposure.is_concurrent || exposure.reason == Reason::Setting)
         && exposure.call.as_ref().is_some_and(|call| call.starts_with("INSERT "))
 }
 

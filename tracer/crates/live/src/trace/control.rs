@@ -359,6 +359,10 @@ impl Control {
         self.announce(ProbeStatus {
             is_attributing: is_on(Group::Owners),
             is_watching: is_on(Group::Watchpoints) || is_on(Group::Maps),
+            watches_all: watch_targets
+                .iter()
+                .map(group_of)
+                .all(|group| is_on(group) || self.barred.contains(&group)),
         });
         // Whatever must come off does so first.
         let (on, off): (Vec<Group>, Vec<Group>) = ALL.into_iter().partition(|&group| is_on(group));

@@ -217,7 +217,7 @@ impl Drain {
 
     fn advance_watch_period(&mut self, now_ns: Nanos, seen_ns: Nanos) {
         let period = &mut self.watch_period;
-        if self.probes.is_watching && self.probes.is_attributing {
+        if self.probes.is_watching && self.probes.watches_all && self.probes.is_attributing {
             period.watched_ns += now_ns - period.counted_until_ns;
         }
         period.counted_until_ns = now_ns;

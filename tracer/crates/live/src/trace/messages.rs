@@ -24,6 +24,8 @@ pub struct ProbeStatus {
     pub is_attributing: bool,
     /// The watchpoints or the Map probes are on.
     pub is_watching: bool,
+    /// No suspect waits for its kind of probe. Only such time counts as watching a suspect in vain.
+    pub watches_all: bool,
 }
 
 /// Where the places that should be watched are now.
