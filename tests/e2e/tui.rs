@@ -56,6 +56,11 @@ fn top_shows_each_view_of_a_leaking_server_and_saves_its_report() {
         ] {
             terminal.press_all(keys);
             terminal.expect_outline(&format!("live/{name}"));
+            if name == "trace" {
+                // The steps come below the neighbours and the waits, whose numbers vary.
+                terminal.scroll_to(&["+0 µs  arrives"]);
+                terminal.scroll_to(&["runs for ", ", with ", " of CPU"]);
+            }
         }
 
         let figures = || terminal.screen().lines().nth(1).unwrap().to_owned();

@@ -89,10 +89,22 @@ impl Terminal {
 
     /// Waits for a line that has all of these words.
     pub fn expect(&self, words: &[&str]) {
-        let has_words = |line: &str| words.iter().all(|word| line.contains(word));
-        wait_for(&format!("{words:?} on the screen"), || {
-            self.screen().lines().any(has_words).then_some(())
+        wait_for(&format!("{words:?} on the screen"), || self.shows(words).then_some(()));
+    }
+
+    /// Scrolls down until a line has all of these words.
+    pub fn scroll_to(&self, words: &[&str]) {
+        wait_for(&format!("{words:?} further down"), || {
+            let is_shown = self.shows(words);
+            if !is_shown {
+                self.press("Down");
+            }
+            is_shown.then_some(())
         });
+    }
+
+    fn shows(&self, words: &[&str]) -> bool {
+        self.screen().lines().any(|line| words.iter().all(|word| line.contains(word)))
     }
 
     fn tmux(&self, arguments: &[&str]) -> Command {
