@@ -57,6 +57,9 @@ pub enum Reason {
     Setting,
     /// The statement's answers follow the connection, and not the caller.
     FollowsConnection,
+    /// It came from an old entry of a cache, and only a later call under the owner's scope shows whose it is.
+    /// That call may have another reason to return it, so this counts only beside other exposures.
+    FetchedLater,
 }
 
 /// The way that the data took, as far as the wire shows it.

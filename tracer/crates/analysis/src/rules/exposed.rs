@@ -28,6 +28,8 @@ pub struct Group<'a> {
     is_catalogue: bool,
     /// The values that were.
     predating: BTreeSet<u64>,
+    /// It has an exposure that stands by itself, so those of `Reason::FetchedLater` count too.
+    counts_inferred: bool,
 }
 
 pub fn groups(facts: &Facts) -> Vec<Group<'_>> {
@@ -40,10 +42,22 @@ pub fn groups(facts: &Facts) -> Vec<Group<'_>> {
         let is_catalogue = 2 * own().filter(|crossing| crossing.predates).count() > own().count();
         let predating = own().filter(|crossing| crossing.predates).map(|crossing| crossing.value);
         let predating = predating.collect();
-        let mut group =
-            Group { tool, route, members: Vec::new(), crossings, is_catalogue, predating };
+        let mut group = Group {
+            tool,
+            route,
+            members: Vec::new(),
+            crossings,
+            is_catalogue,
+            predating,
+            counts_inferred: true,
+        };
         group.members =
             members.iter().filter(|member| group.has(&member.exposure, facts)).collect();
+        let is_inferred = |member: &&Counted| member.exposure.reason == Reason::FetchedLater;
+        if group.members.iter().all(|member| is_inferred(member) || member.exposure.is_weak) {
+            group.members.retain(|member| !is_inferred(member));
+            group.counts_inferred = false;
+        }
         groups.extend((!group.members.is_empty()).then_some(group));
     }
     groups
@@ -77,6 +91,7 @@ fn explanation(reason: Reason) -> &'static str {
         Reason::AnswersDiffer => {
             "data that was fetched for another, from a call whose answer depends on who asks"
         }
+        Reason::FetchedLater => "data that only calls for another have returned",
         Reason::SentOut => "their input sent upstream under another's tenant or account",
         Reason::Setting => "an answer under a setting that another's request made",
         Reason::FollowsConnection => {
@@ -97,7 +112,8 @@ impl<'a> Group<'a> {
             && exposure.route == Route::Unseen;
         let is_public = (exposure.reason.is_own_data() && facts.public.contains(&exposure.value))
             || (may_be_public && (self.is_catalogue || self.predating.contains(&exposure.value)));
-        exposure.reader.tool == *self.tool && exposure.route == *self.route && !is_public
+        let stands = self.counts_inferred || exposure.reason != Reason::FetchedLater;
+        exposure.reader.tool == *self.tool && exposure.route == *self.route && stands && !is_public
     }
 
     /// How many wrong replies it stands for.
@@ -180,6 +196,7 @@ impl<'a> Group<'a> {
                 Reason::ReadBack | Reason::Setting | Reason::FollowsConnection => {
                     unless_known(Severity::Medium)
                 }
+                Reason::FetchedLater => Severity::Medium,
                 Reason::Scoped if !is_private && *self.route != Route::WrongScope => {
                     Severity::Medium
                 }

@@ -295,3 +295,81 @@ fn an_old_cache_entry_that_shares_one_value_with_a_strangers_row_is_no_exposure(
     s.reply(call, entry);
     s.expect(&[]);
 }
+
+/// While Bob's request is open, Alice's lists the orders of his shop.
+fn list_under_bobs_shop(s: &mut Scenario, pool: Connection) {
+    let alices = s.call("alice", "list", json!({}));
+    let bobs = s.call("bob", "plans", json!({}));
+    s.reply(bobs, "none");
+    s.sql(alices, pool, "select label from orders where shop = 2", &[("label", &order(2, 1))]);
+    s.reply(alices, order(2, 1));
+}
+
+#[test]
+fn a_race_that_keeps_fetching_the_same_rows_is_counted_each_time() {
+    let (mut s, pool) = shops();
+    for (id, user) in (30..).zip(USERS.repeat(10)) {
+        get_order(&mut s, pool, user, id);
+    }
+    for _ in 0..3 {
+        list_under_bobs_shop(&mut s, pool);
+        s.wait_ms(500);
+    }
+    s.expect(&["SPY-LEAK-001 high list"]).counts(3, &["alice", "bob"]);
+}
+
+#[test]
+fn a_user_who_gets_a_second_shops_rows_while_alone_may_belong_to_both() {
+    let (mut s, pool) = shops();
+    for (id, user) in (30..).zip(USERS.repeat(10)) {
+        get_order(&mut s, pool, user, id);
+    }
+    list_under_bobs_shop(&mut s, pool);
+    let alone = s.call("alice", "list", json!({}));
+    s.sql(alone, pool, "select label from orders where shop = 2", &[("label", &order(2, 1))]);
+    s.reply(alone, order(2, 1));
+    s.expect(&["SPY-LEAK-001 low list"]);
+}
+
+/// Bob gets an order of shop 1 from Redis, under a key that names no shop.
+fn get_cached_order(s: &mut Scenario, redis: Connection, id: u64) {
+    let call = s.call("bob", "get_order", json!({ "id": id }));
+    s.redis(call, redis, &["GET", &format!("order:{id}")], Some(&order(1, id)));
+    s.reply(call, order(1, id));
+}
+
+#[test]
+fn an_entry_from_before_the_trace_is_a_leak_once_its_owner_fetches_it_again() {
+    for (fetcher, expected) in [(0, &["SA-SKL-MEM-003 high redis order:*"][..]), (2, &[])] {
+        let (mut s, pool) = shops();
+        let redis = s.connection();
+        get_cached_order(&mut s, redis, 5001);
+        s.wait_ms(20_000);
+        let (user, shop) = USERS[fetcher];
+        let call = s.call(user, "get_order", json!({ "id": 5001 }));
+        let statement = format!("select label from orders where shop = {shop} and id = 5001");
+        s.sql(call, pool, &statement, &[("label", &order(1, 5001))]);
+        s.reply(call, order(1, 5001));
+        s.expect(expected).gaps(&[]);
+    }
+}
+
+#[test]
+fn a_later_call_that_asks_something_else_only_adds_to_a_finding() {
+    for has_other_leak in [false, true] {
+        let (mut s, pool) = shops();
+        let redis = s.connection();
+        get_cached_order(&mut s, redis, 5001);
+        s.wait_ms(3000);
+        let call = s.call("alice", "latest", json!({}));
+        s.sql(call, pool, "select label from orders where shop = 1", &[("label", &order(1, 5001))]);
+        s.reply(call, order(1, 5001));
+        if has_other_leak {
+            get_cached_order(&mut s, redis, 10);
+            let outcome = s.expect(&["SA-SKL-MEM-003 high redis order:*"]);
+            assert_eq!(outcome.analysis().wrong_replies.rows.len(), 2);
+        } else {
+            s.expect(&[]);
+        }
+    }
+}

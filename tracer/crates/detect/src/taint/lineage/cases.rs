@@ -13,14 +13,19 @@ use skillspy_event::{
     exposure::Exposure,
     facts::{Class, Fact, RequestRef},
 };
-use std::sync::Arc;
+use std::{iter::from_fn, sync::Arc};
 use tracing::debug;
 
 const MAX_NEW: usize = 1 << 13;
 const MAX_DOUBTFUL: usize = 1 << 12;
 const MAX_LEARNING: usize = 1 << 10;
+const MAX_OWNER_UNKNOWN: usize = 1 << 11;
 /// This many older cases of each kind are judged again in one pass, which bounds its cost.
 const JUDGED_PER_PASS: usize = 128;
+/// Every hit of a warm cache is such a case, and nearly all are harmless.
+const OWNER_UNKNOWN_PER_PASS: usize = 24;
+/// A call that shows whose an old entry is, is waited for this long.
+const MAX_OWNER_UNKNOWN_NS: Nanos = 120 * SECOND;
 /// A scope that has not shown by now is not waited for.
 const MAX_LEARNING_NS: Nanos = 30 * SECOND;
 /// A case that has waited this long for its reader's scope is a gap, though it is still kept.
@@ -35,6 +40,8 @@ pub struct FetchedValue {
     pub is_telling: bool,
     /// The server had it before any such call, in its state or in an output.
     pub predates: bool,
+    /// Only a cache had returned it, from an entry that was filled before the trace or by another process.
+    pub is_from_old_entry: bool,
     /// The calls that had returned it by then, the latest first.
     pub origins: Vec<OriginId>,
 }
@@ -60,8 +67,14 @@ pub enum Subject {
     Output { fetched: Vec<FetchedValue>, own: Vec<OwnValue>, unknown: usize },
     /// A call carried the request's own input.
     SentOut(OriginId),
-    /// A statement ran under a setting that is older than its request.
-    Inherited { origin: OriginId, setting: Setting, setter: Option<RequestRef> },
+    /// A statement ran under a setting that its request may not have made. If the setting is newer than
+    /// the request, `in_place_of` has the values that were set meanwhile and left unused.
+    Inherited {
+        origin: OriginId,
+        setting: Setting,
+        setter: Option<RequestRef>,
+        in_place_of: Option<Vec<Term>>,
+    },
     /// A statement's answer followed the connection with this number.
     FollowsConnection(OriginId, u64),
 }
@@ -78,6 +91,8 @@ pub struct Case {
 
 pub enum Verdict {
     Explained,
+    /// It came from an old entry of a cache, and a later call may show whose it is.
+    OwnerUnknown,
     /// It is harmless by what is known, and a scope may yet be learnt that says otherwise.
     Learning,
     /// It has a tenant's data, and the reader's own tenant is not known.
@@ -98,6 +113,7 @@ pub struct Cases {
     new: BoundedQueue<Case, MAX_NEW>,
     doubtful: BoundedQueue<Case, MAX_DOUBTFUL>,
     learning: BoundedQueue<Case, MAX_LEARNING>,
+    owner_unknown: BoundedQueue<Case, MAX_OWNER_UNKNOWN>,
     last_id: u64,
     undecided: u64,
     dropped: u64,
@@ -144,12 +160,12 @@ impl Cases {
 
     /// The new cases from before `until_ns`, and the older ones whose turn it is. At `Nanos::MAX`, all.
     pub fn take_due(&mut self, until_ns: Nanos) -> Vec<Case> {
-        let limit = if until_ns == Nanos::MAX { usize::MAX } else { JUDGED_PER_PASS };
-        let mut due = Vec::from_iter(std::iter::from_fn(|| self.doubtful.remove(0)).take(limit));
-        due.extend(std::iter::from_fn(|| self.learning.remove(0)).take(limit));
-        due.extend(std::iter::from_fn(|| {
-            self.new.pop_front_if(|case| case.reader.at_ns <= until_ns)
-        }));
+        let limit = |limit| if until_ns == Nanos::MAX { usize::MAX } else { limit };
+        let mut due = Vec::new();
+        due.extend(from_fn(|| self.doubtful.remove(0)).take(limit(JUDGED_PER_PASS)));
+        due.extend(from_fn(|| self.learning.remove(0)).take(limit(JUDGED_PER_PASS)));
+        due.extend(from_fn(|| self.owner_unknown.remove(0)).take(limit(OWNER_UNKNOWN_PER_PASS)));
+        due.extend(from_fn(|| self.new.pop_front_if(|case| case.reader.at_ns <= until_ns)));
         due
     }
 
@@ -173,7 +189,8 @@ impl Cases {
         }
         let closed = match verdict {
             Verdict::Learning if age_ns < MAX_LEARNING_NS => self.learning.push(case),
-            Verdict::Explained | Verdict::Learning => Some(case),
+            Verdict::OwnerUnknown if age_ns < MAX_OWNER_UNKNOWN_NS => self.owner_unknown.push(case),
+            Verdict::Explained | Verdict::Learning | Verdict::OwnerUnknown => Some(case),
             Verdict::Undecided => {
                 if age_ns >= MAX_UNDECIDED_NS
                     && !std::mem::replace(&mut case.is_counted_as_gap, true)

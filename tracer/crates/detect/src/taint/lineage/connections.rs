@@ -26,6 +26,7 @@ const MAX_QUESTIONS: usize = 1 << 13;
 const MAX_SETTERS: usize = 1 << 12;
 const MAX_SERVED: usize = 1 << 14;
 const MAX_USERS: usize = 8;
+const MAX_UNUSED: usize = 256;
 /// Under load, a pool hands a connection with a fresh setting to any statement. It is no chance if
 /// that happens this often and in most runs of a statement,
 const MIN_RUNS_IF_MOST: u64 = 3;
@@ -92,6 +93,8 @@ pub struct Connections {
     served: BoundedMap<(Arc<str>, Arc<str>), (Term, bool), MAX_SERVED>,
     /// The request behind each setting, by its connection and its time.
     setters: BoundedMap<(u64, Nanos), RequestRef, MAX_SETTERS>,
+    /// The latest lasting settings, with their connections, but for those that were used at once.
+    unused: BoundedQueue<(u64, Setting), MAX_UNUSED>,
 }
 
 fn may_select_data(name: &str) -> bool {
@@ -151,13 +154,17 @@ impl Connections {
                             .names
                             .get_or_insert_with(name.clone(), || (term_of(&value), false));
                         known.1 |= known.0 != term_of(&value);
-                        connection.settings.push(Setting {
+                        let setting = Setting {
                             name,
                             value,
                             set_ns: call.start_ns,
                             is_local,
                             is_first_use: true,
-                        });
+                        };
+                        if !is_local {
+                            self.unused.push((call.connection, setting.clone()));
+                        }
+                        connection.settings.push(setting);
                         used.sets = true;
                     }
                 }
@@ -196,6 +203,10 @@ impl Connections {
                         outbound.slots.push(setting.slot());
                         used.settings.extend((!setting.is_local).then(|| setting.clone()));
                     }
+                }
+                for setting in used.settings.iter().filter(|setting| setting.is_first_use) {
+                    let made = (call.connection, setting.set_ns);
+                    self.unused.retain(|(on, other)| (*on, other.set_ns) != made);
                 }
                 connection.settings.iter_mut().for_each(|setting| setting.is_first_use = false);
                 if !connection.is_in_transaction {
@@ -252,6 +263,16 @@ impl Connections {
 
     pub fn setter(&self, connection: u64, setting: &Setting) -> Option<&RequestRef> {
         self.setters.get(&(connection, setting.set_ns))
+    }
+
+    /// The other values that a setting was given between the two times, on any connection, and that the
+    /// next statement there did not use. A request that sets a pool, and not one connection, leaves such.
+    pub fn unused_values(&self, setting: &Setting, from_ns: Nanos, to_ns: Nanos) -> Vec<Term> {
+        let made =
+            self.unused.iter().map(|(_, other)| other).filter(|other| {
+                other.name == setting.name && (from_ns..to_ns).contains(&other.set_ns)
+            });
+        made.map(Setting::term).filter(|value| *value != setting.term()).collect()
     }
 
     /// Whether a statement's answer to this user may depend on who made a setting.

@@ -10,7 +10,7 @@ use super::{
     terms::Term,
 };
 use skillspy_event::{
-    exposure::{Exposure, Route},
+    exposure::{Exposure, Reason, Route},
     facts::RequestRef,
 };
 use std::collections::BTreeMap;
@@ -31,10 +31,12 @@ pub enum Source<'a> {
     Unscoped(&'a Origin),
     Undecided(&'a Origin),
     Foreign(OriginId, &'a Origin, Owner<'a>),
+    /// As `Unknown` by the time of the output. A call under a foreign scope has returned it since.
+    ForeignLater(OriginId, &'a Origin, Owner<'a>),
 }
 
 impl<'a> Judge<'a> {
-    /// `earlier` had returned the value by the time of the output. Later calls can only explain it.
+    /// `earlier` had returned the value by the time of the output.
     pub fn source(&self, term: Term, earlier: &[OriginId]) -> Source<'a> {
         let origins = &self.lineage.origins;
         if origins.is_common(term) {
@@ -44,9 +46,15 @@ impl<'a> Judge<'a> {
         let all = earlier.iter().filter_map(|&id| Some((id, origins.get(id)?))).chain(later);
         let (mut is_own, mut unscoped, mut undecided) = (false, None, None);
         let mut foreign: Vec<(OriginId, &Origin, Owner)> = Vec::new();
-        let mut is_shared_with_reader = false;
+        let (mut is_shared_with_reader, mut was_readers_before) = (false, false);
         for (id, origin) in all {
             match self.standing(origin) {
+                Standing::Foreign(owner) | Standing::Undecided(owner)
+                    if self.is_readers_other_call(origin, owner) =>
+                {
+                    is_shared_with_reader |= origin.is_alone;
+                    was_readers_before = true;
+                }
                 // Teammates share data, but not credentials.
                 Standing::Teammates(owner)
                     if owner.is_credential && self.is_readers_call(origin) =>
@@ -75,6 +83,10 @@ impl<'a> Judge<'a> {
         {
             return Source::Common;
         }
+        // A frequent race sends one user's calls astray again and again, and none of them excuses the next.
+        is_shared_with_reader |=
+            was_readers_before && !primary().any(|(_, origin, _)| self.is_linked_to_reader(origin));
+        let later = primary().next().copied();
         let best = foreign.into_iter().filter(|(id, ..)| earlier.contains(id));
         let best =
             best.min_by_key(|(_, origin, _)| (origin.is_cache(), !self.is_during_request(origin)));
@@ -83,17 +95,27 @@ impl<'a> Judge<'a> {
             (Some(origin), ..) => Source::Unscoped(origin),
             (_, Some(origin), _) => Source::Undecided(origin),
             (.., Some((id, origin, owner))) => Source::Foreign(id, origin, owner),
-            _ => Source::Unknown,
+            _ => later.map_or(Source::Unknown, |(id, origin, owner)| {
+                Source::ForeignLater(id, origin, owner)
+            }),
         }
     }
 
     /// `unknown` counts the output's telling values that came from nowhere that was seen.
-    pub fn fetched_values(&self, values: &[FetchedValue], unknown: usize) -> Verdict {
+    pub fn fetched_values(&self, values: &[FetchedValue], mut unknown: usize) -> Verdict {
         let mut verdict = Verdict::Explained;
         let mut by_call: BTreeMap<OriginId, (&Origin, Owner, Vec<&FetchedValue>)> = BTreeMap::new();
         for value in values {
             match self.source(value.term, &value.origins) {
-                Source::Unknown | Source::Own | Source::Common => {}
+                Source::Unknown | Source::Undecided(_) if value.is_from_old_entry => {
+                    unknown += usize::from(value.is_telling);
+                    verdict = verdict.or_graver(Verdict::OwnerUnknown);
+                }
+                Source::ForeignLater(id, origin, owner) if value.is_from_old_entry => {
+                    verdict = verdict.or_graver(Verdict::OwnerUnknown);
+                    by_call.entry(id).or_insert_with(|| (origin, owner, Vec::new())).2.push(value)
+                }
+                Source::Unknown | Source::ForeignLater(..) | Source::Own | Source::Common => {}
                 Source::Unscoped(origin) if !self.lineage.privacy.is_learning(origin) => {}
                 Source::Unscoped(_) => verdict = verdict.or_graver(Verdict::Learning),
                 Source::Undecided(origin) => {
@@ -142,7 +164,7 @@ impl<'a> Judge<'a> {
             );
             return Verdict::Explained;
         }
-        let Some(reason) = self.lineage.privacy.reason(origin, owner) else {
+        let Some(mut reason) = self.lineage.privacy.reason(origin, owner) else {
             debug!(request, "an output is no exposure: upstream called it public");
             return Verdict::Explained;
         };
@@ -151,6 +173,15 @@ impl<'a> Judge<'a> {
             !strong().any(|value| value.is_telling) && strong().count() < MIN_PLAIN_VALUES;
 
         let route = self.route(&values[0].origins, Some((origin, owner)));
+        let is_later = values[0].is_from_old_entry;
+        if is_later {
+            if is_weak || !matches!(route, Route::Cache(_)) {
+                return Verdict::OwnerUnknown;
+            }
+            if !self.asks_the_same(origin, &values[0].origins) {
+                reason = Reason::FetchedLater;
+            }
+        }
         let is_readers_call = matches!(route, Route::WrongScope | Route::WrongCredential);
         let concurrent = self.concurrent_owners(origin).next();
         if is_readers_call {
@@ -158,7 +189,7 @@ impl<'a> Judge<'a> {
             is_weak =
                 owner.is_learnt && concurrent.is_none() && owner.position != Position::Setting;
         }
-        let writer = if is_readers_call { None } else { self.fetcher(origin) };
+        let writer = if is_readers_call || is_later { None } else { self.fetcher(origin) };
         let user = writer
             .as_ref()
             .map(|writer| &writer.user)
@@ -179,6 +210,14 @@ impl<'a> Judge<'a> {
             Box::new(exposure),
             to_place.into_iter().map(|value| value.text.clone()).collect(),
         )
+    }
+
+    /// Whether a call has an argument that one of these reads of a cache had in its key, as the call that
+    /// fills the entry has.
+    fn asks_the_same(&self, call: &Origin, reads: &[OriginId]) -> bool {
+        let reads = reads.iter().filter_map(|id| self.lineage.origins.get(*id));
+        let mut keys = reads.flat_map(|read| &read.slots).filter(|slot| slot.is_argument);
+        keys.any(|key| call.slots.iter().any(|slot| slot.is_argument && slot.value == key.value))
     }
 
     /// The request of the scope's owner that made a call.

@@ -130,6 +130,7 @@ impl Lineage {
             end_ns: call.end_ns,
             context: call.context,
             request: None,
+            is_alone: false,
             slots: call.slots.iter().map(hashed).collect(),
             bearers,
             audience: call.audience,
@@ -270,6 +271,10 @@ impl Lineage {
         }
         if let Some(origin) = self.origins.get_mut(call.origin) {
             origin.request = request.map(|request| request.start.at(origin.start_ns, None));
+            origin.is_alone = request.is_some_and(|request| {
+                let mut open = calls.during(request.start.at_ns, origin.start_ns);
+                open.all(|other| other.user() == request.user())
+            });
             for (slot, is_argument) in origin.slots.iter_mut().zip(are_arguments) {
                 slot.is_argument = is_argument;
             }
@@ -294,9 +299,6 @@ impl Lineage {
         let starts =
             alike.filter(|other| other.tool() == request.tool()).map(|other| other.start.at_ns);
         let earliest_ns = starts.min().unwrap_or(request.start.at_ns);
-        let is_alone = calls
-            .during(request.start.at_ns, origin.start_ns)
-            .all(|other| other.user() == request.user());
         let settings = || call.on_connection.iter().flat_map(|used| &used.settings);
 
         // A forwarded credential needs no learning, and would make a service's key in the same header
@@ -313,7 +315,7 @@ impl Lineage {
                 setting.set_ns < request.start.at_ns && setting.slot().id == slot.id
             };
             if slot.position != Position::Setting || !settings().any(is_older) {
-                self.scopes.dimensions.add(slot, linked, is_alone);
+                self.scopes.dimensions.add(slot, linked, origin.is_alone);
             }
         }
 
@@ -330,14 +332,18 @@ impl Lineage {
             ) {
                 subjects.push(Subject::FollowsConnection(call.origin, used.connection));
             }
-            for setting in settings().filter(|setting| setting.set_ns < earliest_ns) {
+            for setting in settings() {
+                let in_place_of = (setting.set_ns >= earliest_ns).then(|| {
+                    self.connections.unused_values(setting, request.start.at_ns, origin.start_ns)
+                });
                 let setter = self.connections.setter(used.connection, setting).cloned();
-                if setter.as_ref().is_none_or(|setter| setter.user != linked.user) {
-                    subjects.push(Subject::Inherited {
-                        origin: call.origin,
-                        setting: setting.clone(),
-                        setter,
-                    });
+                // A newer setting was put down to this request only because its statement came next.
+                let setter = setter.filter(|by| in_place_of.is_none() || by.user != linked.user);
+                if setter.as_ref().is_none_or(|setter| setter.user != linked.user)
+                    && in_place_of.as_ref().is_none_or(|values| !values.is_empty())
+                {
+                    let (origin, setting) = (call.origin, setting.clone());
+                    subjects.push(Subject::Inherited { origin, setting, setter, in_place_of });
                 }
             }
         }

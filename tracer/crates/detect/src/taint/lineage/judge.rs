@@ -7,6 +7,7 @@ use super::{
     origins::{Origin, OriginId},
     outbound::Position,
     scopes::{Owner, Relation, Standing},
+    terms::Term,
 };
 use crate::taint::{
     calls::{Call, Calls},
@@ -42,12 +43,13 @@ impl Verdict {
     pub fn or_graver(self, other: Self) -> Self {
         let rank = |verdict: &Self| match verdict {
             Self::Explained => (0, None),
-            Self::Learning => (1, None),
-            Self::Exposed(exposure, _) if exposure.is_weak => (2, None),
-            Self::Undecided => (3, None),
+            Self::OwnerUnknown => (1, None),
+            Self::Learning => (2, None),
+            Self::Exposed(exposure, _) if exposure.is_weak => (3, None),
+            Self::Undecided => (4, None),
             Self::Exposed(exposure, _) => {
                 let is_proven = !matches!(exposure.reason, Reason::ReadBack | Reason::Scoped);
-                (4, Some((is_proven, exposure.route != Route::Storage, Reverse(exposure.reason))))
+                (5, Some((is_proven, exposure.route != Route::Storage, Reverse(exposure.reason))))
             }
         };
         if rank(&other) > rank(&self) { other } else { self }
@@ -70,8 +72,10 @@ pub fn judge(case: &Case, lineage: &Lineage, values: &Values, calls: &Calls) -> 
             Some(verdict)
         }
         Subject::SentOut(id) => origin(id).map(|origin| judge.sent_out(origin)),
-        Subject::Inherited { origin: id, setting, setter } => {
-            origin(id).map(|origin| judge.inherited(origin, setting, setter.as_ref()))
+        Subject::Inherited { origin: id, setting, setter, in_place_of } => {
+            origin(id).map(|origin| {
+                judge.inherited(origin, setting, setter.as_ref(), in_place_of.as_deref())
+            })
         }
         Subject::FollowsConnection(id, connection) => {
             origin(id).map(|origin| judge.follows_connection(origin, *connection))
@@ -81,27 +85,29 @@ pub fn judge(case: &Case, lineage: &Lineage, values: &Values, calls: &Calls) -> 
     let is_forgotten = calls.get(case.reader.request).is_none()
         || case.origins().iter().any(|id| origin(id).is_none());
     match (case.earlier_exposure(), verdict) {
-        (Some(earlier), None | Some(Verdict::Exposed(..) | Verdict::Learning)) if is_forgotten => {
-            Verdict::Exposed(Box::new(earlier.clone()), Vec::new())
-        }
+        (
+            Some(earlier),
+            None | Some(Verdict::Exposed(..) | Verdict::Learning | Verdict::OwnerUnknown),
+        ) if is_forgotten => Verdict::Exposed(Box::new(earlier.clone()), Vec::new()),
         (_, verdict) => verdict.unwrap_or(Verdict::Explained),
     }
 }
 
 impl<'a> Judge<'a> {
     pub fn standing(&self, origin: &'a Origin) -> Standing<'a> {
-        let is_earlier_request = |request: &RequestRef| {
-            request.user == self.reader.user && !self.is_during_request(origin)
-        };
-        match self.lineage.scopes.standing(origin, &self.reader.user, &self.lineage.origins) {
-            // If that call was wrong, it has a case of its own.
-            Standing::Foreign(owner) | Standing::Undecided(owner)
-                if owner.is_learnt && origin.request.as_ref().is_some_and(is_earlier_request) =>
-            {
-                Standing::Own
-            }
-            standing => standing,
-        }
+        self.lineage.scopes.standing(origin, &self.reader.user, &self.lineage.origins)
+    }
+
+    /// Whether another request of the reader's made this call, under a learnt scope that is not their usual one.
+    /// They may have a second tenant. If the call was wrong instead, it has a case of its own.
+    pub fn is_readers_other_call(&self, origin: &Origin, owner: Owner) -> bool {
+        owner.is_learnt
+            && !self.is_during_request(origin)
+            && origin.request.as_ref().is_some_and(|request| request.user == self.reader.user)
+    }
+
+    pub fn is_linked_to_reader(&self, origin: &Origin) -> bool {
+        origin.request.as_ref().is_some_and(|by| by.request == self.reader.request)
     }
 
     pub fn is_during_request(&self, origin: &Origin) -> bool {
@@ -161,7 +167,11 @@ impl<'a> Judge<'a> {
             return if owner.is_credential { Route::WrongCredential } else { Route::WrongScope };
         }
         let origins = origins.iter().filter_map(|id| self.lineage.origins.get(*id));
-        let caches = origins.filter(|origin| origin.is_cache() && self.is_during_request(origin));
+        let caches = origins.filter(|origin| {
+            let may_be_readers =
+                origin.request.as_ref().is_none_or(|by| by.user == self.reader.user);
+            origin.is_cache() && self.is_during_request(origin) && may_be_readers
+        });
         // The owner may read the value from another cache meanwhile. A hit is answered at once, so the
         // reader's is the last of those that are not known to be another request's.
         let cache = caches.max_by_key(|origin| {
@@ -213,6 +223,7 @@ impl<'a> Judge<'a> {
         origin: &Origin,
         setting: &Setting,
         setter: Option<&RequestRef>,
+        in_place_of: Option<&[Term]>,
     ) -> Verdict {
         let Lineage { scopes, connections, .. } = self.lineage;
         let user = &self.reader.user;
@@ -226,6 +237,14 @@ impl<'a> Judge<'a> {
             || dimension.is_some_and(|dimension| dimension.usual(user) == Some(setting.term()))
         {
             return Verdict::Explained;
+        }
+        if let Some(unused) = in_place_of {
+            match dimension.and_then(|dimension| dimension.usual(user)) {
+                None => return Verdict::Learning,
+                // The request has set the wrong value itself, which is no fault of the pool's.
+                Some(own) if !unused.contains(&own) => return Verdict::Explained,
+                Some(_) => {}
+            }
         }
         if !connections.matters(origin.statement, &setting.name, user) {
             return Verdict::Learning;

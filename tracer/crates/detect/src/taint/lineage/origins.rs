@@ -67,6 +67,8 @@ pub struct Origin {
     pub context: Option<Seq>,
     /// The request that it was made for, once that is known.
     pub request: Option<RequestRef>,
+    /// No other user's request was open between that one's start and the call, so no race chose its scope.
+    pub is_alone: bool,
     pub slots: Vec<HashedSlot>,
     pub bearers: Vec<Bearer>,
     pub audience: Audience,
@@ -294,6 +296,7 @@ fn a_value_goes_with_the_last_call_that_had_it() {
             end_ns: 0,
             context: None,
             request: None,
+            is_alone: false,
             slots: Vec::new(),
             bearers: Vec::new(),
             audience: Audience::default(),

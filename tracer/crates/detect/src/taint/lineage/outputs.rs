@@ -119,7 +119,7 @@ impl Lineage {
                     !own.is_concurrent
                 }
                 Verdict::Explained | Verdict::Learning => !(are_teammates && own.is_concurrent),
-                Verdict::Undecided => true,
+                Verdict::Undecided | Verdict::OwnerUnknown => true,
                 Verdict::Exposed(exposure, _) => {
                     !matches!(exposure.route, Route::Unseen | Route::Storage)
                 }
@@ -170,7 +170,7 @@ impl Lineage {
         }
 
         let judge = self.judge(reader, request, evidence);
-        let (mut common, mut doubtful) = (Vec::new(), Vec::new());
+        let (mut common, mut doubtful, mut old) = (Vec::new(), Vec::new(), Vec::new());
         for piece in pieces {
             // Own data is judged as such.
             if evidence.values.get(piece.text).is_some_and(Value::is_own_data) {
@@ -183,8 +183,8 @@ impl Lineage {
                     continue;
                 }
                 // Only a cache has returned it, from an entry that is older than the trace.
-                Source::Unknown => {
-                    unknown += usize::from(piece.is_telling);
+                Source::Unknown | Source::ForeignLater(..) => {
+                    old.push((piece, origins));
                     continue;
                 }
                 Source::Own => continue,
@@ -196,13 +196,20 @@ impl Lineage {
             doubtful.push((rank, piece, origins));
         }
         doubtful.sort_by_key(|(rank, piece, _)| Reverse((*rank, piece.is_telling)));
+        old.sort_by_key(|(piece, _)| !piece.is_telling);
+        let room = MAX_FETCHED_VALUES.saturating_sub(doubtful.len()).min(old.len());
+        unknown += old.drain(room..).filter(|(piece, _)| piece.is_telling).count();
         // Both counts shrink alike, so that a large leak still outweighs what is unknown.
-        let unknown = unknown * doubtful.len().min(MAX_FETCHED_VALUES) / doubtful.len().max(1);
+        let unknown = unknown * MAX_FETCHED_VALUES / doubtful.len().max(MAX_FETCHED_VALUES);
         let kept = doubtful.into_iter().take(MAX_FETCHED_VALUES);
         let kept = kept.filter(|(_, piece, _)| !self.literals.explain(piece.text, request));
-        let fetched = kept
+        let mut fetched: Vec<FetchedValue> = kept
             .map(|(_, piece, origins)| self.fetched_value(piece, origins, reader, evidence))
             .collect();
+        fetched.extend(old.into_iter().map(|(piece, origins)| FetchedValue {
+            is_from_old_entry: true,
+            ..self.fetched_value(piece, origins, reader, evidence)
+        }));
         for term in common {
             self.origins.note_common(term);
         }
@@ -233,6 +240,7 @@ impl Lineage {
             text: piece.text.into(),
             is_telling: piece.is_telling,
             predates,
+            is_from_old_entry: false,
             origins,
         }
     }

@@ -67,8 +67,12 @@ impl<'a> Judge<'a> {
                     return Verdict::Learning;
                 }
                 Source::Undecided(_) => return Verdict::Undecided,
-                Source::Unknown if self.is_cached_under_one_key(value) => return Verdict::Learning,
-                Source::Unknown | Source::Foreign(..) => {}
+                Source::Unknown | Source::ForeignLater(..)
+                    if self.is_cached_under_one_key(value) =>
+                {
+                    return Verdict::Learning;
+                }
+                Source::Unknown | Source::ForeignLater(..) | Source::Foreign(..) => {}
             }
         }
         if route == Route::Unseen

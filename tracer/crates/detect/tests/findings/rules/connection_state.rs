@@ -117,3 +117,34 @@ fn a_statement_that_meets_a_fresh_setting_by_chance_does_not_depend_on_it() {
     }
     s.expect(&[]);
 }
+
+/// Alice and Bob call at once. Each sets a connection to a tenant, and then each reads on a connection.
+fn overlap(sets: [(usize, u64); 2], reads: [usize; 2]) -> Scenario {
+    let mut s = Scenario::new();
+    let pool = [s.connection(), s.connection()];
+    let set = |tenant: u64| format!("set app.tenant = {tenant}");
+    for (user, tenant) in [("alice", 1), ("bob", 2)].repeat(4) {
+        get_order(&mut s, user, pool[0], &[&set(tenant)], tenant);
+    }
+    let calls = ["alice", "bob"].map(|user| s.call(user, "get_order", json!({ "id": 7 })));
+    for (call, (connection, tenant)) in calls.into_iter().zip(sets) {
+        s.sql(call, pool[connection], &set(tenant), &[]);
+    }
+    for (turn, connection) in reads.into_iter().enumerate() {
+        let label = random_id(10 + turn as u64);
+        s.sql(calls[turn], pool[connection], SELECT, &[("label", &label)]);
+        s.reply(calls[turn], label);
+    }
+    s
+}
+
+#[test]
+fn a_setting_that_another_request_replaces_before_its_use_is_the_pools_fault() {
+    overlap([(0, 1), (0, 2)], [0, 0]).expect(&["SPY-POOL-001 high postgres app.tenant"]);
+}
+
+#[test]
+fn a_request_that_sets_the_wrong_tenant_on_its_own_connection_is_not() {
+    overlap([(0, 2), (1, 2)], [0, 1]).expect(&["SPY-LEAK-001 high get_order"]);
+    overlap([(0, 1), (1, 2)], [0, 1]).expect(&[]);
+}
