@@ -35,6 +35,8 @@ pub struct WatchPlan {
     pub personal_slots: Vec<u64>,
     /// Whether a leak is likely enough to spend the whole budget on catching it.
     pub has_prime_suspect: bool,
+    /// Something has crossed whose place is not sure yet, so even weak suspects are watched in full.
+    pub is_searching: bool,
 }
 
 /// How likely a place is to leak. The number is its weight when the watch slots are shared out.

@@ -29,6 +29,9 @@ pub struct PolledPlace {
     pub is_application: bool,
     /// A WeakMap, whose keys are objects that some other place keeps.
     pub is_weak: bool,
+    /// A field of a library's object, such as a database client, that the application holds and never assigns to.
+    #[cfg_attr(feature = "capture", serde(default))]
+    pub is_library_field: bool,
 }
 
 /// One value that a place holds: a variable's value, an array's item or a Map's entry.

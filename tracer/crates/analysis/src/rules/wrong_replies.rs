@@ -5,7 +5,7 @@ use crate::model::{exposures::Kind, suspect_replies::LogIds};
 use rustc_hash::FxHashMap;
 use skillspy_event::{
     ANONYMOUS, Nanos, RulesVersion, Seq,
-    exposure::{Exposure, Reason},
+    exposure::{Exposure, Reason, Route},
     facts::RequestRef,
     gaps::Dropped,
 };
@@ -98,7 +98,7 @@ impl WrongReplies {
 
 /// An `INSERT` under another user's scope is a fault, but its answer is the row that the caller has just made.
 fn returns_callers_own_row(exposure: &Exposure) -> bool {
-    (exposure.is_concurrent || exposure.reason == Reason::Setting)
+    matches!(exposure.route, Route::WrongScope | Route::WrongCredential | Route::Connection(_))
         && exposure.call.as_ref().is_some_and(|call| call.starts_with("INSERT "))
 }
 

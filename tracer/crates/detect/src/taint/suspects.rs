@@ -1,7 +1,7 @@
 //! Ranks the places that are worth a watchpoint or a Map probe. There are few of those, so places take
 //! them in rotation, for one watch period at a time.
 
-use super::{new_entries::EntryValues, waits::SECOND};
+use super::{accesses::is_number, new_entries::EntryValues, waits::SECOND};
 use skillspy_abi::WATCHPOINTS;
 use skillspy_event::{
     Nanos,
@@ -13,6 +13,8 @@ use std::{cmp::Reverse, sync::Arc};
 const MAX_SUSPECTS: usize = 4096;
 /// A place that has been seen to leak this often has its finding, and others need the watch slots more.
 const ENOUGH_CATCHES: u32 = 6;
+/// A word that was read this often and never written holds an object that changes inside, if anything.
+const MAX_READS_WITHOUT_WRITE: u32 = 100;
 /// A suspicion lapses after this long with no new evidence.
 const LAPSE_NS: Nanos = 15 * SECOND;
 /// A suspect that has been watched this long is no more reason to slow a busy server.
@@ -39,11 +41,19 @@ struct Suspect {
     recent_values: BoundedQueue<u64, MAX_RECENT_VALUES>,
     /// It has returned to an earlier value, as it would if that went with the user.
     is_recurring: bool,
+    /// The reads that a watchpoint has seen, or `None` once it has seen a write.
+    reads_without_write: Option<u32>,
 }
 
 impl Suspect {
     fn suspicion(&self) -> Suspicion {
-        if self.catches < ENOUGH_CATCHES { self.suspicion } else { Suspicion::Changes }
+        let is_settled = self.catches >= ENOUGH_CATCHES || self.is_only_read();
+        if is_settled { Suspicion::Changes } else { self.suspicion }
+    }
+
+    fn is_only_read(&self) -> bool {
+        self.suspicion < Suspicion::HeldWhatCrossed
+            && self.reads_without_write >= Some(MAX_READS_WITHOUT_WRITE)
     }
 
     fn is_prime(&self) -> bool {
@@ -52,8 +62,19 @@ impl Suspect {
 
     fn is_worth_whole_budget(&self) -> bool {
         (self.is_prime() && self.watched_ns < MAX_PRIME_WATCH_NS)
-            || (self.is_recurring && self.watched_ns < MAX_RECURRING_WATCH_NS)
+            || (self.is_recurring
+                && !self.is_only_read()
+                && self.watched_ns < MAX_RECURRING_WATCH_NS)
     }
+}
+
+/// Whether it is a counter, a queue or a socket inside a library's object. Those change with every request
+/// and are read all the time, so a watchpoint on one would use up the budget.
+fn is_bookkeeping(entry: &StateEntry) -> bool {
+    // A string has one trait, and an object has more.
+    let is_one_string =
+        !entry.text.is_empty() && !is_number(&entry.text) && entry.traits.count_ones() <= 1;
+    entry.place.is_library_field && !is_one_string
 }
 
 /// The places under suspicion.
@@ -78,6 +99,7 @@ impl Suspects {
             is_personal_slot: false,
             recent_values: BoundedQueue::default(),
             is_recurring: false,
+            reads_without_write: Some(0),
         };
         if let Some(suspect) = self.by_place.try_get_or_insert_with(place.id, new) {
             suspect.suspicion = suspect.suspicion.max(suspicion);
@@ -89,12 +111,10 @@ impl Suspects {
     pub fn weigh(&mut self, entry: &StateEntry, found: &EntryValues) {
         let place = &entry.place;
         let is_slot = entry.form == Form::Slot;
+        let is_application = place.is_application && !is_bookkeeping(entry);
         // Libraries pass results around all the time, so there only own data counts.
-        if found
-            .all()
-            .any(|value| !value.is_public && (place.is_application || value.class.is_own()))
-        {
-            let is_shared = is_slot && place.is_application;
+        if found.all().any(|value| !value.is_public && (is_application || value.class.is_own())) {
+            let is_shared = is_slot && is_application;
             let suspicion =
                 if is_shared { Suspicion::IsSharedSlot } else { Suspicion::HoldsUserData };
             self.raise(place, suspicion, entry.at_ns);
@@ -104,9 +124,10 @@ impl Suspects {
             {
                 suspect.is_personal_slot = true;
             }
-        } else if place.is_application && (is_slot || entry.is_new_key) {
+        } else if is_application && (is_slot || entry.is_new_key) {
             self.raise(place, Suspicion::Changes, entry.at_ns);
-            if is_slot {
+            // A list that is replaced by a longer one looks as if it had been added to.
+            if entry.form != Form::Keyed {
                 self.note_value(entry);
             }
         }
@@ -125,6 +146,13 @@ impl Suspects {
 
     pub fn note_unplaced_crossing(&mut self, at_ns: Nanos) {
         self.unplaced_crossing_ns = Some(at_ns);
+    }
+
+    /// A watchpoint has seen an access.
+    pub fn note_access(&mut self, place: u64, is_write: bool) {
+        if let Some(Suspect { reads_without_write: reads, .. }) = self.by_place.get_mut(&place) {
+            *reads = reads.filter(|_| !is_write).map(|count| count.saturating_add(1));
+        }
     }
 
     /// A probe saw the place hand one user's value to another.
@@ -159,7 +187,12 @@ impl Suspects {
         WatchPlan {
             suspects: self.ranked(now_ns),
             personal_slots: self.personal_slots(now_ns),
-            has_prime_suspect: self.has_prime(now_ns),
+            has_prime_suspect: self.has_unplaced(now_ns)
+                || self.current(now_ns).any(Suspect::is_worth_whole_budget),
+            is_searching: self.has_unplaced(now_ns)
+                || self
+                    .current(now_ns)
+                    .any(|suspect| suspect.suspicion() == Suspicion::HeldWhatCrossed),
         }
     }
 
@@ -188,14 +221,66 @@ impl Suspects {
         slots
     }
 
-    /// Whether there is something to catch that is worth the whole budget.
-    fn has_prime(&self, now_ns: Nanos) -> bool {
-        let has_unplaced = self.unplaced_crossing_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS);
-        (has_unplaced && self.watched_since_unplaced_ns < MAX_PRIME_WATCH_NS)
-            || self.current(now_ns).any(Suspect::is_worth_whole_budget)
+    fn has_unplaced(&self, now_ns: Nanos) -> bool {
+        self.unplaced_crossing_ns.is_some_and(|at_ns| now_ns < at_ns + LAPSE_NS)
+            && self.watched_since_unplaced_ns < MAX_PRIME_WATCH_NS
     }
 
     fn current(&self, now_ns: Nanos) -> impl Iterator<Item = &Suspect> {
         self.by_place.values().filter(move |suspect| now_ns < suspect.lapses_ns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use skillspy_event::{Location, facts::PlaceRef};
+
+    fn place(id: u64, path: &str, is_library_field: bool) -> Arc<PolledPlace> {
+        let reference = Arc::new(PlaceRef::new(path, Location::of_file("main.js".into())));
+        Arc::new(PolledPlace {
+            id,
+            reference,
+            is_application: true,
+            is_weak: false,
+            is_library_field,
+        })
+    }
+
+    /// The polls see these contents in turn. Each has an id, a text and traits.
+    fn poll(place: &Arc<PolledPlace>, form: Form, contents: &[(u64, &str, u128)]) -> WatchPlan {
+        let mut suspects = Suspects::default();
+        for &(id, text, traits) in contents {
+            let (place, key, text) = (place.clone(), String::new(), text.into());
+            let (since_ns, at_ns, is_new_key) = (Some(0), 0, true);
+            let entry =
+                StateEntry { place, form, id, key, text, traits, since_ns, at_ns, is_new_key };
+            suspects.weigh(&entry, &EntryValues::of(&entry, &Default::default()));
+        }
+        suspects.plan(0)
+    }
+
+    #[test]
+    fn a_list_of_rights_that_keeps_coming_back_is_worth_the_budget() {
+        let rights = place(1, "rights", false);
+        assert!(poll(&rights, Form::List, &[(1, "refund", 1), (1, "refund", 1)]).has_prime_suspect);
+        assert!(!poll(&rights, Form::List, &[(1, "one", 1), (2, "two", 1)]).has_prime_suspect);
+    }
+
+    #[test]
+    fn of_a_librarys_fields_only_a_string_is_suspected() {
+        let field = place(1, "client.field", true);
+        let suspects = |text, traits| poll(&field, Form::Slot, &[(1, text, traits)]).suspects.len();
+        assert_eq!([suspects("north", 1), suspects("ready", 0b111), suspects("12", 1)], [1, 0, 0]);
+    }
+
+    #[test]
+    fn a_word_that_is_only_read_gives_way_until_it_is_written() {
+        let mut suspects = Suspects::default();
+        suspects.raise(&place(1, "queue", false), Suspicion::IsSharedSlot, 0);
+        (0..MAX_READS_WITHOUT_WRITE).for_each(|_| suspects.note_access(1, false));
+        assert!(!suspects.plan(0).has_prime_suspect);
+        suspects.note_access(1, true);
+        assert!(suspects.plan(0).has_prime_suspect);
     }
 }

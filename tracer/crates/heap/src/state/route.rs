@@ -128,6 +128,8 @@ pub struct Route {
     /// The first closure's variable on the way that is assigned to after startup: the length of its
     /// path, and the number of steps to it.
     pub reassigned: Option<(usize, usize)>,
+    /// The class of the object at the end is a library's, or Node's.
+    pub ends_in_library: bool,
 }
 
 /// A place's kind, and how many entries it has.

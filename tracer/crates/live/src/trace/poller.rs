@@ -17,7 +17,7 @@ use skillspy_heap::{
         graph::Holders,
     },
 };
-use skillspy_observation::{Change, PollRequest, Suspicion};
+use skillspy_observation::{Change, PollRequest, PolledPlace, Suspicion};
 use std::{
     sync::mpsc::{Receiver, SyncSender, sync_channel},
     time::Duration,
@@ -332,8 +332,8 @@ impl StatePoller {
     }
 
     /// What merely changes is often busy, and so is a library's state: a few accesses show whether
-    /// there is more to it. The Map probes cost as much for one Map as for all, so until there is a
-    /// strong suspect they are only for the application's own that gain keys.
+    /// there is more to it. The Map probes cost as much for one Map as for all, so until something has
+    /// crossed they are only for the application's own that gain keys.
     fn watch_target(
         &self,
         state: &StateReader,
@@ -342,9 +342,11 @@ impl StatePoller {
         context: &TraceContext,
     ) -> Option<WatchTarget> {
         let watch_target = self.contents.watch_target(state, place)?;
-        let is_application = self.contents.is_application(place);
-        let is_suspicious = suspicion >= Suspicion::IsSharedSlot || inbox.has_prime_suspect;
-        let gets_few = suspicion == Suspicion::Changes || !(is_application || is_suspicious);
+        let &PolledPlace { is_application, is_library_field, .. } = self.contents.place(place)?;
+        let is_suspicious = suspicion >= Suspicion::IsSharedSlot || inbox.is_searching;
+        let gets_few = suspicion == Suspicion::Changes
+            || !(is_application || is_suspicious)
+            || (is_library_field && suspicion < Suspicion::IsSharedSlot);
         let hits = if gets_few { MAX_HITS_PER_TARGET - FEW_HITS } else { 0 };
         let is_worth_it = watch_target.word != 0
             || is_suspicious

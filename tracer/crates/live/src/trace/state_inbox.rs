@@ -20,6 +20,7 @@ pub struct StateInbox {
     pub suspects: Option<Vec<(u64, Suspicion)>>,
     pub personal_slots: Vec<u64>,
     pub has_prime_suspect: bool,
+    pub is_searching: bool,
     /// The widest request since the last was taken.
     pub poll_request: Option<PollRequest>,
     /// The oldest is first. `Detection` limits how many are unanswered.
@@ -39,6 +40,7 @@ impl StateInbox {
             suspects: None,
             personal_slots: Vec::new(),
             has_prime_suspect: false,
+            is_searching: false,
             poll_request: None,
             searches: VecDeque::new(),
             source_lines: SourceLineQueue::default(),
@@ -86,6 +88,7 @@ impl StateInbox {
                 self.suspects = Some(plan.suspects);
                 self.personal_slots = plan.personal_slots;
                 self.has_prime_suspect = plan.has_prime_suspect;
+                self.is_searching = plan.is_searching;
             }
             StateMessage::Poll(request) => self.poll_request = self.poll_request.max(Some(request)),
             StateMessage::Search(search) => self.searches.push_back(search),

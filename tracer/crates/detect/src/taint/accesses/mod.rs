@@ -20,7 +20,8 @@ use skillspy_event::{
 };
 use skillspy_observation::{Form, PolledPlace, StateEntry, Summary, Suspicion, Via};
 use std::sync::Arc;
-use writers::{Write, is_number};
+use writers::Write;
+pub use writers::is_number;
 
 /// Only a few places are watched at a time, so this keeps the histories of many rotations.
 const MAX_HISTORIES: usize = 256;
@@ -177,6 +178,7 @@ impl Accesses {
         let mut by = call.map(|call| call.start.at(at_ns, Some(stack)));
         let mut written_by = None;
         if via == Via::Word {
+            suspects.note_access(place.id, is_write);
             let history = self.by_place.get_or_insert_with(place.id, History::default);
             let is_open =
                 |request, at_ns| calls.get(request).is_some_and(|call| call.overlaps(at_ns, at_ns));

@@ -187,6 +187,7 @@ impl Scenario {
             reference: Arc::new(place),
             is_application: true,
             is_weak: false,
+            is_library_field: false,
         };
         let place = Arc::new(place);
         self.observe(Observed::StateChange(Change::Assignable(place.clone())));

@@ -112,10 +112,15 @@ impl Reader<'_> {
         reference: impl FnOnce() -> PlaceRef,
     ) -> Option<Arc<PolledPlace>> {
         let new = || {
-            let is_weak =
-                self.state.places.get(self.index).is_some_and(|tracked| tracked.place.is_weak);
+            let tracked = self.state.places.get(self.index);
+            let is_weak = tracked.is_some_and(|tracked| tracked.place.is_weak);
+            let is_library_field = tracked.is_some_and(|Tracked { route, .. }| {
+                let is_unassigned = |key| !route.declared.assigns(&self.state.sources.label(key));
+                route.ends_in_library && matches!(&word, Word::Field(key) if is_unassigned(key))
+            });
             let reference = Arc::new(reference());
-            let place = Arc::new(PolledPlace { id, reference, is_application, is_weak });
+            let place =
+                Arc::new(PolledPlace { id, reference, is_application, is_weak, is_library_field });
             (place, Address { tracked: self.index, word })
         };
         Some(self.places.try_get_or_insert_with(id, new)?.0.clone())

@@ -177,6 +177,7 @@ impl Contents {
                 reference,
                 is_application: true,
                 is_weak: false,
+                is_library_field: false,
             });
             let (id, key, text) = (place.id, String::new(), outline.literals.clone());
             changes.push(Change::Came(StateEntry {
@@ -272,9 +273,8 @@ impl Contents {
         lanes.filter_map(|lane| Some(self.due[lane as usize].peek()?.0.0)).min()
     }
 
-    /// Whether a place is in the application's code.
-    pub fn is_application(&self, place: u64) -> bool {
-        self.places.get(&place).is_some_and(|(place, _)| place.is_application)
+    pub fn place(&self, id: u64) -> Option<&PolledPlace> {
+        self.places.get(&id).map(|(place, _)| &**place)
     }
 
     /// Whether a place has recently gained a key.

@@ -139,7 +139,14 @@ impl Explorer<'_> {
         })
     }
 
-    fn add_root(&mut self, root: Root) {
+    fn is_of_library(&mut self, object: Option<Object>) -> bool {
+        // A class that mixes in `EventEmitter`, as ioredis does, also gets its `constructor`.
+        let maker = object.map(|object| self.neighbours.maker(object));
+        matches!(maker, Some(Maker::Script(Origin::Library | Origin::Node)))
+    }
+
+    fn add_root(&mut self, mut root: Root) {
+        root.route.ends_in_library = self.is_of_library(root.object);
         let is_new = root.object.filter(|object| self.claimed.insert(object.address));
         let is_commonplace = is_new.is_some_and(|object| self.is_commonplace(object, 0));
         let is_import = matches!(root.tier, Tier::AppImport | Tier::LibraryImport);
@@ -216,7 +223,8 @@ impl Explorer<'_> {
                 if matches!(edge.step, Step::Property(_)) { parent_path } else { &place.path }
                     .clone();
             let kind = first.map_or(Kind::Value, |first| kind_of(self.heap, first));
-            let mut route = Route { kind, ..visit.route.clone() };
+            let mut route =
+                Route { kind, ends_in_library: self.is_of_library(first), ..visit.route.clone() };
             let is_handler = matches!(edge.step, Step::Inner { .. });
             route.steps.push(edge.step);
             if edge.is_reassigned && is_near_app {

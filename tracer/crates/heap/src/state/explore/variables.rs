@@ -82,6 +82,7 @@ fn root(
         steps: Vec::new(),
         kind: Kind::Value,
         reassigned: None,
+        ends_in_library: false,
     };
     let object = object_of(heap, *route.values(heap)?.first()?);
     route.kind = object.map_or(Kind::Value, |object| kind_of(heap, object));
