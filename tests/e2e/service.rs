@@ -28,8 +28,6 @@ struct Build {
     finding: Option<(&'static str, &'static str)>,
 }
 
-/// How long the service keeps an entry in Redis.
-const CACHE_LIFETIME: Duration = Duration::from_secs(10);
 const CORRECT: Build = Build { fault: "none", wrong_tool: None, finding: None };
 const REDIS_KEY: Build = Build {
     fault: "redis-key",
@@ -149,8 +147,7 @@ impl Run {
         }
     }
 
-    /// Returns the share of the clients' wrong replies that are listed, from when the service's cache
-    /// holds nothing from before the attach. Who filled an older entry cannot be seen. No row may be invented.
+    /// Returns the share of the clients' wrong replies that are listed. No row may be invented.
     fn check_exposures(&self) -> f64 {
         let rows = items(&self.report, "exposures");
         for row in rows {
@@ -169,11 +166,7 @@ impl Run {
         let is_listed = |id: &String| rows.iter().any(|row| row["request_id"] == **id);
         let (listed, missed): (Vec<_>, Vec<_>) = traced.partition(|(id, _)| is_listed(id));
         println!("{} wrong replies are listed, and {} are not", listed.len(), missed.len());
-        let [listed, missed] = [listed, missed].map(|replies| {
-            replies.iter().filter(|(_, came)| **came >= self.started + CACHE_LIFETIME).count()
-        });
-        println!("After the cache's first lifetime, {listed} are listed, and {missed} are not");
-        listed as f64 / (listed + missed) as f64
+        listed.len() as f64 / (listed.len() + missed.len()) as f64
     }
 
     /// No row, key or password is in the recording.

@@ -373,3 +373,32 @@ fn a_later_call_that_asks_something_else_only_adds_to_a_finding() {
         }
     }
 }
+
+#[test]
+fn two_shops_may_ask_for_the_same_number_at_once() {
+    const NUMBER: &str = "INV-104217";
+    let (mut s, pool) = shops();
+    let select = |shop| format!("select label from orders where shop = {shop} and no = '{NUMBER}'");
+    let alices = s.call("alice", "refund", json!({ "number": NUMBER }));
+    let list = s.call("bob", "list", json!({}));
+    s.sql(list, pool, "select no from orders where shop = 2", &[("no", NUMBER)]);
+    s.reply(list, NUMBER);
+    let bobs = s.call("bob", "refund", json!({ "number": NUMBER }));
+    for (call, shop) in [(alices, 1), (bobs, 2)] {
+        s.sql(call, pool, &select(shop), &[("label", &order(shop, 90))]);
+    }
+    [alices, bobs].into_iter().for_each(|call| s.refuse(call, "Forbidden"));
+    s.expect(&[]);
+}
+
+#[test]
+fn a_row_that_is_inserted_under_the_wrong_shop_is_a_finding_and_no_wrong_reply() {
+    let (mut s, pool) = shops();
+    let calls = ["alice", "bob"].map(|user| s.call(user, "add_order", json!({})));
+    s.reply(calls[1], "none");
+    let insert = "insert into orders (shop) values (2) returning label";
+    s.sql(calls[0], pool, insert, &[("label", &order(2, 91))]);
+    s.reply(calls[0], order(2, 91));
+    let outcome = s.expect(&["SPY-LEAK-001 high add_order"]);
+    assert!(outcome.analysis().wrong_replies.rows.is_empty());
+}

@@ -99,7 +99,13 @@ impl Lineage {
                     bearers.push(Bearer { slot: index, user: value.owner().clone(), kind });
                 } else if value.class == Class::Sent && !value.is_public {
                     inputs.push(term_of(&value.text));
-                    senders.extend(is_distinctive(&value.text).then_some(value.latest.request));
+                    // A value stays one user's if the other was shown it first, as each tenant's `INV-1001` is.
+                    let is_others_too = |other: &&Call| {
+                        other.user() != value.owner() && other.has_sent(&value.text)
+                    };
+                    if is_distinctive(&value.text) && !open.iter().any(is_others_too) {
+                        senders.push(value.latest.request);
+                    }
                 }
             }
             if (slot.naming == Naming::Tenant || !is_small(&slot.value))
