@@ -48,6 +48,8 @@ pub struct Setting {
 #[derive(Default)]
 struct Connection {
     settings: BoundedQueue<Setting, MAX_SETTINGS>,
+    /// Until it has made a setting, it may have any from before the trace.
+    has_set: bool,
     is_in_transaction: bool,
     users: BoundedQueue<Arc<str>, MAX_USERS>,
 }
@@ -59,6 +61,8 @@ pub struct Use {
     pub sets: bool,
     /// The lasting settings that its statement may depend on.
     pub settings: Vec<Setting>,
+    /// It may have run under a setting that is not among its slots.
+    pub has_unknown_setting: bool,
     /// The hash of all that it returned, or `None` if that was nothing.
     answer: Option<u64>,
 }
@@ -75,6 +79,8 @@ struct Statement {
     runs: Runs,
     /// It has run right after a setting that its own request must have made.
     follows_setting: bool,
+    /// It has had a lasting setting among its slots.
+    has_lasting_setting: bool,
     /// It has given one answer under two settings.
     ignores_settings: bool,
 }
@@ -124,9 +130,10 @@ impl Runs {
         self.after_setting as f64 / self.all as f64
     }
 
-    fn is_no_chance(&self, overall: &Self) -> bool {
+    /// A write returns no one else's rows, so less evidence is not worth the risk of blaming it.
+    fn is_no_chance(&self, overall: &Self, is_read: bool) -> bool {
         (self.after_setting >= MIN_RUNS_IF_MOST && self.share() >= 0.5)
-            || (self.after_setting >= MIN_RUNS_IF_FEW && self.share() >= overall.share())
+            || (is_read && self.after_setting >= MIN_RUNS_IF_FEW && self.share() >= overall.share())
     }
 }
 
@@ -137,13 +144,19 @@ impl Connections {
         let cells = call.reply.iter().map(|cell| &cell.text);
         let answer =
             cells.fold(None, |hash: Option<u64>, text| Some(FxBuildHasher.hash_one((hash, text))));
-        let mut used =
-            Use { connection: call.connection, sets: false, settings: Vec::new(), answer };
+        let mut used = Use {
+            connection: call.connection,
+            sets: false,
+            settings: Vec::new(),
+            has_unknown_setting: false,
+            answer,
+        };
         match &call.effect {
             Effect::Set | Effect::SetLocal if !call.failed => {
                 let is_local = call.effect == Effect::SetLocal;
                 let settings = call.slots.iter().filter(|slot| slot.kind == SlotKind::Setting);
                 for slot in settings.filter(|slot| may_select_data(&slot.name)) {
+                    connection.has_set = true;
                     let (name, value) = (slot.name.clone(), slot.value.clone());
                     connection
                         .settings
@@ -192,8 +205,8 @@ impl Connections {
                     || settings.iter().any(|setting| setting.is_local)
                     || fresh.is_some_and(is_one_tools);
                 // A few early runs may look like no chance, so the counts are judged anew each time.
-                let follows_setting =
-                    statement.follows_setting || statement.runs.is_no_chance(&self.runs);
+                let follows_setting = statement.follows_setting
+                    || statement.runs.is_no_chance(&self.runs, call.effect == Effect::Read);
                 let is_shadowed = |setting: &Setting| {
                     !setting.is_local
                         && settings.iter().any(|other| other.is_local && other.name == setting.name)
@@ -204,6 +217,9 @@ impl Connections {
                         used.settings.extend((!setting.is_local).then(|| setting.clone()));
                     }
                 }
+                used.has_unknown_setting =
+                    !connection.has_set || !(follows_setting || settings.is_empty());
+                statement.has_lasting_setting |= !used.settings.is_empty();
                 for setting in used.settings.iter().filter(|setting| setting.is_first_use) {
                     let made = (call.connection, setting.set_ns);
                     self.unused.retain(|(on, other)| (*on, other.set_ns) != made);
@@ -247,12 +263,14 @@ impl Connections {
         let Some(answer) = used.answer.filter(|_| origin.values > 0) else { return };
         let settings = question_of(origin, &[Position::Setting]);
         let question = question_of(origin, &[Position::Parameter]);
-        if let Some((last_settings, last_answer)) = self.answers.get(&question)
-            && let Some(statement) = self.statements.get_mut(&origin.statement)
-        {
-            statement.ignores_settings |= *last_answer == answer && *last_settings != settings;
+        if !used.has_unknown_setting {
+            if let Some((last_settings, last_answer)) = self.answers.get(&question)
+                && let Some(statement) = self.statements.get_mut(&origin.statement)
+            {
+                statement.ignores_settings |= *last_answer == answer && *last_settings != settings;
+            }
+            self.answers.insert(question, (settings, answer));
         }
-        self.answers.insert(question, (settings, answer));
 
         // An argument may choose the database.
         let arguments: Vec<&String> =
@@ -285,6 +303,13 @@ impl Connections {
             _ => Naming::of(name) > Naming::Other,
         };
         is_suspect && self.statements.get(&statement).is_none_or(|known| !known.ignores_settings)
+    }
+
+    /// Whether a call only seems to have no scope, because the setting that it ran under is not known.
+    pub fn hides_scope(&self, origin: &Origin) -> bool {
+        let statement = self.statements.get(&origin.statement);
+        origin.has_unknown_setting
+            && statement.is_some_and(|known| known.has_lasting_setting && !known.ignores_settings)
     }
 
     /// Some of the users whom a connection has served.

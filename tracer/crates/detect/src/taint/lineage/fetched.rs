@@ -65,6 +65,7 @@ impl<'a> Judge<'a> {
                 Standing::Own => is_own = true,
                 Standing::Teammates(_) => is_shared_with_reader = true,
                 Standing::Unscoped if origin.is_cache() => {}
+                Standing::Unscoped if self.lineage.connections.hides_scope(origin) => {}
                 Standing::Unscoped => unscoped = unscoped.or(Some(origin)),
                 Standing::Undecided(_) => undecided = undecided.or(Some(origin)),
                 Standing::Foreign(owner) => foreign.push((id, origin, owner)),

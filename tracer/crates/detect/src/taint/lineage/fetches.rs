@@ -138,6 +138,9 @@ impl Lineage {
             request: None,
             is_alone: false,
             slots: call.slots.iter().map(hashed).collect(),
+            has_unknown_setting: on_connection
+                .as_ref()
+                .is_some_and(|used| used.has_unknown_setting),
             bearers,
             audience: call.audience,
             values: followed.len(),

@@ -162,7 +162,9 @@ impl<'a> Judge<'a> {
     /// The way by which a value reached the reader. `origins` returned it, and `foreign` is one of them.
     pub fn route(&self, origins: &[OriginId], foreign: Option<(&'a Origin, Owner)>) -> Route {
         if let Some((origin, owner)) = foreign
-            && self.is_readers_call(origin)
+            // A setting comes with the connection, so the owner's requests say nothing of who made the call.
+            && (self.is_readers_call(origin)
+                || (owner.position == Position::Setting && self.is_linked_to_reader(origin)))
         {
             return if owner.is_credential { Route::WrongCredential } else { Route::WrongScope };
         }

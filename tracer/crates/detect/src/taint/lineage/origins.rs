@@ -70,6 +70,8 @@ pub struct Origin {
     /// No other user's request was open between that one's start and the call, so no race chose its scope.
     pub is_alone: bool,
     pub slots: Vec<HashedSlot>,
+    /// As in `connections::Use`.
+    pub has_unknown_setting: bool,
     pub bearers: Vec<Bearer>,
     pub audience: Audience,
     /// How many values it returned, and whether only a sample of them is followed.
@@ -298,6 +300,7 @@ fn a_value_goes_with_the_last_call_that_had_it() {
             request: None,
             is_alone: false,
             slots: Vec::new(),
+            has_unknown_setting: false,
             bearers: Vec::new(),
             audience: Audience::default(),
             values: 1,

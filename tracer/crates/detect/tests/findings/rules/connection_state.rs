@@ -123,6 +123,8 @@ fn overlap(sets: [(usize, u64); 2], reads: [usize; 2]) -> Scenario {
     let mut s = Scenario::new();
     let pool = [s.connection(), s.connection()];
     let set = |tenant: u64| format!("set app.tenant = {tenant}");
+    // This one runs under a setting from before the trace.
+    get_order(&mut s, "alice", pool[0], &[], 1);
     for (user, tenant) in [("alice", 1), ("bob", 2)].repeat(4) {
         get_order(&mut s, user, pool[0], &[&set(tenant)], tenant);
     }
