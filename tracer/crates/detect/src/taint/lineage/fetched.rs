@@ -52,7 +52,7 @@ impl<'a> Judge<'a> {
                 Standing::Foreign(owner) | Standing::Undecided(owner)
                     if self.is_readers_other_call(origin, owner) =>
                 {
-                    is_shared_with_reader |= origin.is_alone;
+                    is_shared_with_reader |= origin.is_alone && owner.position != Position::Setting;
                     was_readers_before = true;
                 }
                 // Teammates share data, but not credentials.
@@ -86,7 +86,7 @@ impl<'a> Judge<'a> {
         }
         // A frequent race sends one user's calls astray again and again, and none of them excuses the next.
         is_shared_with_reader |=
-            was_readers_before && !primary().any(|(_, origin, _)| self.is_linked_to_reader(origin));
+            was_readers_before && !primary().any(|(_, origin, _)| self.is_during_request(origin));
         let later = primary().next().copied();
         let best = foreign.into_iter().filter(|(id, ..)| earlier.contains(id));
         let best =
