@@ -262,7 +262,7 @@ fn one_wrong_reply_among_20_000_is_found() {
     assert_eq!(finding["count"], 1);
 }
 
-/// Its proportional set size. RSS would count the ring twice, since that is mapped twice.
+/// Its proportional set size.
 fn megabytes(pid: u32) -> f64 {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
     let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();

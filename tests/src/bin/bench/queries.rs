@@ -40,7 +40,7 @@ pub fn large_result() {
             ["RssAnon:", "VmHWM:"].map(|label| resident_megabytes(recorder.process.0.id(), label));
         println!("| {moment} | {own:.0} MB | {peak:.0} MB |");
     };
-    table(&["", "Tracer's own memory", "Its peak, with the ring twice"]);
+    table(&["", "Tracer's own memory", "Its peak RSS"]);
     print("Before");
     for count in 1..=RESULTS {
         assert_eq!(client.call("large", json!({ "megabytes": 100 })), 100_000);

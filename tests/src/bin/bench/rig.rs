@@ -116,7 +116,7 @@ pub fn resident_megabytes(pid: u32, label: &str) -> f64 {
         / 1e6
 }
 
-/// Its proportional set size. RSS would count the tracer's ring twice, since that is mapped twice.
+/// Its proportional set size.
 pub fn proportional_megabytes(pid: u32) -> f64 {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
     number_after(&rollup, "Pss:").unwrap() as f64 * 1024.0 / 1e6

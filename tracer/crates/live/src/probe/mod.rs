@@ -12,6 +12,7 @@ mod programs;
 pub mod records;
 pub mod rehearsal;
 mod ring;
+mod ring_memory;
 mod syscall;
 mod traced_threads;
 mod traps;
@@ -129,7 +130,7 @@ impl Probes {
         );
         let alarms = programs.ring("ALARMS")?;
         let ring = Ring::new(
-            programs.ring("RECORDS")?,
+            ring_memory::RingMemory::new(programs.map("RECORDS")?, ring_bytes as usize)?,
             programs.array("COUNTERS")?,
             Verdicts::new(programs.array("VERDICTS")?),
         );

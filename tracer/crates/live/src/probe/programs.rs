@@ -106,8 +106,6 @@ impl Programs {
         Ok(Map::HashMap(MapData::from_fd(self.map(name)?)?).try_into()?)
     }
 
-    /// The data is mapped twice, so that a record that wraps around is in one piece. RSS counts both
-    /// mappings, and PSS gives the true size.
     pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
         Ok(Map::RingBuf(MapData::from_fd(self.map(name)?)?).try_into()?)
     }

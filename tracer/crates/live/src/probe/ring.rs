@@ -3,8 +3,9 @@
 use super::{
     Verdicts,
     records::{self, Record},
+    ring_memory::RingMemory,
 };
-use aya::maps::{Array, MapData, RingBuf};
+use aya::maps::{Array, MapData};
 use skillspy_abi::{Header, slot};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -24,14 +25,14 @@ pub struct Counters {
 
 /// The reading end of the records.
 pub struct Ring {
-    records: RingBuf<MapData>,
+    records: RingMemory,
     counters: Array<MapData, [u64; slot::COUNT as usize]>,
     pub verdicts: Verdicts,
 }
 
 impl Ring {
     pub(super) fn new(
-        records: RingBuf<MapData>,
+        records: RingMemory,
         counters: Array<MapData, [u64; slot::COUNT as usize]>,
         verdicts: Verdicts,
     ) -> Self {
@@ -46,11 +47,12 @@ impl Ring {
         mut take: impl FnMut(Header, Record, &mut Verdicts),
     ) -> Option<Counters> {
         let mut take_next = || {
-            let bytes = self.records.next()?;
-            if let Some((header, record)) = records::parse(&bytes) {
-                take(header, record, &mut self.verdicts);
-            }
-            Some(bytes.len().div_ceil(USUAL_RECORD_BYTES))
+            self.records.next(|bytes| {
+                if let Some((header, record)) = records::parse(bytes) {
+                    take(header, record, &mut self.verdicts);
+                }
+                bytes.len().div_ceil(USUAL_RECORD_BYTES)
+            })
         };
         let mut taken = 0;
         while taken < limit
