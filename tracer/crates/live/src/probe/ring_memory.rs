@@ -64,7 +64,7 @@ pub struct RingMemory {
 }
 
 impl RingMemory {
-    /// `data_bytes` is the size that the ring was made with. If it is more, the kernel refuses.
+    /// `data_bytes` must be the size that the ring was made with, which is a power of two.
     pub fn new(ring: OwnedFd, data_bytes: usize) -> io::Result<Self> {
         let page_bytes = page_size();
         let length = page_bytes + data_bytes + MAX_RECORD_BYTES;

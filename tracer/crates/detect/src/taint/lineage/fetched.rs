@@ -84,7 +84,7 @@ impl<'a> Judge<'a> {
         {
             return Source::Common;
         }
-        // A frequent race sends one user's calls astray again and again, and none of them excuses the next.
+        // In a frequent race many calls of one user have the wrong scope, so one does not explain another.
         is_shared_with_reader |=
             was_readers_before && !primary().any(|(_, origin, _)| self.is_during_request(origin));
         let later = primary().next().copied();
