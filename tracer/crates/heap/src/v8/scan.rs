@@ -69,23 +69,30 @@ pub fn scan(heap: &Heap) -> Scan {
     }
 
     heap.refresh();
-    let found: usize = scanner.contexts.values().map(Vec::len).sum();
-    let pairs = scanner
-        .contexts
-        .into_iter()
-        .flat_map(|(shared, contexts)| contexts.into_iter().map(move |context| (shared, context)));
-    let mut captures: Vec<Capture> = pairs
-        .filter_map(|(shared, context)| {
-            let shared = heap
-                .object(shared)
-                .filter(|found| found.instance_type == heap.layout.types.shared)?;
-            let context =
-                heap.object(context).filter(|&found| heap.class(found) == Class::Context)?;
-            Some(Capture { shared, context })
-        })
-        .collect();
-    captures.sort_unstable_by_key(|capture| capture.shared.address);
+    let pairs = scanner.contexts.into_iter().flat_map(|(shared, contexts)| {
+        contexts.into_iter().take_while(|&context| context != 0).map(move |at| (shared, at))
+    });
+    let pairs = Vec::from_iter(pairs);
+    let found = pairs.len();
+    let captures = still_valid(heap, pairs);
     Scan { is_torn: 2 * captures.len() < found, captures, page_bytes }
+}
+
+/// Takes the addresses of a function and of a context. Each kind is read in the order of its addresses,
+/// so that no block is read twice. The result is sorted by function.
+fn still_valid(heap: &Heap, mut pairs: Vec<(u64, u64)>) -> Vec<Capture> {
+    pairs.sort_unstable_by_key(|&(_, context)| context);
+    let with_context = pairs.into_iter().filter_map(|(shared, context)| {
+        Some((shared, heap.object(context).filter(|&found| heap.class(found) == Class::Context)?))
+    });
+    let mut with_context = Vec::from_iter(with_context);
+    with_context.sort_unstable_by_key(|&(shared, context)| (shared, context.address));
+    let captures = with_context.into_iter().filter_map(|(shared, context)| {
+        let shared =
+            heap.object(shared).filter(|found| found.instance_type == heap.layout.types.shared)?;
+        Some(Capture { shared, context })
+    });
+    captures.collect()
 }
 
 /// The mappings that V8 keeps objects in, live or dead.
@@ -137,45 +144,68 @@ fn find_landmarks(heap: &Heap, words: &[u64]) -> Option<Landmarks> {
 struct Scanner<'a> {
     heap: &'a Heap,
     function_maps: FxHashMap<u64, bool>,
-    /// The contexts of each `SharedFunctionInfo`'s closures.
-    contexts: FxHashMap<u64, Vec<u64>>,
+    /// The contexts of each `SharedFunctionInfo`'s closures, and then zeroes.
+    contexts: FxHashMap<u64, [u64; CONTEXTS_PER_FUNCTION]>,
+}
+
+impl Landmarks {
+    /// Whether a closure may start with these words. It has no elements. If the next word is the empty
+    /// array too, the object starts later.
+    #[inline(always)]
+    fn may_start_closure(self, [map, _, elements, fourth]: [u64; 4]) -> bool {
+        (elements == self.empty_array) & (fourth != elements) & (map != elements)
+    }
+
+    /// A bit for each of the first 64 words at which something of interest may start. It has no branch,
+    /// since the processor could not predict one.
+    fn candidates(self, words: &[u64]) -> u64 {
+        let starts = words.array_windows().take(u64::BITS as usize).enumerate();
+        starts.fold(0, |bits, (index, &object): (usize, &[u64; 4])| {
+            let is_known = (object[0] == self.free_space_map) | (object[0] == self.module_map);
+            bits | u64::from(is_known | self.may_start_closure(object)) << index
+        })
+    }
 }
 
 impl Scanner<'_> {
     fn scan_page(&mut self, page: u64, words: &[u64], landmarks: Landmarks) {
-        let layout = &self.heap.layout;
-        let (shared_at, context_at) =
-            (layout.function_shared as usize / 8, layout.function_context as usize / 8);
-        let free_space_unit = if layout.free_space_in_words { 1 } else { 8 };
-        let mut index = 0;
-        while let Some(object) = words.get(index..).and_then(<[u64]>::first_chunk::<4>) {
-            let &[map, second, elements, fourth] = object;
-            if elements == landmarks.empty_array {
-                // A closure has no elements. If the next word is empty too, the object starts later.
-                if fourth != elements
-                    && map != elements
-                    && let (Some(&shared), Some(&context)) =
-                        (words.get(index + shared_at), words.get(index + context_at))
-                    && is_pointer(shared)
-                    && is_pointer(context)
-                    && self.is_function_map(map)
-                {
-                    self.add(shared, context);
+        let mut first = 0;
+        while first < words.len() {
+            let (mut candidates, mut next) = (landmarks.candidates(&words[first..]), first);
+            while candidates != 0 {
+                let index = first + candidates.trailing_zeros() as usize;
+                candidates &= candidates - 1;
+                if index >= next {
+                    let address = page + 8 * index as u64 + 1;
+                    next = index + self.examine(address, &words[index..], landmarks).unwrap_or(1);
                 }
             }
-            if map == landmarks.free_space_map {
-                // Dead objects stay in free blocks, pointing to whatever has taken their targets' place.
-                let length =
-                    as_smi(second).and_then(|size| usize::try_from(size / free_space_unit).ok());
-                index += length
-                    .filter(|length| index + length <= words.len())
-                    .unwrap_or(0)
-                    .saturating_sub(1);
-            } else if map == landmarks.module_map {
-                self.add_module(page + 8 * index as u64 + 1);
-            }
-            index += 1;
+            first = next.max(first + u64::BITS as usize);
         }
+    }
+
+    /// Notes the closure or the module that `words` start with. For a free block, it returns the number
+    /// of words: dead objects stay in those, pointing to whatever has taken their targets' place.
+    fn examine(&mut self, address: u64, words: &[u64], landmarks: Landmarks) -> Option<usize> {
+        let layout = &self.heap.layout;
+        let [map, second] = *words.first_chunk()?;
+        if map == landmarks.free_space_map {
+            let unit = if layout.free_space_in_words { 1 } else { 8 };
+            let length = usize::try_from(as_smi(second)? / unit).ok()?;
+            return (1..=words.len()).contains(&length).then_some(length);
+        }
+        if map == landmarks.module_map {
+            self.add_module(address);
+        } else {
+            let shared = *words.get(layout.function_shared as usize / 8)?;
+            let context = *words.get(layout.function_context as usize / 8)?;
+            if (is_pointer(shared) & is_pointer(context) & is_pointer(map))
+                && self.is_function_map(map)
+            {
+                self.add(shared, context);
+            }
+        }
+        None
     }
 
     fn is_function_map(&mut self, map: u64) -> bool {
@@ -200,8 +230,8 @@ impl Scanner<'_> {
     fn add(&mut self, shared: u64, context: u64) {
         if self.contexts.len() < MAX_FUNCTIONS {
             let contexts = self.contexts.entry(shared).or_default();
-            if contexts.len() < CONTEXTS_PER_FUNCTION && !contexts.contains(&context) {
-                contexts.push(context);
+            if let Some(slot) = contexts.iter_mut().find(|slot| [0, context].contains(slot)) {
+                *slot = context;
             }
         }
     }

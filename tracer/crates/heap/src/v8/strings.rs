@@ -56,9 +56,21 @@ impl Heap {
 
     /// Up to `limit` UTF-16 units from the start.
     pub fn string(&self, string: Object, limit: usize) -> Option<String> {
+        if let Some(text) = self.plain_ascii(string, limit) {
+            return Some(text);
+        }
         let mut units = Vec::new();
         self.visit_units(string, limit, |unit| units.push(unit))?;
         Some(String::from_utf16_lossy(&units))
+    }
+
+    /// The text of a string that is ASCII and in one piece. Nearly all are, and need no conversion.
+    fn plain_ascii(&self, string: Object, limit: usize) -> Option<String> {
+        let length = self.string_length(string)?.min(limit as u64);
+        let is_plain = form(string) == Some(Form::Sequential) && unit_bytes(string) == 1;
+        let bytes =
+            is_plain.then(|| self.bytes(string.address - 1 + CONTENT, length as usize))??;
+        String::from_utf8(bytes).ok().filter(|text| text.is_ascii())
     }
 
     pub(super) fn string_at(&self, object: Object, offset: u64, limit: usize) -> Option<String> {
