@@ -22,7 +22,7 @@ pub enum Reach {
     /// All places.
     Sweep = 512,
     /// Much of the heap. The time of that goes mostly to reading blocks again.
-    Walk = 2048,
+    Walk = 1024,
 }
 
 /// Neighbouring blocks have neighbouring slots in groups of this many, which one call can fill.
@@ -41,13 +41,16 @@ struct Tag {
     generation: u64,
 }
 
-/// A direct-mapped cache, so that it has a fixed size and can be emptied in constant time.
+/// A cache in which each block has two slots to choose from, one in each half. It has a fixed size, can be
+/// emptied in constant time, and misses about as often as one of twice the size with no choice.
 pub struct Cache {
     memory: Arc<dyn Memory>,
     generation: u64,
     reads: u32,
     last_read: u64,
     tags: Vec<Tag>,
+    /// Of each pair of slots, whether the second was used last.
+    is_second_newer: Vec<bool>,
     bytes: Vec<u8>,
     /// Maps that were found valid, each with a generation and its instance type.
     maps: Box<[(u64, u64, u16); KNOWN_MAPS]>,
@@ -70,6 +73,7 @@ impl Cache {
             reads: 0,
             last_read: 0,
             tags,
+            is_second_newer: vec![false; blocks / 2],
             bytes,
             maps: Box::new([(0, 0, 0); KNOWN_MAPS]),
         }
@@ -97,11 +101,18 @@ impl Cache {
     #[inline(always)]
     pub fn block_from(&mut self, address: u64) -> Option<&[u8]> {
         let block = address / BLOCK_BYTES as u64;
-        let slot = ((scatter(block / GROUP_BLOCKS) * GROUP_BLOCKS) | (block % GROUP_BLOCKS))
+        let pairs = self.is_second_newer.len();
+        let pair = ((scatter(block / GROUP_BLOCKS) * GROUP_BLOCKS) | (block % GROUP_BLOCKS))
             as usize
-            & (self.tags.len() - 1);
-        let is_there =
-            self.tags[slot] == Tag { block, generation: self.generation } || self.fill(block, slot);
+            & (pairs - 1);
+        let wanted = Tag { block, generation: self.generation };
+        let mut slot = pair + pairs * usize::from(self.is_second_newer[pair]);
+        let is_there = self.tags[slot] == wanted || {
+            slot ^= pairs;
+            let is_there = self.tags[slot] == wanted || self.fill(block, slot);
+            self.is_second_newer[pair] ^= is_there;
+            is_there
+        };
         is_there.then(|| {
             &self.bytes.as_chunks::<BLOCK_BYTES>().0[slot][address as usize % BLOCK_BYTES..]
         })
@@ -152,5 +163,57 @@ impl Cache {
             into = later;
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use skillspy_testing::seeded;
+    use std::sync::atomic::{AtomicU8, Ordering};
+
+    /// Each byte is made of its block's number and a version. Some blocks cannot be read.
+    #[derive(Default)]
+    struct Blocks(AtomicU8);
+
+    impl Blocks {
+        fn byte_at(&self, address: u64) -> Option<u8> {
+            let block = address / BLOCK_BYTES as u64;
+            (block % 23 != 3).then(|| (block % 251) as u8 ^ self.0.load(Ordering::Relaxed))
+        }
+    }
+
+    impl Memory for Blocks {
+        fn read(&self, address: u64, into: &mut [u8]) -> bool {
+            let mut blocks = into.chunks_mut(BLOCK_BYTES).zip((address..).step_by(BLOCK_BYTES));
+            blocks.all(|(block, at)| self.byte_at(at).map(|byte| block.fill(byte)).is_some())
+        }
+
+        fn data_regions(&self) -> Vec<Range<u64>> {
+            Vec::new()
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn it_gives_what_the_memory_has_had_since_it_last_forgot(
+            runs in prop::collection::vec((0..400u64, 1..40u64, prop::bool::weighted(0.02)), 0..80),
+        ) {
+            let memory = Arc::new(Blocks::default());
+            let mut cache = Cache::new(memory.clone(), Reach::Glance);
+            for (first, count, changes) in runs {
+                if changes {
+                    memory.0.fetch_add(1, Ordering::Relaxed);
+                    cache.forget();
+                }
+                for address in (first..first + count).map(|block| block * BLOCK_BYTES as u64 + 9) {
+                    let found = cache.block_from(address).map(|bytes| bytes[0]);
+                    prop_assert_eq!(found, memory.byte_at(address));
+                }
+            }
+        }
     }
 }
