@@ -77,15 +77,16 @@ impl HeapWalker {
 }
 
 impl<'a> Builder<'a> {
-    fn new(walked: Walked<'a>, has_run: bool) -> Self {
+    fn new(mut walked: Walked<'a>, has_run: bool) -> Self {
+        walked.paths.finish();
         let (paths, mut callbacks) = (&walked.paths, FxHashMap::<Path, Path>::default());
         let closures = (0..paths.nodes.len() as Path).filter(|&path| {
-            paths[path].count >= MANY && walked.graph.kinds.is_closure(paths[path].kind)
+            paths[path].count() >= MANY && walked.graph.kinds.is_closure(paths[path].kind)
         });
         for closure in closures {
             for above in paths.ancestors(closure).take(CALLBACK_DEPTH) {
                 let best = callbacks.entry(above).or_insert(closure);
-                *best = if paths[closure].count > paths[*best].count { closure } else { *best };
+                *best = if paths[closure].count() > paths[*best].count() { closure } else { *best };
             }
         }
         Self { totals: paths.totals(), walked, callbacks, has_run, is_torn: false }
@@ -113,7 +114,7 @@ impl<'a> Builder<'a> {
                 .nodes
                 .iter()
                 .filter(|node| node.kind != INTERNAL)
-                .map(|node| node.count)
+                .map(|node| node.count())
                 .sum(),
             heap_bytes: all.heap,
             external_bytes: all.external,
@@ -140,8 +141,8 @@ impl<'a> Builder<'a> {
             paths.nodes.iter().zip(0..).filter(|(node, _)| graph.kinds.is_closure(node.kind))
         {
             let (count, commonest) = tallies.entry(node.kind).or_insert((0, path));
-            *count += node.count;
-            *commonest = if node.count > paths[*commonest].count { path } else { *commonest };
+            *count += node.count();
+            *commonest = if node.count() > paths[*commonest].count() { path } else { *commonest };
         }
         let (mut counts, mut risen) = (closures::Counts::default(), Vec::new());
         for (kind, (count, path)) in
@@ -157,7 +158,7 @@ impl<'a> Builder<'a> {
                 count.saturating_sub(first.get(&function).copied().unwrap_or(0))
             });
             // The commonest path must hold what was gained, or it says nothing of that.
-            if gained >= MIN_CLOSURE_RISE && 2 * paths[path].count >= gained {
+            if gained >= MIN_CLOSURE_RISE && 2 * paths[path].count() >= gained {
                 let is_chain = paths
                     .ancestors(path)
                     .any(|step| paths[step].parent != NONE && paths[step].label == ELLIPSIS);
@@ -188,7 +189,7 @@ impl<'a> Builder<'a> {
             &paths[paths.first(path)],
             self.callbacks.get(&path).map(|&closure| paths[closure].kind),
         );
-        let (count, total) = (paths[path].count, self.totals[path as usize]);
+        let (count, total) = (paths[path].count(), self.totals[path as usize]);
         let named = self.walked.name(first.label, first.kind, &paths.steps(path), below);
         Some(Holder { count, heap_bytes: total.heap, external_bytes: total.external, ..named })
     }
@@ -201,7 +202,7 @@ impl<'a> Builder<'a> {
         paths
             .nodes
             .iter()
-            .filter(|node| node.count >= MANY && node.parent != NONE)
+            .filter(|node| node.count() >= MANY && node.parent != NONE)
             .for_each(|node| has_many_below[node.parent as usize] = true);
         let (mut is_inside, mut groups) =
             (Vec::<bool>::new(), FxHashMap::<(Path, Label), (Weight, Path)>::default());
@@ -209,7 +210,7 @@ impl<'a> Builder<'a> {
             let (index, is_below) =
                 (path as usize, is_inside.get(node.parent as usize) == Some(&true));
             let is_list = node.label == ELLIPSIS && node.parent != NONE;
-            let is_holder = node.count >= MANY
+            let is_holder = node.count() >= MANY
                 || is_list
                 || (node.weight.total() >= HEAVY_BYTES && !has_many_below[index]);
             is_inside.push(is_below || is_holder);
@@ -242,7 +243,7 @@ impl<'a> Builder<'a> {
                 .iter()
                 .filter(|node| holder.count == 0 && node.parent == path);
             if let Some((count, kind)) =
-                links.map(|node| (node.count, node.kind)).rev().max_by_key(|link| link.0)
+                links.map(|node| (node.count(), node.kind)).rev().max_by_key(|link| link.0)
             {
                 (holder.count, holder.kind) = (count, self.describe(kind).name);
             }
@@ -267,9 +268,9 @@ impl<'a> Builder<'a> {
         let paths = &self.walked.paths;
         for (node, path) in paths.nodes.iter().zip(0..).filter(|(node, _)| node.kind != INTERNAL) {
             let (count, weight, commonest) = tallies.entry(node.kind).or_default();
-            *count += node.count;
+            *count += node.count();
             *weight += node.weight;
-            let rank = commonest.partition_point(|&other| paths[other].count >= node.count);
+            let rank = commonest.partition_point(|&other| paths[other].count() >= node.count());
             commonest.insert(rank, path);
             commonest.truncate(PATHS_PER_KIND);
         }

@@ -46,6 +46,8 @@ struct StateSearcher<'a> {
 }
 
 impl Observer for StateSearcher<'_> {
+    const NEEDS_ROUTES: bool = true;
+
     fn observe(&mut self, heap: &Heap, from: Path, edge: Edge, is_claimed: bool, tier: usize) {
         self.searcher.observe(heap, from, edge, is_claimed, tier);
     }

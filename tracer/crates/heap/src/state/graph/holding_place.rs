@@ -179,7 +179,8 @@ impl HoldingPlace {
     ) -> Option<Self> {
         let (heap, start) = (walked.graph.heap, &walked.starts[start as usize]);
         let neighbours = Neighbours::new(heap, walked.graph.sources, false, FxHashSet::default());
-        let (mut linker, mut route) = (Linker { heap, neighbours }, start.route.clone()?);
+        let (mut linker, mut route) =
+            (Linker { heap, neighbours }, start.route.as_deref()?.clone());
         let links = linker.links(chain)?;
         let (to_place, inside) =
             links.split_at(linker.links_to_place(&links, route.declared.is_reassigned()));

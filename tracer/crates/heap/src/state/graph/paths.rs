@@ -5,7 +5,9 @@ use super::{
     labels::{EACH, ELLIPSIS, Label},
 };
 use crate::v8::links::Weight;
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 
 /// An index into `Paths`, which stands for the steps from a start to that node.
 pub type Path = u32;
@@ -15,31 +17,57 @@ pub const NONE: Path = Path::MAX;
 /// The start of all objects that came after the tree was full.
 pub const OVERFLOW: Label = 0;
 /// A longer path gets an ellipsis.
-const MAX_DEPTH: u8 = 24;
+const MAX_DEPTH: usize = 24;
 /// A step that occurs more often in a path is taken for the link of a list, and gets an ellipsis.
 const MAX_REPEATS: usize = 2;
 /// Past this many paths, only those that are short or that many objects take are added.
 const MANY_PATHS: usize = 1 << 18;
 /// Past this many none is added, which bounds the tracer's memory.
 const MAX_PATHS: usize = 1 << 19;
-const SHORT_DEPTH: u8 = 5;
+const SHORT_DEPTH: usize = 5;
 
 /// The last step of a path, and the tally of the objects that it leads to.
 pub struct Node {
     pub parent: Path,
     pub label: Label,
     pub kind: KindId,
-    depth: u8,
-    pub count: u64,
+    count: u32,
     pub weight: Weight,
 }
 
+/// A path, and a step from it.
+type Step = (Path, Label, KindId);
+
+impl Node {
+    fn step(&self) -> Step {
+        (self.parent, self.label, self.kind)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count.into()
+    }
+
+    pub fn count_one(&mut self) {
+        self.count = self.count.saturating_add(1);
+    }
+}
+
 /// The tree of all paths that a walk has found.
-#[derive(Default)]
 pub struct Paths {
     /// Each node comes after its parent.
     pub nodes: Vec<Node>,
-    children: FxHashMap<(Path, Label, KindId), Path>,
+    /// Finds a node by its step. The steps are not kept twice, since the tree is most of a walk's memory.
+    index: HashTable<Path>,
+    /// The steps that lead to a node behind an ellipsis.
+    shortened: FxHashMap<Step, Path>,
+}
+
+impl Default for Paths {
+    /// Room that is not used takes no memory, and a vector that grew would be held twice for a moment.
+    fn default() -> Self {
+        let nodes = Vec::with_capacity(MAX_PATHS);
+        Self { nodes, index: HashTable::new(), shortened: FxHashMap::default() }
+    }
 }
 
 impl std::ops::Index<Path> for Paths {
@@ -72,20 +100,32 @@ impl Paths {
 
     #[inline]
     pub fn child(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
-        match self.children.get(&(parent, label, kind)) {
-            Some(&known) => known,
-            None => self.add(parent, label, kind),
-        }
+        let step = (parent, label, kind);
+        let known = self.find(step).or_else(|| self.shortened.get(&step).copied());
+        known.unwrap_or_else(|| self.add(parent, label, kind))
+    }
+
+    #[inline]
+    fn find(&self, step: Step) -> Option<Path> {
+        self.index.find(FxBuildHasher.hash_one(step), |&path| self[path].step() == step).copied()
     }
 
     fn add(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
         if parent == NONE {
             return self.node(NONE, label, kind);
         }
+        let (mut depth, mut repeats, mut first_repeat) = (0, 0, None);
+        for step in self.ancestors(parent).filter(|&path| self[path].parent != NONE) {
+            depth += 1;
+            if (self[step].label, self[step].kind) == (label, kind) {
+                (repeats, first_repeat) = (repeats + 1, Some(step));
+            }
+        }
         let above = &self[parent];
-        let is_wanted = above.depth < SHORT_DEPTH || above.count > 1;
+        let is_wanted = depth < SHORT_DEPTH || above.count > 1;
         let limit = if is_wanted { MAX_PATHS } else { MANY_PATHS };
-        if self.children.len() >= limit || (above.parent, above.label) == (NONE, OVERFLOW) {
+        let is_full = self.nodes.len() + self.shortened.len() >= limit;
+        if is_full || (above.parent, above.label) == (NONE, OVERFLOW) {
             return self.node(NONE, OVERFLOW, kind);
         }
         let is_step = |path: &Path| self[*path].parent != NONE;
@@ -94,38 +134,32 @@ impl Paths {
             .take(2)
             .filter(is_step)
             .find(|&path| self[path].label == ELLIPSIS);
-        let repeats: Vec<Path> = self
-            .ancestors(parent)
-            .filter(is_step)
-            .filter(|&path| (self[path].label, self[path].kind) == (label, kind))
-            .collect();
-        let is_list = repeats.len() >= MAX_REPEATS && label != EACH;
-        let ellipsis_after = repeats
-            .last()
-            .copied()
-            .filter(|_| is_list)
-            .or((above.depth >= MAX_DEPTH).then_some(parent));
+        let is_list = repeats >= MAX_REPEATS && label != EACH;
+        let ellipsis_after =
+            first_repeat.filter(|_| is_list).or((depth >= MAX_DEPTH).then_some(parent));
         let attach_to = ellipsis
             .or_else(|| Some(self.node(ellipsis_after?, ELLIPSIS, INTERNAL)))
             .unwrap_or(parent);
         let child = self.node(attach_to, label, kind);
-        self.children.insert((parent, label, kind), child);
+        if attach_to != parent {
+            self.shortened.insert((parent, label, kind), child);
+        }
         child
     }
 
     fn node(&mut self, parent: Path, label: Label, kind: KindId) -> Path {
-        let depth = self.nodes.get(parent as usize).map_or(0, |above| above.depth + 1);
-        *self.children.entry((parent, label, kind)).or_insert_with(|| {
-            self.nodes.push(Node {
-                parent,
-                label,
-                kind,
-                depth,
-                count: 0,
-                weight: Weight::default(),
-            });
-            self.nodes.len() as Path - 1
+        self.find((parent, label, kind)).unwrap_or_else(|| {
+            let path = self.nodes.len() as Path;
+            self.nodes.push(Node { parent, label, kind, count: 0, weight: Weight::default() });
+            let hash = |&path: &Path| FxBuildHasher.hash_one(self.nodes[path as usize].step());
+            self.index.insert_unique(hash(&path), path, hash);
+            path
         })
+    }
+
+    /// Frees what only `child` needs.
+    pub fn finish(&mut self) {
+        (self.index, self.shortened) = Default::default();
     }
 
     /// The weight of each path, together with all paths that go on from it.

@@ -24,8 +24,8 @@ pub struct Start {
     pub worker: Option<u32>,
     /// The word that holds a variable's value.
     pub slot: Option<u64>,
-    /// The way to a variable of the application's or of a library's.
-    pub route: Option<Route>,
+    /// The way to a variable of the application's or of a library's, if the walk has a use for it.
+    pub route: Option<Box<Route>>,
 }
 
 /// A value to start from. Without a tier it comes last.
@@ -43,7 +43,7 @@ fn of_node(path: String, file: &str, worker: Option<u32>, slot: Option<u64>) -> 
 }
 
 impl HeapWalker {
-    pub(super) fn starts(&self, heap: &Heap) -> (Vec<Start>, Vec<Seed>) {
+    pub(super) fn starts(&self, heap: &Heap, with_routes: bool) -> (Vec<Start>, Vec<Seed>) {
         let mut starts: Vec<Start> =
             FIXED_STARTS.map(|name| of_node(name.into(), "", None, None)).into();
         let mut seeds = Vec::new();
@@ -69,7 +69,7 @@ impl HeapWalker {
                     origin: root.place.origin,
                     worker: root.place.worker,
                     slot,
-                    route: Some(root.route),
+                    route: with_routes.then(|| root.route.into()),
                 },
             );
         }
@@ -102,6 +102,7 @@ impl HeapWalker {
             value,
             context: 0,
         }));
+        starts.shrink_to_fit();
         (starts, seeds)
     }
 }

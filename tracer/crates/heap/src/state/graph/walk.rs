@@ -36,6 +36,9 @@ const MAX_EXAMPLES: usize = 32;
 
 /// Sees each reference, also those to objects that have their path already.
 pub trait Observer {
+    /// Whether each start keeps its route. A large server has tens of thousands, which take megabytes.
+    const NEEDS_ROUTES: bool = false;
+
     /// `is_claimed` says that the object has another path. `tier` is the `Tier` that the walk is in.
     fn observe(&mut self, heap: &Heap, from: Path, edge: Edge, is_claimed: bool, tier: usize);
 
@@ -68,13 +71,13 @@ struct Walk<'a, 'b, W> {
 
 impl HeapWalker {
     /// `go_on` is asked about once a millisecond.
-    pub(super) fn walk<'a>(
+    pub(super) fn walk<'a, W: Observer>(
         &'a mut self,
         heap: &'a Heap,
-        observer: &mut impl Observer,
+        observer: &mut W,
         go_on: &mut dyn FnMut() -> bool,
     ) -> Option<Walked<'a>> {
-        let (starts, seeds) = self.starts(heap);
+        let (starts, seeds) = self.starts(heap, W::NEEDS_ROUTES);
         let mut visited = VisitedSet::default();
         let modules = self
             .roots
@@ -285,9 +288,9 @@ impl<W: Observer> Walk<'_, '_, W> {
             if label == NEXT_TIMER && from != NONE { (NONE, TIMERS) } else { (from, label) };
         let path = self.walked.paths.child(from, label, kind);
         let node = &mut self.walked.paths.nodes[path as usize];
-        node.count += 1;
+        node.count_one();
         if from == NONE
-            && node.count <= MAX_EXAMPLES as u64
+            && node.count() <= MAX_EXAMPLES as u64
             && self.walked.starts[label as usize].slot.is_none()
         {
             self.walked.examples.entry(path).or_default().push(object.address);
