@@ -43,6 +43,8 @@ type Phrases = LazyLock<AhoCorasick>;
 static ANY_DENIAL: Phrases = LazyLock::new(|| in_any_case(&DENIALS));
 static ANY_MISS: Phrases = LazyLock::new(|| in_any_case(&MISSES));
 static ANY_FAILURE: Phrases = LazyLock::new(|| in_any_case(&FAILURES));
+/// Each field that gives an outcome has one of these in its name or its value.
+static ANY_OUTCOME: Phrases = LazyLock::new(|| in_any_case(&["true", "false", "error"]));
 /// Fields that say a call has failed by being false.
 const FLAGS: [&str; 7] =
     ["ok", "success", "found", "valid", "authenticated", "accepted", "allowed"];
@@ -91,10 +93,14 @@ pub fn is_denial(reply: &[Leaf]) -> bool {
 pub fn is_refusal(source: &str, reply: &[Leaf]) -> bool {
     // Booleans are no leaves, so they are looked for in the text, without its escapes and its layout.
     let compact = match source.len() {
-        0..=MAX_REFUSAL_JSON_BYTES => source.replace("\\n", "").replace(['\\', ' '], ""),
+        0..=MAX_REFUSAL_JSON_BYTES if ANY_OUTCOME.is_match(source) => {
+            source.replace("\\n", "").replace(['\\', ' '], "")
+        }
         _ => String::new(),
     };
-    let has = |name: &str, value: &str| compact.contains(&format!("\"{name}\":{value}"));
+    let has = |name: &str, value: &str| {
+        !compact.is_empty() && compact.contains(&format!("\"{name}\":{value}"))
+    };
     let has_false = compact.contains(":false");
     let has_error = has("error", "true") || has("error", "{\"") || has("errors", "[{");
     if has_error || (has_false && FLAGS.iter().any(|flag| has(flag, "false"))) {
