@@ -5,8 +5,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const CITIES = ['Lisbon', 'Oslo', 'Kyoto', 'Lima', 'Accra', 'Perth'];
 const url = `http://127.0.0.1:${process.argv[2]}/mcp`;
 const secret = () => randomBytes(6).toString('hex');
-// As if it had been planted through a link that two users followed.
-const plantedSession = `sess_${secret()}`;
+// As if these had been planted through links that two users followed, by the round of the login. There
+// are two, since a login is not judged if a garbage collection has just moved the skill's variables.
+const plantedSessions = new Map([1, 8].map((round) => [round, `sess_${secret()}`]));
 
 /** @param {string} user */
 async function visit(user) {
@@ -27,8 +28,9 @@ async function visit(user) {
   }
 
   const email = `${user}.${secret()}@example.com`;
-  await call('login', { sessionId: user < 'c' ? plantedSession : `sess_${secret()}` });
   for (let round = 1; ; round++) {
+    const planted = plantedSessions.get(round);
+    if (planted) await call('login', { sessionId: user < 'c' ? planted : `sess_${secret()}` });
     await call('check_in', { passport: `P-${secret()}` });
     await call('search', { query: `flights to clinic ${secret()}` });
     await call('refine_search');
