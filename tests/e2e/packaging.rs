@@ -175,3 +175,28 @@ fn the_deb_installs_and_its_binary_runs_the_demo() {
         "{output}"
     );
 }
+
+#[test]
+#[ignore = "it needs a release build: run `cargo xtask test-dist`"]
+fn the_deb_and_the_image_have_the_binary_of_each_architecture() {
+    let script = r#"mount -t tmpfs none "$1"; mount -t tmpfs none /run; cd "$1"
+        for architecture in amd64 arm64; do
+          mkdir -p "$architecture/var/lib/dpkg"
+          dpkg --root="$architecture" --log=/dev/null --force-architecture --force-script-chrootless \
+            --install "$2"/skillspy_*_"$architecture".deb
+          cmp "$architecture/usr/bin/skillspy" "$2/skillspy-$architecture"
+          buildah="buildah --root $1/images --runroot $1/run --storage-driver vfs"
+          $buildah build --quiet --isolation chroot --platform "linux/$architecture" \
+            --file "$3" --tag "$architecture" "$2"
+          image=$($buildah mount "$($buildah from --pull-never --arch "$architecture" "$architecture")")
+          cmp "$image/skillspy" "$2/skillspy-$architecture"
+          echo "$architecture: $(readelf --file-header "$image/skillspy" | sed -n 's/ *Machine: *//p')"
+          if [ "$architecture" = amd64 ]; then chroot "$image" /skillspy --version; fi
+        done"#;
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["target/dist", "packaging/Containerfile"].map(|path| root().join(path));
+    let output = stdout_of(contained(script).arg(folder.path()).args(files));
+    for line in ["amd64: Advanced Micro Devices X86-64", "arm64: AArch64", "\nskillspy 0."] {
+        assert!(output.contains(line), "no `{line}` in: {output}");
+    }
+}

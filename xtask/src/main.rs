@@ -54,9 +54,9 @@ fn main() -> Result<()> {
         ["capture", name] => setup().and_then(|()| captures::record(name)),
         ["refresh-findings"] => captures::refresh_findings(),
         ["dist"] => dist::build(),
-        ["test-dist"] => {
-            dist::build().and_then(|()| test(&["packaging::the_deb", "--", "--ignored"]))
-        }
+        ["test-dist"] => tools::require_programs(&[("buildah", "buildah")])
+            .and_then(|()| dist::build())
+            .and_then(|()| test(&["packaging::the_deb", "--", "--ignored"])),
         ["bench", sections @ ..] => bench(sections),
         ["fuzz", targets @ ..] => setup().and_then(|()| fuzz::run_targets(targets)),
         _ => bail!(USAGE),
