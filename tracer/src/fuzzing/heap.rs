@@ -159,7 +159,7 @@ fn read_all(state: &mut StateReader) -> usize {
     let (mut found, mut changes) = (0, Vec::new());
     state.explore();
     state.poll(Depth::All, 0, &mut |_| found += 1);
-    state.measure_bytes(Depth::All, 0, &|| true, &mut |_| found += 1);
+    state.measure_bytes(Depth::All, 0, &|_| true, &mut |_| found += 1);
     let mut contents = Contents::new(None);
     contents.adopt(state, &|| 0, &mut changes);
     contents.poll_request(state, PollRequest::Everything);

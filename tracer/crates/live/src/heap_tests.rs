@@ -83,7 +83,7 @@ fn a_damaged_heap_is_refused_or_read_and_never_hangs_or_panics() {
             state.poll(Depth::All, 0, &mut |event| {
                 paths.extend(if let Event::Place(place) = event { Some(place.path) } else { None })
             });
-            state.measure_bytes(Depth::All, 0, &|| true, &mut drop);
+            state.measure_bytes(Depth::All, 0, &|_| true, &mut drop);
             Some(paths)
         };
         assert!(places(0, u64::MAX).unwrap().contains(&"globalThis.ring".to_owned()));

@@ -53,7 +53,7 @@ pub fn examine(listed: &Process) -> Option<Candidate> {
     let process = crate::target::Process::open(pid).ok()?;
     let opened = Target::open(pid).and_then(|target| {
         let blindness = target
-            .blindness(&Presence::of(&target))?
+            .blindness(&mut Presence::of(&target))?
             .map(|blindness| blindness.explanation().to_owned());
         Ok((Plan::of(&target)?.blind_spot().map(|(_, text)| text).or(blindness), target.info()))
     });

@@ -139,8 +139,9 @@ fn target(arguments: &Arguments, checks: &mut Vec<Check>) -> Result<Option<Heard
         format!("process {pid}, Node {}: {}", target.node_version, target.info().command),
     ));
     let plan = Plan::of(&target)?;
-    let blindness =
-        target.blindness(&Presence::of(&target))?.map(|blindness| blindness.explanation().into());
+    let blindness = target
+        .blindness(&mut Presence::of(&target))?
+        .map(|blindness| blindness.explanation().into());
     checks.push(match plan.blind_spot().map(|(_, text)| text).or(blindness) {
         Some(text) => check(Limited, "Probe points", text),
         None => check(Works, "Probe points", format!("all {} are found", plan.points.len())),

@@ -10,7 +10,7 @@ use crate::cli::{
 };
 use anyhow::Result;
 use skillspy_analysis::{gaps, words::count};
-use skillspy_event::{EndReason, Event};
+use skillspy_event::{EndReason, Event, bounded::BoundedQueue};
 use skillspy_live::target::privileges;
 use std::{
     ffi::OsString, os::unix::fs::MetadataExt, path::PathBuf, process::ExitCode, time::Duration,
@@ -68,8 +68,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     traced?.finish()
 }
 
+const MAX_REMEMBERED_WARNINGS: usize = 64;
+
 /// What has been recorded so far.
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Totals {
     requests: u64,
     lost_events: u64,
@@ -100,7 +102,11 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
     let progress = if owns_terminal { Progress::spinner("") } else { Progress::hidden() };
     let say_above_spinner = |line: &str| progress.0.suspend(|| say(line));
     let mut totals = Totals::default();
+    // Some gaps are reported both at the start and at the end.
+    let mut warned = BoundedQueue::<_, MAX_REMEMBERED_WARNINGS>::default();
+    progress.0.set_message(totals.describe(no_probes));
     while let Some(events) = session.next_headless()? {
+        let before = totals;
         for event in events {
             match event {
                 Event::Request(_) => totals.requests += 1,
@@ -109,14 +115,19 @@ fn record(arguments: &Arguments, mut session: Session) -> Result<()> {
                 }
                 Event::MemoryBreakdown(_) => totals.memory_breakdowns += 1,
                 Event::Gap { wire, other, .. } => totals.lost_events += wire + other,
-                Event::BlindSpot { text, .. } => say_above_spinner(&format!("warning: {text}")),
+                Event::BlindSpot { text, .. } if !warned.contains(&text) => {
+                    say_above_spinner(&format!("warning: {text}"));
+                    warned.push(text);
+                }
                 Event::End { reason: EndReason::TargetExited, .. } => {
                     say_above_spinner("the target has exited")
                 }
                 _ => {}
             }
         }
-        progress.0.set_message(totals.describe(no_probes));
+        if totals != before {
+            progress.0.set_message(totals.describe(no_probes));
+        }
     }
     drop(progress);
     if let Some(text) = session.telemetry().delivery().as_ref().and_then(gaps::export) {

@@ -23,6 +23,8 @@ use std::{
 
 /// The longest wait for events. It is short, since `top` reads keys between two waits.
 const EVENT_TIMEOUT: Duration = Duration::from_millis(20);
+/// With no screen, only Ctrl-Z waits for it.
+const HEADLESS_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl TraceFlags {
     pub fn options(&self, config: &Config) -> Result<Options> {
@@ -143,7 +145,19 @@ impl Session {
         if self.signals.should_suspend() {
             self.tree.paused(|| self.signals.suspend_this_process());
         }
-        self.next()
+        self.next_within(HEADLESS_TIMEOUT)
+    }
+
+    /// The file is complete by the time that this returns `None`.
+    fn next_within(&mut self, timeout: Duration) -> Result<Option<Vec<Event>>> {
+        let Some(mut events) = self.tree.next(timeout)? else {
+            if let Some(recorder) = self.pipeline.sink().take() {
+                recorder.finish()?;
+            }
+            return Ok(None);
+        };
+        self.pipeline.process(&mut events)?;
+        Ok(Some(events))
     }
 
     /// Takes the probes off, and completes the file.
@@ -161,15 +175,7 @@ impl Feed for Session {
         self.tree.paused(work);
     }
 
-    /// The file is complete by the time that this returns `None`.
     fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let Some(mut events) = self.tree.next(EVENT_TIMEOUT)? else {
-            if let Some(recorder) = self.pipeline.sink().take() {
-                recorder.finish()?;
-            }
-            return Ok(None);
-        };
-        self.pipeline.process(&mut events)?;
-        Ok(Some(events))
+        self.next_within(EVENT_TIMEOUT)
     }
 }

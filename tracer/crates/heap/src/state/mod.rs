@@ -379,12 +379,13 @@ impl StateReader {
         Some(self.places[index].cap?.saturating_mul(count))
     }
 
-    /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for.
+    /// Reports bytes that are new or changed, for as many places as `go_on` leaves time for. It is told
+    /// whether the size of the place at hand has changed. Such places come first.
     pub fn measure_bytes(
         &mut self,
         depth: Depth,
         at_ns: Nanos,
-        go_on: &impl Fn() -> bool,
+        go_on: &impl Fn(bool) -> bool,
         emit: &mut impl FnMut(Event),
     ) {
         let heap = &self.heap.fork(Reach::Sweep);
@@ -412,7 +413,9 @@ impl StateReader {
             else {
                 continue;
             };
-            let Some(bytes) = counter.measure_bytes(&values, go_on) else { return };
+            let Some(bytes) = counter.measure_bytes(&values, &|| go_on(tracked.changed)) else {
+                return;
+            };
             if tracked.bytes.replace(bytes) != Some(bytes) {
                 emit(Event::Bytes { place: tracked.place.id, at_ns, bytes });
             }

@@ -63,7 +63,11 @@ impl Blindness {
     }
 }
 
-pub fn check(process: &Process, binary: &Binary, presence: &Presence) -> Result<Option<Blindness>> {
+pub fn check(
+    process: &Process,
+    binary: &Binary,
+    presence: &mut Presence,
+) -> Result<Option<Blindness>> {
     let mappings = process.mappings()?;
     let Some(code) = binary.symbols.named(builtins::CODE).map(|symbol| symbol.address) else {
         // No probe is on a builtin then.

@@ -128,7 +128,7 @@ impl Target {
     }
 
     /// Why some probes would never fire, or would be dangerous.
-    pub fn blindness(&self, presence: &presence::Presence) -> Result<Option<Blindness>> {
+    pub fn blindness(&self, presence: &mut presence::Presence) -> Result<Option<Blindness>> {
         code_mappings::check(&self.process, &self.binary, presence)
     }
 }

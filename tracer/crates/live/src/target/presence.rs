@@ -27,6 +27,8 @@ pub struct Presence {
     identity: Option<(u64, u64, u32)>,
     /// An inotify descriptor. Without one, a change is noticed only at the next check.
     changes: Option<OwnedFd>,
+    /// The target's CPU clock as its user was read. Only a process that runs can change its user.
+    user: Option<(u64, User)>,
 }
 
 fn identify(path: &PathBuf) -> Option<(u64, u64, u32)> {
@@ -65,7 +67,7 @@ impl Presence {
         let changes = changes.filter(|changes| inotify::add_watch(changes, &open, flags).is_ok());
         let own = process.own_path(&target.binary.mapping.path.clone().unwrap_or_default());
         let path = process.proc_path("root").join(own.strip_prefix("/").unwrap_or(&own));
-        Self { process: process.clone(), path, identity: identify(&open), changes }
+        Self { process: process.clone(), path, identity: identify(&open), changes, user: None }
     }
 
     pub fn is_gone(&self) -> bool {
@@ -79,10 +81,14 @@ impl Presence {
     }
 
     /// Whether the target, as the user that it now is, can find the binary in its maps and open it.
-    pub fn is_in_reach(&self) -> bool {
+    pub fn is_in_reach(&mut self) -> bool {
+        let cpu_ns = self.process.cpu_ns();
+        if self.user.as_ref().is_none_or(|&(then_ns, _)| Some(then_ns) != cpu_ns) {
+            let status = Status::from_file(self.process.proc_path("status")).ok();
+            self.user = status.map(|status| (cpu_ns.unwrap_or(0), User::of(&status)));
+        }
+        let Some((_, user)) = &self.user else { return true };
         let root = self.process.proc_path("root");
-        let Ok(status) = Status::from_file(self.process.proc_path("status")) else { return true };
-        let user = User::of(&status);
         let mut way = self.path.ancestors().take_while(|part| part.starts_with(&root));
         let allows = |part: &std::path::Path| {
             let wanted = if part == self.path { MAY_READ } else { MAY_SEARCH };

@@ -35,11 +35,16 @@ fn status_of(process: &Process, id: NonZeroU32) -> Option<(Thread, String)> {
     Some((Thread { id, inner_id: inner_id as u32 }, status.name))
 }
 
+/// The ids of all threads. They are far quicker to read than the threads' names.
+pub fn ids(process: &Process) -> Vec<NonZeroU32> {
+    let entries = fs::read_dir(process.proc_path("task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 /// All threads but the main one and those that are named as helpers.
 pub fn possible_workers(process: &Process) -> Vec<Thread> {
-    let entries = fs::read_dir(process.proc_path("task")).into_iter().flatten().flatten();
-    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let threads = ids.filter(|&id| id != process.pid()).filter_map(|id| status_of(process, id));
+    let ids = ids(process).into_iter().filter(|&id| id != process.pid());
+    let threads = ids.filter_map(|id| status_of(process, id));
     let unnamed = threads.filter(|(_, name)| !HELPERS.iter().any(|helper| name.contains(helper)));
     unnamed.map(|(thread, _)| thread).take(MAX_THREADS).collect()
 }

@@ -121,15 +121,18 @@ impl Shared {
         is_replaced
     }
 
-    /// Whether a thread's loop goes on. It notices an `execve` a little late.
+    /// Whether a thread's loop goes on. It notices an exit or an `execve` a little late.
     pub fn goes_on(&self) -> bool {
         let now_ns = self.now();
         if now_ns >= self.next_exec_check_ns.load(Ordering::Relaxed) {
             self.next_exec_check_ns.store(now_ns + EXEC_CHECK_INTERVAL_NS, Ordering::Relaxed);
             self.stop_if_replaced();
             self.stop_if_thread_exited();
+            if self.target_has_exited() {
+                self.stop();
+            }
         }
-        !self.is_stopping()
+        !self.stopping.load(Ordering::Acquire) && !self.interrupts.should_stop()
     }
 
     pub fn should_suspend(&self) -> bool {

@@ -6,11 +6,12 @@ use super::{
     governor::{Governor, Limits, Situation, is_governed},
     inbox::{Inbox, LastSent, Reply},
     messages::{Cadence, ControlMessage, DrainMessage, ProbeStatus, StateMessage, WatchTargets},
+    possible_workers::PossibleWorkers,
     roster::{Member, Members},
 };
 use crate::{
     probe::Probes,
-    target::{Blindness, presence::Presence, threads},
+    target::{Blindness, presence::Presence},
     wait,
 };
 use anyhow::Result;
@@ -25,12 +26,11 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const CALM_INTERVAL: Duration = Duration::from_millis(60);
 /// While a window is open and may have to close soon.
 const QUICK_INTERVAL: Duration = Duration::from_millis(4);
-/// The longest wait, since signal handlers only set flags. An alarm, a change to the binary or the
-/// target's exit ends any wait.
-const IDLE_INTERVAL: Duration = Duration::from_millis(100);
+/// The longest wait, since signal handlers only set flags, and the binary must stay in the target's reach.
+/// An alarm, a change to the binary or the target's exit ends any wait.
+const IDLE_INTERVAL: Duration = Duration::from_nanos(REACH_INTERVAL_NS);
 const QUICK_FOR_NS: Nanos = 100_000_000;
 const COST_INTERVAL_NS: Nanos = 1_000_000_000;
-const THREADS_INTERVAL_NS: Nanos = 200_000_000;
 const REACH_INTERVAL_NS: Nanos = 200_000_000;
 /// With this many events waiting, nobody is reading the output.
 const MAX_UNSENT: usize = 1 << 16;
@@ -96,7 +96,7 @@ pub struct Control {
     window_opened_ns: Nanos,
     cost_reported_ns: Nanos,
     reports_tracer: bool,
-    threads_listed_ns: Option<Nanos>,
+    possible_workers: PossibleWorkers,
     reach_checked_ns: Nanos,
     /// Groups may be on whose breakpoints V8 would copy, should it lose its binary.
     uses_builtins: bool,
@@ -138,7 +138,7 @@ impl Control {
             && barred.contains(&Group::Random))
         .then(|| Event::blind_spot(GapCode::MissingRandomProbe, NO_REGISTER));
         let mut control = Self {
-            threads_listed_ns: None,
+            possible_workers: PossibleWorkers::default(),
             reach_checked_ns: 0,
             uses_builtins: blindness.is_none()
                 && !ON_BUILTINS.iter().all(|group| barred.contains(group)),
@@ -340,14 +340,13 @@ impl Control {
     }
 
     fn follow_workers(&mut self) {
-        let is_due = self
-            .threads_listed_ns
-            .is_none_or(|at_ns| self.context.now() >= at_ns + THREADS_INTERVAL_NS);
         let has_use = self.context.is_main() && self.context.roster.has_workers();
-        if is_due && has_use && self.probes.is_on(Group::Samples) {
-            self.threads_listed_ns = Some(self.context.now());
-            let threads = threads::possible_workers(&self.context.process).into_iter();
-            let untraced = threads.filter(|&thread| !self.members.contains(thread));
+        if has_use
+            && self.probes.is_on(Group::Samples)
+            && let Some(threads) =
+                self.possible_workers.list_if_due(&self.context.process, self.context.now())
+        {
+            let untraced = threads.iter().filter(|&&thread| !self.members.contains(thread));
             self.probes.workers.follow(untraced.map(|thread| thread.id));
         }
     }

@@ -28,6 +28,7 @@ mod memory_poller;
 mod messages;
 mod other_threads;
 mod poller;
+mod possible_workers;
 mod process_tree;
 mod roster;
 mod searches;

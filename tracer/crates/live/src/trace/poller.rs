@@ -364,6 +364,11 @@ impl StatePoller {
         now_ns > self.activity.1 + IDLE_NS
     }
 
+    /// The target's CPU clock at the last step.
+    pub fn target_cpu_ns(&self) -> Option<Nanos> {
+        self.activity.0
+    }
+
     /// When the target was last seen to run.
     pub fn active_ns(&self) -> Nanos {
         self.activity.1

@@ -50,7 +50,7 @@ pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Even
     let histogram = thread::scope(|scope| {
         let histogram =
             scope.spawn(move || heap_walker.histogram(&|| process.cpu_ns(), &mut || true));
-        state.measure_bytes(Depth::All, at_ns, &|| true, &mut |event| events.push(event));
+        state.measure_bytes(Depth::All, at_ns, &|_| true, &mut |event| events.push(event));
         histogram
             .join()
             .map_err(|_| anyhow!("the heap histogram failed. Please report the lines above"))

@@ -67,8 +67,8 @@ impl Ready {
             return Ok(trace);
         };
 
-        let presence = Presence::of(&target);
-        let blindness = target.blindness(&presence)?;
+        let mut presence = Presence::of(&target);
+        let blindness = target.blindness(&mut presence)?;
         let builtins = match (blindness, isolate) {
             (Some(Blindness::Overlay), Some(isolate)) => builtins::in_use(&target, isolate),
             _ => None,

@@ -6,7 +6,7 @@ use super::{
     context::TraceContext,
     heap_budget::Work,
     inbox::Inbox,
-    messages::StateMessage,
+    messages::{Cadence, StateMessage},
     poller::{Pause, StatePoller},
     searches::Searches,
     state_inbox::StateInbox,
@@ -30,13 +30,18 @@ const QUICK_SURVEY: Duration = Duration::from_millis(150);
 const LINES_REST_FACTOR: u32 = 100;
 /// Surveys grow further apart while they find nothing new, from the first of these to the second.
 const SURVEY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+/// With no traffic, a survey waits until the target has used this much CPU time. An idle Node runs timers.
+const LEAST_WORK_NS: Nanos = 50_000_000;
 /// Surveys that are closer than this do not look for new modules.
 const SCAN_INTERVAL_NS: Nanos = 15_000_000_000;
 /// Measuring bytes is cut short after twice as long as it last took, within these. What has changed is
 /// measured first.
 const MEASURING_LIMITS: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(5)];
-/// For the last survey and the last poll, and twice this for the last measuring of bytes. They delay the exit.
+/// For the last survey and the last poll. They delay the exit.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
+/// For the last measuring of bytes: of places that have kept their size, and of those that have not. The
+/// severity of a growth depends on its bytes.
+const CLOSING_BYTES_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 /// For the searches that are due at the end. It is enough for a few in a heap of some tens of megabytes.
 const CLOSING_SEARCH_LIMIT: Duration = Duration::from_secs(2);
 /// The target can run without making a record, so its CPU clock is read this often even while it is quiet.
@@ -124,6 +129,8 @@ pub fn run(
     let mut all_found = true;
     let mut bytes_depth = Depth::All;
     let mut scanned_ns = 0;
+    // The target's CPU clock at the last survey, or `None` if there may have been traffic since.
+    let mut surveyed_at_cpu_ns = None;
     while context.goes_on() {
         if let Some(answer) = searches.step(&state, &mut inbox.searches) {
             poller.adopt_holders(&mut state, answer, context);
@@ -137,13 +144,18 @@ pub fn run(
         let torn_rest_factor = URGENT_REST_FACTOR.max(survey.moved_rest_factor());
         let is_wanted = (poller.wants_survey && survey.has_rested(URGENT_REST_FACTOR))
             || (!state.has_held_still() && survey.has_rested(torn_rest_factor));
-        if survey.is_due(&poller)
+        surveyed_at_cpu_ns = surveyed_at_cpu_ns.filter(|_| inbox.cadence != Cadence::Full);
+        let has_worked = surveyed_at_cpu_ns
+            .zip(poller.target_cpu_ns())
+            .is_none_or(|(then_ns, now_ns)| now_ns >= then_ns + LEAST_WORK_NS);
+        if (has_worked && survey.is_due(&poller))
             || is_wanted
             || (!all_found && survey.has_rested(survey.moved_rest_factor()))
         {
             let is_routine =
                 all_found && !is_wanted && context.now() < scanned_ns + SCAN_INTERVAL_NS;
             scanned_ns = if is_routine { scanned_ns } else { context.now() };
+            surveyed_at_cpu_ns = poller.target_cpu_ns();
             let found_more = survey
                 .run(context, || state.survey(if is_routine { Depth::Likely } else { Depth::All }));
             survey.interval = if found_more {
@@ -167,7 +179,7 @@ pub fn run(
         } else if context.is_main() && measure_bytes.is_due(&poller) {
             let deadline = Instant::now()
                 + (2 * measure_bytes.took).clamp(MEASURING_LIMITS[0], MEASURING_LIMITS[1]);
-            let go_on = || Instant::now() < deadline && !context.is_stopping();
+            let go_on = |_| Instant::now() < deadline && !context.is_stopping();
             measure_bytes.run(context, || {
                 state.measure_bytes(bytes_depth, context.now(), &go_on, &mut |event| {
                     events.push(event)
@@ -188,7 +200,7 @@ pub fn run(
                 let due_in = [
                     likely.due_in(&poller),
                     all.due_in(&poller),
-                    survey.due_in(&poller),
+                    survey.due_in(&poller).filter(|_| has_worked),
                     measure_bytes.due_in(&poller).filter(|_| context.is_main()),
                     poller.wants_survey.then(|| survey.rest_left(URGENT_REST_FACTOR)),
                     (!state.has_held_still()).then(|| survey.rest_left(torn_rest_factor)),
@@ -226,11 +238,14 @@ fn close(
             state.survey(Depth::All);
         }
         measure(&mut state, Depth::All, context.now(), &mut events);
-        let deadline = Instant::now() + 2 * CLOSING_LIMIT;
+        let started = Instant::now();
         state.measure_bytes(
             Depth::All,
             context.now(),
-            &|| context.is_main() && Instant::now() < deadline,
+            &|has_changed| {
+                context.is_main()
+                    && started.elapsed() < CLOSING_BYTES_LIMITS[usize::from(has_changed)]
+            },
             &mut |event| events.push(event),
         );
         if poller.has_reader() {
