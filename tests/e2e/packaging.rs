@@ -182,7 +182,7 @@ fn the_deb_and_the_image_have_the_binary_of_each_architecture() {
     let script = r#"mount -t tmpfs none "$1"; mount -t tmpfs none /run; cd "$1"
         for architecture in amd64 arm64; do
           mkdir -p "$architecture/var/lib/dpkg"
-          dpkg --root="$architecture" --log=/dev/null --force-architecture --force-script-chrootless \
+          dpkg --root="$1/$architecture" --log=/dev/null --force-architecture --force-script-chrootless \
             --install "$2"/skillspy_*_"$architecture".deb
           cmp "$architecture/usr/bin/skillspy" "$2/skillspy-$architecture"
           buildah="buildah --root $1/images --runroot $1/run --storage-driver vfs"
