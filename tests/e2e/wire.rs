@@ -115,7 +115,8 @@ fn clients_with_the_same_ids_get_their_own_replies() {
 #[test]
 fn identical_concurrent_requests_keep_their_own_calls() {
     let server = Server::start("22", "basic.mjs", &[("TRANSPORT", "stateless")]);
-    let recorder = Recorder::start(server.pid(), &[]);
+    // The default budget follows only a sample of a burst that saturates the server for half a second.
+    let recorder = Recorder::start(server.pid(), &["--budget", "100"]);
     thread::scope(|scope| {
         for user in ["a", "b", "c", "d", "e", "f"] {
             let mut client = Client::connect(server.port, &[("X-User-Id", user)]);
@@ -128,7 +129,9 @@ fn identical_concurrent_requests_keep_their_own_calls() {
     let report = recorder.stop().json();
     assert_eq!(
         items(&report, "requests").iter().filter(|request| request["random_calls"] == 1).count(),
-        180
+        180,
+        "{}",
+        report["coverage"]
     );
 }
 
