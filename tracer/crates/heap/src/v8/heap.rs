@@ -7,7 +7,7 @@ use super::{
 use rustc_hash::FxHashMap;
 use skillspy_abi::ADDRESS_BITS;
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     sync::Arc,
 };
 
@@ -76,6 +76,7 @@ pub struct Heap {
     pub(super) stream_map: OnceCell<u64>,
     /// For a hash of a map and a property's name, the address of the key that last matched.
     pub(super) last_keys: RefCell<FxHashMap<u64, u64>>,
+    has_met_forwarding: Cell<bool>,
 }
 
 /// Whether a word may be a strong pointer: it has `kHeapObjectTag` (`include/v8-internal.h`), and
@@ -97,6 +98,7 @@ impl Heap {
             memory,
             stream_map: OnceCell::new(),
             last_keys: RefCell::default(),
+            has_met_forwarding: Cell::new(false),
         }
     }
 
@@ -117,6 +119,12 @@ impl Heap {
     /// Makes the next reads see the target as it is now.
     pub fn refresh(&self) {
         self.cache.borrow_mut().forget();
+    }
+
+    /// Whether a forwarding address was followed since the last call. If so, a garbage collection may
+    /// be under way, and the new copy of an object may be incomplete.
+    pub fn take_has_met_forwarding(&self) -> bool {
+        self.has_met_forwarding.take()
     }
 
     #[inline(always)]
@@ -175,6 +183,7 @@ impl Heap {
         let mut address = value;
         let mut map = self.word(address - 1)?;
         if is_pointer(map.wrapping_add(1)) {
+            self.has_met_forwarding.set(true);
             address = map + 1;
             map = self.word(map)?;
         }

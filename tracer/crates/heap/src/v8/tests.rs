@@ -37,7 +37,10 @@ fn a_forwarding_address_leads_to_the_new_copy() {
     let mut fake = FakeHeap::new();
     let (old, new) = (fake.string("old"), fake.string("new"));
     fake.set(old, 0, new - 1);
-    assert_eq!(fake.reader().object(old).unwrap().address, new);
+    let heap = fake.reader();
+    assert_eq!((heap.object(new).unwrap().address, heap.take_has_met_forwarding()), (new, false));
+    assert_eq!((heap.object(old).unwrap().address, heap.take_has_met_forwarding()), (new, true));
+    assert!(!heap.take_has_met_forwarding());
 }
 
 #[test]

@@ -62,6 +62,8 @@ pub(super) struct Reading {
     pub is_replaceable: bool,
     /// The collection is past a limit, so some entries are never read.
     pub is_partial: bool,
+    /// A garbage collection was moving what was read, so entries may be missing.
+    pub is_moving: bool,
 }
 
 impl Reading {
@@ -73,6 +75,7 @@ impl Reading {
             has_order: false,
             is_replaceable: false,
             is_partial: false,
+            is_moving: false,
         }
     }
 }
@@ -312,6 +315,6 @@ impl Reader<'_> {
         let is_partial = text_bytes > MAX_TEXT_BYTES || (!is_whole && limit == MAX_ENTRIES);
         // What lies before the limit is never read, so it counts as gone.
         let is_whole = is_whole || limit == MAX_ENTRIES;
-        Some(Reading { form, entries, is_whole, has_order, is_replaceable: false, is_partial })
+        Some(Reading { form, is_whole, has_order, is_partial, ..Reading::of_slots(entries) })
     }
 }

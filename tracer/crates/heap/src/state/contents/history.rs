@@ -5,6 +5,10 @@ use rustc_hash::FxHashMap;
 use skillspy_event::Nanos;
 use skillspy_observation::{Change, Form, StateEntry};
 
+/// A garbage collection ends sooner. After this long, what looks like a forwarding address is taken
+/// for other data, so that entries can still go.
+const MAX_MOVING_NS: Nanos = 500_000_000;
+
 /// An entry of the last reading.
 struct Known {
     /// Stands for the key and the content together.
@@ -26,6 +30,8 @@ pub(super) struct History {
     read_ns: Option<Nanos>,
     has_order: bool,
     has_changed: bool,
+    /// Since when every reading has met a garbage collection.
+    moving_since_ns: Option<Nanos>,
     /// How often an array's content was replaced, and then how often it was appended to. One that
     /// is mostly replaced counts as a single value.
     replacements: u32,
@@ -89,14 +95,15 @@ impl History {
         let has_changed = kept < names.len() || (reading.is_whole && kept < self.known.len());
         // A collection that is read while it moves seems to lose entries and to gain them again.
         let needs_second = has_changed && reading.form != Form::Slot && !self.is_unread();
+        let second = needs_second.then(read);
+        let is_moving = reading.is_moving
+            || second.as_ref().is_some_and(|second| second.as_ref().is_none_or(|it| it.is_moving));
         let second: Option<FxHashMap<u64, u64>> =
-            needs_second.then(|| read().iter().flat_map(identify).collect());
+            second.map(|second| second.iter().flat_map(identify).collect());
+        // Both readings agree on a half-copied object if the collector's thread is preempted.
+        let is_whole = !self.may_be_moving(is_moving, started_ns) && reading.is_whole;
 
-        if reading.form == Form::List
-            && reading.is_whole
-            && kept < names.len()
-            && !self.known.is_empty()
-        {
+        if reading.form == Form::List && is_whole && kept < names.len() && !self.known.is_empty() {
             let is_append = names.len() >= self.known.len() && 2 * kept >= self.known.len();
             let tally = if is_append { &mut self.appends } else { &mut self.replacements };
             *tally = tally.saturating_add(1);
@@ -145,7 +152,7 @@ impl History {
             }
             self.known.insert(name, Known { id, read_ns: started_ns, seen_ns: started_ns });
         }
-        if reading.is_whole {
+        if is_whole {
             let has_gone = |name: &u64, known: &mut Known| {
                 known.seen_ns != started_ns
                     && second.as_ref().is_none_or(|ids| !ids.contains_key(name))
@@ -159,5 +166,72 @@ impl History {
         }
         (self.read_ns, self.has_order) = (Some(started_ns), reading.has_order);
         has_changed
+    }
+
+    fn may_be_moving(&mut self, seems_so: bool, now_ns: Nanos) -> bool {
+        self.moving_since_ns = seems_so.then(|| self.moving_since_ns.unwrap_or(now_ns));
+        self.moving_since_ns.is_some_and(|since_ns| now_ns < since_ns + MAX_MOVING_NS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use skillspy_event::{Location, facts::PlaceRef};
+    use skillspy_observation::{PolledPlace, Summary};
+    use std::sync::Arc;
+
+    fn list(hashes: &[u64], is_moving: bool) -> Option<Reading> {
+        let place = Arc::new(PolledPlace {
+            id: 1,
+            reference: Arc::new(PlaceRef::new("notes", Location::of_file("a.js".into()))),
+            is_application: true,
+            is_weak: false,
+            is_library_field: false,
+        });
+        let entries = hashes.iter().map(|&hash| Entry {
+            place: place.clone(),
+            field: 0,
+            key: String::new(),
+            content: Summary { text: "note".into(), hash, traits: 0, is_partial: false },
+        });
+        Some(Reading { form: Form::List, is_moving, ..Reading::of_slots(entries.collect()) })
+    }
+
+    /// Returns how many entries came, and how many went.
+    fn poll(history: &mut History, at_ns: Nanos, readings: [Option<Reading>; 2]) -> [usize; 2] {
+        let (mut readings, mut changes) = (readings.into_iter(), Vec::new());
+        history.update(|| readings.next().unwrap(), at_ns, &|| at_ns, &mut changes);
+        let came = changes.iter().filter(|change| matches!(change, Change::Came(_))).count();
+        [came, changes.len() - came]
+    }
+
+    fn with_two_entries() -> History {
+        let mut history = History::default();
+        assert_eq!(poll(&mut history, 1, [list(&[7, 8], false), None]), [2, 0]);
+        history
+    }
+
+    #[test]
+    fn an_entry_goes_once_two_readings_lack_it() {
+        let mut history = with_two_entries();
+        assert_eq!(poll(&mut history, 2, [list(&[7], false), list(&[7, 8], false)]), [0, 0]);
+        assert_eq!(poll(&mut history, 3, [list(&[7], false), None]), [0, 0]);
+        assert_eq!(poll(&mut history, 4, [list(&[7], false), list(&[7], false)]), [0, 1]);
+    }
+
+    #[test]
+    fn entries_that_a_garbage_collection_hides_neither_go_nor_come_again() {
+        let mut history = with_two_entries();
+        assert_eq!(poll(&mut history, 2, [list(&[], true), list(&[], true)]), [0, 0]);
+        assert_eq!(poll(&mut history, 3, [(); 2].map(|()| list(&[7, 8, 9], false))), [1, 0]);
+    }
+
+    #[test]
+    fn entries_still_go_from_a_place_that_always_seems_to_move() {
+        let mut history = with_two_entries();
+        let gone = [2, 2 + MAX_MOVING_NS]
+            .map(|at_ns| poll(&mut history, at_ns, [(); 2].map(|()| list(&[7], true)))[1]);
+        assert_eq!(gone, [0, 1]);
     }
 }

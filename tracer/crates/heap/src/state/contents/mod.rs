@@ -19,7 +19,7 @@ use crate::{
     clock::thread_cpu_ns,
     v8::{Class, Key, LENGTH_OR_TABLE, Reach, scripts::ScriptKey},
 };
-use entries::{Extent, Places, Reader, nonzero_hash};
+use entries::{Extent, Places, Reader, Reading, nonzero_hash};
 use history::History;
 use rustc_hash::{FxHashMap, FxHashSet};
 use skillspy_abi::WatchTarget;
@@ -392,10 +392,12 @@ impl Contents {
             if std::mem::replace(&mut needs_view, true) {
                 state.heap.refresh();
             }
-            match index {
+            state.heap.take_has_met_forwarding();
+            let reading = match index {
                 ENVIRONMENT => reader.environment(self.environ?),
                 _ => reader.entries(&polled.children, extent),
-            }
+            };
+            Some(Reading { is_moving: state.heap.take_has_met_forwarding(), ..reading? })
         };
         let (is_first, known) = (polled.history.is_unread(), changes.len());
         if polled.history.update(read, self.viewed_ns, now, changes) && !is_first {
