@@ -8,12 +8,14 @@ use skillspy_tests::{
     server::Server,
     skillspy::{Recorder, command},
 };
-use std::{os::unix::fs::FileExt, process::Command, thread, time::Duration};
+use std::{ffi::OsStr, os::unix::fs::FileExt, process::Command, thread, time::Duration};
 
 const OPEN_TELEMETRY: &[&str] =
     &["--require", "@opentelemetry/auto-instrumentations-node/register"];
 
 const PAIRS: usize = 2;
+/// Two tracers cannot start at once, so neither's first heap histogram may count in a comparison.
+const OPENING: Duration = Duration::from_secs(2);
 
 enum Treatment {
     Skillspy(&'static [&'static str]),
@@ -86,15 +88,20 @@ fn rounds(rig: &Rig, tool: &'static str, treatment: &Treatment) -> Vec<Round> {
     (0..PAIRS).flat_map(of_a_pair).collect()
 }
 
+/// The mean is the geometric one.
+fn mean_and_range(ratios: impl Iterator<Item = f64> + Clone) -> String {
+    format!(
+        "**{:.3}×** ({:.2} to {:.2})",
+        mean(ratios.clone().map(f64::ln)).exp(),
+        ratios.clone().fold(f64::MAX, f64::min),
+        ratios.fold(0.0, f64::max),
+    )
+}
+
 fn print(name: &str, rounds: &[Round]) {
-    let ratios = || rounds.iter().map(|round| round.ratio);
-    let (ratio, least, most) = (
-        mean(ratios().map(f64::ln)).exp(),
-        ratios().fold(f64::MAX, f64::min),
-        ratios().fold(0.0, f64::max),
-    );
+    let ratio = mean_and_range(rounds.iter().map(|round| round.ratio));
     let untraced = 1e6 * mean(rounds.iter().map(|round| round.untraced_seconds));
-    print!("| {name} | {untraced:.0} µs | **{ratio:.3}×** ({least:.2} to {most:.2}) |");
+    print!("| {name} | {untraced:.0} µs | {ratio} |");
     if rounds[0].traced.is_none() {
         return println!(" | | | | |");
     }
@@ -143,40 +150,41 @@ pub fn against_baseline() {
         return println!("Set SKILLSPY_BASELINE to another build of skillspy, to compare with it");
     };
     let rig = Rig::new();
-    table(&["Round", "CPU a request, of the baseline's", "Tracer's CPU, of the baseline's"]);
-    for pair in 0..PAIRS {
-        let twins = [(); 2].map(|()| Twin::start(&rig, &[], "echo"));
-        thread::sleep(ROUND);
-        for first in 0..2 {
-            let tracers = [Command::new(&baseline), command(&[])];
-            let mut sides = tracers.into_iter().zip([first, 1 - first]).map(|(tracer, index)| {
-                let twin = &twins[index];
-                (twin, Recorder::start_with(tracer, twin.server.pid(), HALF_THE_DEFAULT))
-            });
-            let sides = [sides.next().unwrap(), sides.next().unwrap()];
-            let read = || {
-                sides
-                    .each_ref()
-                    .map(|(twin, recorder)| (twin.read(), cpu_seconds(recorder.process.0.id())))
-            };
-            let before = read();
+    table(&["Flags", "CPU a request, of the baseline's", "Tracer's CPU, of the baseline's"]);
+    for (name, flags) in [("Default", HALF_THE_DEFAULT), ("`--budget 100`", &["--budget", "100"])] {
+        let of_a_pair = |_| {
+            let twins = [(); 2].map(|()| Twin::start(&rig, &[], "echo"));
             thread::sleep(ROUND);
-            let after = read();
-            let [old, new] = [0, 1].map(|side| {
-                let (([seconds, served], own), ([seconds_before, served_before], own_before)) =
-                    (after[side], before[side]);
-                [seconds - seconds_before, own - own_before]
-                    .map(|used| used / (served - served_before))
-            });
-            println!(
-                "| {} | {:.3}× | {:.2}× |",
-                2 * pair + first + 1,
-                new[0] / old[0],
-                new[1] / old[1]
-            );
-        }
-        twins.into_iter().for_each(|twin| twin.load.stop());
+            let [first, second] = &twins;
+            let rounds = [[first, second], [second, first]]
+                .map(|twins| round_against(&baseline, twins, flags));
+            twins.into_iter().for_each(|twin| twin.load.stop());
+            rounds
+        };
+        let rounds = Vec::from_iter((0..PAIRS).flat_map(of_a_pair));
+        let [server, tracer] =
+            [0, 1].map(|figure| mean_and_range(rounds.iter().map(|round| round[figure])));
+        println!("| {name} | {server} | {tracer} |");
     }
+}
+
+/// The baseline traces the first twin. Returns the ratios of the servers' CPU a request, and of the
+/// tracers'.
+fn round_against(baseline: &OsStr, [old, new]: [&Twin; 2], flags: &[&str]) -> [f64; 2] {
+    let sides = [(old, Command::new(baseline)), (new, command(&[]))]
+        .map(|(twin, tracer)| (twin, Recorder::start_with(tracer, twin.server.pid(), flags)));
+    thread::sleep(OPENING);
+    let read = || {
+        sides.each_ref().map(|(twin, recorder)| {
+            let [seconds, served] = twin.read();
+            [seconds, cpu_seconds(recorder.process.0.id()), served]
+        })
+    };
+    let before = read();
+    thread::sleep(ROUND);
+    let after = read();
+    let used = |side: usize, figure: usize| after[side][figure] - before[side][figure];
+    [0, 1].map(|figure| (used(1, figure) / used(1, 2)) / (used(0, figure) / used(0, 2)))
 }
 
 pub fn flood() {
