@@ -167,7 +167,7 @@ pub fn diff<'a>(diff: &'a Diff, old: &'a Model, new: &'a Model, out: &mut dyn Wr
         fixed: all(old, &diff.fixed),
         remaining: all(new, &diff.remaining),
         not_exercised: with_reasons
-            .map(|(found, reason)| Finding { reason: Some(reason), ..finding(old, found) })
+            .map(|(found, reason)| finding(old, found).with_reason(reason))
             .collect(),
     };
     write(&changes, out)
