@@ -91,7 +91,9 @@ fn a_bundle_without_a_map_gets_columns_and_an_excerpt() {
         recording.report("text").contains(&format!("server.cjs:{line}:{column}"))
             && !recording.decompressed().contains("planted")
     );
-    assert!(blind_spots(&report).contains("server.cjs is minified and has no source map"));
+    let gap = "server.cjs is minified and has no source map";
+    assert!(blind_spots(&report).contains(gap));
+    assert_eq!(recording.messages.matches(gap).count(), 1, "{}", recording.messages);
 }
 
 #[test]
