@@ -195,7 +195,8 @@ fn a_heap_that_keeps_moving_gives_the_right_path_and_says_approximate() {
         assert!(
             census["is_approximate"] == true
                 && paths.iter().all(|held| held["path"] == "receipts[*]"),
-            "{flag}: {paths:?}"
+            "{flag}, partial {}: {paths:?}",
+            census["is_partial"]
         );
         if flag == "--no-compact" || census["is_partial"] == false {
             assert_near(&paths[0]["count"], &json!(100_000), 0.05);

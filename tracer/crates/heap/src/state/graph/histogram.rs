@@ -52,19 +52,22 @@ impl HeapWalker {
         cpu_ns: &dyn Fn() -> Option<u64>,
         go_on: &mut dyn FnMut() -> bool,
     ) -> Option<HeapHistogram> {
+        let mut has_missed_module = false;
         for attempt in 1.. {
-            if !self.is_current() {
+            if has_missed_module || !self.is_current() {
                 self.rescan();
             }
             let (heap, before_ns) = (self.heap.fork(Reach::Walk), cpu_ns());
             let first_closures = self.first_closures.clone();
-            let walked = self.walk(&heap, &mut (), go_on)?;
+            let mut moved_modules = self.moved_modules.clone();
+            let walked = self.walk(&heap, &mut moved_modules, go_on)?;
+            has_missed_module = moved_modules.has_met_one;
             let mut count = Builder::new(walked, cpu_ns() != before_ns);
             let (mut histogram, is_torn) = (count.histogram(), count.is_torn);
             let closures;
             (histogram.closure_rises, closures) = count.closure_rises(first_closures.as_ref());
             // A compaction moves old objects too, and a walk that spans one misses much.
-            let is_whole = !is_torn && self.is_current();
+            let is_whole = !is_torn && !has_missed_module && self.is_current();
             if is_whole || attempt == MAX_ATTEMPTS {
                 histogram.is_partial |= !is_whole;
                 self.first_closures =

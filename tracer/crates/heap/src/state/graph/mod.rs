@@ -11,6 +11,7 @@ mod holding_place;
 mod kinds;
 mod labels;
 mod links;
+mod moved_modules;
 mod needle;
 mod paths;
 mod search;
@@ -42,6 +43,7 @@ pub struct HeapWalker {
     isolates: Vec<u64>,
     /// Those of the first whole histogram.
     first_closures: Option<closures::Counts>,
+    moved_modules: moved_modules::MovedModules,
 }
 
 impl HeapWalker {
@@ -60,7 +62,9 @@ impl HeapWalker {
             heap_offset,
             isolates: Vec::new(),
             first_closures: None,
+            moved_modules: Default::default(),
         };
+        heap_walker.moved_modules.note_scan(&heap_walker.roots);
         heap_walker.find_isolates();
         heap_walker
     }
@@ -76,6 +80,7 @@ impl HeapWalker {
         if self.only_worker.is_some() {
             self.roots.retain_threads(|thread| thread == self.only_worker);
         }
+        self.moved_modules.note_scan(&self.roots);
         self.find_isolates();
     }
 

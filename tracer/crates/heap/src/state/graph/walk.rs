@@ -48,10 +48,6 @@ pub trait Observer {
     }
 }
 
-impl Observer for () {
-    fn observe(&mut self, _: &Heap, _: Path, _: Edge, _: bool, _: usize) {}
-}
-
 struct Walk<'a, 'b, W> {
     walked: Walked<'a>,
     observer: &'b mut W,
