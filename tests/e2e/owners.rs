@@ -45,7 +45,13 @@ fn message(id: u64, kinds: &[&'static str]) -> Value {
     call
 }
 
-fn load(server: &mut Server, clients: &mut [Client], ids: Range<u64>, kinds: &[&'static str]) {
+/// Returns how many garbage collections the server has forced since it started.
+fn load(
+    server: &mut Server,
+    clients: &mut [Client],
+    ids: Range<u64>,
+    kinds: &[&'static str],
+) -> u64 {
     let settle = tool_call("settle", "settle", json!({})).to_string();
     if clients.is_empty() {
         // The first chunk has all that may be in flight, and each later one a quarter of that.
@@ -64,7 +70,8 @@ fn load(server: &mut Server, clients: &mut [Client], ids: Range<u64>, kinds: &[&
             open -= 1;
         }
         server.write_stdin(format!("{settle}\n").as_bytes());
-        return drop(server.read_stdout());
+        let reply = server.read_stdout();
+        return reply["result"]["content"][0]["text"].as_str().unwrap().parse().unwrap();
     }
     thread::scope(|scope| {
         for (index, client) in clients.iter_mut().enumerate() {
@@ -79,7 +86,7 @@ fn load(server: &mut Server, clients: &mut [Client], ids: Range<u64>, kinds: &[&
             });
         }
     });
-    assert!(clients[0].post(&settle).returned().as_u64() > Some(10), "too few forced collections");
+    clients[0].post(&settle).returned().as_u64().unwrap()
 }
 
 #[derive(Debug, Default)]
@@ -102,10 +109,11 @@ fn trace(
     let count = if door.port == 0 { 0 } else { IN_FLIGHT };
     let mut clients: Vec<Client> =
         (0..count).map(|index| door.client(&plan(index, kinds).0)).collect();
-    load(door, &mut clients, WARM_UP, kinds);
+    let before = load(door, &mut clients, WARM_UP, kinds);
     let user_from: &[&str] = if door.port == 0 { &["--user-from", "meta:user"] } else { &[] };
     let recorder = Recorder::start(pid, &[&["--budget", "100"], user_from].concat());
-    load(door, &mut clients, MEASURED, kinds);
+    let collections = load(door, &mut clients, MEASURED, kinds) - before;
+    assert!(collections > 10, "only {collections} forced collections fell into the trace");
     let recording = recorder.stop();
     let report = recording.json();
 
