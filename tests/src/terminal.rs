@@ -1,6 +1,7 @@
 //! A real terminal: a tmux server of the test's own.
 
 use crate::{root, skillspy::stdout_of, wait_for};
+use rustix::process::{Pid, Signal, kill_process_group};
 use std::{fs, process::Command};
 use tempfile::TempDir;
 
@@ -121,6 +122,14 @@ impl Drop for Terminal {
         if std::thread::panicking() {
             let _ = self.tmux(&["capture-pane", "-p"]).status();
         }
-        let _ = self.tmux(&["kill-server"]).status();
+        // Some programs, such as otel-tui, outlive the hangup that tmux sends.
+        let pane = self.tmux(&["display-message", "-p", "#{pane_pid}"]).output();
+        let group = pane.ok().and_then(|pane| {
+            Pid::from_raw(String::from_utf8_lossy(&pane.stdout).trim().parse().ok()?)
+        });
+        if let Some(group) = group {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        let _ = self.tmux(&["kill-server"]).output();
     }
 }
