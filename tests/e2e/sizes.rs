@@ -2,11 +2,15 @@
 
 use serde_json::{Value, json};
 use skillspy_tests::{
-    line_of,
+    client::Client,
+    fixture, line_of,
+    load::Load,
+    node,
     server::Server,
     skillspy::{Recorder, dump, items},
+    wait_for,
 };
-use std::{thread, time::Duration};
+use std::{process::Command, thread, time::Duration};
 
 const SCRIPT: &str = "memory/subtle.mjs";
 
@@ -34,7 +38,11 @@ on_each_node!(closures_count_and_a_shared_object_counts_once, long);
 /// Calls the tools in turn, 20 times a second, and returns the report's `memory`.
 fn memory_after(calls: usize, tools: &[&str], environment: &[(&str, &str)]) -> Value {
     let server = Server::start("24", SCRIPT, environment);
-    let (mut client, recorder) = (server.client("alice"), Recorder::start(server.pid(), &[]));
+    let (client, recorder) = (server.client("alice"), Recorder::start(server.pid(), &[]));
+    call_and_stop(client, recorder, calls, tools)
+}
+
+fn call_and_stop(mut client: Client, recorder: Recorder, calls: usize, tools: &[&str]) -> Value {
     for (id, tool) in (0..calls).zip(tools.iter().cycle()) {
         client.call(tool, json!({ "id": id }));
         thread::sleep(Duration::from_millis(50));
@@ -71,6 +79,24 @@ fn a_chain_of_closures_is_named_and_one_that_is_undone_is_not() {
         "{}",
         correct["answer"]
     );
+}
+
+#[test]
+#[ignore = "run `cargo xtask test-long`"]
+fn a_chain_of_closures_is_named_though_compactions_spoil_the_first_histogram() {
+    let mut command = Command::new(node("24"));
+    command.args(["--expose-gc", "--compact-on-every-full-gc"]).arg(fixture(SCRIPT));
+    let server = Server::run(command.env("FAULT", "1"));
+    let (client, recorder) = (server.client("alice"), Recorder::start(server.pid(), &[]));
+    let load = Load::saturating(&server, "collect");
+    let first = wait_for("the first histogram", || {
+        Some(recorder.recording.json()["memory"]["census"].take()).filter(Value::is_object)
+    });
+    load.stop();
+    assert_eq!(first["is_partial"], true);
+    let answer =
+        &call_and_stop(client, recorder, 250, &["subscribe", "subscribe", "ping"])["answer"];
+    assert_eq!(answer["closures"]["function"]["function"], "notifyAndPassOn", "{answer}");
 }
 
 #[test]

@@ -146,8 +146,9 @@ impl HeapFuzzer {
 
 fn walk_all(state: &mut StateReader) -> usize {
     let (mut heap_walker, clock) = (state.heap_walker(None), || Some(0));
-    let kinds =
-        heap_walker.histogram(&clock, &mut || true).map_or(0, |histogram| histogram.kinds.len());
+    let kinds = heap_walker
+        .histogram(&|| 0, &clock, &mut || true)
+        .map_or(0, |histogram| histogram.kinds.len());
     let (holders, mut changes) = (heap_walker.holders(&["xxxx".into()], &mut || true), Vec::new());
     Contents::new(None).adopt_holders(state, 1, holders, &|| 0, &mut changes);
     kinds

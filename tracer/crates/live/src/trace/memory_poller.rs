@@ -123,8 +123,8 @@ impl MemoryPoller {
         context: &TraceContext,
         go_on: &dyn Fn() -> bool,
     ) {
-        let at_ns = context.now();
-        let histogram = heap_walker.histogram(&|| context.process.cpu_ns(), &mut || {
+        let (now_ns, cpu_ns) = (|| context.now(), || context.process.cpu_ns());
+        let histogram = heap_walker.histogram(&now_ns, &cpu_ns, &mut || {
             self.read_if_due(context);
             go_on()
         });
@@ -134,7 +134,7 @@ impl MemoryPoller {
             && context.process.rss_bytes().is_some()
             && !context.stop_if_replaced()
         {
-            histogram.at_ns = at_ns;
+            let at_ns = histogram.at_ns;
             histogram.since_first_ns =
                 self.first_histogram_ns.map_or(0, |first_ns| at_ns - first_ns);
             self.first_histogram_ns =
@@ -186,12 +186,15 @@ impl MemoryPoller {
                 let scan = Duration::from_nanos(thread_cpu_ns() - cpu_before_ns);
                 let took = scan + self.take_paced_histogram(&mut heap_walker, context);
                 debug!(?took, "a heap histogram has ended");
+                // Growth is measured from the first whole histogram, so that gets a second try soon.
+                let is_retried = counted_at.is_none() && self.first_histogram_ns.is_none();
                 // One that the end of the trace has cut short must be taken again.
                 counted_at = cpu_ns.filter(|_| !context.is_stopping());
                 let interval_ns = ((context.now() - started_ns) / 2)
                     .clamp(HISTOGRAM_INTERVALS_NS[0], HISTOGRAM_INTERVALS_NS[1]);
                 let rest_ns = self.budget.rest(work, took, Nanos::MAX).as_nanos() as Nanos;
-                due_ns = context.now().saturating_add(interval_ns.max(rest_ns));
+                let wait_ns = if is_retried { interval_ns } else { interval_ns.max(rest_ns) };
+                due_ns = context.now().saturating_add(wait_ns);
             }
             drop(turn);
             allocator::tidy_this_thread();

@@ -48,16 +48,14 @@ pub fn snapshot(target: &Target, internals: bool, at_ns: u64) -> Result<Vec<Even
             .flat_map(memory_poller::events_of),
     );
     let histogram = thread::scope(|scope| {
-        let histogram =
-            scope.spawn(move || heap_walker.histogram(&|| process.cpu_ns(), &mut || true));
+        let histogram = scope
+            .spawn(move || heap_walker.histogram(&|| at_ns, &|| process.cpu_ns(), &mut || true));
         state.measure_bytes(Depth::All, at_ns, &|_| true, &mut |event| events.push(event));
         histogram
             .join()
             .map_err(|_| anyhow!("the heap histogram failed. Please report the lines above"))
     })?;
-    events.extend(histogram.map(|histogram| {
-        Event::HeapHistogram(skillspy_event::memory::HeapHistogram { at_ns, ..histogram }.into())
-    }));
+    events.extend(histogram.map(|histogram| Event::HeapHistogram(histogram.into())));
     events.extend(state.blind_spots());
     check_alive(target).map(|()| events)
 }

@@ -46,9 +46,10 @@ struct Builder<'a> {
 }
 
 impl HeapWalker {
-    /// `cpu_ns` is the target's clock. `None` if `go_on` ended it.
+    /// `now_ns` is the trace's clock, and `cpu_ns` the target's. `None` if `go_on` ended it.
     pub fn histogram(
         &mut self,
+        now_ns: &dyn Fn() -> u64,
         cpu_ns: &dyn Fn() -> Option<u64>,
         go_on: &mut dyn FnMut() -> bool,
     ) -> Option<HeapHistogram> {
@@ -58,6 +59,8 @@ impl HeapWalker {
                 self.rescan();
             }
             let (heap, before_ns) = (self.heap.fork(Reach::Walk), cpu_ns());
+            // Counts are compared with the requests up to this time, so it must be the last attempt's.
+            let at_ns = now_ns();
             let first_closures = self.first_closures.clone();
             let mut moved_modules = self.moved_modules.clone();
             let walked = self.walk(&heap, &mut moved_modules, go_on)?;
@@ -72,7 +75,7 @@ impl HeapWalker {
                 histogram.is_partial |= !is_whole;
                 self.first_closures =
                     first_closures.or((!histogram.is_partial).then_some(closures));
-                return Some(histogram);
+                return Some(HeapHistogram { at_ns, ..histogram });
             }
         }
         None
