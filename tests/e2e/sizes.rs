@@ -101,6 +101,24 @@ fn a_chain_of_closures_is_named_though_compactions_spoil_the_first_histogram() {
 
 #[test]
 #[ignore = "run `cargo xtask test-long`"]
+fn a_chain_whose_head_keeps_changing_is_in_every_histogram() {
+    let server = Server::start("24", SCRIPT, &[("FAULT", "1")]);
+    let load = Load::at_rate(&server, "subscribe", 500.0);
+    load.await_calls(500);
+    for round in 0..80 {
+        let (links, census) = (load.served(), dump(server.pid(), &[])["memory"]["census"].take());
+        let kind = items(&census, "kinds").iter().find(|kind| kind["name"] == "notifyAndPassOn");
+        let counted = kind.map_or(0, |kind| kind["count"].as_u64().unwrap());
+        assert!(
+            counted * 100 >= links * 99 || census["is_partial"] == true,
+            "round {round}: {counted} of {links}"
+        );
+    }
+    load.stop();
+}
+
+#[test]
+#[ignore = "run `cargo xtask test-long`"]
 fn beside_millions_of_objects_the_answer_names_what_grew_from_a_fresh_histogram() {
     for (tool, name) in [("buy", "receipts"), ("open", "sessions")] {
         let memory = memory_after(300, &[tool], &[("PARTS", "900000")]);

@@ -31,6 +31,8 @@ const MAX_QUEUED: usize = 1 << 21;
 const MAX_WEAK_PASSES: usize = 8;
 /// How often the caller is asked whether to go on.
 const STEPS_BETWEEN_CHECKS: u64 = 1 << 12;
+/// How often one walk may empty the cache to read something again.
+const MAX_REREADS: u32 = 256;
 /// How many objects are kept to confirm a path that starts at no variable.
 const MAX_EXAMPLES: usize = 32;
 
@@ -63,6 +65,9 @@ struct Walk<'a, 'b, W> {
     weak: Vec<(u64, u64, Path)>,
     inherited: Vec<(Path, Edge)>,
     edges: Edges,
+    /// A reference of the object that is being expanded led to no object.
+    has_dangling: bool,
+    rereads: u32,
 }
 
 impl HeapWalker {
@@ -106,6 +111,8 @@ impl HeapWalker {
             weak,
             inherited,
             edges,
+            has_dangling: false,
+            rereads: 0,
         };
         walk.run(seeds, go_on)?;
         Some(walk.walked)
@@ -124,6 +131,9 @@ impl<W: Observer> Walk<'_, '_, W> {
             self.tier = tier_of(seed);
             self.start(seed);
         }
+        // The blocks that the starts have left in the cache are old by now, and the application's
+        // objects change the most.
+        self.refresh();
         for tier in 0..=LAST_TIER {
             self.tier = tier;
             // A startup scope that a closure has led into has its names already.
@@ -152,9 +162,8 @@ impl<W: Observer> Walk<'_, '_, W> {
 
     fn start(&mut self, seed: &Seed) {
         let heap = self.walked.graph.heap;
-        let Some(object) = heap.object(seed.value).filter(|_| is_pointer(seed.value)) else {
-            return;
-        };
+        let seed = &self.with_current_value(seed);
+        let Some(object) = heap.object(seed.value) else { return };
         let is_import = matches!(seed.tier, Some(Tier::AppImport | Tier::LibraryImport));
         let is_claimed = self.visited.contains(seed.value);
         if heap.scope_kind(object).is_some() && seed.context == 0 {
@@ -168,6 +177,39 @@ impl<W: Observer> Walk<'_, '_, W> {
         if seed.tier == Some(Tier::Startup) {
             self.visited.insert(seed.context);
         }
+    }
+
+    /// Reads a variable again if its value leads to no object.
+    fn with_current_value(&mut self, seed: &Seed) -> Seed {
+        let heap = self.walked.graph.heap;
+        let is_dangling = is_pointer(seed.value) && heap.object(seed.value).is_none();
+        let slot = self.walked.starts[seed.start as usize].slot;
+        let value = slot.filter(|_| is_dangling && self.refresh()).and_then(|slot| heap.word(slot));
+        Seed { value: value.unwrap_or(seed.value), ..*seed }
+    }
+
+    /// Cached blocks differ in age, so a reference can be newer or older than the block that it leads
+    /// to. If it is the head of a list, all of the list would be missed.
+    fn refresh(&mut self) -> bool {
+        let is_allowed = self.rereads < MAX_REREADS;
+        if is_allowed {
+            self.rereads += 1;
+            self.walked.graph.heap.refresh();
+        }
+        is_allowed
+    }
+
+    /// Reads an object again, and follows the strong references that have not been reached.
+    fn follow_missed(&mut self, object: Object, path: Path) {
+        let (heap, mut edges) = (self.walked.graph.heap, Edges::default());
+        let Some(object) = heap.object(object.address).filter(|now| now.map == object.map) else {
+            return;
+        };
+        self.walked.graph.edges(object, &mut edges);
+        edges.direct.retain(|&(label, value)| {
+            !matches!(label, WEAK_KEY | WEAK_VALUE) && !self.visited.contains(value)
+        });
+        self.follow_all(path, &edges.direct, false);
     }
 
     fn drain(&mut self, go_on: &mut dyn FnMut() -> bool) -> Option<()> {
@@ -220,9 +262,13 @@ impl<W: Observer> Walk<'_, '_, W> {
             self.reserve(long.clone());
             self.tables.push((long, path));
         }
+        self.has_dangling = false;
         self.follow_all(path, &edges.direct, false);
         edges.direct.clear();
         self.edges = edges;
+        if self.has_dangling && self.refresh() {
+            self.follow_missed(object, path);
+        }
     }
 
     fn reserve(&mut self, mut long: LongTable) {
@@ -256,7 +302,10 @@ impl<W: Observer> Walk<'_, '_, W> {
         if is_claimed {
             return;
         }
-        let Some(object) = heap.object(value) else { return };
+        let Some(object) = heap.object(value) else {
+            self.has_dangling |= is_pointer(value);
+            return;
+        };
         self.visited.insert(value);
         // The garbage collector has just moved it, and the new copy may have a path already.
         if object.address != value && !self.visited.insert(object.address) {
