@@ -179,6 +179,7 @@ fn a_real_collector_shows_the_spans_and_the_finding() {
     terminal.expect(&["notes", "tools/call share"]);
     terminal.press_all("Tab Tab");
     terminal.expect(&["notes", "SA-SKL-MEM-004"]);
+    terminal.kill();
 }
 
 #[test]

@@ -53,6 +53,12 @@ impl Terminal {
         ]));
     }
 
+    /// Ends a program that would outlive the hangup which dropping the terminal sends.
+    pub fn kill(self) {
+        let group = Pid::from_raw(self.ask("#{pane_pid}").parse().unwrap()).unwrap();
+        kill_process_group(group, Signal::KILL).unwrap();
+    }
+
     /// Takes one of tmux's formats.
     pub fn ask(&self, format: &str) -> String {
         stdout_of(&mut self.tmux(&["display-message", "-p", format])).trim().into()
@@ -122,14 +128,6 @@ impl Drop for Terminal {
         if std::thread::panicking() {
             let _ = self.tmux(&["capture-pane", "-p"]).status();
         }
-        // Some programs, such as otel-tui, outlive the hangup that tmux sends.
-        let pane = self.tmux(&["display-message", "-p", "#{pane_pid}"]).output();
-        let group = pane.ok().and_then(|pane| {
-            Pid::from_raw(String::from_utf8_lossy(&pane.stdout).trim().parse().ok()?)
-        });
-        if let Some(group) = group {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-        let _ = self.tmux(&["kill-server"]).output();
+        let _ = self.tmux(&["kill-server"]).status();
     }
 }
